@@ -104,6 +104,8 @@ def _dispatch(given: argparse.Namespace) -> Exit:
         raise UnverifiedError("torch is not installed; install the one that the backend was built for")
     # Thread pools do not survive a fork, and the number of threads changes the order of sums.
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
+    if given.level == Level.FULL:  # huge pages for PyTorch's host tensors; page faults took most of the time
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     from torchstone.runner.execution import Options

@@ -15,7 +15,7 @@ from torchstone.cases.calls import Form
 from torchstone.vocabulary import Capability, Symptom
 
 #: Repeated rows are searched for differences in pieces of this many bytes.
-_CHUNK = 2**24
+_CHUNK = 2**20
 #: Variants of a call mostly give the same bytes, which up to this size are judged only once.
 _REMEMBERED = 2**20
 
@@ -140,8 +140,12 @@ class Inspection:
         blocks = np.ascontiguousarray(bits_of(got)).reshape(repeats, *want.shape)
         raw = blocks.reshape(repeats, -1).view(np.uint8)
         step, seen = max(1, _CHUNK // raw.shape[1]), set()
+        alike = bytearray(raw[0].tobytes()) * min(step, repeats)
         for start in range(0, repeats, step):
-            differing = start + np.flatnonzero((raw[start : start + step] != raw[0]).any(axis=1))
+            piece = raw[start : start + step]
+            if start and alike.startswith(piece.data):  # a memcmp, several times as fast as NumPy
+                continue
+            differing = start + np.flatnonzero((piece != raw[0]).any(axis=1))
             for index in (0, *differing):
                 if (key := hash(raw[index].tobytes())) in seen:
                     continue

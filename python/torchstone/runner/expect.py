@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from torchstone import ids
+from torchstone import dtypes, ids
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
 from torchstone.accuracy.inspection import Inspection, SuiteError
 from torchstone.backends.device import Device
@@ -119,10 +119,13 @@ class Expect:
 
     def _lack(self, call: Call, results: list[Expected]) -> str | None:
         held: list[Any] = [x for x in call.operands if not x.host] + [x for x in results if not x.host]
+        # PyTorch copies an operand into the dtype of a wider result before it computes.
+        width = max((x.dtype.itemsize for x in results if dtypes.is_inexact(x.dtype)), default=0)
+        copies = sum(x.size * width for x in call.operands if not dtypes.is_inexact(x.dtype) and x.dtype.itemsize < width)
         return self.claims.lack(
             using=[x.dtype for x in held],
             needs=call.needs | ({Capability.RANDOM} if call.op.traits.random else set()),
-            memory=call.repeats * sum(math.prod(x.shape) * x.dtype.itemsize for x in held),
+            memory=call.repeats * (copies + sum(math.prod(x.shape) * x.dtype.itemsize for x in held)),
         )
 
     def _must_raise(self, call: Call) -> list[Mismatch]:
