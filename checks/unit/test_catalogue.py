@@ -52,7 +52,8 @@ def test_the_page_of_defects_is_current():
 
 
 def test_the_docs_name_every_axis_capability_and_symptom():
-    suites, profiles = ((ROOT / "docs" / name).read_text() for name in ("suites.md", "profiles.md"))
+    pages = [path for glob in ("suites.md", "suites/*.md", "cuda.md") for path in (ROOT / "docs").glob(glob)]
+    suites, profiles = "".join(map(Path.read_text, pages)), (ROOT / "docs" / "profiles.md").read_text()
     assert [key for key in plan.tests() if key[0] != "controls" and f"`{key[1]}`" not in suites] == []
     assert [word for word in (*Capability, *Symptom) if f"`{word}`" not in profiles] == []
 

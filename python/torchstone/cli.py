@@ -14,9 +14,8 @@ from functools import partial
 from pathlib import Path
 
 from torchstone import __version__
-from torchstone.errors import Exit, TorchstoneError, UnverifiedError
+from torchstone.errors import Exit, TorchstoneError, UnverifiedError, printable
 from torchstone.reports.results import Selection
-from torchstone.reports.summary import printable
 from torchstone.vocabulary import Level
 
 _STATUSES = """exit status:

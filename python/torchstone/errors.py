@@ -24,6 +24,14 @@ class UsageError(TorchstoneError):
     status = Exit.USAGE
 
 
+class NoMatchError(UsageError):
+    """An entry of a profile names what does not exist. The reader finds its line from `word`."""
+
+    def __init__(self, problem: str, word: str, entry: tuple[str, int] | None = None) -> None:
+        super().__init__(problem)
+        self.word, self.entry = word, entry
+
+
 class UnverifiedError(TorchstoneError):
     """The backend is unavailable, or there is nothing to run."""
 
@@ -41,6 +49,18 @@ def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
     known = sorted(known)
     choices = f"; choose from {', '.join(known)}" if 0 < len(known) <= 24 else ""
     return UsageError(f"unknown {kind} {name!r}{suggestion(name, known) or choices}")
+
+
+def encodable(text: str) -> str:
+    """A backend's message may hold lone surrogates, which JSON cannot."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def printable(text: str) -> str:
+    """Text from a backend or a profile, unable to move the cursor or to start a line of its own."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def describe_exception(error: BaseException) -> str:

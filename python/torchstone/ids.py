@@ -5,6 +5,7 @@ In a pattern, `*` stands for any text and `{a,b}` for each of its alternatives.
 
 import hashlib
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
@@ -79,6 +80,21 @@ class Pattern:
 
     def __str__(self) -> str:
         return self.case if self.subcase is None else f"{self.case}:{self.subcase}"
+
+
+class Patterns(list[Pattern]):
+    """Any number of patterns. Those that name one case are found at once."""
+
+    def __init__(self, patterns: Iterable[Pattern]) -> None:
+        super().__init__(patterns)
+        self._globs = [pattern for pattern in self if not pattern.is_one_case]
+        self._by_case: dict[str, list[Pattern]] = {}
+        for pattern in self:
+            if pattern.is_one_case:
+                self._by_case.setdefault(pattern.case, []).append(pattern)
+
+    def about(self, case_id: str) -> list[Pattern]:
+        return self._by_case.get(case_id, []) + [glob for glob in self._globs if glob.matches_case(case_id)]
 
 
 def parse(text: str) -> list[Pattern]:

@@ -1,10 +1,10 @@
 """What a file in `suites/` imports.
 
 A test's directory is its suite, and its name less `test_` is its axis. It may ask for the fixtures `op`,
-`dtype`, `device` and `expect`.
+`subject`, `dtype`, `device` and `expect`.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -12,7 +12,7 @@ import torch
 
 from torchstone.cases.catalogue import Operator
 from torchstone.cases.registry import Axis
-from torchstone.vocabulary import Capability, Level
+from torchstone.vocabulary import Capability, Hardware, Level
 
 _F = TypeVar("_F", bound=Callable[..., None])
 
@@ -23,7 +23,7 @@ Applies = Callable[[Operator, torch.dtype], bool]
 class Scope:
     """The cases that a test stands for."""
 
-    #: None for a test that is one case, about no operator.
+    #: None for a test that is about no operator.
     applies: Applies | None
     level: Level = Level.STANDARD
     smoke: Collection[torch.dtype] = ()
@@ -31,6 +31,20 @@ class Scope:
     needs: Collection[Capability] = ()
     alone: bool = False
     accelerators_only: bool = False
+    devices: Collection[str] | None = None
+    patience: float = 1
+    subjects: Callable[[], Iterable[str]] | None = None
+    dtypes: Collection[torch.dtype] = ()
+
+    @property
+    def hardware(self) -> set[Hardware]:
+        """Its class, as PyTorch has them. A test that takes whatever device it is given is `ACCELERATOR`."""
+        return {Hardware(device.upper()) for device in self.devices or ["accelerator"]}
+
+    def exists_on(self, device_type: str) -> bool:
+        if self.devices is not None:
+            return device_type in self.devices
+        return device_type != "cpu" or not self.accelerators_only
 
     def __call__(self, test: _F) -> _F:
         vars(test)["scope"] = self
@@ -47,6 +61,8 @@ def operators(
     needs: Collection[Capability] = (),
     alone: bool = False,
     accelerators_only: bool = False,
+    devices: Collection[str] | None = None,
+    patience: float = 1,
 ) -> Scope:
     """Make a test one case for each operator and dtype.
 
@@ -57,16 +73,40 @@ def operators(
     needs: without these capabilities, its cases are unclaimed.
     alone: it takes so much memory that no other case may run beside it.
     accelerators_only: the CPU has no such cases.
+    devices: only these device types have such cases.
+    patience: a subcase may take so many times the timeout.
     """
 
     def applies(op: Operator, dtype: torch.dtype) -> bool:
         return (having is None or op.has(having, dtype)) and where(op, dtype)
 
-    return Scope(applies, level, smoke, prefer, needs, alone, accelerators_only)
+    return Scope(applies, level, smoke, prefer, needs, alone, accelerators_only, devices, patience)
 
 
 def once(
-    *, level: Level = Level.STANDARD, needs: Collection[Capability] = (), accelerators_only: bool = False
+    *,
+    level: Level = Level.STANDARD,
+    needs: Collection[Capability] = (),
+    accelerators_only: bool = False,
+    devices: Collection[str] | None = None,
+    patience: float = 1,
 ) -> Scope:
     """Make a test a single case, `suite/axis`."""
-    return Scope(None, level, needs=needs, accelerators_only=accelerators_only)
+    return Scope(
+        None, level, needs=needs, accelerators_only=accelerators_only, devices=devices, patience=patience
+    )
+
+
+def each(
+    subjects: Callable[[], Iterable[str]],
+    dtypes: Collection[torch.dtype] = (torch.float32,),
+    *,
+    level: Level = Level.STANDARD,
+    needs: Collection[Capability] = (),
+    devices: Collection[str] | None = None,
+    patience: float = 1,
+) -> Scope:
+    """Make a test one case, `suite/subject/dtype/axis`, for each of `subjects()` and each dtype."""
+    return Scope(
+        None, level, needs=needs, devices=devices, patience=patience, subjects=subjects, dtypes=dtypes
+    )

@@ -2,6 +2,12 @@
 
 from enum import StrEnum
 
+#: The facts about the host that a profile's environments can name.
+FACTS = (
+    "torch", "blas", "cpu_capability", "cpu_vendor", "cpu", "machine", "system", "libc",
+    "python", "numpy", "scipy",
+)  # fmt: skip
+
 
 class Level(StrEnum):
     """Each level runs the cases of those before it, and more."""
@@ -63,6 +69,32 @@ class Capability(StrEnum):
     MEMORY_STATS = "memory_stats"
     SERIALIZATION = "serialization"
     AUTOCAST = "autocast"
+    DLPACK = "dlpack"
+    DETERMINISM = "determinism"
+    MODULES = "modules"
+    OPTIMIZERS = "optimizers"
+    FUSED_OPTIMIZERS = "fused_optimizers"
+    GRADIENT_SCALING = "gradient_scaling"
+    FUNCTION_TRANSFORMS = "function_transforms"
+    SPARSE = "sparse"
+    NESTED = "nested"
+    QUANTIZED = "quantized"
+    FLOAT8 = "float8"
+    COMPILE = "compile"
+    COMPILER = "compiler"
+    WORKLOADS = "workloads"
+    COLLECTIVES = "collectives"
+
+
+class Hardware(StrEnum):
+    """PyTorch's classification of tests by the hardware that they are about."""
+
+    GENERIC = "GENERIC"
+    ACCELERATOR = "ACCELERATOR"
+    CPU = "CPU"
+    CUDA = "CUDA"
+    MPS = "MPS"
+    XPU = "XPU"
 
 
 class Symptom(StrEnum):
@@ -86,6 +118,8 @@ class Symptom(StrEnum):
     OUTSIDE_VIEW = "outside-view"
     CRASHED = "crashed"
     TIMEOUT = "timeout"
-    # No waiver can expect these two.
+    CPU_FALLBACK = "cpu-fallback"
+    # No waiver can expect these three.
+    TAMPERING = "tampering"
     STALE_WAIVER = "stale-waiver"
     SUITE_ERROR = "suite-error"

@@ -45,7 +45,9 @@ def holds(statement: str, condition: Values) -> Mismatch | None:
 def agrees(statement: str, values: Values, expected: Expected) -> Mismatch | None:
     """For a `Satisfies`: `values`, worked out from the results, are as expected."""
     for mismatch in compare(Array(np.asarray(values), expected.dtype), expected):
-        return Mismatch(Symptom.PROPERTY, f"not true: {statement}: {mismatch.message}")
+        return Mismatch(
+            Symptom.PROPERTY, f"not true: {statement}: {mismatch.message}", excess=mismatch.excess
+        )
     return None
 
 
@@ -53,6 +55,25 @@ def contains(statement: str, tensor: torch.Tensor, values: Values) -> Mismatch |
     """A tensor on any device holds exactly `values`, which may be broadcast."""
     got = read(tensor)
     return agrees(statement, got.data, exact(np.broadcast_to(values, got.shape), got.dtype))
+
+
+def wrong_elements(got: Array, expected: Expected) -> Data:
+    with np.errstate(all="ignore"):
+        return np.broadcast_to(~_agreement(got.data, expected), got.shape)
+
+
+def nearest_to_bound(got: Array, expected: Expected) -> tuple[float, float] | None:
+    """The error and the bound, in ULP, of the element that uses most of its bound without passing it."""
+    if expected.is_exact or not got.size or not dtypes.is_inexact(got.dtype):
+        return None
+    with np.errstate(all="ignore"):
+        error = np.abs(got.data - expected.values)
+        share = np.where(expected.unspecified, np.nan, error / expected.bound)
+        index = np.unravel_index(np.argmax(np.where(share <= 1, share, -1)), got.shape)
+        spacing = dtypes.ulp(expected.values[index], got.dtype)
+        found = error[index] / spacing, np.broadcast_to(expected.bound, got.shape)[index] / spacing
+    sane = share[index] <= 1 and 0 < found[1] < 1e300
+    return (float(f"{float(found[0]):.3g}"), float(f"{float(found[1]):.3g}")) if sane else None
 
 
 def _agreement(got: Data, expected: Expected) -> Data:

@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from torchstone import layouts
-from torchstone.accuracy.compare import compare
+from torchstone.accuracy.compare import compare, nearest_to_bound
 from torchstone.accuracy.expected import Expected, Mismatch, Reference, Satisfies, Unverifiable
 from torchstone.arrays import Array, bits_of, decode, leaves
 from torchstone.backends.device import Device, Run
 from torchstone.cases.calls import Form
+from torchstone.profile.model import MOST_FACTOR
 from torchstone.vocabulary import Capability, Symptom
 
 #: Repeated rows are searched for differences in pieces of this many bytes.
@@ -27,11 +28,33 @@ class SuiteError(Exception):
     """An oracle's own code failed. The backend is not to blame."""
 
 
+def distinct_blocks(tensor: torch.Tensor, repeats: int) -> Iterator[tuple[int, Array]]:
+    """The first row and the values of each of so many blocks of rows whose bytes are new."""
+    rows = tensor.shape[0] // repeats
+    blocks = np.ascontiguousarray(bits_of(tensor)).reshape(repeats, rows, *tensor.shape[1:])
+    raw = blocks.reshape(repeats, -1).view(np.uint8)
+    step, seen = max(1, _CHUNK // raw.shape[1]), set()
+    alike = raw[0].tobytes() * min(step, repeats)
+    for start in range(0, repeats, step):
+        piece = raw[start : start + step]
+        if start and alike.startswith(piece.data):  # a memcmp, several times as fast as NumPy
+            continue
+        for index in (0, *start + np.flatnonzero((piece != raw[0]).any(axis=1))):
+            if (key := hash(raw[index].tobytes())) not in seen:
+                seen.add(key)
+                yield int(index) * rows, Array(decode(blocks[index], tensor.dtype), tensor.dtype)
+
+
 class Inspection:
-    def __init__(self, device: Device, run: Run, disclaimed: frozenset[Capability] = frozenset()) -> None:
+    def __init__(
+        self, device: Device, run: Run, disclaimed: frozenset[Capability] = frozenset(), measure: bool = False
+    ) -> None:
         self._device, self._run, self._call, self._disclaimed = device, run, run.call, disclaimed
         #: How many results were read back and compared.
         self.checks = 0
+        #: With `measure`, each right result's error and bound in ULP.
+        self.errors: list[tuple[float, float]] = []
+        self._measure = measure
 
     def mismatches(self, reference: Reference) -> list[Mismatch]:
         run, found = self._run, list[Mismatch]()
@@ -59,7 +82,7 @@ class Inspection:
         if isinstance(want, Expected):
             if not isinstance(got, torch.Tensor):
                 return [Mismatch(Symptom.STRUCTURE, f"{where}got {type(got).__name__}, expected a tensor")]
-            found = [*self._placement(got, want, is_operand), *self._values(got, want)]
+            found = [*self.placement(got, want, is_operand), *self._values(got, want)]
             return [mismatch.at(where) for mismatch in found]
         if isinstance(want, list | tuple):
             if not isinstance(got, list | tuple) or len(got) != len(want):
@@ -85,7 +108,7 @@ class Inspection:
         except Exception as error:
             raise SuiteError("the check of a property failed") from error
 
-    def _placement(self, got: torch.Tensor, want: Expected, is_operand: bool) -> Iterator[Mismatch]:
+    def placement(self, got: torch.Tensor, want: Expected, is_operand: bool) -> Iterator[Mismatch]:
         if not (got.device.type == "cpu" if want.host else self._device.holds(got)):
             wanted = "cpu" if want.host else self._device.torch
             yield Mismatch(Symptom.DEVICE, f"the result is on {got.device}, not on {wanted}")
@@ -96,13 +119,13 @@ class Inspection:
             yield Mismatch(Symptom.ALIASING, "the result shares memory with an operand")
         if isinstance(want.aliasing, Array) and not shared:
             yield Mismatch(Symptom.ALIASING, "the result is a copy, not a view")
-        strides = self._documented_strides(want)
+        strides = self.documented_strides(want)
         if strides is not None and got.shape == want.shape and got.numel():
             dims = zip(got.shape, got.stride(), strides, strict=True)
             if any(size > 1 and stride != documented for size, stride, documented in dims):
                 yield Mismatch(Symptom.STRIDES, f"got strides {list(got.stride())}, expected {list(strides)}")
 
-    def _documented_strides(self, want: Expected) -> tuple[int, ...] | None:
+    def documented_strides(self, want: Expected) -> tuple[int, ...] | None:
         call = self._call
         if Capability.MEMORY_FORMAT in self._disclaimed:
             return None
@@ -126,7 +149,10 @@ class Inspection:
         content = (got.dtype, bits.shape, bits.tobytes()) if bits.nbytes <= _REMEMBERED else None
         if content in want.accepted:
             return []
-        found = compare(Array(decode(bits, got.dtype), got.dtype), want, self._call.operands)
+        values = Array(decode(bits, got.dtype), got.dtype)
+        found = compare(values, want, self._call.operands)
+        if self._measure and not found and (error := nearest_to_bound(values, want)):
+            self.errors.append(error)
         if content and not found:
             want.accepted.append(content)
         return found
@@ -137,23 +163,14 @@ class Inspection:
         shape = (want.shape[0] * repeats, *want.shape[1:])
         if got.shape != shape:
             return [Mismatch(Symptom.SHAPE, f"got shape {list(got.shape)}, expected {list(shape)}")]
-        blocks = np.ascontiguousarray(bits_of(got)).reshape(repeats, *want.shape)
-        raw = blocks.reshape(repeats, -1).view(np.uint8)
-        step, seen = max(1, _CHUNK // raw.shape[1]), set()
-        alike = bytearray(raw[0].tobytes()) * min(step, repeats)
-        for start in range(0, repeats, step):
-            piece = raw[start : start + step]
-            if start and alike.startswith(piece.data):  # a memcmp, several times as fast as NumPy
-                continue
-            differing = start + np.flatnonzero((piece != raw[0]).any(axis=1))
-            for index in (0, *differing):
-                if (key := hash(raw[index].tobytes())) in seen:
-                    continue
-                seen.add(key)
-                if found := compare(Array(decode(blocks[index], got.dtype), got.dtype), want):
-                    where = f"in the block from row {index * want.shape[0]:,}: "
-                    return [mismatch.at(where) for mismatch in found]
-        return []
+        worst: list[Mismatch] = []
+        for row, block in distinct_blocks(got, repeats):
+            found = [mismatch.at(f"in the block from row {row:,}: ") for mismatch in compare(block, want)]
+            if any((mismatch.excess or np.inf) > MOST_FACTOR for mismatch in found):
+                return found
+            # A tolerance may admit this block, and must not thereby admit those after it.
+            worst = sorted([*worst, *found], key=lambda mismatch: -(mismatch.excess or 0))[:1]
+        return worst
 
     def _memory(self, reference: Reference) -> Iterator[Mismatch]:
         run = self._run

@@ -1,5 +1,6 @@
 """Runs a call on the device under test."""
 
+import traceback
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
@@ -38,6 +39,8 @@ class Device:
     def __init__(self, name: str) -> None:
         #: Entered around each call, and around nothing else that the harness does.
         self.watcher: AbstractContextManager[object] = nullcontext()
+        #: Held, perhaps several times over, while a subcase uses the device.
+        self.lock: AbstractContextManager[object] = nullcontext()
         self.torch = torch.device(name)
         if self.torch.type != "cpu":
             self.torch = torch.empty(0, device=self.torch).device  # with its index
@@ -106,6 +109,14 @@ class Device:
         torch.default_generator.manual_seed(seed)
         if not self.is_cpu:
             getattr(self.module, "manual_seed_all", torch.manual_seed)(seed)
+
+    def works(self, dtype: torch.dtype) -> bool:
+        try:
+            self.round_trip(dtype)
+        except Exception:
+            traceback.print_exc()
+            return False
+        return True
 
     def round_trip(self, dtype: torch.dtype) -> None:
         """Copy values to the device and back, which also brings out errors that were pending on it."""

@@ -7,12 +7,6 @@ from pathlib import Path
 
 import torch
 
-#: The facts that a profile's environments can name.
-KEYS = (
-    "torch", "blas", "cpu_capability", "cpu_vendor", "cpu", "machine", "system", "libc",
-    "python", "numpy", "scipy",
-)  # fmt: skip
-
 
 def _processor(field: str) -> str:
     try:

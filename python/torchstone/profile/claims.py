@@ -11,6 +11,7 @@ from torchstone.vocabulary import Capability
 
 class Claims:
     def __init__(self, profile: Profile) -> None:
+        self.profile = profile
         self.disclaimed = frozenset(name for name, claimed in profile.capabilities.items() if not claimed)
         self.dtypes = frozenset(dtypes.ALL if profile.dtypes is None else map(dtypes.parse, profile.dtypes))
         self._operators = None if profile.operators is None else frozenset(profile.operators)

@@ -9,6 +9,9 @@ from torchstone.accuracy.numerics import Numerics
 from torchstone.errors import UsageError
 from torchstone.vocabulary import Capability, Symptom
 
+#: The most that a tolerance can widen a bound. A greater error is a defect, and takes a waiver.
+MOST_FACTOR = 16
+
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 _UNITS |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
 
@@ -23,6 +26,8 @@ def parse_size(size: int | str) -> int:
 
 
 class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Says that these subcases fail in these ways."""
+
     ids: tuple[str, ...]
     symptoms: tuple[Symptom, ...]
     reason: str
@@ -33,9 +38,55 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     max_excess: float | None = None
     #: Names of the profile's environments in which it was recorded; by default, all.
     environments: tuple[str, ...] | None = None
+    #: Nobody has seen the failure yet, so its subcases may also pass.
+    unconfirmed: bool = False
+
+    @property
+    def text(self) -> str:
+        return f"unconfirmed: {self.reason}" if self.unconfirmed else self.reason
+
+
+class Exclusion(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Leaves out the cases that meet all of its keys."""
+
+    reason: str
+    suite: str | None = None
+    #: A class of PyTorch's own tests, in the place of a suite.
+    test_class: str | None = msgspec.field(default=None, name="class")
+    tests: tuple[str, ...] | None = None
+    operators: tuple[str, ...] | None = None
+    dtypes: tuple[str, ...] | None = None
+
+    @property
+    def text(self) -> str:
+        return f"excluded: {self.reason}"
+
+
+class Tolerance(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    """Admits errors of up to `factor` times the bound."""
+
+    operators: tuple[str, ...]
+    factor: float
+    reason: str
+    dtypes: tuple[str, ...] | None = None
+
+    def covers(self, operator: str | None, dtype: str | None) -> bool:
+        return operator in self.operators and (self.dtypes is None or dtype in self.dtypes)
+
+    @property
+    def text(self) -> str:
+        return f"{self.factor:g} times the bound for {', '.join(self.operators)}: {self.reason}"
+
+
+class Upstream(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """For `torchstone upstream` alone."""
+
+    bypass_device_restrictions: tuple[str, ...] = ()
 
 
 class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a backend declares about itself."""
+
     format: Literal[1] = 1
     dtypes: tuple[str, ...] | None = None
     operators: tuple[str, ...] | None = None
@@ -47,3 +98,15 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     waivers: tuple[Waiver, ...] = ()
     #: For a backend that runs some of PyTorch's CPU kernels or formulas, and so has some of their defects.
     inherit_waivers: Literal["cpu"] | None = None
+    device: str | None = None
+    #: Each is `module`, or `module:function` for one to call as well.
+    imports: tuple[str, ...] = ()
+    exclusions: tuple[Exclusion, ...] = ()
+    tolerances: tuple[Tolerance, ...] = ()
+    cpu_fallback: Literal["allow", "forbid"] = "allow"
+    #: A refused index may leave the device unusable for the rest of the process, as on CUDA.
+    fatal_index_checks: bool = False
+    #: The `backend` of `torch.compile` that is the device's own.
+    compiler: str | None = None
+    test_directories: tuple[str, ...] = ()
+    upstream: Upstream = Upstream()

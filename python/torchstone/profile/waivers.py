@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from torchstone import ids
-from torchstone.errors import UsageError, suggestion
+from torchstone.errors import NoMatchError, suggestion
 from torchstone.profile.model import Profile, Waiver
-from torchstone.reports.results import Failure, Waived
+from torchstone.reports.results import FOREIGN_SUITES, Failure, Waived
 from torchstone.vocabulary import Symptom
 
 
@@ -24,7 +24,7 @@ class Waivers:
 
     In an environment that the profile names, those recorded there hold strictly and no others hold.
     In any other, all hold, and a waived subcase may pass. A profile that names none is always strict.
-    Inherited waivers never are.
+    Inherited and unconfirmed waivers never are.
     """
 
     def __init__(self, profile: Profile, facts: Mapping[str, str], inherited: Profile | None = None) -> None:
@@ -45,12 +45,16 @@ class Waivers:
                 continue
             for pattern in (pattern for text in waiver.ids for pattern in ids.parse(text)):
                 table = self._by_case if pattern.is_one_case else self._globs
-                table[pattern.case].append(_Rule(pattern, number, waiver, strict))
+                table[pattern.case].append(_Rule(pattern, number, waiver, strict and not waiver.unconfirmed))
 
     def require_matches(self, catalogue: Collection[str]) -> None:
         """Refuse a waiver for cases that do not exist, whatever was selected."""
         exact, globs = (
-            [text for text, rules in table.items() if any(rule.strict for rule in rules)]
+            [
+                text
+                for text, rules in table.items()
+                if any(rule.strict for rule in rules) and text.partition("/")[0] not in FOREIGN_SUITES
+            ]
             for table in (self._by_case, self._globs)
         )
         unmatched = [case for case in exact if case not in catalogue]
@@ -58,7 +62,19 @@ class Waivers:
         if unmatched:
             first = unmatched[0]
             alike = [x for x in catalogue if sum(part in first.split("/") for part in x.split("/")) >= 3]
-            raise UsageError(f"the waiver for {first!r} matches no case{suggestion(first, alike)}")
+            rule = (self._by_case.get(first) or self._globs[first])[0]
+            text = next(text for text in rule.waiver.ids if rule.pattern in ids.parse(text))
+            problem = f"the waiver for {first!r} matches no case{suggestion(first, alike)}"
+            raise NoMatchError(problem, text, ("waivers", rule.number))
+
+    def covers(self, case_id: str, waived: Waived) -> bool:
+        """Whether the waiver that a record names is one for this subcase and symptom."""
+        return any(
+            rule.number == waived.waiver
+            and waived.symptom in rule.waiver.symptoms
+            and rule.pattern.matches_subcase(waived.subcase)
+            for rule in self._rules(case_id)
+        )
 
     def _rules(self, case_id: str) -> list[_Rule]:
         by_glob = (rules for glob, rules in self._globs.items() if ids.glob_matches(glob, case_id))
@@ -101,7 +117,7 @@ def _environments(profile: Profile, facts: Mapping[str, str]) -> set[str]:
     return {
         name
         for name, wanted in profile.environments.items()
-        if all(ids.glob_matches(value, facts[key]) for key, value in wanted.items())
+        if all(ids.glob_matches(value, facts.get(key, "")) for key, value in wanted.items())
     }
 
 

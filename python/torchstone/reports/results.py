@@ -1,5 +1,6 @@
 """The format of results.json. It holds no timings, so equal runs give equal bytes."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from enum import StrEnum
@@ -8,11 +9,13 @@ from typing import Any
 import msgspec
 
 from torchstone.errors import Exit
-from torchstone.vocabulary import Level, OracleKind, Outcome, Symptom
+from torchstone.vocabulary import Hardware, Level, OracleKind, Outcome, Symptom
 
 FORMAT = 1
 #: The suite of the negative controls, which every run has, whatever it selects.
 CONTROLS = "controls"
+#: The suites of tests that are not Torchstone's: a profile's own directories, and PyTorch's.
+EXTRA, UPSTREAM = FOREIGN_SUITES = ("extra", "upstream")
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -33,7 +36,23 @@ class Waived(msgspec.Struct, frozen=True):
     waiver: int
 
 
+class Explanation(msgspec.Struct, frozen=True, omit_defaults=True):
+    """The first failure of a case, made as small and as plain as it can be."""
+
+    subcase: str
+    call: str
+    message: str
+    #: What it depends on: without any one of these, the call passes.
+    conditions: tuple[str, ...] = ()
+    #: The first ATen operator in it that goes wrong.
+    kernel: str | None = None
+    #: The file of a script that shows it, relative to results.json.
+    script: str | None = None
+
+
 class Record(msgspec.Struct, omit_defaults=True):
+    """The result of one case."""
+
     id: str
     suite: str
     op: str | None
@@ -51,6 +70,13 @@ class Record(msgspec.Struct, omit_defaults=True):
     unverified: dict[str, int] = {}
     #: The file with what the case printed and its stack traces, relative to results.json.
     log: str | None = None
+    #: The position in the profile, from 0, of the tolerance without which it would have failed.
+    tolerance: int | None = None
+    #: The ATen overloads that were seen to compute on the CPU.
+    fallbacks: list[str] = []
+    #: The error and the bound, in ULP, of the passing element that came nearest to its bound.
+    ulp: tuple[float, float] | None = None
+    explanation: Explanation | None = None
 
     @property
     def is_control(self) -> bool:
@@ -82,11 +108,12 @@ class Selection(msgspec.Struct, frozen=True):
     cases: tuple[str, ...] = ()
     #: (I, N), with I from 1.
     shard: tuple[int, int] | None = None
+    hardware: tuple[Hardware, ...] = ()
 
     @property
     def is_partial(self) -> bool:
         narrowed = self.suites or self.ops or self.dtypes or self.cases or (self.shard and self.shard[1] > 1)
-        return bool(narrowed) or self.level is Level.SMOKE
+        return bool(narrowed or self.hardware) or self.level is Level.SMOKE
 
 
 class Contract(msgspec.Struct, frozen=True):
@@ -98,6 +125,8 @@ class Contract(msgspec.Struct, frozen=True):
     selection: Selection
     profile: dict[str, Any]
     strict_waivers: bool
+    #: In a run of PyTorch's own tests, SHA-256 of the files that ran.
+    upstream: str | None = None
 
 
 class Limit(msgspec.Struct, frozen=True):
@@ -109,6 +138,8 @@ class Limit(msgspec.Struct, frozen=True):
 
 
 class Results(msgspec.Struct, frozen=True):
+    """A run of Torchstone."""
+
     format: int
     verdict: Verdict
     limits: list[Limit]
@@ -117,11 +148,19 @@ class Results(msgspec.Struct, frozen=True):
     counts: dict[Outcome, int]
     controls: list[Record]
     cases: list[Record]
+    #: The selected cases that have no record, since the run ended early.
+    not_run: int = 0
+    #: SHA-256 of all the above. It shows a casual edit, and cannot show a careful one.
+    seal: str = ""
 
 
 def count(records: Sequence[Record]) -> dict[Outcome, int]:
     found = Counter(record.outcome for record in records)
     return {outcome: found[outcome] for outcome in Outcome}
+
+
+def seal_of(results: Results) -> str:
+    return hashlib.sha256(msgspec.json.encode(msgspec.structs.replace(results, seal=""))).hexdigest()
 
 
 def encode(results: Results) -> bytes:

@@ -5,6 +5,7 @@ import textwrap
 from collections import Counter
 from collections.abc import Collection, Iterator
 
+from torchstone.errors import printable
 from torchstone.reports.results import Record, Results, Verdict
 from torchstone.vocabulary import Level, OracleKind, Outcome
 
@@ -20,11 +21,6 @@ _MEANINGS = {
     Verdict.UNVERIFIED: "nothing was verified: no case passed or failed",
     Verdict.INCOMPLETE: "incomplete: the run was interrupted",
 }
-
-
-def printable(text: str) -> str:
-    """Text from a backend or a profile, unable to move the cursor or to start a line of its own."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def summarize(results: Results, profile_option: str | None, known_defects: Collection[str]) -> str:

@@ -21,7 +21,7 @@ def declared_limits(profile: Profile, known: Sequence[Waiver], records: Sequence
     return [
         *(Limit("numerics", name, ran) for name in numerics),
         *(Limit("unclaimed", reason, cases) for reason, cases in sorted(unclaimed.items())),
-        *(Limit("waiver", known[number].reason, cases) for number, cases in sorted(waivers.items())),
+        *(Limit("waiver", known[number].text, cases) for number, cases in sorted(waivers.items())),
     ]
 
 

@@ -1,7 +1,7 @@
 """Has supervised workers run the selected cases, and gives a record for each."""
 
 import sys
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,20 +10,23 @@ import torch
 
 from torchstone import ids
 from torchstone.backends.environment import host_facts
-from torchstone.errors import UnverifiedError
-from torchstone.profile import reader
+from torchstone.errors import NoMatchError, UnverifiedError
+from torchstone.profile import exclusions, reader
 from torchstone.profile.claims import Claims
+from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
 from torchstone.reports.results import CONTROLS, Failure, Record, Selection
 from torchstone.runner import plan, worker
 from torchstone.runner.outcomes import conclude
 from torchstone.runner.plan import Case
-from torchstone.runner.protocol import Job, Setup
+from torchstone.runner.protocol import Findings, Job, Setup
 from torchstone.runner.supervisor import Done, Supervisor, Task
+from torchstone.runner.vitals import Vitals
 from torchstone.vocabulary import Level, Outcome
 
 #: The subcases that only `full` runs are larger, and may take this many times as long.
 _FULL_PATIENCE = 10
+_VENDORS = ("cuda", "xpu", "mps")
 
 
 @dataclass(frozen=True)
@@ -35,32 +38,49 @@ class Options:
     workers: int = 1
     timeout: float = 60
     out: Path = Path("torchstone-logs")
+    #: Whether to shrink each case's first failure, and to write a script for it.
+    explain: bool = False
+    #: Whether workers take turns on the device; by default, on a vendor's GPU.
+    lock: bool | None = None
 
 
 class Execution:
     """Making one finds every fault in the options and the profile, before anything is run or written."""
 
-    def __init__(self, options: Options) -> None:
+    def __init__(self, options: Options, profile: Profile | None = None, facts: dict[str, str] | None = None):
         self._options = options
-        self.profile = reader.load(options.profile, options.backend)
-        self._catalogue = plan.all_cases(options.backend)
-        self.cases = plan.select(self._catalogue, options.selection)
+        self.profile = profile or reader.load(options.profile, options.backend)
+        self.cases = plan.select(options.backend, options.selection)
         #: The device's facts join these once a worker has opened it.
-        self.facts = host_facts()
-        inherited = reader.shipped(self.profile.inherit_waivers) if self.profile.inherit_waivers else None
-        self.waivers = Waivers(self.profile, self.facts, inherited)
-        self.waivers.require_matches({case.id for case in self._catalogue})
+        self.facts = facts or host_facts()
+        self.waivers = Waivers(self.profile, self.facts, reader.inherited(self.profile))
+        try:
+            left_out = self._check_against_catalogue()
+        except NoMatchError as error:
+            raise reader.located(options.profile, error) from None
         claims = Claims(self.profile)
-        self.unclaimed = {case.id: reason for case in self.cases if (reason := case.lack(claims))}
+        reasons = ((case.id, case.lack(claims) or left_out.get(case.id)) for case in self.cases)
+        self.unclaimed = {case_id: reason for case_id, reason in reasons if reason}
         #: The ATen overloads that traced cases reached.
         self.reached: set[str] = set()
+        #: Called whenever a worker has opened the device.
+        self.on_open: Callable[[], None] = lambda: None
+        #: Why the run was given up, if it was.
+        self.diagnosis: str | None = None
+
+    def _check_against_catalogue(self) -> dict[str, str]:
+        """Listing every case takes a second, which the shipped waivers are spared: a unit test has them."""
+        backend, profile = self._options.backend, self.profile
+        if profile.waivers and self._options.profile is not None:
+            self.waivers.require_matches({case.id for case in plan.all_cases(backend)})
+        return exclusions.excluded(profile, plan.all_cases(backend)) if profile.exclusions else {}
 
     def require_cases(self) -> None:
         selection = self._options.selection
         if self.cases:
             return
         for level in Level:
-            if plan.select(self._catalogue, msgspec.structs.replace(selection, level=level)):
+            if plan.select(self._options.backend, msgspec.structs.replace(selection, level=level)):
                 raise UnverifiedError(f"no case is selected at level {selection.level}; try --level {level}")
         raise UnverifiedError("no case is selected; `torchstone list` shows those that there are")
 
@@ -71,48 +91,78 @@ class Execution:
         options = self._options
         by_id = {case.id: case for case in ((*plan.controls(), *self.cases) if cases is None else cases)}
         patterns = plan.case_patterns(options.selection)
-        tasks = [
-            _task(case, patterns, options.timeout) for case in by_id.values() if case.id not in self.unclaimed
-        ]
-        setup = Setup(options.backend, options.imports, self.profile, trace)
-        start_method = self.profile.start_method or _start_method(options.backend)
+        tasks = [_task(x, patterns, options.timeout) for x in by_id.values() if x.id not in self.unclaimed]
+        device_type = options.backend.partition(":")[0]
+        lock = device_type in _VENDORS if options.lock is None else options.lock
+        setup = Setup(options.backend, options.imports, self.profile, trace, lock)
+        start_method = self.profile.start_method or _start_method(device_type)
 
         worker.preload()
-        with Supervisor(setup, options.workers, start_method, self.facts.update) as supervisor:
+        with Supervisor(setup, options.workers, start_method, self._opened) as supervisor:
             supervisor.queue.extend(sorted(tasks, key=lambda task: task.alone))
-            for done in supervisor.run():
-                case = by_id[done.task.job.id]
-                is_control = case.test.suite == CONTROLS
-                if not is_control and (rest := self._rest_after_waived_crash(done)):
-                    supervisor.queue.appendleft(rest)
-                    continue
-                if not is_control and not isinstance(done.result, Failure):
-                    self.reached |= done.result.reached
-                yield (
-                    conclude(case, done.task.job, done.result, None if is_control else self.waivers),
-                    done.output,
-                )
+            yield from self._supervise(supervisor, by_id)
         for case_id, reason in self.unclaimed.items():
             if case_id in by_id:
                 yield by_id[case_id].record(Outcome.UNCLAIMED, reason), ""
 
-    def _rest_after_waived_crash(self, done: Done) -> Task | None:
-        """A crash or hang that a waiver expects must not hide the subcases after it."""
-        job, loss = done.task.job, done.result
-        if not isinstance(loss, Failure) or not loss.subcase or not self.waivers.expects(job.id, loss):
+    def _opened(self, facts: dict[str, str]) -> None:
+        self.facts.update(facts)
+        self.on_open()
+
+    def _supervise(
+        self, supervisor: Supervisor, by_id: dict[str, Case]
+    ) -> Generator[tuple[Record, str], None, None]:
+        vitals, unexplained = Vitals(supervisor.queue), dict[str, tuple[Record, str]]()
+        for done in supervisor.run():
+            job, result = done.task.job, done.result
+            if job.explain:  # if that took the worker down, the failure stands as it was found
+                record, output = unexplained.pop(job.id)
+                record.explanation = result.explanation if isinstance(result, Findings) else None
+                yield record, output
+                continue
+            is_control = job.suite == CONTROLS
+            if not is_control and (rest := self._rest(done)):
+                supervisor.queue.appendleft(rest)
+                continue
+            if not is_control and isinstance(result, Findings):
+                self.reached |= result.reached
+            waivers = None if is_control else self.waivers
+            record = conclude(by_id[job.id], job, result, waivers, self.profile.tolerances)
+            self.diagnosis = self.diagnosis or vitals.note(record)
+            if self._options.explain and job.op and (failure := _worth_explaining(record)):
+                unexplained[job.id] = record, done.output
+                explaining = replace(job, explain=failure, fatal=(), earlier=None)
+                supervisor.queue.appendleft(replace(done.task, job=explaining))
+            else:
+                yield record, done.output
+
+    def _rest(self, done: Done) -> Task | None:
+        """A loss of the worker that the profile expects must not hide the subcases after it."""
+        job, result = done.task.job, done.result
+        if isinstance(result, Findings):
+            return replace(done.task, job=replace(job, earlier=result)) if result.unfinished else None
+        if not result.subcase or not self.waivers.expects(job.id, result):
             return None
-        return replace(done.task, job=replace(job, fatal=(*job.fatal, loss)))
+        return replace(done.task, job=replace(job, fatal=(*job.fatal, result), earlier=None))
 
 
-def _task(case: Case, patterns: Sequence[ids.Pattern], timeout: float) -> Task:
-    named = [pattern.subcase for pattern in patterns if pattern.matches_case(case.id)]
+def _worth_explaining(record: Record) -> Failure | None:
+    lost = record.outcome in (Outcome.CRASHED, Outcome.TIMEOUT)
+    return next((failure for failure in record.failures if failure.call or (lost and failure.subcase)), None)
+
+
+def _task(case: Case, patterns: ids.Patterns, timeout: float) -> Task:
+    named = [pattern.subcase for pattern in patterns.about(case.id)]
     whole = not named or None in named or case.test.suite == CONTROLS
     only = None if whole else tuple(filter(None, named))
-    job = Job(case.id, case.test.suite, case.test.axis, case.op_name, case.dtype_name, only)
-    return Task(job, timeout * (_FULL_PATIENCE if case.level is Level.FULL else 1), case.test.scope.alone)
+    test = case.test
+    job = Job(case.id, test.suite, test.axis, case.op_name, case.dtype_name, only, subject=case.subject)
+    patience = max(test.scope.patience, _FULL_PATIENCE if case.level is Level.FULL else 1)
+    return Task(job, timeout * patience, test.scope.alone)
 
 
-def _start_method(backend: str) -> str:
+def _start_method(device_type: str) -> str:
     """Importing OpInfo starts these vendors' runtimes, which do not survive a fork."""
-    vendor = backend.partition(":")[0] in ("cuda", "xpu", "mps") or torch.cuda.is_initialized()
-    return "fork" if sys.platform == "linux" and not vendor else "spawn"
+    if sys.platform != "linux":
+        return "spawn"
+    return "forkserver" if device_type in _VENDORS or torch.cuda.is_initialized() else "fork"

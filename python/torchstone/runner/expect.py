@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,15 +13,22 @@ from torchstone import dtypes, ids
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
 from torchstone.accuracy.inspection import Inspection, SuiteError
 from torchstone.backends.device import Device
+from torchstone.backends.fallback import fallbacks
 from torchstone.cases.calls import Call
 from torchstone.errors import describe_exception
 from torchstone.profile.claims import Claims
-from torchstone.reports.results import Failure
+from torchstone.reports.results import CONTROLS, Failure
 from torchstone.runner.protocol import Findings, Job
 from torchstone.vocabulary import Capability, OracleKind, Symptom
 
 #: Only so many of a case's exceptions have their stack printed.
 _MOST_STACKS = 3
+#: The axes in which errors are also measured, and in which the first call is watched for a fallback.
+_MEASURED, _WATCHED = ("typical", "values", "every-value"), ("typical", "backward")
+
+
+class Stop(BaseException):
+    """Ends a case before its last subcase, and is no error."""
 
 
 class Expect:
@@ -28,7 +36,10 @@ class Expect:
 
     def __init__(self, job: Job, device: Device, claims: Claims, announce: Callable[[str], None]) -> None:
         self.device, self.claims = device, claims
-        self.findings = Findings(failures=list(job.fatal))
+        self.findings = deepcopy(job.earlier) or Findings(failures=list(job.fatal))
+        self.findings.unfinished = False
+        self._done = set(self.findings.ran)
+        self._to_watch = job.axis in _WATCHED and not device.is_cpu
         self._job, self._announce = job, announce
         self._names: set[str] = set()
         self._stacks = 0
@@ -52,13 +63,19 @@ class Expect:
         """A subcase that is not one call: `check` drives the device, and yields `holds` or `agrees`."""
         name = ids.label(name)
         if self._begin(name, self.claims.lack(using=using, needs=needs)):
-            self.device.seed(ids.seed(self._job.id, name))
 
             def counted() -> Iterable[Mismatch]:
-                for mismatch in check():
-                    self.findings.checks += 1
-                    self.findings.oracles.add(kind)
-                    yield from [mismatch] if mismatch else []
+                self.device.seed(ids.seed(self._job.id, name))
+                try:
+                    for mismatch in check():
+                        self.findings.checks += 1
+                        self.findings.oracles.add(kind)
+                        yield from [mismatch] if mismatch else []
+                except NotImplementedError:
+                    # What a claimed operator lacks shows in its own cases.
+                    if self._job.op or self._job.suite == CONTROLS or self.claims.profile.operators is None:
+                        raise
+                    _count(self.findings.unclaimed, "it needs an operator that is not claimed")
 
             self._attempt(name, "", counted)
 
@@ -73,6 +90,10 @@ class Expect:
         """`that`, by default under the function's name, so that it can be a decorator."""
         self.that((name or check.__name__).replace("_", "-"), check, kind, needs=needs)
 
+    def unverified(self, reason: str) -> None:
+        """Something cannot be checked here."""
+        _count(self.findings.unverified, reason)
+
     def _begin(self, name: str, lack: str | None) -> bool:
         """Whether to run this subcase."""
         if name in self._names:
@@ -80,8 +101,10 @@ class Expect:
         self._names.add(name)
         if self._job.only is not None and not any(ids.glob_matches(glob, name) for glob in self._job.only):
             return False
+        if name in self._done:
+            return False
         if lack:
-            self.findings.unclaimed[lack] = self.findings.unclaimed.get(lack, 0) + 1
+            _count(self.findings.unclaimed, lack)
             return False
         self.findings.ran.append(name)
         if any(failure.subcase == name for failure in self._job.fatal):
@@ -92,7 +115,8 @@ class Expect:
     def _attempt(self, name: str, subject: object, judge: Callable[[], Iterable[Mismatch]]) -> None:
         mismatches: list[Mismatch] = []
         try:
-            mismatches.extend(judge())
+            with self.device.lock:
+                mismatches.extend(judge())
         except SuiteError:
             raise
         except BaseException as error:  # a kernel that exits or skips has failed like any other
@@ -114,6 +138,10 @@ class Expect:
             self.device.seed(ids.seed(self._job.id, call.label))
         if isinstance(reference.result, Raises):
             self._attempt(call.label, call, lambda: self._must_raise(call))
+            if self.claims.profile.fatal_index_checks and not self.device.works(self.claims.probe_dtype):
+                _count(self.findings.unclaimed, "the device does not outlast a refused index")
+                self.findings.unfinished = True
+                raise Stop
         else:
             self._attempt(call.label, call, lambda: self._must_match(call, reference, tensors))
 
@@ -121,7 +149,11 @@ class Expect:
         held: list[Any] = [x for x in call.operands if not x.host] + [x for x in results if not x.host]
         # PyTorch copies an operand into the dtype of a wider result before it computes.
         width = max((x.dtype.itemsize for x in results if dtypes.is_inexact(x.dtype)), default=0)
-        copies = sum(x.size * width for x in call.operands if not dtypes.is_inexact(x.dtype) and x.dtype.itemsize < width)
+        copies = sum(
+            x.size * width
+            for x in call.operands
+            if not dtypes.is_inexact(x.dtype) and x.dtype.itemsize < width
+        )
         return self.claims.lack(
             using=[x.dtype for x in held],
             needs=call.needs | ({Capability.RANDOM} if call.op.traits.random else set()),
@@ -141,15 +173,29 @@ class Expect:
             reference = Reference(Unverifiable("no oracle, and the only reference is this very kernel"))
         run = self.device.prepare(call, tensors)
         self.device.execute(run)
-        inspection = Inspection(self.device, run, self.claims.disclaimed)
+        inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
         mismatches = inspection.mismatches(reference)
         if isinstance(reference.result, Unverifiable):
-            reason = reference.result.reason
-            self.findings.unverified[reason] = self.findings.unverified.get(reason, 0) + 1
+            self.unverified(reference.result.reason)
         elif inspection.checks:
             self.findings.checks += inspection.checks
             self.findings.oracles.add(reference.kind)
-        return mismatches
+        if inspection.errors:
+            errors = filter(None, [self.findings.ulp, *inspection.errors])
+            self.findings.ulp = max(errors, key=lambda pair: pair[0] / pair[1])
+        return mismatches + self._fallbacks(call) if self._to_watch else mismatches
+
+    def _fallbacks(self, call: Call) -> list[Mismatch]:
+        self._to_watch = False
+        run = self.device.prepare(call)
+        self.findings.fallbacks = found = fallbacks(lambda: self.device.execute(run), self.device.torch)
+        if found and self.claims.profile.cpu_fallback == "forbid":
+            return [Mismatch(Symptom.CPU_FALLBACK, f"computed on the CPU: {', '.join(sorted(found))}")]
+        return []
+
+
+def _count(reasons: dict[str, int], reason: str) -> None:
+    reasons[reason] = reasons.get(reason, 0) + 1
 
 
 @dataclass(frozen=True)

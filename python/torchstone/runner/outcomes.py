@@ -1,7 +1,11 @@
 """Decides a case's outcome from what its worker found. It runs in the supervisor, not beside the backend."""
 
+from collections.abc import Sequence
+
 import msgspec
 
+from torchstone.errors import encodable
+from torchstone.profile.model import Tolerance
 from torchstone.profile.waivers import Waivers
 from torchstone.reports.results import Failure, Record
 from torchstone.runner.plan import Case
@@ -10,12 +14,22 @@ from torchstone.vocabulary import OracleKind, Outcome, Symptom
 
 
 def _as_text(failure: Failure) -> Failure:
-    """A backend's message may hold lone surrogates, which JSON cannot."""
-    message = failure.message.encode(errors="backslashreplace").decode()
-    return msgspec.structs.replace(failure, message=message)
+    return msgspec.structs.replace(failure, message=encodable(failure.message))
 
 
-def conclude(case: Case, job: Job, result: Findings | Failure, waivers: Waivers | None) -> Record:
+def _tolerated(
+    case: Case, failures: list[Failure], tolerances: Sequence[Tolerance]
+) -> tuple[list[Failure], int | None]:
+    """The failures that stand, and the tolerance that admitted others, if one did."""
+    fitting = [(x.factor, n) for n, x in enumerate(tolerances) if x.covers(case.op_name, case.dtype_name)]
+    factor, number = max(fitting, default=(0, None))
+    standing = [failure for failure in failures if failure.excess is None or failure.excess > factor]
+    return (standing, number) if fitting and len(standing) < len(failures) else (failures, None)
+
+
+def conclude(
+    case: Case, job: Job, result: Findings | Failure, waivers: Waivers | None, tolerances: Sequence[Tolerance]
+) -> Record:
     if isinstance(result, Failure):
         record = case.record(Outcome.TIMEOUT if result.symptom is Symptom.TIMEOUT else Outcome.CRASHED)
         record.failures = [result]
@@ -24,6 +38,7 @@ def conclude(case: Case, job: Job, result: Findings | Failure, waivers: Waivers 
     failures = list(map(_as_text, result.failures))
     record = case.record(Outcome.PASSED)
     if waivers:
+        failures, record.tolerance = _tolerated(case, failures, tolerances)
         whole = job.only is None and not result.unclaimed and not result.cut_short
         failures, record.waived = waivers.apply(case.id, result.ran, failures, whole=whole)
     if result.device_lost and not failures and not record.waived:
@@ -31,6 +46,7 @@ def conclude(case: Case, job: Job, result: Findings | Failure, waivers: Waivers 
     record.failures, record.checks = failures, result.checks
     record.oracle = max(result.oracles, key=list(OracleKind).index, default=None)
     record.unclaimed, record.unverified = result.unclaimed, result.unverified
+    record.fallbacks, record.ulp = sorted(result.fallbacks), result.ulp
 
     if failures:
         record.outcome = Outcome.FAILED

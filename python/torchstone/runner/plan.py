@@ -1,7 +1,7 @@
 """Lists every case, and selects among them before anything is collected."""
 
 import importlib.util
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -12,7 +12,7 @@ from torchstone import dtypes, ids
 from torchstone.cases.catalogue import Operator, catalogue, resolve
 from torchstone.errors import unknown
 from torchstone.profile.claims import Claims
-from torchstone.reports.results import CONTROLS, Record, Selection
+from torchstone.reports.results import CONTROLS, EXTRA, Record, Selection
 from torchstone.suite import Scope
 from torchstone.vocabulary import Level, Outcome
 
@@ -36,6 +36,7 @@ class Case:
     test: Test
     op: Operator | None = None
     dtype: torch.dtype | None = None
+    subject: str | None = None
 
     @property
     def level(self) -> Level:
@@ -87,16 +88,30 @@ def controls() -> list[Case]:
     return [Case(f"{CONTROLS}/{test.axis}", test) for test in tests().values() if test.suite == CONTROLS]
 
 
+@cache
 def all_cases(backend: str) -> list[Case]:
-    """The whole catalogue for a device, with each operator's cases together."""
+    """The whole catalogue for a device."""
+    return _cases(backend, list(tests().values()), None)
+
+
+def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator] | None) -> list[Case]:
+    """Each operator's cases lie together, and the others follow, the slowest first."""
     device_type = backend.partition(":")[0]
-    listed = [test for test in tests().values() if test.suite != CONTROLS]
-    listed = [test for test in listed if device_type != "cpu" or not test.scope.accelerators_only]
-    cases = [Case(f"{test.suite}/{test.axis}", test) for test in listed if test.scope.applies is None]
+    listed = [test for test in listed if test.suite != CONTROLS and test.scope.exists_on(device_type)]
+    cases = []
     for op in catalogue().values():
-        if not op.absence(device_type):
+        if (operators is None or op in operators) and not op.absence(device_type):
             supported = op.dtypes(device_type)
             cases += [case for test in listed for case in _cases_of(test, op, supported)]
+    for test in sorted(listed, key=lambda test: -test.scope.patience) if operators is None else ():
+        if test.scope.subjects:
+            cases += [
+                Case(f"{test.suite}/{name}/{dtypes.name_of(dtype)}/{test.axis}", test, None, dtype, name)
+                for name in test.scope.subjects()
+                for dtype in test.scope.dtypes
+            ]
+        elif test.scope.applies is None:
+            cases.append(Case(f"{test.suite}/{test.axis}", test))
     return cases
 
 
@@ -112,27 +127,34 @@ def _cases_of(test: Test, op: Operator, supported: Sequence[torch.dtype]) -> Ite
         yield Case(f"{test.suite}/{op.full_name}/{dtypes.name_of(dtype)}/{test.axis}", test, op, dtype)
 
 
-def select(cases: Sequence[Case], selection: Selection) -> list[Case]:
+def select(backend: str, selection: Selection) -> list[Case]:
     """Options of different kinds must all hold; of those of one kind, any."""
-    suites = {test.suite for test in tests().values()} - {CONTROLS}
+    suites = {test.suite for test in tests().values()} - {CONTROLS} | {EXTRA}
     for name in selection.suites:
         if name not in suites:
             raise unknown("suite", name, suites)
     operators = {op for name in selection.ops for op in resolve(name)}
     types = set(map(dtypes.parse, selection.dtypes))
     patterns = case_patterns(selection)
+    named = {pattern.case.partition("/")[0] for pattern in patterns}
+    listed = [
+        test
+        for test in tests().values()
+        if (selection.level.includes(test.scope.level) or test.scope.smoke)
+        and (not selection.suites or test.suite in selection.suites)
+        and (not selection.hardware or test.scope.hardware.intersection(selection.hardware))
+        and (not patterns or test.suite in named or any("*" in name for name in named))
+    ]
     chosen = [
         case
-        for case in cases
+        for case in _cases(backend, listed, operators or None)
         if selection.level.includes(case.level)
-        and (not selection.suites or case.test.suite in selection.suites)
-        and (not operators or case.op in operators)
         and (not types or case.dtype in types)
-        and (not patterns or any(pattern.matches_case(case.id) for pattern in patterns))
+        and (not patterns or patterns.about(case.id))
     ]
     index, count = selection.shard or (1, 1)
     return chosen[index - 1 :: count]
 
 
-def case_patterns(selection: Selection) -> list[ids.Pattern]:
-    return [pattern for text in selection.cases for pattern in ids.parse(text)]
+def case_patterns(selection: Selection) -> ids.Patterns:
+    return ids.Patterns(pattern for text in selection.cases for pattern in ids.parse(text))

@@ -13,7 +13,8 @@ from torchstone.cases.catalogue import Operator, catalogue
 from torchstone.errors import describe_exception
 from torchstone.profile.claims import Claims
 from torchstone.reports.results import Failure
-from torchstone.runner.expect import Expect
+from torchstone.runner.expect import Expect, Stop
+from torchstone.runner.explaining import Explaining
 from torchstone.runner.plan import tests
 from torchstone.runner.protocol import Findings, Job
 from torchstone.vocabulary import Symptom
@@ -43,12 +44,18 @@ class CasePlugin:
         return catalogue()[self._job.op] if self._job.op else None
 
     @pytest.fixture
+    def subject(self) -> str | None:
+        return self._job.subject
+
+    @pytest.fixture
     def dtype(self) -> torch.dtype:
         return dtypes.parse(self._job.dtype) if self._job.dtype else self._claims.probe_dtype
 
     @pytest.fixture
-    def device(self) -> Device:
-        return self._device
+    def device(self) -> Iterator[Device]:
+        """A test that drives the device itself has it throughout."""
+        with self._device.lock:
+            yield self._device
 
     @pytest.fixture
     def expect(self) -> Expect:
@@ -61,7 +68,8 @@ class CasePlugin:
         files = {test.path: _SuiteFile.from_parent(session, path=test.path) for test in tests().values()}
         for job in self._jobs:
             test = tests()[job.suite, job.axis]
-            self._job, self._expect = job, Expect(job, self._device, self._claims, self._announce)
+            kind = Explaining if job.explain else Expect
+            self._job, self._expect = job, kind(job, self._device, self._claims, self._announce)
             item = pytest.Function.from_parent(files[test.path], name=job.id, callobj=test.function)
             session.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
             self._deliver(self._expect.findings)
@@ -70,6 +78,8 @@ class CasePlugin:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> None:
         """Subcases catch what the backend raises, so whatever gets here, a skip too, ended the case early."""
+        if call.excinfo is not None and call.excinfo.errisinstance(Stop):
+            call.excinfo = None
         if call.excinfo is not None:
             error = call.excinfo.value
             print("".join(traceback.format_exception(error)), flush=True)

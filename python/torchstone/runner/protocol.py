@@ -1,12 +1,13 @@
 """What the supervisor and its workers tell each other."""
 
 import ctypes
+import math
 import time
 from dataclasses import dataclass, field
 from multiprocessing.sharedctypes import RawArray, RawValue
 
 from torchstone.profile.model import Profile
-from torchstone.reports.results import Failure
+from torchstone.reports.results import Explanation, Failure
 from torchstone.vocabulary import OracleKind
 
 
@@ -16,6 +17,8 @@ class Setup:
     imports: tuple[str, ...]
     profile: Profile
     trace: bool = False
+    #: Whether workers take turns on the device.
+    lock: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,11 @@ class Job:
     only: tuple[str, ...] | None = None
     #: Subcases that took a worker down, as a waiver said they would. They are not run again.
     fatal: tuple[Failure, ...] = ()
+    subject: str | None = None
+    #: What the case found in a worker whose device a refused call left unusable. It goes on from there.
+    earlier: "Findings | None" = None
+    #: Instead of judging the case, explain this failure of it.
+    explain: Failure | None = None
 
 
 @dataclass
@@ -47,6 +55,12 @@ class Findings:
     cut_short: bool = False
     #: The device no longer works, and the worker has stopped.
     device_lost: bool = False
+    #: The device was lost in a way that the profile allows, so the case is to go on in another worker.
+    unfinished: bool = False
+    fallbacks: set[str] = field(default_factory=set)
+    ulp: tuple[float, float] | None = None
+    #: Its `script` is the script's text.
+    explanation: Explanation | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +83,10 @@ class Heartbeat:
     def beat(self, subcase: str = "") -> None:
         self._name.value = subcase.encode()[:511]
         self._time.value = time.monotonic()
+
+    def waiting(self, is_waiting: bool) -> None:
+        """The wait for a lock is not the backend's time."""
+        self._time.value = math.inf if is_waiting else time.monotonic()
 
     @property
     def subcase(self) -> str:

@@ -15,6 +15,7 @@ from typing import Any
 
 from torchstone.errors import UnverifiedError
 from torchstone.reports.results import Failure
+from torchstone.runner.lifeline import Lifeline
 from torchstone.runner.protocol import Findings, Heartbeat, Job, Ready, Setup, Unavailable
 from torchstone.runner.worker import serve
 from torchstone.vocabulary import Symptom
@@ -54,11 +55,19 @@ class _Worker:
         self._output, self._path = os.fdopen(descriptor, "r+b", buffering=0), Path(name)
         self.heartbeat = Heartbeat()
         self.connection, theirs = context.Pipe()
-        self.process = context.Process(target=serve, args=(setup, theirs, self.heartbeat, self._path))
+        self._lifeline = Lifeline()
+        arguments = (setup, theirs, self.heartbeat, self._path, self._lifeline.far_end)
+        self.process = context.Process(target=serve, args=arguments)
         self.process.start()
         theirs.close()
+        self._lifeline.far_end.close()
         self.ready = False
         self.task: Task | None = None
+
+    def mark_ready(self) -> None:
+        """The worker has its file open, which from now on even a SIGKILL cannot leave behind."""
+        self.ready = True
+        self._path.unlink(missing_ok=True)
 
     def assign(self, task: Task) -> None:
         self.task = task
@@ -101,6 +110,7 @@ class _Worker:
         remove_openmp_record(self.process.pid)
         output = self.take_output()
         self.connection.close()
+        self._lifeline.close()
         self._output.close()
         self._path.unlink(missing_ok=True)
         return output
@@ -126,8 +136,10 @@ class Supervisor:
     ) -> None:
         self.queue: deque[Task] = deque()
         self._setup, self._count, self._on_ready = setup, workers, on_ready
-        self._context = multiprocessing.get_context(start_method)
+        self._context: Any = multiprocessing.get_context(start_method)
         self._workers: list[_Worker] = []
+        if start_method == "forkserver":
+            self._context.set_forkserver_preload(["torchstone.runner.zygote"])
 
     def __enter__(self) -> "Supervisor":
         return self
@@ -146,7 +158,11 @@ class Supervisor:
         while self.queue or any(worker.task for worker in self._workers):
             self._dispatch()
             readable = wait([worker.connection for worker in self._workers], _POLL_SECONDS)
-            finished = [self._attend(worker, worker.connection in readable) for worker in list(self._workers)]
+            finished = [
+                self._attend(worker, worker.connection in readable)
+                for worker in list(self._workers)
+                if worker in self._workers
+            ]
             self._dispatch()  # before the caller spends time on the results
             yield from filter(None, finished)
 
@@ -180,11 +196,18 @@ class Supervisor:
         return None
 
     def _receive(self, worker: _Worker, message: Ready | Unavailable | Findings) -> Done | None:
+        if isinstance(message, Unavailable) and self._context.get_start_method() == "forkserver":
+            # Something may have started the vendor's runtime before the fork. A new process will tell.
+            self._context = multiprocessing.get_context("spawn")
+            for other in [other for other in self._workers if not other.ready]:
+                self._workers.remove(other)
+                other.stop()
+            return None
         if isinstance(message, Unavailable):
             raise UnverifiedError(message.message)
         output = worker.take_output()
         if isinstance(message, Ready):
-            worker.ready = True
+            worker.mark_ready()
             self._on_ready(message.facts)
             return None
         task, worker.task = worker.task, None

@@ -1,15 +1,14 @@
 """A worker process: opens the device, then runs the cases that it is sent under pytest."""
 
-import ctypes
 import faulthandler
 import gc
 import importlib
 import os
 import signal
 import sys
-import traceback
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -20,17 +19,22 @@ from _pytest.config import default_plugins
 
 from torchstone.accuracy import numerics
 from torchstone.backends import gate, heap
+from torchstone.backends.autoload import load_installed_backends
 from torchstone.backends.device import Device
 from torchstone.backends.tracing import Tracer
 from torchstone.cases.catalogue import following_patches, pytorch_functions
 from torchstone.discovery import import_all
 from torchstone.errors import UnverifiedError
 from torchstone.profile.claims import Claims
+from torchstone.reports.results import Failure
+from torchstone.runner.integrity import Fingerprint
+from torchstone.runner.lifeline import hang_on
 from torchstone.runner.plan import SUITES
 from torchstone.runner.plugin import CasePlugin
 from torchstone.runner.protocol import Findings, Heartbeat, Job, Ready, Setup, Unavailable
+from torchstone.vocabulary import Symptom
 
-_PR_SET_PDEATHSIG = 1
+_MOST_CACHED = 2**28
 #: Subcases make many short-lived objects and few cycles, so the default of 700 collects far too often.
 _GC_THRESHOLD = 20_000
 _UNUSED_PLUGINS = (
@@ -49,11 +53,14 @@ def preload() -> None:
     gc.freeze()  # or each worker's collector would copy every page that it shares with this process
 
 
-def serve(setup: Setup, connection: Connection, heartbeat: Heartbeat, output: Path) -> None:
-    _isolate(output)
-    claims = Claims(setup.profile)
+def serve(
+    setup: Setup, connection: Connection, heartbeat: Heartbeat, output: Path, lifeline: Connection
+) -> None:
+    _isolate(output, lifeline)
+    claims, fingerprint = Claims(setup.profile), Fingerprint()
     try:
         with following_patches():
+            load_installed_backends()
             device = gate.open_device(setup.backend, setup.imports, claims.probe_dtype)
     except UnverifiedError as error:
         connection.send(Unavailable(str(error)))
@@ -61,6 +68,10 @@ def serve(setup: Setup, connection: Connection, heartbeat: Heartbeat, output: Pa
     heap.keep_freed_memory()
     gc.set_threshold(_GC_THRESHOLD)
     numerics.declared.set(setup.profile.numerics)
+    if setup.lock:
+        from torchstone.backends.lock import DeviceLock
+
+        device.lock = DeviceLock(device.torch, heartbeat.waiting)
     connection.send(Ready(gate.device_facts(device)))
 
     tracer = Tracer()
@@ -69,7 +80,12 @@ def serve(setup: Setup, connection: Connection, heartbeat: Heartbeat, output: Pa
 
     def deliver(findings: Findings) -> None:
         findings.reached, tracer.reached = tracer.reached, set()
-        findings.device_lost = not device.is_cpu and not _still_works(device, claims.probe_dtype)
+        findings.device_lost = findings.unfinished or not (device.is_cpu or device.works(claims.probe_dtype))
+        if changed := fingerprint.changes(setup.profile.numerics):
+            message = f"the backend has changed Torchstone's own {', '.join(changed[:5])}"
+            findings.failures.append(Failure("", Symptom.TAMPERING, message))
+        if setup.lock and not findings.device_lost:
+            _make_room(device)
         sys.stdout.flush()
         sys.stderr.flush()
         connection.send(findings)
@@ -93,20 +109,17 @@ def _jobs(connection: Connection, heartbeat: Heartbeat) -> Iterator[Job]:
         yield job
 
 
-def _still_works(device: Device, dtype: torch.dtype) -> bool:
-    try:
-        device.round_trip(dtype)
-    except Exception:
-        traceback.print_exc()
-        return False
-    return True
+def _make_room(device: Device) -> None:
+    """Others wait for the device, and cannot have what this process's allocator keeps."""
+    with suppress(Exception):
+        if device.module.memory_reserved(device.torch) > _MOST_CACHED:
+            device.module.empty_cache()
 
 
-def _isolate(output: Path) -> None:
+def _isolate(output: Path, lifeline: Connection) -> None:
     """Send all output to a file, leave signals to the supervisor, and die with it."""
     os.setsid()
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    hang_on(lifeline)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
     os.dup2(descriptor, 1)
