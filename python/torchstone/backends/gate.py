@@ -2,49 +2,75 @@
 
 import importlib
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
 
+from torchstone.backends import cuda
+from torchstone.backends.absence import AbsentError
 from torchstone.backends.device import Device
 from torchstone.errors import UnverifiedError, describe_exception
 
 
 def open_device(name: str, modules: Sequence[str], dtype: torch.dtype) -> Device:
-    """Import the backend, and prove that values of `dtype` reach the device and come back."""
-    for module in modules:
+    """Import the backend, prove that its device works, and set it to compute in full precision."""
+    import_backend(modules)
+    device = require_device(name, dtype)
+    _use_full_precision()
+    return device
+
+
+def import_backend(modules: Sequence[str]) -> None:
+    """Each is `module`, or `module:function` for a function to call after the import."""
+    for text in modules:
+        name, colon, function = text.partition(":")
         try:
-            importlib.import_module(module)
+            module: Any = importlib.import_module(name)
         except (Exception, SystemExit) as error:
-            raise UnverifiedError(f"cannot import {module!r}: {describe_exception(error)}") from error
+            raise UnverifiedError(f"cannot import {name!r}: {describe_exception(error)}") from error
+        try:
+            if colon:
+                reduce(getattr, function.split("."), module)()
+        except (Exception, SystemExit) as error:
+            raise UnverifiedError(f"cannot call {text!r}: {describe_exception(error)}") from error
+
+
+def require_device(name: str, dtype: torch.dtype, *, import_option: str = "--import") -> Device:
+    """Prove that values of `dtype` reach the device and come back."""
     try:
         wanted = torch.device(name)
     except RuntimeError:
-        raise UnverifiedError(
+        raise AbsentError(
             f"unknown backend {name!r}: PyTorch has no such device. "
-            "If a module registers it, name that module with --import."
+            f"If a module registers it, name that module with {import_option}."
         ) from None
     try:
         _require_present(wanted)
         device = Device(name)
         device.round_trip(dtype)
+    except UnverifiedError as error:
+        raise type(error)(f"backend {name!r} is unavailable: {error}") from error
     except Exception as error:
-        cause = str(error) if isinstance(error, UnverifiedError) else describe_exception(error)
-        raise UnverifiedError(f"backend {name!r} is unavailable: {cause}") from error
-    _use_full_precision()
+        raise UnverifiedError(f"backend {name!r} is unavailable: {describe_exception(error)}") from error
     return device
+
+
+def _is_nvidia(device: torch.device) -> bool:
+    """ROCm's devices are called `cuda` too."""
+    return device.type == "cuda" and torch.version.hip is None
 
 
 def _require_present(device: torch.device) -> None:
     if device.type == "meta":
         raise UnverifiedError("it computes no values")
-    if device.type == "cuda" and not torch.backends.cuda.is_built():
-        raise UnverifiedError(f"torch {torch.__version__} was built without CUDA")
+    if _is_nvidia(device):
+        cuda.require(device)
     module: Any = getattr(torch, device.type, None)
     if hasattr(module, "is_available") and not module.is_available():
-        raise UnverifiedError(f"torch.{device.type}.is_available() is False")
+        raise AbsentError(f"torch.{device.type}.is_available() is False")
     if device.index and hasattr(module, "device_count") and device.index >= (count := module.device_count()):
-        raise UnverifiedError(f"there is no device {device.index}; torch.{device.type} counts {count}")
+        raise AbsentError(f"there is no device {device.index}; torch.{device.type} counts {count}")
 
 
 def _use_full_precision() -> None:
@@ -58,7 +84,9 @@ def _use_full_precision() -> None:
 def device_facts(device: Device) -> dict[str, str]:
     facts = {"device": str(device.torch)}
     module = device.module
-    if hasattr(module, "get_device_name"):
+    if _is_nvidia(device.torch):
+        facts |= cuda.facts(device.torch)
+    elif hasattr(module, "get_device_name"):
         try:
             facts["device_name"] = str(module.get_device_name(device.torch.index))
         except Exception as error:
