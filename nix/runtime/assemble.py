@@ -4,21 +4,25 @@ import json
 import os
 import re
 import shutil
-import struct
 import subprocess
 import sys
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from pathlib import Path
+
+import elf
 
 OUT = Path(os.environ["out"])
 SITE = f"lib/python{sys.version_info.major}.{sys.version_info.minor}/site-packages"
 
-# Byte code is compiled afresh, and glibc's locales are 430 MB that it would only look for under /usr.
-LEFT_OUT = re.compile(r"^info/|(^|/)__pycache__/|/sysroot/usr/lib64/locale/")
+LEFT_OUT = re.compile(
+    r"^info/|(^|/)__pycache__/"  # byte code is compiled afresh
+    r"|/sysroot/(usr/)?(s?bin|libexec|lib64/(audit|gconv|locale))/"  # glibc would look for these under /usr
+    r"|^bin/wish|^lib/libtk[\d.]*\.so|/_tkinter\."  # these need X11
+)
 
 # Stubs since glibc 2.34. Python loads them first, or a library with its own RUNPATH would get the host's.
 GLIBC_STUBS = ["libdl.so.2", "libm.so.6", "libpthread.so.0", "librt.so.1", "libutil.so.1"]
-PT_INTERP = 3
 
 
 def files(package: Path) -> Iterator[str]:
@@ -47,12 +51,16 @@ def relocate(content: bytes, placeholder: bytes, prefix: bytes, binary: bool) ->
     return strings.sub(lambda old: old[0].replace(placeholder, prefix).ljust(len(old[0]), b"\0"), content)
 
 
-def install(package: Path, owners: dict[Path, str]) -> None:
+def install(package: Path, owners: dict[Path, str], unwanted: dict[str, int]) -> None:
+    """`unwanted` counts the files that each of the recipe's `leave-out` patterns has matched."""
     manifest = package / "info/paths.json"
     is_wheel = not manifest.exists()
     entries = {} if is_wheel else {e["_path"]: e for e in json.loads(manifest.read_text())["paths"]}
     for name in files(package):
         source, target = package / name, OUT / destination(name, is_wheel)
+        if pattern := next((glob for glob in unwanted if fnmatchcase(name, glob)), None):
+            unwanted[pattern] += 1
+            continue
         if owners.setdefault(target, package.name) != package.name:
             if source.is_file() and source.read_bytes() == target.read_bytes():
                 continue
@@ -70,19 +78,6 @@ def install(package: Path, owners: dict[Path, str]) -> None:
         target.chmod(source.stat().st_mode | 0o200)
     if (licences := package / "info/licenses").is_dir():
         shutil.copytree(licences, OUT / "share/licenses" / package.name, dirs_exist_ok=True)
-
-
-def is_program(path: Path) -> bool:
-    """Whether this is a 64-bit ELF file that asks for a loader, and not a library."""
-    if path.is_symlink() or re.search(r"\.so(\.|$)", path.name) or "sysroot" in path.parts:
-        return False
-    with path.open("rb") as file:
-        header = file.read(64)
-        if not header.startswith(b"\x7fELF\x02"):
-            return False
-        offset, size, count = struct.unpack_from("<Q14xHH", header, 32)
-        file.seek(offset)
-        return any(struct.unpack_from("<I", file.read(size))[0] == PT_INTERP for _ in range(count))
 
 
 def link_to_own_glibc(programs: list[Path], packages: Path) -> None:
@@ -105,10 +100,17 @@ def link_to_own_glibc(programs: list[Path], packages: Path) -> None:
         patchelf("--add-needed", stub, python)
 
 
+def link_compilers() -> None:
+    """Inductor and Triton look for `g++` and `gcc`, which conda names only with the target in front."""
+    for tool in sorted(OUT.glob("bin/*-conda-linux-gnu-*")):
+        if not os.path.lexists(link := tool.with_name(tool.name.partition("-conda-linux-gnu-")[2])):
+            link.symlink_to(tool.name)
+
+
 def install_pins() -> None:
     pins = OUT / SITE / "_runtime_pins"
     shutil.copyfile(os.environ["PINS_MODULE"], pins.with_suffix(".py"))
-    pins.with_suffix(".json").write_text(os.environ["PINS"])
+    pins.with_suffix(".json").write_text(os.environ["PINS"].replace("$out", str(OUT)))
     pins.with_suffix(".pth").write_text(f"import {pins.name}; {pins.name}.apply('{pins}.json')\n")
 
 
@@ -125,11 +127,18 @@ def compile_byte_code() -> None:
 def main() -> None:
     packages = Path(os.environ["PACKAGES"])
     owners: dict[Path, str] = {}
+    unwanted = dict.fromkeys(json.loads(os.environ["LEAVE_OUT"]), 0)
     print("merging packages", flush=True)
     for package in sorted(packages.iterdir()):
-        install(package, owners)
+        install(package, owners, unwanted)
+    if stale := [pattern for pattern, count in unwanted.items() if not count]:
+        sys.exit(f"error: in `leave-out`, nothing matches {', '.join(stale)}")
     print("linking programs to the pinned glibc", flush=True)
-    link_to_own_glibc([path for path in owners if is_program(path)], packages)
+    binaries = [binary for path in owners if (binary := elf.read(path))]
+    for binary in binaries:
+        elf.confine(binary, OUT)
+    link_to_own_glibc([binary.path for binary in binaries if binary.is_program], packages)
+    link_compilers()
     install_pins()
     print("compiling byte code", flush=True)
     compile_byte_code()

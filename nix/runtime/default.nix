@@ -12,44 +12,55 @@ let
   tree = import ./tree.nix lockFile;
   inherit (tree) lock;
 
-  packages =
-    if tree.inStore then tree.standIn else tree.madeBy (import ./fetch.nix { inherit pkgs lockFile; });
-
   names = map (package: package.name) lock.packages;
+  isTorch = package: package.name == "torch" || package.name == "pytorch";
   platform = (builtins.fromJSON (builtins.readFile ./systems.json)).${system};
-  loader = "${packages}/sysroot_${platform.conda}/${platform.loader}";
-  libraryPath = builtins.concatStringsSep ":" (
-    [ (dirOf loader) ] ++ map (name: "${packages}/${name}/lib") names
-  );
-in
-derivation {
-  name = "torchstone-runtime-${baseNameOf directory}";
-  inherit system;
 
-  # Nothing is runnable yet: every program asks for the host's loader, so name the pinned one.
-  builder = loader;
-  args = [
-    "--library-path"
-    libraryPath
-    "${packages}/python/bin/python"
-    "-IS"
-    ./assemble.py
-  ];
-  PACKAGES = packages;
-  LOADER = platform.loader;
-  LOADER_PATH = libraryPath;
-  PINS_MODULE = ./pins.py;
-  PINS = builtins.toJSON {
-    environment = settings.environment or { };
-    cpu_flags = settings.cpu-flags or [ ];
-  };
-  preferLocalBuild = true;
-  allowSubstitutes = false;
-}
-// {
-  inherit lock packages;
-  meta = {
-    inherit (recipe) description unfree;
-    mainProgram = "python";
-  };
-}
+  assembled =
+    packages:
+    let
+      loader = "${packages}/sysroot_${platform.conda}/${platform.loader}";
+      libraryPath = builtins.concatStringsSep ":" (
+        [ (dirOf loader) ] ++ map (name: "${packages}/${name}/lib") names
+      );
+    in
+    derivation {
+      name = "torchstone-runtime-${baseNameOf directory}";
+      inherit system;
+
+      # Nothing is runnable yet: every program asks for the host's loader, so name the pinned one.
+      builder = loader;
+      args = [
+        "--library-path"
+        libraryPath
+        "${packages}/python/bin/python"
+        "-BES"
+        (import ./script.nix "assemble.py")
+      ];
+      PACKAGES = packages;
+      LOADER = platform.loader;
+      LOADER_PATH = libraryPath;
+      LEAVE_OUT = builtins.toJSON (recipe.leave-out or [ ]);
+      PINS_MODULE = ./pins.py;
+      PINS = builtins.toJSON {
+        environment = settings.environment or { };
+        cpu_flags = settings.cpu-flags or [ ];
+      };
+      preferLocalBuild = true;
+      allowSubstitutes = false;
+    }
+    // {
+      inherit lock packages;
+      torchVersion = (builtins.head (builtins.filter isTorch lock.packages)).version;
+      # The same store path, for evaluation that must not lead to nixpkgs or a download.
+      unfetched = assembled tree.standIn;
+      meta = {
+        inherit (recipe) description unfree;
+        license = import ./licences.nix lock;
+        mainProgram = "python";
+      };
+    };
+in
+assembled (
+  if tree.inStore then tree.standIn else tree.madeBy (import ./fetch.nix { inherit pkgs lockFile; })
+)

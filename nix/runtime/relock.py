@@ -7,6 +7,7 @@ import sys
 import tempfile
 import tomllib
 from dataclasses import replace
+from email.parser import HeaderParser
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -41,7 +42,9 @@ def solve_conda(specs: list[str], system: str, scratch: Path) -> list[Package]:
     ]
 
 
-def solve_wheels(specs: list[str], system: str, conda: list[Package], scratch: Path) -> list[Package]:
+def solve_wheels(
+    specs: list[str], system: str, conda: list[Package], scratch: Path, *flags: str
+) -> list[Package]:
     """Wheels for the runtime's Python and glibc. A dependency that conda already provides is left out."""
     if not specs:
         return []
@@ -51,7 +54,7 @@ def solve_wheels(specs: list[str], system: str, conda: list[Package], scratch: P
     platforms = [*(f"manylinux_2_{minor}_{machine}" for minor in minors), f"manylinux2014_{machine}"]
     target = [f"--python-version={python_version(conda)}", *(f"--platform={p}" for p in platforms)]
     options = ["--dry-run", "--quiet", "--ignore-installed", "--only-binary=:all:", "--report=-"]
-    command = pip("install", *options, f"--target={scratch / 'wheels'}", *target, *specs)
+    command = pip("install", *options, *flags, f"--target={scratch / 'wheels'}", *target, *specs)
     report = json.loads(_output(f"solve the wheels for {system}", command))
     provided = {_normal(package.name) for package in conda}
     return [wheel for wheel in map(_wheel, report["install"]) if wheel.name not in provided]
@@ -65,25 +68,37 @@ def _wheel(item: dict[str, Any]) -> Package:
     metadata, source = item["metadata"], item["download_info"]
     file = unquote(source["url"].rpartition("/")[2])
     tags = "-".join(file.removesuffix(".whl").split("-")[-3:])
-    licence = metadata.get("license_expression") or metadata.get("license") or "unknown"
     digest = source["archive_info"]["hashes"]["sha256"]
-    return Package(_normal(metadata["name"]), metadata["version"], tags, file, digest, licence.split("\n")[0])
+    return Package(_normal(metadata["name"]), metadata["version"], tags, file, digest, "unknown")
+
+
+def with_licence(package: Package, tree: Path) -> Package:
+    """Read from the wheel itself, because the report of an older pip leaves out `License-Expression`."""
+    if not package.is_wheel:
+        return package
+    text = next((tree / package.name).glob("*.dist-info/METADATA")).read_text(encoding="utf-8")
+    fields = HeaderParser().parsestr(text)
+    licence = fields["License-Expression"] or fields["License"] or "unknown"
+    return replace(package, license=licence.split("\n")[0])
 
 
 def lock_system(recipe: dict[str, Any], system: str, cache: Path) -> Lock:
     if system not in SYSTEMS:
         raise Failure(f"unknown system {system!r}; known are {', '.join(SYSTEMS)}")
-    conda_specs, wheel_specs = (
-        recipe.get(kind, []) + recipe["systems"][system].get(kind, []) for kind in ("conda", "pypi")
+    conda_specs, wheel_specs, lone_specs = (
+        recipe.get(kind, []) + recipe["systems"][system].get(kind, [])
+        for kind in ("conda", "pypi", "pypi-no-deps")
     )
     with tempfile.TemporaryDirectory(dir=cache.parent) as directory:
         scratch = Path(directory)
         conda = solve_conda(conda_specs, system, scratch)
         packages = conda + solve_wheels(wheel_specs, system, conda, scratch)
+        packages += solve_wheels(lone_specs, system, packages, scratch, "--no-deps")
         lock = Lock(system, "", sorted(packages, key=lambda package: package.name))
         fetch(lock, cache, scratch / "tree")
         hash_tree = ["nix", "--extra-experimental-features", "nix-command", "hash", "path", f"{scratch}/tree"]
-        return replace(lock, tree=_output("hash the unpacked packages", hash_tree).strip())
+        packages = [with_licence(package, scratch / "tree") for package in lock.packages]
+        return Lock(system, _output("hash the unpacked packages", hash_tree).strip(), packages)
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
