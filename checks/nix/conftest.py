@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from commands import BOOTSTRAP, NO_BUILD_USERS, ROOT, SYSTEM, remove_store, run
+from flakes import build
 from mirror import RECIPE, Mirror
 
 
@@ -89,3 +90,32 @@ def machine(mirror, tiny_runtime, tmp_path):
     shutil.copytree(tiny_runtime, machine.runtime)
     yield machine
     remove_store(machine.store)
+
+
+@pytest.fixture
+def copy(tmp_path):
+    """The tracked files, as a flake that a test may edit."""
+    for name in run("git", "ls-files", "-z").stdout.split("\0")[:-1]:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, tmp_path / name)
+    return tmp_path
+
+
+@pytest.fixture(scope="session")
+def runtime():
+    return build(".#testers.cpu.python")
+
+
+@pytest.fixture(scope="session")
+def compile_c(runtime):
+    """Builds a shared library, or with `shared=False` a program, with the runtime's compiler."""
+
+    def compile_c(path: Path, code: str, *flags: str | Path, shared: bool = True) -> Path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (source := path.parent / "source.c").write_text(code)
+        kind = ["-shared", "-fPIC", f"-Wl,-soname,{path.name}"] if shared else []
+        run(runtime / "bin/gcc", *kind, source, "-o", path, "-Wl,--no-as-needed", *flags)
+        source.unlink()
+        return path
+
+    return compile_c

@@ -7,6 +7,8 @@
 {
   isolation = import ../../nix/run-python.nix python "torchstone-isolation" ./isolation.py { };
 
+  inherit (cpu) install metadata;
+
   slice = cpu.override {
     level = "smoke";
     args = [

@@ -11,49 +11,12 @@ from pathlib import Path
 import pytest
 
 from commands import ROOT, SYSTEM, run
+from flakes import build, build_fails, built_by, evaluate, overridden, results
 
-SUITES = sorted(path.name for path in (ROOT / "suites").iterdir() if any(path.glob("*.py")))
+SUITES = sorted({path.parent.name for path in ROOT.glob("suites/*/*.py")} - {"nvidia"})
 SLICE = f".#checks.{SYSTEM}.slice"
 ISOLATION = f".#checks.{SYSTEM}.isolation"
-FLAKE = f'(builtins.getFlake "git+file://{ROOT}?shallow=1").legacyPackages.{SYSTEM}'
 COSH = ["--level", "smoke", "--op", "cosh"]
-
-
-def evaluate(expression: str):
-    return json.loads(
-        run("nix", "eval", "--json", "--impure", "--expr", f"with {FLAKE}; {expression}").stdout
-    )
-
-
-def build(*arguments: str) -> Path:
-    (result,) = json.loads(run("nix", "build", "--no-link", "--json", *arguments).stdout)
-    return Path(result["outputs"]["out"])
-
-
-def build_fails(*arguments: str) -> str:
-    stderr = run("nix", "build", "--no-link", *arguments, status=1).stderr
-    return re.sub(r"\x1b\[[0-9;]*m", "", stderr)
-
-
-def overridden(settings: str, attribute: str = "") -> list[str]:
-    return ["--impure", "--expr", f"({FLAKE}.tests.cpu.override {{ {settings} }}){attribute}"]
-
-
-def results(directory: Path) -> dict:
-    return json.loads((directory / "results.json").read_text())
-
-
-def built_by(derivation: str) -> set[str]:
-    return set(run("nix-store", "--query", "--requisites", derivation).stdout.split())
-
-
-@pytest.fixture
-def copy(tmp_path):
-    """The tracked files, as a flake that a test may edit."""
-    for name in run("git", "ls-files", "-z").stdout.split("\0")[:-1]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, tmp_path / name)
-    return tmp_path
 
 
 @pytest.mark.parametrize("attribute", ["cpu", *(f"cpu.{suite}" for suite in SUITES)])

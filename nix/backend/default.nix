@@ -1,100 +1,96 @@
-# A backend's test, tester and `torchstone` command, from any derivation that holds a Python with torch.
-{
-  name,
-  python,
-  device ? name, # for `--backend`
-  modules ? [ ], # for `--import`
-  profile ? null, # a file
-  level ? null,
-  args ? [ ], # more options of `torchstone run`
-  pythonPath ? [ ], # directories that `--import` may load from
-  environment ? { }, # variables for the run
-  label ? "", # a new label is a new run of the same test
-}@settings:
+# A backend's test, tester and `torchstone` command. settings.nix lists what `given` may hold.
+given:
 let
-  runPython = import ../run-python.nix python;
+  settings = import ./settings.nix given;
+  inherit (settings) name;
   source = import ./source.nix;
-  harness = runPython "torchstone-${source.version}" ./install.py source;
+  executable = import ./executable.nix settings;
+  judge = import ./judge.nix settings command;
+  command = executable "torchstone" null;
 
-  executable =
-    program: run:
-    runPython program ./wrap.py {
-      inherit program run environment;
-      launcher = ./launcher.py;
-      python = "${python}/bin/python";
-      path = [ harness ] ++ pythonPath;
-    }
-    // {
-      inherit python environment;
-      meta.mainProgram = program;
-    };
+  option =
+    flag: value:
+    if value == null then
+      [ ]
+    else
+      [
+        flag
+        value
+      ];
 
-  optional = flag: value: if value == null then [ ] else [ flag ] ++ [ value ];
+  backendOptions =
+    option "--backend" settings.device
+    ++ builtins.concatMap (option "--import") settings.modules
+    ++ option "--profile" settings.profile;
+
+  doors = program: arguments: shards: rec {
+    tester = executable program arguments;
+    test = judge tester shards;
+  };
 
   # The whole backend if `suite` is null.
-  doors =
-    suite:
-    let
-      path = [ name ] ++ (if suite == null then [ ] else [ suite ]);
-      program = builtins.concatStringsSep "-" ([ "torchstone" ] ++ path);
-      tester = executable program (
-        optional "--backend" device
-        ++ builtins.concatMap (optional "--import") modules
-        ++ optional "--profile" profile
-        ++ optional "--level" level
-        ++ optional "--suite" suite
-        ++ args
-      );
-      report = runPython "${program}-report" ./report.py {
-        tester = "${tester}/bin/${program}";
-        inherit label;
-      };
-      gate = runPython "${program}-test" ./gate.py { inherit report; };
-    in
-    {
-      inherit tester;
-      test = gate // {
-        inherit report;
-      };
-    };
+  run =
+    program: suite:
+    doors program (
+      [ "run" ]
+      ++ backendOptions
+      ++ option "--level" settings.level
+      ++ option "--suite" suite
+      ++ settings.args
+    ) settings.shards;
 
-  tree =
-    door:
-    let
-      node =
-        suite: select:
-        (doors suite).${door}
-        // {
-          override = changes: select (import ./. (settings // changes)).${door};
-        };
-      root = node null (backend: backend);
-      child =
-        suite:
-        if root ? ${suite} || builtins.elem suite reserved then
-          throw "suites/${suite} needs another name: `${door}s.${name}.${suite}` means something else"
-        else
-          {
-            name = suite;
-            value = node suite (backend: backend.${suite});
-          };
-    in
-    root // builtins.listToAttrs (map child source.suiteNames);
+  whole = run "torchstone-${name}" null;
+
+  suiteNames = builtins.filter (suite: suite != "nvidia" || settings.isCuda) source.suiteNames;
+
+  suite =
+    suiteName:
+    if whole.test ? ${suiteName} || builtins.elem suiteName reserved then
+      throw "suites/${suiteName} needs another name: `tests.${name}.${suiteName}` means something else"
+    else
+      {
+        name = suiteName;
+        value = run "torchstone-${name}-${suiteName}" suiteName;
+      };
 
   reserved = [
+    "environment"
     "install"
-    "meta"
     "metadata"
     "outputs"
+    "override"
     "python"
-    "report"
+    "requiredSystemFeatures"
     "upstream"
   ];
+
+  pairs = builtins.listToAttrs (map suite suiteNames) // {
+    upstream = doors "torchstone-${name}-upstream" (
+      [ "upstream" ]
+      ++ backendOptions
+      ++ option "--tests" (import ./upstream.nix settings)
+      ++ settings.upstreamArgs
+    ) 1;
+  };
+
+  # These need no device, and have no tester.
+  inspections = {
+    install = import ./audit.nix settings command;
+    metadata = import ./metadata.nix given (builtins.attrNames pairs);
+  };
+
+  tree =
+    door: more:
+    let
+      overridable =
+        select: node: node // { override = changes: select (import ./. (given // changes)).${door}; };
+      children = builtins.mapAttrs (_: pair: pair.${door}) pairs // more;
+    in
+    overridable (root: root) whole.${door}
+    // builtins.mapAttrs (child: overridable (root: root.${child})) children;
 in
-if !builtins.isList args then
-  throw ''`args` must be a list of options, such as [ "--op" "add" ]''
-else
-  {
-    test = tree "test";
-    tester = tree "tester";
-    command = executable "torchstone" null;
-  }
+{
+  test = tree "test" inspections;
+  tester = tree "tester" { };
+  inherit command;
+}

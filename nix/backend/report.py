@@ -1,4 +1,4 @@
-"""Runs the tester. Succeeds whenever the run completed, because a failed derivation keeps no logs."""
+"""Runs a tester, or merges shards. Succeeds whenever that completed: a failed derivation keeps no logs."""
 
 import json
 import os
@@ -8,17 +8,30 @@ import tempfile
 from pathlib import Path
 
 COMPLETED = (0, 1)
+#: Where a builder may mount one directory into all its sandboxes, so that builds take turns on a GPU.
+SHARED_LOCKS = "/run/torchstone-locks"
 
 spec = json.loads(os.environ["SPEC"])
 out = Path(os.environ["out"])
+environment = {**os.environ, "HOME": tempfile.mkdtemp()}
 
-cores = int(os.environ.get("NIX_BUILD_CORES", "0"))
-command = [spec["tester"], str(out), *(["-n", str(cores)] if cores else [])]
-status = subprocess.run(command, env={**os.environ, "HOME": tempfile.mkdtemp()}, check=False).returncode
+if "merge" in spec:
+    command = [spec["merge"], "merge", *spec["shards"], "--out", str(out)]
+    sandboxed = all(
+        json.loads(Path(shard, "build.json").read_text())["sandboxed"] for shard in spec["shards"]
+    )
+else:
+    tester, *options = spec["tester"]
+    cores = int(os.environ.get("NIX_BUILD_CORES", "0"))
+    command = [tester, str(out), *options, *(["-n", str(cores)] if cores else [])]
+    sandboxed = not Path("/usr/bin/env").exists()
+    if os.path.isdir(SHARED_LOCKS):
+        environment["TORCHSTONE_LOCK_DIR"] = SHARED_LOCKS
+status = subprocess.run(command, env=environment, check=False).returncode
 
 # Python also exits 1 on an uncaught exception, which must not be kept as a verdict.
 if status not in COMPLETED or not all((out / name).is_file() for name in ("results.json", "summary.txt")):
     sys.exit(f"error: the run did not complete (exit status {status}), so there is no report")
 
-build = {"exit_status": status, "label": spec["label"], "sandboxed": not Path("/usr/bin/env").exists()}
+build = {"exit_status": status, "label": spec["label"], "sandboxed": sandboxed}
 (out / "build.json").write_text(json.dumps(build, indent=2) + "\n")

@@ -1,0 +1,79 @@
+"""`tests.<backend>.metadata` needs no download, passes on two versions of Nix, and can fail."""
+
+import os
+
+import pytest
+
+from commands import NO_BUILD_USERS, ROOT, remove_store, run
+from flakes import SOURCE, build_fails, evaluate
+
+BACKENDS = ["cpu", "cpu_2_14", "cuda", "sim", "vulkan"]
+
+
+def build_offline_in_an_empty_store(nix, directory):
+    offline = ["unshare", "--net", *(["--map-current-user"] if os.geteuid() else [])]
+    env = {
+        "NIX_REMOTE": str(directory / "store"),
+        "NIX_CONFIG": f"{os.environ.get('NIX_CONFIG', '')}\n{NO_BUILD_USERS}",
+        "XDG_CACHE_HOME": str(directory / "cache"),
+    }
+    try:
+        checks = [f"{SOURCE}#tests.{name}.metadata" for name in BACKENDS]
+        run(*offline, nix, "build", "--no-link", *checks, env=env)
+        store = directory / "store/nix/store"
+        assert len(list(store.glob("*-metadata"))) == len(BACKENDS)
+        assert list(store.glob("*-torchstone-packages-????????????")) == []
+    finally:
+        remove_store(directory / "store")
+
+
+def test_every_backend_passes_with_nothing_downloaded(tmp_path):
+    assert evaluate("builtins.attrNames tests") == BACKENDS
+    build_offline_in_an_empty_store("nix", tmp_path)
+
+
+@pytest.mark.release
+def test_every_backend_passes_on_a_newer_nix(tmp_path):
+    run(ROOT / "checks/nix/newer-nix", tmp_path / "nix")
+    assert " 2.26." in run(tmp_path / "nix/bin/nix", "--version").stdout
+    build_offline_in_an_empty_store(tmp_path / "nix/bin/nix", tmp_path)
+
+
+def test_cuda_alone_needs_a_feature_and_the_unfree_are_marked():
+    describe = "name: tester: [ tester.meta.unfree (tests.${name}.requiredSystemFeatures or [ ]) ]"
+    assert evaluate(f"builtins.mapAttrs ({describe}) testers") == {
+        "cpu": [False, []],
+        "cpu_2_14": [True, []],
+        "cuda": [True, ["cuda"]],
+        "sim": [False, []],
+        "vulkan": [False, []],
+    }
+
+
+def test_only_cuda_has_the_suite_nvidia(copy):
+    (copy / "suites/nvidia").mkdir(exist_ok=True)
+    apply = "builtins.mapAttrs (_: test: test ? nvidia)"
+    has = run("nix", "eval", "--json", f"path:{copy}#tests", "--apply", apply).stdout
+    assert has.strip() == '{"cpu":false,"cpu_2_14":false,"cuda":true,"sim":false,"vulkan":false}'
+
+
+@pytest.mark.parametrize(
+    ("backend", "file", "old", "new", "broken"),
+    [
+        ("cuda", "backend/judge.nix", "label derivationArgs;", "label;", "requires the features"),
+        ("cuda", "backend/judge.nix", "label shards;", "label shards derivationArgs;", "require none"),
+        ("cuda", "run-python.nix", "allowSubstitutes = false", "allowSubstitutes = true", "substituted"),
+        ("cuda", "backend/default.nix", "judge tester", "judge (executable program [ ])", "runs the tester"),
+        ("cuda", "backend/default.nix", '-${suiteName}"', '"', "meta.mainProgram"),
+        ("cuda", "backend/default.nix", "(given // changes)", "(changes // given)", "`python` reaches"),
+        ("cuda", "backend/default.nix", '++ option "--profile" settings.profile', "", "`profile` reaches"),
+        ("cuda", "backend/settings.nix", "[ unpackedWheels ]", "[ ]", "`wheels` reaches"),
+        ("cuda", "runtimes/cuda/runtime.toml", "unfree = true", "unfree = false", "marked unfree"),
+        ("cpu", "outputs.nix", "shell.nix runtimes.cpu", "shell.nix runtimes.cuda", "nothing unfree"),
+    ],
+)
+def test_a_broken_contract_is_named(copy, backend, file, old, new, broken):
+    path = copy / "nix" / file
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+    assert broken in build_fails(f"path:{copy}#tests.{backend}.metadata").partition("is not true that")[2]

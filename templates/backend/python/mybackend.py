@@ -1,0 +1,6 @@
+"""Stands in for your backend: one kernel of its own, on the CPU."""
+
+import torch
+
+library = torch.library.Library("aten", "IMPL")
+library.impl("square", lambda x: x * x, "CPU")
