@@ -12,6 +12,9 @@ from torchstone.backends.absence import AbsentError
 from torchstone.backends.device import Device
 from torchstone.errors import UnverifiedError, describe_exception
 
+#: What `import_backend` has loaded, for a process that this one starts to load as well.
+imported: list[str] = []
+
 
 def open_device(name: str, modules: Sequence[str], dtype: torch.dtype) -> Device:
     """Import the backend, prove that its device works, and set it to compute in full precision."""
@@ -34,6 +37,7 @@ def import_backend(modules: Sequence[str]) -> None:
                 reduce(getattr, function.split("."), module)()
         except (Exception, SystemExit) as error:
             raise UnverifiedError(f"cannot call {text!r}: {describe_exception(error)}") from error
+        imported.append(text)
 
 
 def require_device(name: str, dtype: torch.dtype, *, import_option: str = "--import") -> Device:

@@ -1,0 +1,58 @@
+"""Each attention kernel is right by itself. Left alone, PyTorch would only ever choose the fastest."""
+
+from functools import partial
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from torchstone import dtypes
+from torchstone.backends import nvidia
+from torchstone.oracles.derivatives.references import backward
+from torchstone.oracles.registry import reference
+from torchstone.suite import operators
+from torchstone.vocabulary import Capability
+
+#: Of the sizes, those whose gradients are taken too: around one tile, and in the usual widths.
+DIFFERENTIATED = ("causal=64", "causal=65", "keys=129", "width=64", "width=128")
+
+
+def attention(*types):
+    return operators(
+        where=lambda op, dtype: op.name == "nn.functional.scaled_dot_product_attention" and dtype in types,
+        devices=("cuda",),
+        patience=3,
+    )
+
+
+def expect_kernel(kernel, op, dtype, device, expect):
+    calls = [(axis, call) for axis in ("typical", "sizes") for call in op.calls(axis, dtype)]
+    # PyTorch answers for an empty operand before it chooses a kernel.
+    calls = [(axis, call) for axis, call in calls if all(x.size for x in call.operands)]
+    if not (taken := [(axis, call) for axis, call in calls if nvidia.attention_takes(kernel, call, device)]):
+        expect.unverified(f"PyTorch does not offer {kernel.name} in this dtype on this GPU")
+    gradients = not expect.claims.lack(needs=[Capability.BACKWARD])
+    for axis, call in taken:
+        wanted = gradients and (axis == "typical" or call.label in DIFFERENTIATED)
+        offered = wanted and nvidia.attention_takes(kernel, call, device, backward=True)
+        for each in (call, *(backward(call.variant("backward")) if offered else ())):
+            expect(nvidia.under(each, partial(sdpa_kernel, kernel))).matches(reference(each))
+
+
+@attention(*dtypes.FLOATS)
+def test_math_attention(op, dtype, device, expect):
+    expect_kernel(SDPBackend.MATH, op, dtype, device, expect)
+
+
+@attention(*dtypes.HALVES)
+def test_flash_attention(op, dtype, device, expect):
+    expect_kernel(SDPBackend.FLASH_ATTENTION, op, dtype, device, expect)
+
+
+@attention(*dtypes.HALVES, torch.float32)
+def test_efficient_attention(op, dtype, device, expect):
+    expect_kernel(SDPBackend.EFFICIENT_ATTENTION, op, dtype, device, expect)
+
+
+@attention(*dtypes.HALVES)
+def test_cudnn_attention(op, dtype, device, expect):
+    expect_kernel(SDPBackend.CUDNN_ATTENTION, op, dtype, device, expect)
