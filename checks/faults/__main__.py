@@ -15,6 +15,7 @@ def _options():
     add("patterns", nargs="*", metavar="GLOB", help="only the faults with these names")
     add("--group", action="append", choices=GROUPS, help="only these faults; repeatable")
     add("--one-in", type=int, default=1, metavar="N", help="a seeded slice, with no huge tensors")
+    add("--scripts", action="store_true", help="measure the scripts of the written operator faults instead")
     add("--out", type=Path, help="where results are kept and resumed from; by default, by digest of the code")
     add("-n", dest="workers", type=int, default=len(os.sched_getaffinity(0)))
     options = parser.parse_args()
@@ -37,9 +38,11 @@ def _default_directory():
 def main():
     options = _options()
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
-    from faults import campaign, table
+    from faults import campaign, scripts, table
 
     directory = options.out or _default_directory()
+    if options.scripts:
+        return not scripts.measure(directory, options.patterns, options.one_in, options.workers)
     selection = {"groups": options.group or GROUPS, "patterns": options.patterns, "one_in": options.one_in}
     results = campaign.run(directory, **selection, workers=options.workers)
     print(*table.lines(results), sep="\n")

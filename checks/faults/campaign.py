@@ -83,12 +83,17 @@ def _try_generated(found):
     }
 
 
+def hinted(fault, acted):
+    """`acted` has the dtypes in which its witness showed it."""
+    backward = ["gradients"] * any("backward" in overload for overload in fault.overloads)
+    return replace(fault, hints=(*fault.hints, *acted, *backward, *_LIKELY_AXES.get(fault.kind, ())))
+
+
 def _try_declared(name):
     fault = declared()[name]
     shows, acted = trial.witnessed(fault)
     result = {"kind": fault.kind, "witness": shows}
-    backward = ["gradients"] * any("backward" in overload for overload in fault.overloads)
-    fault = replace(fault, hints=(*fault.hints, *acted, *backward, *_LIKELY_AXES.get(fault.kind, ())))
+    fault = hinted(fault, acted)
     if not fault.legal:
         found = {"failed": _first(trial.new_failures(fault)), "samples": trial.samples_catch(fault)}
         return result | found | {"group": "written"}
@@ -113,14 +118,19 @@ def _operators_to_run(fault, users):
     return [fault["op"], *(short[name] for name in get_close_matches(fault["operator"], short, 2, 0))]
 
 
-def run(directory, *, groups, patterns, one_in, workers):
-    """The result of each selected fault, by name."""
+def prepare():
+    """Does once what each trial would do again."""
     import torchstone.sim  # noqa: F401 (loaded once, here; it starts nothing that a fork would lose)
 
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     import_all("torchstone.oracles")
     trial.execution("standard")
+
+
+def run(directory, *, groups, patterns, one_in, workers):
+    """The result of each selected fault, by name."""
+    prepare()
 
     def in_slice(name):
         return ids.seed("slice", name) % one_in == 0

@@ -1,8 +1,13 @@
-"""Imports every module of a package, so that a new file registers itself."""
+"""Finds the suites, and imports every module of a package, so that a new file registers itself."""
 
 import importlib
 import pkgutil
 from functools import cache
+from pathlib import Path
+
+PACKAGE = Path(__file__).parent
+#: In a wheel the suites lie inside the package; in a checkout, beside `python/`.
+SUITES = PACKAGE / "suites" if (PACKAGE / "suites").is_dir() else PACKAGE.parents[1] / "suites"
 
 
 @cache

@@ -14,6 +14,8 @@ def test_a_right_kernel_passes_and_the_verdict_is_partial(torchstone):
     assert run.status == 0
     assert (run.results["format"], run.results["verdict"]) == (1, "partial")
     case = run.cases["ops/cosh/float32/typical"]
+    error, bound = case.pop("ulp")
+    assert 0 < error <= bound == 5
     assert case | {"checks": 1} == {
         "id": "ops/cosh/float32/typical",
         "suite": "ops",
@@ -25,7 +27,14 @@ def test_a_right_kernel_passes_and_the_verdict_is_partial(torchstone):
     }
     assert run.results["counts"]["passed"] == len(run.cases)
     assert {control["outcome"] for control in run.results["controls"]} == {"passed"}
-    assert sorted(path.name for path in run.out.iterdir()) == ["logs", "results.json", "summary.txt"]
+    assert sorted(path.name for path in run.out.iterdir()) == [
+        "junit.xml",
+        "logs",
+        "report.html",
+        "results.json",
+        "summary.md",
+        "summary.txt",
+    ]
 
 
 @pytest.mark.parametrize("replace", ['kernel("cosh")({})', "torch.cosh = {}"])
@@ -120,7 +129,7 @@ def test_coverage_tells_reached_from_unreached(torchstone):
 
 
 def test_help_does_not_import_torch():
-    code = "import sys, torchstone.cli as c; c._parser().format_help(); sys.exit('torch' in sys.modules)"
+    code = "import sys, torchstone.cli as c; c.parser().format_help(); sys.exit('torch' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3] / "python").returncode == 0
     )

@@ -15,12 +15,6 @@ def defer_installed_backends() -> None:
         os.environ.update({SWITCH: "0", _DEFERRED: "1"})
 
 
-def restored_environment() -> dict[str, str]:
-    """The variables for a new process that is to load them as usual."""
-    hidden = (SWITCH, _DEFERRED) if _DEFERRED in os.environ else ()
-    return {name: value for name, value in os.environ.items() if name not in hidden}
-
-
 def load_installed_backends() -> None:
     if os.environ.pop(_DEFERRED, None):
         del os.environ[SWITCH]

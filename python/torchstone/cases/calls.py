@@ -82,6 +82,12 @@ class Call:
         )
         return call
 
+    def without(self, keyword: str) -> "Call":
+        call = self.variant("")
+        call._set_arguments(self.args, {key: value for key, value in self.kwargs.items() if key != keyword})
+        call.layouts = {x: layout for x, layout in self.layouts.items() if x in call.operands}
+        return call
+
     @property
     def origin(self) -> "Call":
         """The call of the operator itself, if this is a derivative of one."""

@@ -1,15 +1,19 @@
 """`torchstone coverage`: which ATen overloads the selected cases really send to a backend."""
 
+from argparse import Namespace
 from collections import defaultdict
 
-from torchstone.backends.tracing import aten_overloads
+from torchstone.commands.options import options_of
 from torchstone.errors import Exit
 from torchstone.reports.progress import ProgressReport
-from torchstone.runner.execution import Execution, Options
 
 
-def main(options: Options) -> Exit:
+def main(given: Namespace) -> Exit:
     """Outcomes are not reported, since tracing makes PyTorch take other paths in some operators."""
+    options = options_of(given)
+    from torchstone.backends.tracing import aten_overloads
+    from torchstone.runner.execution import Execution
+
     execution = Execution(options)
     execution.require_cases()
     with ProgressReport(len(execution.cases), count_failures=False) as progress:

@@ -1,29 +1,39 @@
 """`torchstone list`: what would run, and why the rest would not. It opens no device."""
 
 import sys
+from argparse import Namespace
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
-from torchstone.cases.catalogue import Operator, catalogue, resolve
-from torchstone.errors import Exit
-from torchstone.oracles.registry import oracle_of
-from torchstone.runner.execution import Execution, Options
+from torchstone.commands.options import options_of
+from torchstone.errors import Exit, printable
+
+if TYPE_CHECKING:
+    from torchstone.cases.catalogue import Operator
 
 
-def main(options: Options) -> Exit:
+def main(given: Namespace) -> Exit:
     """One line for each case and each gap: a name, a word and a reason, separated by tabs."""
+    options = options_of(given)
+    from torchstone.cases.catalogue import catalogue, resolve
+    from torchstone.oracles.registry import oracle_of
+    from torchstone.runner.execution import Execution
+
     execution, selection = Execution(options), options.selection
     for case in execution.cases:
         reason = execution.unclaimed.get(case.id)
-        print(f"{case.id}\tunclaimed\t{reason}" if reason else f"{case.id}\truns")
+        print(f"{case.id}\tunclaimed\t{printable(reason)}" if reason else f"{case.id}\truns")
 
-    narrowed = selection.suites or selection.dtypes or selection.cases or selection.shard
+    narrowed = (
+        selection.suites or selection.dtypes or selection.cases or selection.shard or selection.hardware
+    )
     asked = {op for name in selection.ops for op in resolve(name)} or (
         () if narrowed else catalogue().values()
     )
     selected = {case.op for case in execution.cases}
     operators = [op for op in catalogue().values() if op in selected or op in asked]
     for op in operators:
-        for word, reason in _gaps(op, options.backend.partition(":")[0]):
+        for word, reason in _gaps(op, options.backend.partition(":")[0], oracle_of(op) is not None):
             print(f"{op.full_name}\t{word}\t{reason}")
 
     execution.require_cases()
@@ -37,11 +47,11 @@ def main(options: Options) -> Exit:
     return Exit.CONFORMANT
 
 
-def _gaps(op: Operator, device_type: str) -> Iterator[tuple[str, str]]:
+def _gaps(op: "Operator", device_type: str, has_oracle: bool) -> Iterator[tuple[str, str]]:
     if absence := op.absence(device_type):
         yield "absent", absence
         return
-    if oracle_of(op) is None:
+    if not has_oracle:
         yield "no-oracle", "it is compared with the CPU in double precision"
     for axis, reason in op.traits.without.items():
         yield f"without-{axis}", reason

@@ -6,17 +6,22 @@ import time
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from torchstone.reports.results import Record
+from torchstone.errors import printable
+from torchstone.reports import wording
+from torchstone.reports.results import CONTROLS, EXTRA, Record
 
 _BAR_SECONDS = 0.1
 _LINE_SECONDS = 20
+#: So many failures, each of another operator, are shown as they come.
+_MOST_EARLY = 5
 
 
 class ProgressReport:
-    def __init__(self, total: int, *, count_failures: bool = True) -> None:
-        self._count_failures = count_failures
+    def __init__(self, total: int | None, *, count_failures: bool = True, doing: str = "tracing") -> None:
+        self._count_failures, self._doing = count_failures, doing
         self._total, self._done, self._failing = total, 0, 0
         self._started = self._shown = time.monotonic()
+        self._told: set[str | None] = set()
         self._terminal = sys.stderr.isatty()
         # No refreshing thread, since workers are forked from this process.
         self._bar = Progress(
@@ -42,8 +47,10 @@ class ProgressReport:
             self._print_line()
 
     def advance(self, record: Record) -> None:
-        self._done += not record.is_control
+        self._done += record.suite not in (CONTROLS, EXTRA)
         self._failing += record.outcome.fails_run
+        if record.outcome.fails_run and self._count_failures:
+            self._tell(record)
         if time.monotonic() - self._shown < (_BAR_SECONDS if self._terminal else _LINE_SECONDS):
             return
         self._shown = time.monotonic()
@@ -52,13 +59,17 @@ class ProgressReport:
         else:
             self._print_line()
 
+    def _tell(self, record: Record) -> None:
+        if len(self._told) < _MOST_EARLY and record.op not in self._told:
+            self._told.add(record.op)
+            lines = [f"{record.outcome.upper()} {record.id}", *(f"  {x}" for x in wording.failure(record))]
+            self._bar.console.out("\n".join(map(printable, lines)), highlight=False)
+
     @property
     def _state(self) -> str:
-        return f"{self._failing:,} failing" if self._count_failures else "tracing"
+        return f"{self._failing:,} failing" if self._count_failures else self._doing
 
     def _print_line(self) -> None:
         seconds = time.monotonic() - self._started
-        print(
-            f"{self._done:,} of {self._total:,} cases, {self._state}, {seconds:.0f} s",
-            file=sys.stderr,
-        )
+        total = f" of {self._total:,}" if self._total else ""
+        print(f"{self._done:,}{total} cases, {self._state}, {seconds:.0f} s", file=sys.stderr)

@@ -79,6 +79,10 @@ class Record(msgspec.Struct, omit_defaults=True):
     explanation: Explanation | None = None
 
     @property
+    def script(self) -> str | None:
+        return self.explanation.script if self.explanation else None
+
+    @property
     def is_control(self) -> bool:
         return self.suite == CONTROLS
 

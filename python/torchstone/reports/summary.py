@@ -2,93 +2,74 @@
 
 import shlex
 import textwrap
-from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 
 from torchstone.errors import printable
-from torchstone.reports.results import Record, Results, Verdict
-from torchstone.vocabulary import Level, OracleKind, Outcome
+from torchstone.reports import wording
+from torchstone.reports.causes import Cause
+from torchstone.reports.results import EXTRA, Record, Results
+from torchstone.vocabulary import Level, Outcome
 
-_MOST_CASES = 40
-_MOST_FAILURES = 3
-_MOST_LIMITS = 12
-
-_MEANINGS = {
-    Verdict.CONFORMANT: "conformant",
-    Verdict.WITH_LIMITS: "conformant with {limits} declared limits",
-    Verdict.PARTIAL: "partial: what was selected conforms, with {limits} declared limits",
-    Verdict.NOT_CONFORMANT: "not conformant",
-    Verdict.UNVERIFIED: "nothing was verified: no case passed or failed",
-    Verdict.INCOMPLETE: "incomplete: the run was interrupted",
-}
+_MOST_CAUSES = 40
+_MOST_WAIVERS = 12
+_MOST_LIMITS = 60
 
 
-def summarize(results: Results, profile_option: str | None, known_defects: Collection[str]) -> str:
-    contract, facts = results.contract, results.environment
-    lines = [
-        f"Torchstone {contract.torchstone}: backend {contract.backend}, torch {facts['torch']}, "
-        f"level {contract.selection.level}",
-        "",
-    ]
-    command = ["torchstone", "run", "--backend", contract.backend]
+def summarize(
+    results: Results, causes: Sequence[Cause], options: Sequence[str] = (), diagnosis: str | None = None
+) -> str:
+    """`options` are those that a rerun needs and the results do not hold, such as the profile's path."""
+    contract = results.contract
+    command = ["torchstone", "upstream" if contract.upstream else "run", "--backend", contract.backend]
     command += [word for module in contract.imports for word in ("--import", module)]
-    command += ["--profile", profile_option] if profile_option else []
-    command += ["--level", "full"] if contract.selection.level is Level.FULL else []
+    command += [*options, *["--level", "full"] * (contract.selection.level is Level.FULL)]
 
-    broken = [control for control in results.controls if control.outcome is not Outcome.PASSED]
-    failing = [record for record in results.cases if record.outcome.fails_run]
-    failing.sort(key=lambda record: record.id in known_defects)
-    for record in (*broken, *failing[:_MOST_CASES]):
-        lines += _failure(record, command)
-    if len(failing) > _MOST_CASES:
-        lines += [f"… and {len(failing) - _MOST_CASES:,} more failing cases, all in results.json", ""]
-    if known_defects:
+    lines = [wording.heading(results), ""]
+    for control in results.controls:
+        if control.outcome is not Outcome.PASSED:
+            lines += [*_failure(control), ""]
+    for cause in causes[:_MOST_CAUSES]:
+        lines += [*_failure(cause.example), *(f"  {line}" for line in wording.spread(cause))]
+        which = ["--suite", EXTRA] if cause.example.suite == EXTRA else ["--case", cause.example.id]
+        lines += [f"  rerun: {shlex.join(command + which)}", ""]
+    if len(causes) > _MOST_CAUSES:
+        lines += [f"… and {len(causes) - _MOST_CAUSES:,} more causes, all in report.html", ""]
+    if known := sum(len(cause.records) for cause in causes if cause.is_known):
         lines += [
-            f"Of the failing cases, the last {len(known_defects):,} fail as PyTorch's CPU is known to.",
+            f"Of the failing cases, the last {known:,} fail as PyTorch's CPU is known to.",
             'A profile with inherit_waivers = "cpu" waives those.',
             "",
         ]
-    lines += _limits(results)
-
-    counts = ", ".join(f"{number:,} {outcome}" for outcome, number in results.counts.items() if number)
-    checks = sum(record.checks for record in results.cases)
-    kinds = Counter(record.oracle for record in results.cases if record.oracle)
-    shares = ", ".join(f"{kinds[kind] / kinds.total():.1%} {kind}" for kind in OracleKind if kinds[kind])
-    lines += [
-        f"Negative controls: {len(results.controls) - len(broken)} of {len(results.controls)} held",
-        f"Cases: {counts or 'none'}; {checks:,} results compared",
-        f"Oracles: {shares or 'none'}",
-        f"Verdict: {_MEANINGS[results.verdict].format(limits=len(results.limits))}",
-    ]
+    lines += [*_limits(results), *(line[:600] for line in wording.notes(results)), *wording.totals(results)]
+    lines += [f"Given up: {diagnosis}"] * bool(diagnosis)
+    lines += [f"Verdict: {wording.verdict(results)}"]
     return "".join(printable(line) + "\n" for line in lines)
 
 
-def _failure(record: Record, command: list[str]) -> Iterator[str]:
+def _failure(record: Record) -> Iterator[str]:
     yield f"{record.outcome.upper()} {record.id}"
-    for failure in record.failures[:_MOST_FAILURES]:
-        yield f"  {failure.subcase or 'the case'} [{failure.symptom}] {failure.call}".rstrip()
-        yield f"    {failure.message}"
-    if rest := dict.fromkeys(failure.subcase for failure in record.failures[_MOST_FAILURES:]):
-        yield textwrap.shorten(
-            f"and {len(rest)} more: {' '.join(rest)}", 160, initial_indent="  ", placeholder=" …"
-        )
+    yield from (f"  {line}" for line in wording.failure(record))
+    if len(subcases := dict.fromkeys(f"{x.subcase}[{x.symptom}]" for x in record.failures)) > 1:
+        yield textwrap.shorten(f"subcases: {' '.join(subcases)}", 160, initial_indent="  ", placeholder=" …")
     if record.log:
         yield f"  output: {record.log}"
-    if not record.is_control:
-        yield f"  rerun: {shlex.join([*command, '--case', record.id])}"
-    yield ""
+    if record.script:
+        yield f"  script: {record.script}"
 
 
 def _limits(results: Results) -> Iterator[str]:
     if not results.limits:
         return
     yield "Declared limits that took effect:"
-    waivers = [limit for limit in results.limits if limit.kind == "waiver"]
-    for limit in [limit for limit in results.limits if limit.kind != "waiver"] + waivers[:_MOST_LIMITS]:
-        text = textwrap.shorten(limit.text, 100, placeholder=" …")
-        yield f"  {limit.kind}: {text} ({limit.cases:,} case{'s' * (limit.cases != 1)})"
-    if len(waivers) > _MOST_LIMITS:
-        yield f"  … and {len(waivers) - _MOST_LIMITS} more waivers, all in results.json"
+    ordered = wording.limits(results)
+    waivers = [limit for limit in ordered if limit.kind == "waiver"]
+    others = sorted(ordered[: len(ordered) - len(waivers)], key=lambda x: (x.kind == "unclaimed", -x.cases))
+    for limits, most, noun in ((others, _MOST_LIMITS, "limits"), (waivers, _MOST_WAIVERS, "waivers")):
+        for limit in limits[:most]:
+            text = wording.limit(limit)
+            yield f"  {text if len(text) < 120 else text[:118] + '…'} ({wording.reach(limit)})"
+        if len(limits) > most:
+            yield f"  … and {len(limits) - most} more {noun}, all in results.json"
     if waivers and not results.contract.strict_waivers:
         yield "  The waivers were recorded in another environment, so here their subcases may also pass."
     yield ""

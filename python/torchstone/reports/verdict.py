@@ -3,10 +3,10 @@
 import hashlib
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 
+from torchstone.discovery import PACKAGE, SUITES
 from torchstone.profile.model import Profile, Waiver
-from torchstone.reports.results import Limit, Record, Selection, Verdict
+from torchstone.reports.results import EXTRA, Contract, Limit, Record, Verdict
 from torchstone.vocabulary import Outcome
 
 
@@ -18,10 +18,24 @@ def declared_limits(profile: Profile, known: Sequence[Waiver], records: Sequence
     waivers = Counter(number for record in records for number in {waived.waiver for waived in record.waived})
     ran = sum(record.checks > 0 for record in records)
     numerics = [name for name in profile.numerics.__struct_fields__ if getattr(profile.numerics, name)]
+    tolerances = Counter(record.tolerance for record in records if record.tolerance is not None)
     return [
         *(Limit("numerics", name, ran) for name in numerics),
+        *(Limit("tolerance", profile.tolerances[n].text, cases) for n, cases in sorted(tolerances.items())),
         *(Limit("unclaimed", reason, cases) for reason, cases in sorted(unclaimed.items())),
         *(Limit("waiver", known[number].text, cases) for number, cases in sorted(waivers.items())),
+    ]
+
+
+def upstream_limits(profile: Profile) -> list[Limit]:
+    """PyTorch applies these as it makes its tests, so how many they reach is not known."""
+    allowed = (
+        [f"only {len(profile.operators)} operators are claimed"] if profile.operators is not None else []
+    )
+    excluded = [f"{x.test_class} {x.text}" for x in profile.exclusions if x.test_class]
+    return [
+        *(Limit("tolerance", tolerance.text, 0) for tolerance in profile.tolerances),
+        *(Limit("unclaimed", text, 0) for text in allowed + excluded),
     ]
 
 
@@ -29,7 +43,7 @@ def decide(
     controls: Sequence[Record],
     records: Sequence[Record],
     limits: Sequence[Limit],
-    selection: Selection,
+    contract: Contract,
     *,
     complete: bool,
 ) -> Verdict:
@@ -41,18 +55,18 @@ def decide(
         return Verdict.NOT_CONFORMANT
     if not any(record.outcome in (Outcome.PASSED, Outcome.WAIVED) for record in records):
         return Verdict.UNVERIFIED
-    if selection.is_partial:
+    only_own = all(x.suite == EXTRA for x in records if x.outcome in (Outcome.PASSED, Outcome.WAIVED))
+    if contract.selection.is_partial or contract.upstream or only_own:
         return Verdict.PARTIAL
     return Verdict.WITH_LIMITS if limits else Verdict.CONFORMANT
 
 
-def contract_digest(suites: Path) -> str:
-    """A digest of the suites and of the harness, which holds the cases, oracles and budgets."""
-    package = Path(__file__).parents[1]
-    files = {f"suites/{path.relative_to(suites).as_posix()}": path for path in suites.rglob("*.py")}
-    files |= {path.relative_to(package).as_posix(): path for path in package.rglob("*")}
+def contract_digest() -> str:
+    """A digest of the suites and the harness, with its cases, oracles, budgets and shipped waivers."""
+    files = {f"suites/{path.relative_to(SUITES).as_posix()}": path for path in SUITES.rglob("*.py")}
+    files |= {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*")}
     digest = hashlib.sha256()
     for name, path in sorted(files.items()):
-        if path.suffix in (".py", ".toml") and not name.startswith(("profile/shipped/", "sim/")):
+        if path.suffix in (".py", ".toml") and not name.startswith("sim/"):
             digest.update(name.encode() + b"\0" + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()

@@ -26,6 +26,7 @@ from torchstone.vocabulary import Level, Outcome
 
 #: The subcases that only `full` runs are larger, and may take this many times as long.
 _FULL_PATIENCE = 10
+_ZYGOTE = "torchstone.runner.zygote"
 _VENDORS = ("cuda", "xpu", "mps")
 
 
@@ -43,12 +44,16 @@ class Options:
     #: Whether workers take turns on the device; by default, on a vendor's GPU.
     lock: bool | None = None
 
+    @property
+    def locks(self) -> bool:
+        return self.backend.partition(":")[0] in _VENDORS if self.lock is None else self.lock
+
 
 class Execution:
     """Making one finds every fault in the options and the profile, before anything is run or written."""
 
     def __init__(self, options: Options, profile: Profile | None = None, facts: dict[str, str] | None = None):
-        self._options = options
+        self.options = options
         self.profile = profile or reader.load(options.profile, options.backend)
         self.cases = plan.select(options.backend, options.selection)
         #: The device's facts join these once a worker has opened it.
@@ -70,17 +75,17 @@ class Execution:
 
     def _check_against_catalogue(self) -> dict[str, str]:
         """Listing every case takes a second, which the shipped waivers are spared: a unit test has them."""
-        backend, profile = self._options.backend, self.profile
-        if profile.waivers and self._options.profile is not None:
+        backend, profile = self.options.backend, self.profile
+        if profile.waivers and self.options.profile is not None:
             self.waivers.require_matches({case.id for case in plan.all_cases(backend)})
         return exclusions.excluded(profile, plan.all_cases(backend)) if profile.exclusions else {}
 
     def require_cases(self) -> None:
-        selection = self._options.selection
+        selection = self.options.selection
         if self.cases:
             return
         for level in Level:
-            if plan.select(self._options.backend, msgspec.structs.replace(selection, level=level)):
+            if plan.select(self.options.backend, msgspec.structs.replace(selection, level=level)):
                 raise UnverifiedError(f"no case is selected at level {selection.level}; try --level {level}")
         raise UnverifiedError("no case is selected; `torchstone list` shows those that there are")
 
@@ -88,24 +93,24 @@ class Execution:
         self, cases: Sequence[Case] | None = None, *, trace: bool = False
     ) -> Generator[tuple[Record, str], None, None]:
         """The record and the output of these cases, or of every control and case, as they finish."""
-        options = self._options
+        options = self.options
         by_id = {case.id: case for case in ((*plan.controls(), *self.cases) if cases is None else cases)}
         patterns = plan.case_patterns(options.selection)
         tasks = [_task(x, patterns, options.timeout) for x in by_id.values() if x.id not in self.unclaimed]
         device_type = options.backend.partition(":")[0]
-        lock = device_type in _VENDORS if options.lock is None else options.lock
-        setup = Setup(options.backend, options.imports, self.profile, trace, lock)
+        setup = Setup(options.backend, options.imports, self.profile, trace, options.locks)
         start_method = self.profile.start_method or _start_method(device_type)
 
         worker.preload()
-        with Supervisor(setup, options.workers, start_method, self._opened) as supervisor:
+        workers = options.workers
+        with Supervisor(setup, workers, start_method, self.opened, worker.serve, _ZYGOTE) as supervisor:
             supervisor.queue.extend(sorted(tasks, key=lambda task: task.alone))
             yield from self._supervise(supervisor, by_id)
         for case_id, reason in self.unclaimed.items():
             if case_id in by_id:
                 yield by_id[case_id].record(Outcome.UNCLAIMED, reason), ""
 
-    def _opened(self, facts: dict[str, str]) -> None:
+    def opened(self, facts: dict[str, str]) -> None:
         self.facts.update(facts)
         self.on_open()
 
@@ -129,7 +134,7 @@ class Execution:
             waivers = None if is_control else self.waivers
             record = conclude(by_id[job.id], job, result, waivers, self.profile.tolerances)
             self.diagnosis = self.diagnosis or vitals.note(record)
-            if self._options.explain and job.op and (failure := _worth_explaining(record)):
+            if self.options.explain and job.op and (failure := _worth_explaining(record)):
                 unexplained[job.id] = record, done.output
                 explaining = replace(job, explain=failure, fatal=(), earlier=None)
                 supervisor.queue.appendleft(replace(done.task, job=explaining))

@@ -1,6 +1,7 @@
 """Decides a case's outcome from what its worker found. It runs in the supervisor, not beside the backend."""
 
 from collections.abc import Sequence
+from typing import Protocol
 
 import msgspec
 
@@ -8,9 +9,18 @@ from torchstone.errors import encodable
 from torchstone.profile.model import Tolerance
 from torchstone.profile.waivers import Waivers
 from torchstone.reports.results import Failure, Record
-from torchstone.runner.plan import Case
 from torchstone.runner.protocol import Findings, Job
 from torchstone.vocabulary import OracleKind, Outcome, Symptom
+
+
+class Case(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def op_name(self) -> str | None: ...
+    @property
+    def dtype_name(self) -> str | None: ...
+    def record(self, outcome: Outcome, reason: str | None = None) -> Record: ...
 
 
 def _as_text(failure: Failure) -> Failure:

@@ -10,18 +10,15 @@ import torch
 
 from torchstone import dtypes, ids
 from torchstone.cases.catalogue import Operator, catalogue, resolve
+from torchstone.discovery import SUITES
 from torchstone.errors import unknown
 from torchstone.profile.claims import Claims
 from torchstone.reports.results import CONTROLS, EXTRA, Record, Selection
 from torchstone.suite import Scope
 from torchstone.vocabulary import Level, Outcome
 
-_PACKAGE = Path(__file__).parents[1]
-#: In a wheel the suites lie inside the package; in a checkout, beside `python/`.
-SUITES = _PACKAGE / "suites" if (_PACKAGE / "suites").is_dir() else _PACKAGE.parents[1] / "suites"
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Test:
     suite: str
     axis: str

@@ -1,7 +1,8 @@
 """The pytest plugin of a worker. It collects each case only when the supervisor hands it over."""
 
 import traceback
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import pytest
@@ -30,11 +31,12 @@ class CasePlugin:
         self,
         device: Device,
         claims: Claims,
+        imports: Sequence[str],
         jobs: Iterator[Job],
         announce: Callable[[str], None],
         deliver: Callable[[Findings], None],
     ) -> None:
-        self._device, self._claims = device, claims
+        self._device, self._claims, self._imports = device, claims, imports
         self._jobs, self._announce, self._deliver = jobs, announce, deliver
         self._job: Job
         self._expect: Expect
@@ -68,7 +70,7 @@ class CasePlugin:
         files = {test.path: _SuiteFile.from_parent(session, path=test.path) for test in tests().values()}
         for job in self._jobs:
             test = tests()[job.suite, job.axis]
-            kind = Explaining if job.explain else Expect
+            kind = partial(Explaining, imports=self._imports) if job.explain else Expect
             self._job, self._expect = job, kind(job, self._device, self._claims, self._announce)
             item = pytest.Function.from_parent(files[test.path], name=job.id, callobj=test.function)
             session.config.hook.pytest_runtest_protocol(item=item, nextitem=None)

@@ -17,7 +17,6 @@ from torchstone.errors import UnverifiedError
 from torchstone.reports.results import Failure
 from torchstone.runner.lifeline import Lifeline
 from torchstone.runner.protocol import Findings, Heartbeat, Job, Ready, Setup, Unavailable
-from torchstone.runner.worker import serve
 from torchstone.vocabulary import Symptom
 
 #: What a case may print: more is cut from the middle, and a worker that floods its file is stopped.
@@ -50,7 +49,7 @@ def remove_openmp_record(pid: int) -> None:
 
 
 class _Worker:
-    def __init__(self, setup: Setup, context: Any) -> None:
+    def __init__(self, setup: Setup, context: Any, serve: Callable[..., None]) -> None:
         descriptor, name = tempfile.mkstemp(prefix="torchstone-")
         self._output, self._path = os.fdopen(descriptor, "r+b", buffering=0), Path(name)
         self.heartbeat = Heartbeat()
@@ -132,14 +131,22 @@ class Supervisor:
     """Add tasks to `queue`, before or while iterating over `run()`."""
 
     def __init__(
-        self, setup: Setup, workers: int, start_method: str, on_ready: Callable[[dict[str, str]], None]
+        self,
+        setup: Setup,
+        workers: int,
+        start_method: str,
+        on_ready: Callable[[dict[str, str]], None],
+        serve: Callable[..., None],
+        preload: str,
     ) -> None:
+        """Each worker runs `serve`. A fork server imports the module `preload` first."""
+        self._serve = serve
         self.queue: deque[Task] = deque()
         self._setup, self._count, self._on_ready = setup, workers, on_ready
         self._context: Any = multiprocessing.get_context(start_method)
         self._workers: list[_Worker] = []
         if start_method == "forkserver":
-            self._context.set_forkserver_preload(["torchstone.runner.zygote"])
+            self._context.set_forkserver_preload([preload])
 
     def __enter__(self) -> "Supervisor":
         return self
@@ -169,7 +176,7 @@ class Supervisor:
     def _dispatch(self) -> None:
         busy = [worker.task for worker in self._workers if worker.task]
         while len(self._workers) < min(self._count, len(busy) + len(self.queue)):
-            self._workers.append(_Worker(self._setup, self._context))
+            self._workers.append(_Worker(self._setup, self._context, self._serve))
         for worker in self._workers:
             if worker.ready and not worker.task and self.queue:
                 if busy and (self.queue[0].alone or busy[0].alone):

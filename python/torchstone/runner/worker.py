@@ -1,35 +1,30 @@
 """A worker process: opens the device, then runs the cases that it is sent under pytest."""
 
-import faulthandler
 import gc
 import importlib
 import os
-import signal
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
 import numpy as np
-import pytest
-import torch
 from _pytest.config import default_plugins
 
 from torchstone.accuracy import numerics
 from torchstone.backends import gate, heap
 from torchstone.backends.autoload import load_installed_backends
 from torchstone.backends.device import Device
+from torchstone.backends.lock import DeviceLock
 from torchstone.backends.tracing import Tracer
 from torchstone.cases.catalogue import following_patches, pytorch_functions
-from torchstone.discovery import import_all
+from torchstone.discovery import SUITES, import_all
 from torchstone.errors import UnverifiedError
 from torchstone.profile.claims import Claims
 from torchstone.reports.results import Failure
 from torchstone.runner.integrity import Fingerprint
-from torchstone.runner.lifeline import hang_on
-from torchstone.runner.plan import SUITES
+from torchstone.runner.isolation import isolate, sealed_pytest
 from torchstone.runner.plugin import CasePlugin
 from torchstone.runner.protocol import Findings, Heartbeat, Job, Ready, Setup, Unavailable
 from torchstone.vocabulary import Symptom
@@ -56,7 +51,8 @@ def preload() -> None:
 def serve(
     setup: Setup, connection: Connection, heartbeat: Heartbeat, output: Path, lifeline: Connection
 ) -> None:
-    _isolate(output, lifeline)
+    isolate(output, lifeline)
+    np.seterr(all="ignore")
     claims, fingerprint = Claims(setup.profile), Fingerprint()
     try:
         with following_patches():
@@ -69,8 +65,6 @@ def serve(
     gc.set_threshold(_GC_THRESHOLD)
     numerics.declared.set(setup.profile.numerics)
     if setup.lock:
-        from torchstone.backends.lock import DeviceLock
-
         device.lock = DeviceLock(device.torch, heartbeat.waiting)
     connection.send(Ready(gate.device_facts(device)))
 
@@ -92,14 +86,11 @@ def serve(
         if findings.device_lost:
             os._exit(0)
 
-    # No configuration, conftest.py or plugin from outside can reach the session.
-    for name in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
-        os.environ.pop(name, None)
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
-    options = ["-c", os.devnull, "--rootdir", str(SUITES), "--noconftest", "--assert=plain"]
+    options = ["--rootdir", str(SUITES), "--noconftest", "--assert=plain"]
     options += [f"-pno:{name}" for name in _UNUSED_PLUGINS]
-    pytest.main(
-        options, plugins=[CasePlugin(device, claims, _jobs(connection, heartbeat), heartbeat.beat, deliver)]
+    sealed_pytest(
+        options,
+        CasePlugin(device, claims, setup.imports, _jobs(connection, heartbeat), heartbeat.beat, deliver),
     )
 
 
@@ -114,19 +105,3 @@ def _make_room(device: Device) -> None:
     with suppress(Exception):
         if device.module.memory_reserved(device.torch) > _MOST_CACHED:
             device.module.empty_cache()
-
-
-def _isolate(output: Path, lifeline: Connection) -> None:
-    """Send all output to a file, leave signals to the supervisor, and die with it."""
-    os.setsid()
-    hang_on(lifeline)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    descriptor = os.open(output, os.O_WRONLY | os.O_APPEND)
-    os.dup2(descriptor, 1)
-    os.dup2(descriptor, 2)
-    sys.stdout = sys.stderr = open(2, "w", buffering=1, errors="backslashreplace", closefd=False)  # noqa: SIM115
-    faulthandler.enable(sys.stderr, all_threads=False)
-    faulthandler.register(signal.SIGUSR1, sys.stderr, all_threads=False)
-    warnings.simplefilter("ignore")
-    np.seterr(all="ignore")
-    torch.set_num_threads(1)

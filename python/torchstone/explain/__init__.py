@@ -1,0 +1,1 @@
+"""Shrinks a failing call, says what the failure depends on, and writes a script that shows it."""

@@ -1,0 +1,157 @@
+"""Writes a script that needs only torch and the backend, and that fails as the case did."""
+
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from torchstone.accuracy.expected import Expected
+from torchstone.arrays import Array, map_leaves
+from torchstone.backends.device import Device, Run
+from torchstone.backends.placement import Placed, storage_of
+from torchstone.cases.calls import DEVICE, Call
+from torchstone.errors import printable
+from torchstone.explain import source
+from torchstone.explain.assertions import Assertions
+from torchstone.explain.trials import Witness
+from torchstone.layouts import PLAIN
+from torchstone.profile.claims import Claims
+from torchstone.vocabulary import Symptom
+
+MOST_BYTES = 4 * 2**20
+
+_HELPERS = {
+    "unpack": """
+def unpack(dtype, shape, text):
+    return torch.frombuffer(bytearray(zlib.decompress(base64.b64decode(text))), dtype=dtype).reshape(shape)
+""",
+    "element": """
+def element(tensor, index):
+    return tensor.detach().cpu()[index].item()
+""",
+    "check": """
+def check(got, *allowed):
+    \"\"\"`allowed` has pairs of a value and the error that is admitted around it.\"\"\"
+    near = (got == x or abs(got - x) <= error or (got != got and x != x) for x, error in allowed)
+    assert any(near), f"got {got}, expected {allowed[0][0]} ± {allowed[0][1]:.3g}"
+""",
+    "unchanged": """
+def unchanged(tensor, before, but=None):
+    after = tensor.detach().cpu().clone()
+    if but:
+        after.as_strided(*but).copy_(before.as_strided(*but))
+    assert after.shape == before.shape, f"the shape became {after.shape}"
+    changed = (after.reshape(-1).view(torch.uint8) != before.reshape(-1).view(torch.uint8)).sum().item()
+    assert not changed, f"{changed} bytes changed that the call had no right to write"
+""",
+    "read_back": """
+def read_back(result):
+    for each in result if isinstance(result, (list, tuple)) else [result]:
+        if isinstance(each, torch.Tensor):
+            each.cpu()
+""",
+}
+_JUST_RUN = (Symptom.RAISED, Symptom.CRASHED, Symptom.TIMEOUT)
+
+
+def _operand(name: str, placed: Placed, repeats: int, *, kept: bool) -> Iterator[str]:
+    """`kept` leaves a copy on the host, to compare the memory with afterwards."""
+    operand, layout = placed.operand, placed.layout
+    values = source.tensor(storage_of(operand, layout), operand.dtype)
+    if operand.batched and repeats > 1:
+        values += f".repeat({repeats}{', 1' * (operand.ndim - 1)})"
+    if kept:
+        yield f"{name}_host = {values}"
+        values = f"{name}_host"
+    moved = f"{values}{'.clone()' * kept}" if operand.host else f"{values}.to(device{', copy=True' * kept})"
+    if layout is PLAIN:
+        yield f"{name} = {moved}"
+        return
+    yield f"{name}_storage = {moved}"
+    view = f"{name}_storage.as_strided({operand.shape}, {layout.strides(operand.shape)}, {layout.offset})"
+    yield (
+        f"{name} = " + {None: view, "conj": f"{view}.conj()", "neg": f"torch._neg_view({view})"}[layout.lazy]
+    )
+
+
+def _variables(run: Run) -> dict[int, str]:
+    names = {id(placed): f"x{number}" for number, placed in enumerate(run.operands.values())}
+    return names | {id(placed): f"out{number}" for number, placed in enumerate(run.outs)}
+
+
+def _call(call: Call, outputs: Sequence[Any], checks: str) -> tuple[list[str], list[str]]:
+    """The lines that make the operands, and those that call the operator. Nothing here uses the device."""
+    run = Device("cpu").prepare(call.variant("", repeats=1), [x for x in outputs if isinstance(x, Expected)])
+    names, variables, operands = source.Names(), _variables(run), list[str]()
+    for placed in (*run.operands.values(), *run.outs):
+        name = variables[id(placed)]
+        names.bind(placed.tensor, name)
+        operands += _operand(name, placed, call.repeats, kept=f"{name}_host" in checks)
+
+    def argument(x: Any) -> Any:
+        return run.operands[x].tensor if isinstance(x, Array) else torch.device("cpu") if x is DEVICE else x
+
+    args, kwargs = map_leaves(argument, (call.args, call.kwargs))
+    if run.outs:
+        kwargs["out"] = tuple(out.tensor for out in run.outs) if call.several_outs else run.outs[0].tensor
+    if path := source.path_of(call.function, call.op.name):
+        return operands, [f"result = {names.call(path, args, kwargs)}"]
+    return operands, source.statements(call.function, args, kwargs, names)
+
+
+def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Call]) -> list[str]:
+    symptom, checks = witness.mismatch.symptom, ["read_back(result)"]
+    if symptom not in (*_JUST_RUN, Symptom.NOT_RAISED):
+        checks = Assertions(device, claims, witness, _variables(witness.run)).lines() if witness.run else []
+        if not any(re.match(r"assert |check\(|unchanged\(", line) for line in checks):
+            raise source.UnscriptableError("nothing that torch alone can check is wrong")
+    lines = []
+    for call in earlier:
+        operands, calls = _call(call, witness.reference.outputs, "")
+        lines += ["# This earlier call leaves something behind.", *operands, *calls, ""]
+    operands, calls = _call(witness.call, witness.reference.outputs, "\n".join(checks))
+    if symptom is not Symptom.NOT_RAISED:
+        return [*lines, *operands, *calls, *checks]
+    refusal = ["except Exception as error:", '    print("refused:", error)', "else:"]
+    refusal += ['    raise AssertionError("the call is invalid, but it returned")']
+    return [*lines, *operands, "try:", *(f"    {line}" for line in (*calls, *checks)), *refusal]
+
+
+def _preamble(device: Device, imports: Sequence[str], body: str) -> Iterator[str]:
+    yield from ["import base64", "import zlib"] * ("unpack(" in body)
+    yield from ["from math import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", body))
+    yield "import torch"
+    for module, _, function in (text.partition(":") for text in imports):
+        is_name = all(part.isidentifier() for part in module.split("."))
+        yield f"import {module}" if is_name else f"__import__({module!r})"
+        yield from [f"{module}.{function}()"] * bool(function)
+    yield f"\ndevice = torch.device({str(device.torch)!r})"
+    if device.torch.type == "cuda":
+        yield "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
+        for half in ("fp16", "bf16"):
+            yield f"torch.backends.cuda.matmul.allow_{half}_reduced_precision_reduction = False"
+    yield from (f"\n{text}".rstrip() for name, text in _HELPERS.items() if f"{name}(" in body)
+
+
+def script(
+    heading: Sequence[str],
+    device: Device,
+    claims: Claims,
+    imports: Sequence[str],
+    witness: Witness,
+    earlier: Sequence[Call] = (),
+) -> str | None:
+    """None if there can be none. `earlier` are calls that have to come first."""
+    try:
+        body = "\n".join(_body(device, claims, witness, earlier))
+    except source.UnscriptableError:
+        return None
+    comments = (
+        textwrap.fill(printable(x), 106, initial_indent="# ", subsequent_indent="#   ") for x in heading
+    )
+    # The first two lines are ours, since Python would obey a `coding:` in a backend's text there.
+    start = ["# Written by Torchstone. It fails while the bug is there.", "#", *comments]
+    text = "\n".join([*start, *_preamble(device, imports, body), "\n", body, 'print("passed")\n'])
+    return text if len(text) <= MOST_BYTES else None

@@ -1,0 +1,102 @@
+"""Tries whether another call fails as the first did. The work is bounded by counts, so it is repeatable."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
+from torchstone.accuracy.inspection import Inspection
+from torchstone.backends.device import Device, Run
+from torchstone.cases.calls import Call
+from torchstone.errors import describe_exception
+from torchstone.oracles.registry import reference
+from torchstone.profile.claims import Claims
+from torchstone.vocabulary import Symptom
+
+_MOST_TRIALS = 150
+_MOST_ELEMENTS = 2**24
+
+
+class Finding(Enum):
+    FAILS = auto()
+    PASSES = auto()
+    #: The call is not valid, fails in another way, or is past the budget. Nothing follows from it.
+    NOTHING = auto()
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A failing call, with what it left on the device."""
+
+    call: Call
+    reference: Reference
+    run: Run | None
+    mismatch: Mismatch
+
+
+def observe(
+    device: Device, claims: Claims, call: Call, expected: Reference
+) -> tuple[Run | None, list[Mismatch]]:
+    run = None
+    try:
+        device.seed(0)
+        run = device.prepare(call, [x for x in expected.outputs if isinstance(x, Expected)])
+        if isinstance(expected.result, Raises):
+            refused = device.refuses(lambda: device.execute(run))
+            return run, [] if refused else [
+                Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")
+            ]
+        device.execute(run)
+        return run, Inspection(device, run, claims.disclaimed).mismatches(expected)
+    except Exception as error:
+        return run, [Mismatch(Symptom.RAISED, describe_exception(error))]
+
+
+class Trials:
+    def __init__(self, device: Device, claims: Claims, first: Witness) -> None:
+        self._device, self._claims, self._host = device, claims, Device("cpu")
+        #: The last call that failed, which is the plainest.
+        self.best = first
+        self._trials, self._elements = _MOST_TRIALS, _MOST_ELEMENTS
+        # A defect that the CPU shares must still shrink, so the CPU vouches only if it passes this call.
+        self._host_vouches = (
+            not device.is_cpu and self._affords(first.call) and self._host_passes(first.call, first.reference)
+        )
+
+    def _affords(self, call: Call) -> bool:
+        elements = call.repeats * sum(operand.size for operand in call.operands)
+        if not self._trials or elements > self._elements:
+            return False
+        self._trials, self._elements = self._trials - 1, self._elements - elements
+        return True
+
+    def _host_passes(self, call: Call, expected: Reference) -> bool:
+        return not observe(self._host, self._claims, call, expected)[1]
+
+    def same_arguments(self, call: Call) -> Finding:
+        """For the same values, passed in another way."""
+        return self._try(call, self.best.reference) if self._affords(call) else Finding.NOTHING
+
+    def other_arguments(self, call: Call) -> Finding:
+        """These may be invalid, so the oracle and the CPU see them before the device does."""
+        vouched = self._host_vouches or self.best.mismatch.symptom is not Symptom.RAISED
+        if not vouched or not self._affords(call):
+            return Finding.NOTHING
+        try:
+            expected = reference(call)
+        except Exception:
+            return Finding.NOTHING
+        if isinstance(expected.result, Raises | Unverifiable):
+            return Finding.NOTHING
+        if not self._device.is_cpu:
+            on_host = {x.symptom for x in observe(self._host, self._claims, call, expected)[1]}
+            if on_host if self._host_vouches else Symptom.RAISED in on_host:
+                return Finding.NOTHING
+        return self._try(call, expected)
+
+    def _try(self, call: Call, expected: Reference) -> Finding:
+        run, mismatches = observe(self._device, self._claims, call, expected)
+        for mismatch in mismatches:
+            if mismatch.symptom is self.best.mismatch.symptom:
+                self.best = Witness(call, expected, run, mismatch)
+                return Finding.FAILS
+        return Finding.NOTHING if mismatches else Finding.PASSES

@@ -1,0 +1,34 @@
+"""Writes the parts of a profile as TOML."""
+
+import json
+import re
+import textwrap
+from collections.abc import Iterable
+
+from torchstone.errors import printable
+
+
+def string(text: str) -> str:
+    return json.dumps(printable(text), ensure_ascii=False)
+
+
+def comment(text: str) -> str:
+    return textwrap.fill(printable(text), 108, initial_indent="# ", subsequent_indent="# ")
+
+
+def array(key: str, texts: Iterable[str]) -> str:
+    items = list(map(string, texts))
+    if len(line := f"{key} = [{', '.join(items)}]") <= 108:
+        return line
+    lines = [""]
+    for item in items:
+        lines += [""] * bool(lines[-1] and len(lines[-1]) + len(item) > 102)
+        lines[-1] += f"{item}, "
+    return "\n".join([f"{key} = [", *(f"    {line.rstrip()}" for line in lines), "]"])
+
+
+def alternatives(names: Iterable[str]) -> str:
+    """A pattern for just these names."""
+    chosen = sorted(set(names))
+    assert not any(re.search(r"[{},*]", name) for name in chosen)
+    return chosen[0] if len(chosen) == 1 else f"{{{','.join(chosen)}}}"

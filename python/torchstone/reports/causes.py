@@ -1,0 +1,97 @@
+"""Groups failing cases by their cause, so that one bug is one entry."""
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from torchstone.profile import reader
+from torchstone.profile.model import Profile
+from torchstone.profile.waivers import Waivers
+from torchstone.reports.results import Record, Results
+from torchstone.vocabulary import Symptom
+
+_MOST_CONDITIONS = 3
+
+
+@dataclass(frozen=True)
+class Cause:
+    title: str
+    #: The one that shows it most plainly comes first.
+    records: list[Record]
+    #: Its cases fail only as PyTorch's CPU backend is known to.
+    is_known: bool
+
+    @property
+    def example(self) -> Record:
+        return self.records[0]
+
+    @property
+    def operators(self) -> list[str]:
+        return sorted({record.op for record in self.records if record.op})
+
+    @property
+    def dtypes(self) -> list[str]:
+        return sorted({record.dtype for record in self.records if record.dtype})
+
+    @property
+    def other_conditions(self) -> list[str]:
+        """What the other cases most often depend on, if that is not what the example does."""
+        found = Counter(
+            "; ".join(record.explanation.conditions) for record in self.records if record.explanation
+        )
+        own = self.example.explanation and "; ".join(self.example.explanation.conditions)
+        alike = re.sub(r"[\d,]+", "", own or "")
+        others = [text for text, _ in found.most_common() if re.sub(r"[\d,]+", "", text) not in ("", alike)]
+        return others[:_MOST_CONDITIONS]
+
+
+def _kernel(record: Record) -> str | None:
+    """`aten::add_.Tensor` and `aten::add.out` are most likely one kernel."""
+    name = record.explanation and record.explanation.kernel
+    return re.sub(r"(?<!_)_$", "", name.partition(".")[0]) if name else None
+
+
+def _title(record: Record, kernels: dict[str | None, str]) -> str:
+    if not record.failures:
+        return record.id
+    failure = record.failures[0]
+    place = _kernel(record) or kernels.get(record.op) or record.op or record.id
+    if failure.symptom is Symptom.RAISED:
+        if missing := re.search(r"aten::\w+", failure.message):
+            return f"{missing[0].removesuffix('_')} raises"
+        return f"{place} raises"
+    if failure.symptom in (Symptom.CRASHED, Symptom.TIMEOUT):
+        return f"{place} {'hangs' if failure.symptom is Symptom.TIMEOUT else 'crashes'}"
+    return {
+        Symptom.NOT_RAISED: f"{record.op or record.id} accepts an invalid call",
+        Symptom.CPU_FALLBACK: "operators fall back to the CPU",
+        Symptom.STALE_WAIVER: f"a waiver for {record.op or record.id} is stale",
+        Symptom.TAMPERING: "the backend changes Torchstone",
+        Symptom.SUITE_ERROR: "Torchstone could not finish",
+    }.get(failure.symptom, f"{place} is wrong")
+
+
+def _plainness(record: Record) -> tuple[object, ...]:
+    found = record.explanation
+    if not found:
+        return True, True, True, 0, True, 0, record.id
+    own = (_kernel(record) or "").endswith(f"::{(record.op or '').rpartition('.')[2]}")
+    rare = record.dtype != "float32"
+    return False, not found.script, not own, len(found.conditions), rare, len(found.call), record.id
+
+
+def causes(results: Results) -> list[Cause]:
+    """Those with the most cases come first, and PyTorch's own last."""
+    failing = [record for record in results.cases if record.outcome.fails_run]
+    if not failing:
+        return []
+    known = Waivers(Profile(), results.environment, inherited=reader.shipped("cpu"))
+    # A case whose kernel was not found goes with the one that most often fails its operator.
+    tally = Counter((record.op, kernel) for record in failing if record.op and (kernel := _kernel(record)))
+    kernels: dict[str | None, str] = {op: kernel for (op, kernel), _ in reversed(tally.most_common())}
+    groups = defaultdict(list)
+    for record in failing:
+        is_known = bool(record.failures) and all(known.expects(record.id, x) for x in record.failures)
+        groups[_title(record, kernels), is_known].append(record)
+    found = [Cause(title, sorted(group, key=_plainness), flag) for (title, flag), group in groups.items()]
+    return sorted(found, key=lambda cause: (cause.is_known, -len(cause.records), cause.title))

@@ -1,0 +1,52 @@
+"""JUnit XML. What is no pass and no failure is `skipped` there, since the format has no other word."""
+
+from collections import Counter, defaultdict
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from torchstone.errors import printable
+from torchstone.reports import wording
+from torchstone.reports.results import Record, Results, Verdict
+from torchstone.vocabulary import Outcome
+
+SIGN = '<?xml version="1.0" encoding="UTF-8"?>\n<!-- Torchstone -->\n'
+
+_TAGS = {Outcome.PASSED: None, Outcome.FAILED: "failure", Outcome.CRASHED: "error", Outcome.TIMEOUT: "error"}
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def _add_case(suite: Element, record: Record) -> None:
+    group, _, name = record.id.rpartition("/")
+    case = SubElement(suite, "testcase", classname=printable(group), name=printable(name))
+    # A control has to pass, so one that verified nothing is an error.
+    if tag := _TAGS.get(record.outcome, "error" if record.is_control else "skipped"):
+        detail = record.failures[0].message if record.failures else record.reason
+        message = printable(f"{record.outcome}: {detail}" if detail else record.outcome)
+        SubElement(case, tag, message=message).text = "\n".join(map(printable, wording.failure(record)))
+
+
+def _add_verdict(root: Element, results: Results) -> None:
+    """Without this, a run that was interrupted or that verified nothing would look green."""
+    suite = SubElement(root, "testsuite", name="verdict")
+    properties = SubElement(suite, "properties")
+    facts = {"verdict": results.verdict, "digest": results.contract.digest, **results.environment}
+    for name, value in (*facts.items(), *(("limit", wording.limit(x)) for x in results.limits)):
+        SubElement(properties, "property", name=printable(name), value=printable(value))
+    case = SubElement(suite, "testcase", classname="verdict", name="complete")
+    if results.not_run or results.verdict in (Verdict.INCOMPLETE, Verdict.UNVERIFIED):
+        SubElement(case, "error", message=f"{wording.verdict(results)}; {results.not_run:,} cases not run")
+
+
+def render(results: Results) -> str:
+    root = Element("testsuites", name=printable(wording.heading(results)))
+    _add_verdict(root, results)
+    suites: defaultdict[str, list[Record]] = defaultdict(list)
+    for record in (*results.controls, *results.cases):
+        suites[record.suite].append(record)
+    for name, records in suites.items():
+        suite = SubElement(root, "testsuite", name=printable(name))
+        for record in records:
+            _add_case(suite, record)
+    for element in (*root, root):
+        tags = Counter(each.tag for each in element.iter())
+        element.attrib |= {key: str(tags[tag]) for key, tag in ({"tests": "testcase"} | _COUNTS).items()}
+    return SIGN + tostring(root, encoding="unicode").replace("><testcase", ">\n<testcase") + "\n"

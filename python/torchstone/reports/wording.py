@@ -1,0 +1,91 @@
+"""The sentences that every kind of report has."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from torchstone.reports.causes import Cause
+from torchstone.reports.results import Limit, Record, Results, Verdict
+from torchstone.vocabulary import OracleKind, Outcome
+
+_MEANINGS = {
+    Verdict.CONFORMANT: "conformant",
+    Verdict.WITH_LIMITS: "conformant with {limits}",
+    Verdict.PARTIAL: "partial: what was selected conforms, with {limits}",
+    Verdict.NOT_CONFORMANT: "not conformant",
+    Verdict.UNVERIFIED: "nothing was verified: no case passed or failed",
+    Verdict.INCOMPLETE: "incomplete: the run was interrupted",
+}
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def some(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def heading(results: Results) -> str:
+    contract = results.contract
+    what = "PyTorch's own tests" if contract.upstream else f"level {contract.selection.level}"
+    torch = results.environment.get("torch", "unknown")
+    return f"Torchstone {contract.torchstone}: backend {contract.backend}, torch {torch}, {what}"
+
+
+def verdict(results: Results) -> str:
+    return _MEANINGS[results.verdict].format(limits=f"{len(results.limits)} declared limits")
+
+
+def limits(results: Results) -> list[Limit]:
+    """Waivers come last, and those of the most cases first among them, so that a broad one always shows."""
+    return sorted(results.limits, key=lambda x: (x.kind == "waiver", -x.cases if x.kind == "waiver" else 0))
+
+
+def limit(declared: Limit) -> str:
+    return f"{declared.kind}: {declared.text}"
+
+
+def reach(declared: Limit) -> str:
+    return counted(declared.cases, "case") if declared.cases else "cases not counted"
+
+
+def totals(results: Results) -> Iterator[str]:
+    held = sum(control.outcome is Outcome.PASSED for control in results.controls)
+    yield f"Negative controls: {held} of {len(results.controls)} held"
+    counts = [f"{number:,} {outcome}" for outcome, number in results.counts.items() if number]
+    counts += [f"{results.not_run:,} not run"] * bool(results.not_run)
+    checks = sum(record.checks for record in results.cases)
+    yield f"Cases: {', '.join(counts) or 'none'}; {checks:,} results compared"
+    if kinds := Counter(record.oracle for record in results.cases if record.oracle):
+        shares = (f"{kinds[kind] / kinds.total():.1%} {kind}" for kind in OracleKind if kinds[kind])
+        yield f"Oracles: {', '.join(shares)}"
+
+
+def notes(results: Results) -> Iterator[str]:
+    """What neither fails the run nor was declared."""
+    if fallbacks := sorted({name for record in results.cases for name in record.fallbacks}):
+        yield f"Seen to fall back to the CPU: {some(fallbacks, 12)}"
+    reasons = Counter(record.reason for record in results.cases if record.outcome is Outcome.UNVERIFIED)
+    for reason, number in reasons.most_common(8):
+        yield f"Unverified: {reason} ({counted(number, 'case')})"
+    if len(reasons) > 8:
+        yield f"Unverified for {len(reasons) - 8:,} more reasons, all in results.json"
+
+
+def failure(record: Record) -> Iterator[str]:
+    """The call, what went wrong in it, and what that depends on."""
+    if found := record.explanation:
+        yield from (found.call, found.message, *found.conditions)
+        return
+    for each in record.failures[:3]:
+        yield f"{each.subcase or 'the case'} [{each.symptom}] {each.call}".rstrip()
+        yield f"  {each.message}"
+
+
+def spread(cause: Cause) -> Iterator[str]:
+    if len(cause.records) > 1:
+        where = [f"of {some(cause.operators)}"] * bool(cause.operators)
+        where += [f"in {some(cause.dtypes)}"] * bool(cause.dtypes)
+        yield " ".join([f"{cause.title}: {counted(len(cause.records), 'case')}", *where])
+        yield from (f"others: {text}" for text in cause.other_conditions)

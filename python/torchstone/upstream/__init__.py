@@ -1,0 +1,1 @@
+"""Runs PyTorch's own test files, unmodified, under a profile."""
