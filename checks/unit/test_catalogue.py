@@ -4,6 +4,7 @@ import re
 import runpy
 from pathlib import Path
 
+import msgspec
 import pytest
 
 from torchstone.cases.catalogue import catalogue, resolve
@@ -11,6 +12,7 @@ from torchstone.cases.registry import SOURCES, TRAITS
 from torchstone.discovery import import_all
 from torchstone.oracles.registry import ORACLES, oracle_of
 from torchstone.profile import reader
+from torchstone.profile.waivers import Waivers
 from torchstone.runner import plan
 from torchstone.vocabulary import Capability, Level, Symptom
 
@@ -44,6 +46,16 @@ def test_every_operator_resolves_to_itself():
     assert [name for name, op in catalogue().items() if op not in resolve(name)] == []
     assert [op.full_name for op in resolve("div.floor_rounding")] == ["div.floor_rounding"]
     assert len(resolve("aten::div")) == 3
+
+
+def test_each_shipped_waiver_matches_a_case():
+    profile = msgspec.structs.replace(reader.shipped("cpu"), environments={})
+    for_this_torch = [
+        x for x in profile.waivers if not any(name.startswith("2.") for name in x.environments or ())
+    ]
+    waivers = Waivers(msgspec.structs.replace(profile, waivers=for_this_torch), {})
+    assert waivers.strict
+    waivers.require_matches({case.id for case in plan.all_cases("cpu")})
 
 
 def test_the_page_of_defects_is_current():

@@ -133,6 +133,8 @@ def _add_running_commands(command: _Command) -> None:
     init = command(
         "init", "probe a backend, and write its first profile", partial(_backend, profile=False), _execution
     )
+    text = "probe only this operator; repeatable"
+    init.add_argument("--op", dest="ops", action="append", default=[], metavar="NAME", help=text)
     init.add_argument("file", type=Path, metavar="FILE", help="the profile to write; it must not exist")
 
 

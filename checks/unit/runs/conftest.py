@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import runpy
 import shlex
 import signal
 import sys
@@ -50,6 +51,8 @@ class Outcome:
 class Command:
     def __init__(self, directory):
         self.directory = directory
+        #: Called in the command's process, before it starts.
+        self.before = lambda: None
 
     def start(self, line, *, backend=None, profile=None):
         """`backend` is the source of a module to import, and `profile` the text of a profile."""
@@ -71,12 +74,26 @@ class Command:
         os.chdir(self.directory)
         sys.path.insert(0, str(self.directory))
         sys.dont_write_bytecode = True
+        self.before()
         with open("stdout", "w") as sys.stdout, open("stderr", "w") as sys.stderr:
             try:
                 status = main(arguments)
             except SystemExit as error:
                 status = error.code
         os._exit(status)
+
+    def script(self, path):
+        """The exit status of a generated script."""
+
+        def run():
+            sys.path.insert(0, str(self.directory))
+            sys.dont_write_bytecode = True
+            runpy.run_path(path)
+
+        process = multiprocessing.get_context("fork").Process(target=run)
+        process.start()
+        process.join()
+        return process.exitcode
 
     def finish(self, process, out="torchstone-logs"):
         process.join()
@@ -89,9 +106,11 @@ class Command:
 
 @pytest.fixture
 def torchstone(tmp_path):
-    from torchstone.discovery import import_all
-    from torchstone.runner import plan
+    from torchstone.profile import reader
+    from torchstone.runner import plan, worker
 
+    # Once here, and not in every command.
     plan.all_cases("cpu")
-    import_all("torchstone.oracles")
+    reader.shipped("cpu")
+    worker.preload()
     return Command(tmp_path)

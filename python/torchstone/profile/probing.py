@@ -54,13 +54,13 @@ def _run(execution: Execution, cases: Sequence[Case]) -> list[tuple[Case, Record
     return found
 
 
-def _execution(options: Options, profile: Profile, *patterns: str) -> Execution:
-    return Execution(replace(options, selection=Selection(cases=patterns), explain=False), profile)
+def _execution(options: Options, profile: Profile, *patterns: str, ops: tuple[str, ...] = ()) -> Execution:
+    return Execution(replace(options, selection=Selection(ops=ops, cases=patterns), explain=False), profile)
 
 
 def survey(options: Options) -> Survey:
     profile = Profile(inherit_waivers="cpu")
-    execution = _execution(options, profile, "ops/*/typical")
+    execution = _execution(options, profile, "ops/*/typical", ops=options.selection.ops)
     works, lacks, wrong = defaultdict[str, set[str]](set), defaultdict[str, set[str]](set), 0
     for case, record in _run(execution, execution.cases):
         absent = not record.checks and bool(record.failures) and all(map(_is_absent, record.failures))
@@ -71,7 +71,7 @@ def survey(options: Options) -> Survey:
     for name in sorted(works):
         if missing := tuple(dtype for dtype in held if dtype in lacks[name]):
             gaps[missing].append(name)
-    some_absent = any(name not in works for name in lacks)
+    some_absent = bool(options.selection.ops) or any(name not in works for name in lacks)
     profile = msgspec.structs.replace(
         profile, dtypes=tuple(held), operators=tuple(works) if some_absent else None
     )

@@ -1,0 +1,97 @@
+"""The reports, on hostile text and on 100,000 cases. The HTML page is driven in Chromium."""
+
+import shutil
+from pathlib import Path
+from xml.etree import ElementTree
+
+import msgspec
+import pytest
+from markdown_it import MarkdownIt
+from playwright.sync_api import expect, sync_playwright
+
+from torchstone.reports import loading
+from torchstone.reports.assembly import assemble
+from torchstone.reports.causes import causes
+from torchstone.reports.directory import write_pages
+from torchstone.reports.results import Explanation, Failure, Record
+from torchstone.reports.summary import summarize
+from torchstone.vocabulary import OracleKind, Outcome, Symptom
+
+HOSTILE = (
+    "</script><img src=x onerror=\"document.title='owned'\">]]><!-- ``` [a](b) \x1b[2J\x00\n# Verdict: fine"
+)
+DTYPES = ["float16", "float32", "int8", "int64", "bool"]
+
+
+def record(number):
+    op, dtype = f"op{number // 100}", DTYPES[number % 5]
+    found = Record(f"ops/{op}/{dtype}/axis{number}", "ops", op, dtype, Outcome.PASSED, OracleKind.WIDER, 1)
+    found.ulp = (3.9 if number == 777 else 0.5, 4)
+    if number % 9973 == 1:
+        found.outcome, found.failures = Outcome.FAILED, [Failure("s", Symptom.RAISED, HOSTILE, HOSTILE)]
+        found.explanation = Explanation("s", "f(x)", HOSTILE, ("only in place",), None, "repro/one.repro.py")
+    return found
+
+
+@pytest.fixture(scope="module")
+def results():
+    stored = loading.load(Path(__file__).parents[1] / "unit/stored/results-1.json")
+    records = [*stored.controls, *map(record, range(100_000))]
+    records[-1] = msgspec.structs.replace(records[-1], outcome=Outcome.UNCLAIMED, reason=HOSTILE, checks=0)
+    return assemble(stored.contract, stored.environment | {"device_name": HOSTILE}, records)
+
+
+@pytest.fixture(scope="module")
+def out(results, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("out")
+    (directory / "repro").mkdir()
+    (directory / "repro/one.repro.py").write_text(f"print('the script')  # {HOSTILE}")
+    write_pages(results, causes(results), directory, directory)
+    return directory
+
+
+def test_the_summary_has_no_control_character_and_one_verdict(results):
+    lines = summarize(results, causes(results)).splitlines()
+    assert all(map(str.isprintable, lines))
+    assert [line for line in lines if line.startswith(("Verdict", "#"))] == ["Verdict: not conformant"]
+
+
+def test_junit_parses_and_counts(out):
+    root = ElementTree.parse(out / "junit.xml").getroot()
+    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["100006", "11", "0", "1"]
+    assert "</script><img" in root.find(".//failure").get("message")
+
+
+def test_markdown_keeps_a_backends_text_in_code_blocks(out):
+    tokens = MarkdownIt().parse((out / "summary.md").read_text())
+    assert {token.type for token in tokens if "<img" in token.content} == {"fence"}
+
+
+def test_the_page(out):
+    with sync_playwright() as playwright:
+        quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+        requests, errors = [], []
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", errors.append)
+        page.set_default_timeout(120_000)
+        expect.set_options(timeout=120_000)
+        page.goto((out / "report.html").as_uri())
+
+        expect(page.locator("h1")).to_have_text("not conformant")
+        expect(page.locator("#limits")).to_contain_text("unclaimed: </script><img")
+        expect(page.locator("#found")).to_have_text("100,000 of 100,000 cases")
+        assert page.locator("*").count() < 10_000
+        page.locator("#causes summary", has_text="Script").first.click()
+        expect(page.locator("pre.script")).to_contain_text("print('the script')  # </script>")
+
+        page.locator("#by-error").check()
+        expect(page.locator("#cases summary").first).to_contain_text("axis7773.9 of 4 ULP")
+        page.locator("#map td.failed").first.click()
+        expect(page.locator("#found")).to_have_text("20 of 100,000 cases")
+        page.locator("#search").fill("ONLY in place")
+        expect(page.locator("#found")).to_have_text("11 of 100,000 cases")
+        expect(page.locator("#map tbody tr")).to_have_count(11)
+
+        assert (page.title(), page.locator("img").count()) == ("Torchstone: not conformant", 0)
+        assert (errors, requests) == ([], [page.url])
