@@ -1,6 +1,7 @@
 """Lists every case, and selects among them before anything is collected."""
 
 import importlib.util
+import sys
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -69,7 +70,8 @@ def tests() -> dict[tuple[str, str], Test]:
         spec = importlib.util.spec_from_file_location(f"torchstone.suites.{suite}.{path.stem}", path)
         assert spec is not None
         assert spec.loader is not None
-        module = importlib.util.module_from_spec(spec)
+        # torch.compile imports a function's module by its name.
+        module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
         for name, function in vars(module).items():
             if name.startswith("test_"):

@@ -3,6 +3,7 @@
 import contextlib
 import multiprocessing
 import os
+import shutil
 import signal
 import tempfile
 import time
@@ -13,6 +14,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
+from torchstone.backends import scratch
 from torchstone.errors import UnverifiedError
 from torchstone.reports.results import Failure
 from torchstone.runner.lifeline import Lifeline
@@ -112,6 +114,7 @@ class _Worker:
         self._lifeline.close()
         self._output.close()
         self._path.unlink(missing_ok=True)
+        shutil.rmtree(scratch.beside(self._path), ignore_errors=True)
         return output
 
     def cause_of_death(self) -> str:

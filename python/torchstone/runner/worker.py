@@ -13,7 +13,7 @@ import numpy as np
 from _pytest.config import default_plugins
 
 from torchstone.accuracy import numerics
-from torchstone.backends import gate, heap
+from torchstone.backends import gate, heap, scratch
 from torchstone.backends.autoload import load_installed_backends
 from torchstone.backends.device import Device
 from torchstone.backends.lock import DeviceLock
@@ -53,6 +53,7 @@ def serve(
 ) -> None:
     isolate(output, lifeline)
     np.seterr(all="ignore")
+    scratch.assigned.set(scratch.beside(output))
     claims, fingerprint = Claims(setup.profile), Fingerprint()
     try:
         with following_patches():
