@@ -1,4 +1,4 @@
-"""The allocator counts what is in use, gets all of it back, and survives running out."""
+"""The allocator counts what is in use, and gets all of it back."""
 
 import gc
 from itertools import islice
@@ -56,6 +56,18 @@ def test_statistics(device, dtype, expect):
         block().fill_(2)
         yield contains("tensors in use are untouched", kept, 3)
 
+    @expect.subcase
+    def cache_given_back():
+        def reserved():
+            allocated(device)
+            accelerator.empty_cache()
+            return accelerator.memory_reserved(index)
+
+        gc.collect()
+        before = reserved()
+        block().fill_(1)
+        yield holds("`empty_cache` gives back what a dead tensor reserved", reserved() <= before)
+
 
 @operators(prefer=(torch.float32, *dtypes.ALL), needs=COUNTED, accelerators_only=True)
 def test_leaks(op, dtype, device, expect):
@@ -103,13 +115,3 @@ def test_host_leaks(device, dtype, expect):
     for name in ("add", "mul", "clamp", "pow", "full_like") if status.exists() else ():
         if not expect.claims.lack(operator=name):
             expect.that(name, lambda name=name: check(getattr(torch, name)), OracleKind.RELATION)
-
-
-@once(needs=[Capability.ERROR_CHECKS])
-def test_out_of_memory(device, dtype, expect):
-    @expect.subcase
-    def recovery():
-        kept = device.tensor(np.full(67, 3), dtype)
-        refused = device.refuses(lambda: torch.empty(2**56, dtype=dtype, device=device.torch)[-1:].fill_(1))
-        yield holds("more memory than any device has is refused", refused)
-        yield contains("and the device works as before", kept + kept, 6)

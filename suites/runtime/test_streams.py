@@ -154,6 +154,28 @@ def test_non_blocking(device, dtype, expect):
             side.synchronize()
             yield contains("it has arrived once the stream is done", copy, STEPS)
 
+    @expect.subcase
+    def device_source_reused():
+        with counting(device, dtype) as (side, x), side:
+            copies = [(x + n).to("cpu", non_blocking=True) for n in range(4)]
+            copies.append(x.to("cpu", non_blocking=True))
+            x.zero_()
+            side.synchronize()
+            for copy, added in zip(copies, (0, 1, 2, 3, 0), strict=True):
+                yield contains("later work on the stream does not reach the copy", copy, STEPS + added)
+
+    def pinned_source_freed():
+        with counting(device, dtype) as (side, _), side:
+            copies = [
+                torch.full((4099,), n, dtype=dtype).pin_memory().to(device.torch, non_blocking=True)
+                for n in range(8)
+            ]
+            yield from (
+                contains("pinned memory is not reused early", copy, n) for n, copy in enumerate(copies)
+            )
+
+    expect.subcase(pinned_source_freed, needs=[Capability.PINNED_MEMORY])
+
 
 @once(needs=[Capability.ACCELERATOR_API, Capability.PINNED_MEMORY], accelerators_only=True)
 def test_pinned_memory(device, dtype, expect):

@@ -95,6 +95,34 @@ def test_map_location(device, dtype, expect):
                 "a view into a larger storage moves whole", saved_and_loaded(view).to(device.torch), values
             )
 
+    @expect.subcase
+    def by_name():
+        pair = device.tensor(VALUES, dtype), host_view()
+        swapped = {str(device.torch): "cpu", "cpu": str(device.torch)}
+        first, second = saved_and_loaded(pair, map_location=swapped)
+        yield holds("each goes where its own device is mapped", first.is_cpu and device.holds(second))
+        yield contains("the first has its values", first, VALUES)
+        yield contains("and so has the second", second, VALUES[1:, 2:])
+
+    @expect.subcase
+    def by_function():
+        told = []
+        back = saved_and_loaded(device.tensor(VALUES, dtype), map_location=lambda _, tag: told.append(tag))
+        yield holds("the function is told the device", list(map(torch.device, told)) == [device.torch])
+        yield holds("where the tensor goes if it gives no storage", device.holds(back))
+        yield contains("it has its values", back, VALUES)
+
+    def other_device():
+        if (count := torch.accelerator.device_count()) > 1:
+            other = torch.device(device.torch.type, (device.torch.index + 1) % count)
+            there = saved_and_loaded(device.tensor(VALUES, dtype), map_location=other)
+            for back in (there, *(way(there) for way in WAYS.values())):
+                yield holds("it goes to the other device, and stays there", back.device == other)
+                yield contains("it has its values", back, VALUES)
+
+    if not device.is_cpu:
+        expect.subcase(other_device, needs=[Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES])
+
 
 @once(needs=[Capability.SERIALIZATION])
 def test_modules(device, expect):
@@ -111,3 +139,13 @@ def test_modules(device, expect):
     for name in ("save", "deepcopy", "pickle"):
         using = [torch.float32, torch.int64]
         expect.that(name, partial(check, WAYS[name]), OracleKind.INDEPENDENT, using=using)
+
+    def state_dict():
+        module, fresh = (torch.nn.BatchNorm1d(6).to(device.torch) for _ in range(2))
+        module.running_mean = device.tensor(VALUES[1], torch.float32)
+        module.bias = torch.nn.Parameter(device.tensor(VALUES[2], torch.float32))
+        fresh.load_state_dict(WAYS["weights-only"](module.state_dict()))
+        yield contains("another module takes the buffers", fresh.running_mean, VALUES[1])
+        yield contains("and the parameters", fresh.bias, VALUES[2])
+
+    expect.that("state-dict", state_dict, OracleKind.INDEPENDENT, using=using, needs=[Capability.INPLACE])

@@ -94,7 +94,8 @@ struct Hooks final : at::PrivateUse1HooksInterface {
     c10::DeviceGuard guard(storage.device());
     drain(storage.device());
     auto memory = storage.allocator()->allocate(bytes);
-    if (size_t kept = std::min(bytes, storage.nbytes())) std::memcpy(memory.mutable_get(), storage.data(), kept);
+    const size_t kept = std::min(bytes, storage.nbytes());
+    if (kept && does("resize-keeps-bytes")) std::memcpy(memory.mutable_get(), storage.data(), kept);
     storage.set_data_ptr_noswap(std::move(memory));
     storage.set_nbytes(bytes);
   }

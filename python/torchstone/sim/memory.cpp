@@ -2,6 +2,7 @@
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Storage.h>
+#include <torch/library.h>
 
 #include <cstring>
 #include <map>
@@ -18,6 +19,7 @@ constexpr int64_t kCapacity = int64_t{32} << 30;
 
 std::mutex lock;
 auto* const stats = new DeviceStats[kCount];
+int64_t allowed[kCount] = {kCapacity, kCapacity};
 auto* const pinned = new std::map<const char*, size_t>;
 
 template <typename Function>
@@ -32,8 +34,10 @@ void each_stat(c10::DeviceIndex index, Function function) {
 void require_room(size_t bytes, c10::Device device) {
   std::lock_guard guard(lock);
   auto& of = stats[device.index()];
-  const bool fits = bytes <= kCapacity - of.allocated_bytes[0].current;
+  const size_t room = std::max<int64_t>(allowed[device.index()] - of.allocated_bytes[0].current, 0);
+  const bool fits = bytes <= room;
   of.num_ooms += !fits;
+  if (!fits && bytes < kCapacity && !does("forget-refused-request")) of.allocated_bytes[0].increase(bytes);
   TORCH_CHECK_WITH(OutOfMemoryError, fits, device, " is out of memory: it cannot allocate ", bytes, " bytes");
 }
 
@@ -48,6 +52,7 @@ void release(void* context) {
   std::unique_ptr<Block> block(static_cast<Block*>(context));
   std::lock_guard guard(lock);
   each_stat(block->index, [&](auto& stat, bool in_bytes) { stat.decrease(in_bytes ? block->bytes : 1); });
+  if (!does("empty-cache")) stats[block->index].reserved_bytes[0].increase(block->bytes);
 }
 
 struct Allocator final : c10::DeviceAllocator {
@@ -96,6 +101,14 @@ struct PinnedAllocator final : c10::Allocator {
 };
 
 [[maybe_unused]] const bool has_allocator = (c10::SetAllocator(kType, new Allocator), true);
+
+TORCH_LIBRARY_FRAGMENT(sim, library) {
+  library.def("capacity() -> int", [] { return kCapacity; });
+  library.def("allow(int index, int bytes) -> ()", [](int64_t index, int64_t bytes) {
+    std::lock_guard guard(lock);
+    allowed[resolve({kType, static_cast<c10::DeviceIndex>(index)}).index()] = bytes;
+  });
+}
 
 }  // namespace
 

@@ -1,4 +1,5 @@
 // Every operator is the CPU's kernel, run on CPU tensors that alias the device's memory.
+#include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -103,21 +104,33 @@ void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
   run_now(op, stack);
 }
 
+// What torch.use_deterministic_algorithms asks of new memory.
+at::Tensor filled(at::Tensor tensor) {
+  const auto& settings = at::globalContext();
+  if (!settings.deterministicAlgorithms() || !settings.deterministicFillUninitializedMemory()) return tensor;
+  if (!does("fill-new-memory")) return tensor;
+  const auto type = tensor.scalar_type();
+  if (!c10::isIntegralType(type, true)) return tensor.fill_(std::numeric_limits<double>::quiet_NaN());
+  const uint64_t most = ~uint64_t{0} >> (64 - 8 * tensor.itemsize() + c10::isSignedType(type));
+  return tensor.fill_(most);
+}
+
 at::Tensor empty(c10::IntArrayRef size, std::optional<c10::ScalarType> dtype, std::optional<c10::Layout> layout,
                  std::optional<c10::Device> device, std::optional<bool> pinned,
                  std::optional<c10::MemoryFormat> format) {
   TORCH_CHECK(!pinned.value_or(false), "only memory on the host can be pinned");
   c10::DeviceGuard guard(resolve(device.value_or(kType)));
-  return at::detail::empty_generic(size, c10::GetAllocator(kType), c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
-                                   c10::dtype_or_default(dtype), format);
+  return filled(at::detail::empty_generic(size, c10::GetAllocator(kType),
+                                          c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+                                          c10::dtype_or_default(dtype), format));
 }
 
 at::Tensor empty_strided(c10::IntArrayRef size, c10::IntArrayRef strides, std::optional<c10::ScalarType> dtype,
                          std::optional<c10::Layout>, std::optional<c10::Device> device, std::optional<bool>) {
   c10::DeviceGuard guard(resolve(device.value_or(kType)));
-  return at::detail::empty_strided_generic(size, strides, c10::GetAllocator(kType),
-                                           c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
-                                           c10::dtype_or_default(dtype));
+  return filled(at::detail::empty_strided_generic(size, strides, c10::GetAllocator(kType),
+                                                  c10::DispatchKeySet(c10::DispatchKey::PrivateUse1),
+                                                  c10::dtype_or_default(dtype)));
 }
 
 void claim(torch::Library& library, const char* name) {

@@ -1,0 +1,39 @@
+"""`copy_` converts between every two dtypes, on the device and on the way to and from it."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from torchstone import dtypes
+from torchstone.accuracy.delivery import delivers
+from torchstone.arrays import array
+from torchstone.backends.placement import poison
+from torchstone.cases.draw import Draw
+from torchstone.cases.families.shape.casts import critical_values
+from torchstone.oracles.shape.casts import cast
+from torchstone.suite import each
+from torchstone.vocabulary import Capability, OracleKind
+
+#: Whether the source, and the target, are on the host.
+ROUTES = {"on-device": (False, False), "from-host": (True, False), "to-host": (False, True)}
+
+
+@each(lambda: ROUTES, dtypes.ALL, needs=[Capability.INPLACE])
+def test_casts(subject, dtype, device, expect):
+    """The case's dtype is the one on the device, which is the source if both are."""
+    from_host, to_host = ROUTES[subject]
+
+    def check(source, target):
+        groups = Draw("casts").ordinary(67, source, -100, 100).data, *critical_values(source, target).values()
+        x = array(np.concatenate([np.array(group, dtypes.numpy_type(source)) for group in groups]), source)
+        if source in dtypes.FLOAT8:  # some have no infinity, and no -0
+            x = x.holding(x.data[np.isfinite(x.data)] + 0.0)
+        result = device.upload(replace(poison(x.shape, target), host=to_host))
+        result.copy_(device.upload(replace(x, host=from_host)))
+        yield from delivers(device, "the target", result, replace(cast(x.data, target), host=to_host))
+
+    for other in dtypes.ALL:
+        pair = (other, dtype) if from_host else (dtype, other)
+        using = [other] * (subject == "on-device")
+        expect.that(dtypes.name_of(other), partial(check, *pair), OracleKind.INDEPENDENT, using=using)

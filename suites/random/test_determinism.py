@@ -1,0 +1,158 @@
+"""What `torch.use_deterministic_algorithms` promises."""
+
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+import torch
+from torch.nn import functional as F
+
+from torchstone import dtypes
+from torchstone.accuracy.bounds import dotted, summed
+from torchstone.accuracy.compare import contains, holds
+from torchstone.accuracy.delivery import delivers
+from torchstone.arrays import bits_of, read
+from torchstone.cases.draw import Draw
+from torchstone.suite import once
+from torchstone.vocabulary import Capability, OracleKind
+
+#: Many blocks of threads contend for each bin, with terms whose sum depends on their order.
+TERMS, BINS, WIDTH, RUNS = 2**14 + 3, 131, 5, 4
+
+
+@contextmanager
+def deterministic(warn_only=False):
+    torch.use_deterministic_algorithms(True, warn_only=warn_only)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
+
+
+def repeats(compute, judge):
+    """With `warn_only` the call works. Without, it is refused or gives the same bits every time."""
+    with deterministic(warn_only=True):
+        yield from judge(compute())
+    with deterministic():
+        try:
+            first = compute()
+        except RuntimeError:
+            return
+        yield from judge(first)
+        others = {bits_of(compute()).tobytes() for _ in range(RUNS - 1)}
+        yield holds("each run gives the same bits", others == {bits_of(first).tobytes()})
+
+
+def binned(index, terms, bins):
+    """The sums of the rows of `terms`, by `index`."""
+    total, magnitude, count = np.zeros((3, bins, *terms.shape[1:]))
+    for target, values in ((total, terms), (magnitude, np.abs(terms)), (count, 1)):
+        np.add.at(target, index, values)
+    return summed(total, magnitude, count + 1, torch.float32)
+
+
+@once(needs=[Capability.DETERMINISM])
+def test_deterministic_sums(device, expect):
+    draw, real = Draw("determinism"), partial(device.tensor, dtype=torch.float32)
+    index, terms = draw.indices(TERMS, BINS).data, draw.magnitudes((TERMS, WIDTH), torch.float32, -6, 6).data
+    rows, column = binned(index, terms, BINS), binned(index, terms[:, 0], BINS)
+
+    def zeros(*shape):
+        return real(np.zeros(shape or (BINS, WIDTH)))
+
+    def places(*, spread=False):
+        return device.tensor(np.broadcast_to(index[:, None], terms.shape) if spread else index, torch.int64)
+
+    def subcase(label, compute, expected, needs=()):
+        check = partial(repeats, compute, lambda result: delivers(device, "the result", result, expected))
+        expect.that(label, check, OracleKind.INDEPENDENT, using=[torch.float32, torch.int64], needs=needs)
+
+    def backward(label, function, expected, incoming=terms):
+        def compute():
+            x = zeros(*expected.shape).requires_grad_()
+            return torch.autograd.grad(function(x), x, real(incoming))[0]
+
+        subcase(f"{label}@backward", compute, expected, [Capability.BACKWARD])
+
+    subcase("index_add", lambda: zeros().index_add(0, places(), real(terms)), rows)
+    subcase("index_put", lambda: zeros().index_put((places(),), real(terms), accumulate=True), rows)
+    subcase("scatter_add", lambda: zeros().scatter_add(0, places(spread=True), real(terms)), rows)
+    subcase("scatter_add-1d", lambda: zeros(BINS).scatter_add(0, places(), real(terms[:, 0])), column)
+    subcase(
+        "scatter_reduce", lambda: zeros().scatter_reduce(0, places(spread=True), real(terms), "sum"), rows
+    )
+    subcase("put", lambda: zeros(BINS).put(places(), real(terms[:, 0]), accumulate=True), column)
+    subcase("bincount", lambda: torch.bincount(places(), real(terms[:, 0]), BINS), column)
+    line = terms[:, 0]
+    subcase(
+        "sum", lambda: real(terms).sum(0), summed(terms.sum(0), np.abs(terms).sum(0), TERMS, torch.float32)
+    )
+    running = summed(line.cumsum(), np.abs(line).cumsum(), 1 + np.arange(TERMS), torch.float32)
+    subcase("cumsum", lambda: real(line).cumsum(0), running)
+    square = dotted(terms.T @ terms, np.abs(terms.T) @ np.abs(terms), TERMS, torch.float32)
+    subcase("mm", lambda: real(terms.T) @ real(terms), square)
+
+    backward("index", lambda x: x[places()], rows)
+    backward("index_select", lambda x: x.index_select(0, places()), rows)
+    backward("gather", lambda x: x.gather(0, places(spread=True)), rows)
+    backward("embedding", lambda x: F.embedding(places(), x), rows)
+    backward("embedding_bag", lambda x: F.embedding_bag(places()[:, None], x, mode="sum"), rows)
+
+    def along_a_line(label, function, sources):
+        """`function` copies the element `sources[i]` of a line to each place i."""
+        part = line[: len(sources)]
+        backward(label, lambda x: function(x.view(1, 1, -1)).view(-1), binned(sources, part, BINS), part)
+
+    every = np.arange(BINS)
+    along_a_line("pad-replicate", lambda x: F.pad(x, (999, 999), "replicate"), np.pad(every, 999, "edge"))
+    along_a_line("pad-reflect", lambda x: F.pad(x, (130, 130), "reflect"), np.pad(every, 130, "reflect"))
+    along_a_line("interpolate", lambda x: F.interpolate(x, scale_factor=64), every.repeat(64))
+
+
+@once(needs=[Capability.DETERMINISM])
+def test_deterministic_writes(device, expect):
+    """Of several writes to one place any may win, but always the same."""
+    index = Draw("determinism").permutation(TERMS).data % BINS
+
+    def judge(result):
+        winners = read(result).data.astype(np.int64).clip(0, TERMS - 1)
+        yield holds("each place holds a value that was written there", index[winners] == np.arange(BINS))
+
+    def compute(write):
+        target, values = (device.tensor(x, torch.float32) for x in (np.zeros(BINS), np.arange(TERMS)))
+        return write(target, device.tensor(index, torch.int64), values)
+
+    for label, write in {
+        "index_put": lambda x, places, values: x.index_put((places,), values),
+        "index_copy": lambda x, places, values: x.index_copy(0, places, values),
+        "scatter": lambda x, places, values: x.scatter(0, places, values),
+        "put": torch.Tensor.put,
+    }.items():
+        check = partial(repeats, partial(compute, write), judge)
+        expect.that(label, check, OracleKind.INDEPENDENT, using=[torch.float32, torch.int64])
+
+
+@once(needs=[Capability.DETERMINISM])
+def test_deterministic_fill(device, expect):
+    """New memory holds NaN, or an integer dtype's greatest value."""
+
+    def check(dtype):
+        where = {"dtype": dtype, "device": device.torch}
+        filling = np.nan if dtypes.is_inexact(dtype) else dtypes.range_of(dtype)[1]
+        old = device.tensor(np.zeros(67), dtype)
+        with deterministic():
+            made = {
+                "empty": torch.empty(5, 67, **where),
+                "empty_like": torch.empty_like(old),
+                "empty_strided": torch.empty_strided((5, 67), (1, 5), **where),
+                "what resize_ adds": old.resize_(4099)[67:],
+            }
+        for name, x in made.items():
+            yield contains(f"{name} is filled", x.real if dtype.is_complex else x, filling)
+        yield contains("what resize_ keeps is not", old[:67], 0)
+
+    for dtype in dtypes.COMMON:
+        needs = [Capability.VIEWS, Capability.INPLACE]
+        expect.that(
+            dtypes.name_of(dtype), partial(check, dtype), OracleKind.INDEPENDENT, using=[dtype], needs=needs
+        )
