@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.backend_registration import rename_privateuse1_backend
 
-from torchstone.sim import autocast
+from torchstone.sim import autocast, compiler
 from torchstone.sim.build import library
 
 torch.ops.load_library(library())
@@ -71,6 +71,14 @@ def current_stream(device: Which = None) -> torch.Stream:
     return torch.accelerator.current_stream(_index(device))
 
 
+def mem_get_info(device: Which = None) -> tuple[int, int]:
+    return _native.capacity() - torch.accelerator.memory_allocated(_index(device)), _native.capacity()
+
+
+def set_per_process_memory_fraction(fraction: float, device: Which = None) -> None:
+    _native.allow(_index(device), int(fraction * _native.capacity()))
+
+
 def manual_seed(seed: int) -> None:
     _generator(None).manual_seed(seed)
 
@@ -115,3 +123,4 @@ rename_privateuse1_backend("sim")
 _register: Any = torch._register_device_module
 _register("sim", sys.modules[__name__])
 autocast.register()
+compiler.register()
