@@ -1,4 +1,4 @@
-"""What a fault is, and how it gets into the simulated device."""
+"""What a fault is, and how it gets into the simulated device or the CPU backend."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -26,6 +26,10 @@ class Fault:
     ops: tuple[str, ...] = ()
     suite: str | None = None
     level: str = "standard"
+    #: `cpu` for what the simulated device lacks.
+    device: str = "sim"
+    #: On the CPU, the dispatch key of the kernels.
+    key: str = "CPU"
     #: In these ATen overloads, `effect` takes the kernel's place wherever `when` holds.
     overloads: tuple[str, ...] = ()
     effect: Callable | None = None
@@ -48,7 +52,11 @@ class Planted:
         self.fault, self.armed = fault, False
         #: The dtype of each call in which it acted.
         self.acted = []
-        intercept(fault.overloads, self._run)
+        if fault.device == "sim":
+            intercept(fault.overloads, self._run)
+        else:
+            for name in fault.overloads:
+                _intercept_on_cpu(name, fault.key, self._run)
 
     def arm(self):
         self.armed = True
@@ -84,3 +92,19 @@ def intercept(overloads, handle):
             _library.impl(name, partial(kernel, name), "AutogradPrivateUse1")
         else:
             torchstone.sim.substitute(name, partial(kernel, name))
+
+
+def _intercept_on_cpu(name, key, handle):
+    """The true kernel is replaced, so calls that `handle` itself makes are passed on to it."""
+    original, handling = torch.library.get_kernel(f"aten::{name}", key), []
+
+    def kernel(keys, /, *args, **kwargs):
+        if handling:
+            return original.call_boxed(keys, *args, **kwargs)
+        handling.append(name)
+        try:
+            return handle(Kernel(name, args, kwargs))
+        finally:
+            handling.pop()
+
+    _library.impl(name, kernel, key, with_keyset=True)

@@ -1,4 +1,4 @@
-"""For `--import`: the simulated device with the fault that TORCHSTONE_FAULT names.
+"""For `--import`: the simulated device, and the fault that TORCHSTONE_FAULT names.
 
 With a leading `-`, the fault's kernels are intercepted but left right.
 """

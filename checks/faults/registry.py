@@ -39,6 +39,15 @@ def declare(kind, name, kernels, when, effect, witness, *, ops=None, **rest):
     )
 
 
+def spoils(kind, suite, name, spoil, witness, *hints):
+    """A fault of the runtime, in no kernel."""
+    declare(kind, name, "", None, None, witness, suite=suite, spoil=spoil, hints=hints)
+
+
+def neglects(kind, suite, duty, witness, *hints):
+    spoils(kind, suite, duty, lambda: torch.sim.neglect(duty), witness, *hints)
+
+
 def declared():
     import_all("faults.written")
     import_all("faults.legal")

@@ -27,7 +27,7 @@ _PROFILE = Path(torchstone.__file__).with_name("sim") / "profile.toml"
 
 
 @cache
-def execution(level, declaration=None):
+def execution(level, declaration, device):
     """An ordinary run of the whole level, and its cases by operator and by suite."""
     with NamedTemporaryFile("w") as profile:
         print(
@@ -36,7 +36,8 @@ def execution(level, declaration=None):
             file=profile,
             flush=True,
         )
-        run = Execution(Options("sim", ("faults.plant",), profile.name, Selection(Level(level))))
+        chosen = profile.name if device == "sim" else None
+        run = Execution(Options(device, ("faults.plant",), chosen, Selection(Level(level))))
     index = defaultdict(list)
     for case in run.cases:
         index[case.op].append(case)
@@ -61,7 +62,7 @@ def _cases(fault, index):
 
 def new_failures(fault, declaration=None):
     """The records of the cases that fail with the fault, and pass without it."""
-    run, index = execution(fault.level, declaration)
+    run, index = execution(fault.level, declaration, fault.device)
     cases = {case.id: case for case in _cases(fault, index)}
 
     def records(name, chosen):

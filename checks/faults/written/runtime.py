@@ -11,15 +11,7 @@ from torch.nn import functional as F
 
 from faults.effects import from_start, reads
 from faults.kit import *
-from faults.registry import declare
-
-
-def neglects(kind, suite, duty, witness):
-    declare(kind, duty, "", None, None, witness, suite=suite, spoil=lambda: torch.sim.neglect(duty))
-
-
-def spoils(kind, suite, name, spoil, witness):
-    declare(kind, name, "", None, None, witness, suite=suite, spoil=spoil)
+from faults.registry import declare, neglects, spoils
 
 
 def after(wait):
@@ -111,8 +103,8 @@ def peak_after_reset():
 
 
 fault = partial(declare, "memory_leak", suite="memory")
-neglects("memory_leak", "memory", "free", lambda: growth(lambda: ones(999)))
-neglects("memory_leak", "memory", "reset-peak", peak_after_reset)
+neglects("memory_leak", "memory", "free", lambda: growth(lambda: ones(999)), "statistics")
+neglects("memory_leak", "memory", "reset-peak", peak_after_reset, "statistics")
 fault("sort-workspace", "sort", None, keeps(lambda k: ones(9)), lambda: growth(t(9).sort), hints=("sort",))
 fault(
     "scalar-constants",
