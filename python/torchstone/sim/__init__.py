@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch.utils.backend_registration import rename_privateuse1_backend
 
-from torchstone.sim import autocast, compiler
+from torchstone.sim import autocast, compiler, recurrent
 from torchstone.sim.build import library
 
 torch.ops.load_library(library())
@@ -20,6 +20,8 @@ _substitutes = torch.library.Library("aten", "IMPL")
 
 Which = int | str | torch.device | None
 Stream, Event = torch.Stream, torch.Event
+#: Without this, a checkpoint silently does not restore the device's random state.
+_initialized = True
 
 
 def _index(which: Which) -> int:
@@ -124,3 +126,4 @@ _register: Any = torch._register_device_module
 _register("sim", sys.modules[__name__])
 autocast.register()
 compiler.register()
+recurrent.register()
