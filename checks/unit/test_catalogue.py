@@ -71,8 +71,9 @@ def test_the_docs_name_every_axis_capability_and_symptom():
 
 
 def test_the_profiles_in_the_docs_are_valid():
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs" / "profiles.md").read_text(), re.S)
-    assert [len(reader.parse(text.encode(), "example").waivers) for text in examples] == [1, 0]
+    pages = "".join((ROOT / "docs" / name).read_text() for name in ("profiles.md", "upstream.md"))
+    examples = re.findall(r"```toml\n(.*?)```", pages, re.S)
+    assert [len(reader.parse(text.encode(), "example").waivers) for text in examples] == [1, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -20,9 +20,9 @@ imports = ["torchstone.sim"]
 operators = ["aten::sin", "torch.cos"]
 upstream.bypass_device_restrictions = ["TestLegacy"]
 exclusions = [
-    { class = "TestGraphs", reason = "no graphs" },
-    { class = "TestOperators", tests = ["test_unsupported"], reason = "not yet" },
-    { class = "TestOperators", tests = ["test_against_cpu", "test_by_dtype"], dtypes = ["double"], reason = "slow" },
+  { class = "TestGraphs", reason = "no graphs" },
+  { class = "TestOperators", tests = ["test_unsupported"], reason = "not yet" },
+  { class = "TestOperators", tests = ["test_against_cpu","test_by_dtype"], dtypes = ["f64"], reason = "x" },
 ]
 tolerances = [{ operators = ["sin"], factor = 8, reason = "a fast sine" }]
 """

@@ -40,9 +40,10 @@ class Cause:
             "; ".join(record.explanation.conditions) for record in self.records if record.explanation
         )
         own = self.example.explanation and "; ".join(self.example.explanation.conditions)
-        alike = re.sub(r"[\d,]+", "", own or "")
-        others = [text for text, _ in found.most_common() if re.sub(r"[\d,]+", "", text) not in ("", alike)]
-        return others[:_MOST_CONDITIONS]
+        kinds: dict[str, str] = {}
+        for text in ("", own or "", *(text for text, _ in found.most_common())):
+            kinds.setdefault(re.sub(r"[\d,]+", "", text), text)
+        return [text for text in kinds.values() if text and text != own][:_MOST_CONDITIONS]
 
 
 def _kernel(record: Record) -> str | None:
@@ -74,10 +75,11 @@ def _title(record: Record, kernels: dict[str | None, str]) -> str:
 def _plainness(record: Record) -> tuple[object, ...]:
     found = record.explanation
     if not found:
-        return True, True, True, 0, True, 0, record.id
+        return True, record.id
     own = (_kernel(record) or "").endswith(f"::{(record.op or '').rpartition('.')[2]}")
-    rare = record.dtype != "float32"
-    return False, not found.script, not own, len(found.conditions), rare, len(found.call), record.id
+    unusual = record.dtype != "float32", not record.id.endswith(("/typical", "/backward"))
+    plain = not found.script, not own, record.suite != "ops", len(found.conditions), unusual
+    return False, plain, len(found.call), record.id
 
 
 def causes(results: Results) -> list[Cause]:

@@ -34,7 +34,7 @@ def heading(results: Results) -> str:
 
 
 def verdict(results: Results) -> str:
-    return _MEANINGS[results.verdict].format(limits=f"{len(results.limits)} declared limits")
+    return _MEANINGS[results.verdict].format(limits=counted(len(results.limits), "declared limit"))
 
 
 def limits(results: Results) -> list[Limit]:
