@@ -125,7 +125,7 @@ def prepare():
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     import_all("torchstone.oracles")
-    trial.execution("standard", None, "sim")
+    trial.execution("standard")
 
 
 def run(directory, *, groups, patterns, one_in, workers):

@@ -26,9 +26,13 @@ from torchstone.vocabulary import Level
 _PROFILE = Path(torchstone.__file__).with_name("sim") / "profile.toml"
 
 
-@cache
-def execution(level, declaration, device):
+def execution(level, declaration=None, device="sim"):
     """An ordinary run of the whole level, and its cases by operator and by suite."""
+    return _execution(level, declaration, device)
+
+
+@cache  # apart, since a cache tells a default from the same value given
+def _execution(level, declaration, device):
     with NamedTemporaryFile("w") as profile:
         print(
             _PROFILE.read_text(),
