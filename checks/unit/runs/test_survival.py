@@ -101,6 +101,32 @@ def test_after_a_refused_index_the_case_goes_on_in_a_new_worker(torchstone):
     assert "does not outlast a refused index" in run.stdout
 
 
+def test_after_a_fault_on_the_device_the_case_goes_on_only_if_that_is_waived(torchstone):
+    backend = """
+        import torchstone.sim
+
+        def stuck(*args):
+            raise RuntimeError("misaligned address")
+
+        def cosh(x):
+            if x.numel() == 255:
+                torch.Tensor.cpu = stuck
+            return true_cosh(x).to(x.dtype)
+
+        torchstone.sim.substitute("cosh", cosh)
+    """
+    line = f"{SIM} --case 'ops/cosh/float32/sizes:n={{129,255,256,257}}' -n 1 --no-shrink"
+    profile = "fatal_index_checks = true\n"
+    waiver = (
+        "[[waivers]]\nids = ['ops/cosh/*:n=255']\nsymptoms = ['raised']\nreason = 'x'\nunconfirmed = true"
+    )
+    run = torchstone(line, backend=backend, profile=profile)
+    assert run.failures("ops/cosh/float32/sizes") == [("n=255", "raised")]
+    (stopped,) = run.cases.values()
+    (waived,) = torchstone(line, backend=backend, profile=profile + waiver).cases.values()
+    assert (stopped["checks"], waived["checks"], waived["outcome"]) == (1, 3, "waived")
+
+
 PAUSES = """
     import subprocess
 

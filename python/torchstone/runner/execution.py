@@ -145,6 +145,9 @@ class Execution:
         """A loss of the worker that the profile expects must not hide the subcases after it."""
         job, result = done.task.job, done.result
         if isinstance(result, Findings):
+            if result.unfinished and (error := result.last_error) and not self.waivers.expects(job.id, error):
+                result.cut_short = True
+                return None
             return replace(done.task, job=replace(job, earlier=result)) if result.unfinished else None
         if not result.subcase or not self.waivers.expects(job.id, result):
             return None

@@ -144,6 +144,10 @@ class Expect:
                 raise Stop
         else:
             self._attempt(call.label, call, lambda: self._must_match(call, reference, tensors))
+            if self.claims.profile.fatal_index_checks and self.findings.last_error:
+                self.findings.unfinished = not self.device.works(self.claims.probe_dtype)
+                if self.findings.unfinished:
+                    raise Stop
 
     def _lack(self, call: Call, results: list[Expected]) -> str | None:
         held: list[Any] = [x for x in call.operands if not x.host] + [x for x in results if not x.host]

@@ -8,7 +8,7 @@ from multiprocessing.sharedctypes import RawArray, RawValue
 
 from torchstone.profile.model import Profile
 from torchstone.reports.results import Explanation, Failure
-from torchstone.vocabulary import OracleKind
+from torchstone.vocabulary import OracleKind, Symptom
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,12 @@ class Findings:
     ulp: tuple[float, float] | None = None
     #: Its `script` is the script's text.
     explanation: Explanation | None = None
+
+    @property
+    def last_error(self) -> Failure | None:
+        """What the latest subcase raised, if it did."""
+        last = self.failures[-1] if self.failures else None
+        return last if last and last.symptom is Symptom.RAISED and [last.subcase] == self.ran[-1:] else None
 
 
 @dataclass(frozen=True)
