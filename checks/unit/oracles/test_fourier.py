@@ -94,3 +94,13 @@ def test_16_bit_calls_have_lengths_that_a_gpu_supports(name, monkeypatch):
             with np.errstate(all="ignore"):
                 ORACLES[name](*call.args, **call.kwargs)
     assert {count.bit_count() for count in points} == {1}
+
+
+@pytest.mark.parametrize(("name", "computed_in_16_bits"), [("rfft", True), ("irfft", False)])
+def test_bfloat16_gives_single_precision_results(name, computed_in_16_bits):
+    x = drawn((3, 16), torch.bfloat16)
+    expected = ORACLES[f"fft.{name}"](x).template
+    result = getattr(torch.fft, name)(torch.tensor(x.data, dtype=torch.float32))
+    rounded = array(result.numpy().real, torch.bfloat16).data + (result.numpy() - result.numpy().real)
+    assert compare(array(result.numpy(), result.dtype), expected) == []
+    assert (compare(array(rounded, result.dtype), expected) == []) is computed_in_16_bits

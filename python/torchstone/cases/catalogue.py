@@ -17,6 +17,8 @@ from torchstone.errors import unknown
 
 #: How many of OpInfo's samples stand in for the typical calls of an operator that has no family.
 _STAND_INS = 4
+#: The device types for which OpInfo has dtypes of their own.
+_LISTED = ("cuda", "xpu", "mps", "hpu")
 
 
 class Operator:
@@ -34,11 +36,18 @@ class Operator:
 
     def dtypes(self, device_type: str) -> list[torch.dtype]:
         """The dtypes that OpInfo lists for this device type, or else for the CPU."""
-        listed = self.info.dtypesIf.get(device_type) if device_type in ("cuda", "xpu", "mps", "hpu") else None
+        listed = self.info.dtypesIf.get(device_type) if device_type in _LISTED else None
         supported = self.info.supported_dtypes("cpu") if listed is None else listed
         model = self.traits.dtypes_of
         candidates = catalogue()[model].dtypes(device_type) if model else dtypes.ALL
         return [dtype for dtype in candidates if dtype in supported]
+
+    def backward_dtypes(self, device_type: str) -> list[torch.dtype]:
+        """Its `dtypes`, less those in which OpInfo says that this device type has no backward."""
+        if device_type not in _LISTED:
+            return self.dtypes(device_type)
+        listed = self.info.supported_backward_dtypes(device_type)
+        return [dtype for dtype in self.dtypes(device_type) if dtype in listed]
 
     def absence(self, device_type: str) -> str | None:
         """Why there are no cases for this operator on such a device."""
@@ -46,6 +55,8 @@ class Operator:
             return self.traits.excluded
         if self.traits.devices and device_type not in self.traits.devices:
             return f"it exists only on {', '.join(self.traits.devices)}"
+        if self.name.endswith("_for_cpu") and device_type != "cpu":
+            return "it exists only on cpu"
         return None if self.dtypes(device_type) else f"OpInfo lists no dtype for it on {device_type}"
 
     def has_derivatives(self, dtype: torch.dtype, *kinds: str) -> bool:

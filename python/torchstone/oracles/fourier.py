@@ -44,7 +44,7 @@ def _error(signal: Data, axes: tuple[int, ...], points: int, gain: float, dtype:
     """The 2-norm of the error in one transform that multiplies norms by at most `gain`.
 
     It is that of the batch's largest signal, since two real ones may share one complex transform.
-    A GPU computes a 16-bit transform in 16 bits.
+    A GPU computes a 16-bit transform in 16 bits, even one of bfloat16, whose result is complex64.
     """
     norms = _norms(signal, axes)
     form = dtypes.format_of(dtype)
@@ -92,12 +92,13 @@ class Transform:
             used[axis] = slice(length // 2 + 1 if self.to_real and axis == axes[-1] else length)
 
         floating = to_float(x.dtype)
-        dtype = dtypes.real_of(floating) if self.to_real else complex_of(floating)
+        dtype = dtypes.real_of(complex_of(floating)) if self.to_real else complex_of(floating)
         signal = dtypes.convert(x.data, floating)[tuple(used)]
         values = self.function(precise(signal, floating), lengths, axes, norm=norm)
         points = math.prod(lengths)
         power = 0 if norm == "ortho" else -0.5 if self.inverse != (norm == "forward") else 0.5
-        error = _error(signal, axes, points, points**power * math.sqrt(1 + self.to_real), dtype)
+        gain = points**power * math.sqrt(1 + self.to_real)
+        error = _error(signal, axes, points, gain, dtype if self.to_real else floating)
         expected = _normwise(values, dtype, error, axes, signal)
         return expected.template if x.batched else expected
 
@@ -172,7 +173,7 @@ def stft(
     if onesided or (onesided is None and not is_complex):
         values = values[..., : n_fft // 2 + 1, :]
     dtype = complex_of(x.dtype)
-    error = _error(frames, (-2,), n_fft, 1 if normalized else math.sqrt(n_fft), dtype)
+    error = _error(frames, (-2,), n_fft, 1 if normalized else math.sqrt(n_fft), x.dtype)
     if return_complex is False:
         return within(np.stack([values.real, values.imag], -1), dtypes.real_of(dtype), error, _SOURCE)
     expected = _normwise(values, dtype, error, (-2,), frames)

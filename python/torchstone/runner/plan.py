@@ -100,8 +100,9 @@ def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator]
     cases = []
     for op in catalogue().values():
         if (operators is None or op in operators) and not op.absence(device_type):
-            supported = op.dtypes(device_type)
-            cases += [case for test in listed for case in _cases_of(test, op, supported)]
+            supported, differentiable = op.dtypes(device_type), op.backward_dtypes(device_type)
+            for test in listed:
+                cases += _cases_of(test, op, differentiable if test.suite == "gradients" else supported)
     for test in sorted(listed, key=lambda test: -test.scope.patience) if operators is None else ():
         if test.scope.subjects:
             cases += [
