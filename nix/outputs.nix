@@ -24,7 +24,7 @@ let
         "10.0"
         "12.0"
       ];
-      cudaForwardCompat = true;
+      cudaForwardCompat = false; # these wheels hold no PTX
     };
 
     sim = import ./sim.nix // {

@@ -94,7 +94,9 @@ def link_to_own_glibc(programs: list[Path], packages: Path) -> None:
     for program in programs:
         # RPATH, unlike RUNPATH, also serves every library that the program loads.
         path = ":".join(filter(None, [f"{OUT}/lib", patchelf("--print-rpath", program)]))
-        patchelf("--set-interpreter", loader, "--force-rpath", "--set-rpath", path, program)
+        # In two steps and in this order, or patchelf leaves the dynamic section of ptxas read-only.
+        patchelf("--force-rpath", "--set-rpath", path, program)
+        patchelf("--set-interpreter", loader, program)
     python = (OUT / "bin/python").resolve()
     for stub in sorted(set(GLIBC_STUBS) - set(patchelf("--print-needed", python).split())):
         patchelf("--add-needed", stub, python)
