@@ -23,7 +23,7 @@ let
     // {
       name = "cuda";
       features = [ "cuda" ];
-      inherit (torch) cudaCapabilities;
+      cudaCapabilities = map (builtins.replaceStrings [ "+PTX" ] [ "" ]) torch.cudaCapabilities;
     }
   );
   each = door: cpu.${door} // (if torch.cudaSupport then cuda.${door} else { });

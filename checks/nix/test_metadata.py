@@ -61,7 +61,7 @@ def test_only_cuda_has_the_suite_nvidia(copy):
     ("backend", "file", "old", "new", "broken"),
     [
         ("cuda", "backend/judge.nix", "label derivationArgs;", "label;", "requires the features"),
-        ("cuda", "backend/judge.nix", "label shards;", "label shards derivationArgs;", "require none"),
+        ("cuda", "backend/judge.nix", "label shards", "label shards derivationArgs", "require none"),
         ("cuda", "run-python.nix", "allowSubstitutes = false", "allowSubstitutes = true", "substituted"),
         ("cuda", "backend/default.nix", "judge tester", "judge (executable program [ ])", "runs the tester"),
         ("cuda", "backend/default.nix", '-${suiteName}"', '"', "meta.mainProgram"),

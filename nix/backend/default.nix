@@ -23,9 +23,9 @@ let
     ++ builtins.concatMap (option "--import") settings.modules
     ++ option "--profile" settings.profile;
 
-  doors = program: arguments: shards: rec {
+  doors = program: arguments: rec {
     tester = executable program arguments;
-    test = judge tester shards;
+    test = judge tester;
   };
 
   # The whole backend if `suite` is null.
@@ -37,7 +37,7 @@ let
       ++ option "--level" settings.level
       ++ option "--suite" suite
       ++ settings.args
-    ) settings.shards;
+    );
 
   whole = run "torchstone-${name}" null;
 
@@ -68,9 +68,9 @@ let
     upstream = doors "torchstone-${name}-upstream" (
       [ "upstream" ]
       ++ backendOptions
-      ++ option "--tests" (import ./upstream.nix settings)
+      ++ option "--tests" "${import ./upstream.nix settings}/test"
       ++ settings.upstreamArgs
-    ) 1;
+    );
   };
 
   # These need no device, and have no tester.

@@ -1,7 +1,8 @@
 # The test that runs a tester: a report, which keeps the logs of a failure too, and a gate that fails.
-settings: command: tester: count:
+settings: command: tester:
 let
-  inherit (settings) label features python;
+  inherit (settings) label features python profile;
+  count = settings.shards;
   runPython = import ../run-python.nix python;
   program = tester.meta.mainProgram;
   derivationArgs = if features == [ ] then { } else { requiredSystemFeatures = features; };
@@ -10,6 +11,7 @@ let
     name: options:
     runPython name ./report.py {
       tester = [ "${tester}/bin/${program}" ] ++ options;
+      is_shard = count > 1;
       inherit label derivationArgs;
     };
 
@@ -18,7 +20,7 @@ let
   shards = builtins.genList (index: shard (toString (index + 1))) count;
   merged = runPython "${program}-report" ./report.py {
     merge = "${command}/bin/torchstone";
-    inherit label shards;
+    inherit label shards profile;
   };
 
   report = if count == 1 then run "${program}-report" [ ] else merged // { inherit shards; };

@@ -1,6 +1,2 @@
-# Whatever is built on a runtime is as free as that runtime.
-python:
-builtins.intersectAttrs {
-  license = null;
-  unfree = null;
-} (python.meta or { })
+# Whatever is built on a pinned runtime is as free as that. nixpkgs judges its own packages.
+python: if python ? lock then { inherit (python.meta) license unfree; } else { }

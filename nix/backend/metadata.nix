@@ -92,7 +92,7 @@ let
     "a pinned runtime is marked unfree exactly if one of its licences is not known to be free" =
       python ? lock -> python.meta.unfree == (unfreeLicences != [ ]);
     "tests and testers are as free as their runtime" = everyPair (
-      pair: all (door: door.meta.unfree or null == python.meta.unfree or null) (builtins.attrValues pair)
+      pair: python ? lock -> all (door: door.meta.unfree == python.meta.unfree) (builtins.attrValues pair)
     );
     "a merge takes every shard" =
       builtins.length sharded.shards == 2 && all (shard: uses shard sharded) sharded.shards;

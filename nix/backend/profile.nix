@@ -1,24 +1,15 @@
-# A profile in the store, with the directories and modules that it names relative to itself.
+# A profile in the store, with the test directories that it names relative to itself.
 profile:
 let
-  inherit (builtins) filter head split;
-
   # Nix parses only a profile that has one of these keys: its errors say less than Torchstone's.
   isFile = builtins.isPath profile && builtins.match ".*\\.toml" (toString profile) != null;
   text = if isFile then builtins.readFile profile else "";
-  namesMore = builtins.length (split "(^|\n)[ \t]*(device|imports|test_directories)[ \t]*=" text) > 1;
+  namesMore =
+    builtins.length (builtins.split "(^|\n)[ \t]*(device|test_directories)[ \t]*=" text) > 1;
   declared = if namesMore then builtins.fromTOML text else { };
 
   beside = entry: dirOf profile + "/${entry}";
-  module = entry: head (split "[.:]" entry);
-  modules = builtins.concatMap (entry: [
-    (module entry)
-    "${module entry}.py"
-  ]) (declared.imports or [ ]);
-  wanted = [
-    profile
-  ]
-  ++ filter builtins.pathExists (map beside (declared.test_directories or [ ] ++ modules));
+  wanted = [ profile ] ++ builtins.filter builtins.pathExists (map beside declared.test_directories or [ ]);
 
   holds = outer: inner: builtins.substring 0 (length outer) "${toString inner}/" == "${toString outer}/";
   length = path: builtins.stringLength "${toString path}/";

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 COMPLETED = (0, 1)
+NOTHING_VERIFIED = 3
 #: Where a builder may mount one directory into all its sandboxes, so that builds take turns on a GPU.
 SHARED_LOCKS = "/run/torchstone-locks"
 
@@ -17,6 +18,7 @@ environment = {**os.environ, "HOME": tempfile.mkdtemp()}
 
 if "merge" in spec:
     command = [spec["merge"], "merge", *spec["shards"], "--out", str(out)]
+    command += ["--profile", spec["profile"]] if spec["profile"] else []
     sandboxed = all(
         json.loads(Path(shard, "build.json").read_text())["sandboxed"] for shard in spec["shards"]
     )
@@ -29,8 +31,17 @@ else:
         environment["TORCHSTONE_LOCK_DIR"] = SHARED_LOCKS
 status = subprocess.run(command, env=environment, check=False).returncode
 
-# Python also exits 1 on an uncaught exception, which must not be kept as a verdict.
-if status not in COMPLETED or not all((out / name).is_file() for name in ("results.json", "summary.txt")):
+
+def completed() -> bool:
+    # Python also exits 1 on an uncaught exception, which must not be kept as a verdict.
+    if not all((out / name).is_file() for name in ("results.json", "summary.txt")):
+        return False
+    if status == NOTHING_VERIFIED and spec.get("is_shard"):  # its cases may all be outside the profile
+        return bool(json.loads((out / "results.json").read_bytes())["verdict"] == "unverified")
+    return status in COMPLETED
+
+
+if not completed():
     sys.exit(f"error: the run did not complete (exit status {status}), so there is no report")
 
 build = {"exit_status": status, "label": spec["label"], "sandboxed": sandboxed}

@@ -1,30 +1,32 @@
-"""Finds PyTorch's test files in a directory, or takes them out of an archive of its source."""
+"""Makes $out/test of PyTorch's source: a link into a directory, or a part of an archive."""
 
 import json
 import os
+import re
 import sys
 import tarfile
-from pathlib import Path, PurePosixPath
+from pathlib import Path
+
+#: Torchstone holds version.txt against the torch that it runs on.
+WANTED = re.compile(r"(?:\./)?(?:[^/]+/)??(test/.+|version\.txt)")
 
 source = Path(json.loads(os.environ["SPEC"])["source"])
 out = Path(os.environ["out"])
 
 
-def under_test(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
-    """Keeps test/ and TOP/test/. The rest of the archive is a gigabyte of third parties' code."""
-    parts = PurePosixPath(member.name).parts
-    if "test" not in parts[:2] or not member.isfile():
-        return None
-    return tarfile.data_filter(member.replace(name="/".join(parts[parts.index("test") + 1 :])), destination)
+def if_wanted(member: tarfile.TarInfo, destination: str) -> tarfile.TarInfo | None:
+    found = WANTED.fullmatch(member.name)
+    return tarfile.data_filter(member.replace(name=found[1]), destination) if found else None
 
 
+out.mkdir()
 if source.is_dir():
-    out.symlink_to(source / "test" if (source / "test").is_dir() else source)
+    (out / "test").symlink_to(source / "test" if (source / "test").is_dir() else source)
 else:
     try:
         with tarfile.open(source, "r|*") as archive:
-            archive.extractall(out, filter=under_test)
+            archive.extractall(out, filter=if_wanted)
     except tarfile.TarError as error:
         sys.exit(f"error: `upstreamTests` is neither a directory nor a sound tar archive: {source}: {error}")
-if not any(out.glob("test_*.py")):
+if not any((out / "test").rglob("test_*.py")):
     sys.exit(f"error: `upstreamTests` has no test/test_*.py: {source}")
