@@ -97,7 +97,7 @@ def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator]
     """Each operator's cases lie together, and the others follow, the slowest first."""
     device_type = backend.partition(":")[0]
     listed = [test for test in listed if test.suite != CONTROLS and test.scope.exists_on(device_type)]
-    cases = []
+    cases: list[Case] = []
     for op in catalogue().values():
         if (operators is None or op in operators) and not op.absence(device_type):
             supported, differentiable = op.dtypes(device_type), op.backward_dtypes(device_type)

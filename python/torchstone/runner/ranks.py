@@ -101,7 +101,8 @@ class Ranks:
     def _answers(self) -> list[Any]:
         """It waits without limit while all is well: the supervisor's timeout deals with a hang."""
         answers: dict[int, Any] = {}
-        errors, pending, lost = [], list(self._connections), False
+        errors: list[str] = []
+        pending, lost = list(self._connections), False
         while pending and not lost and (ready := wait(pending, _GRACE if errors else None)):
             for rank, connection in enumerate(self._connections):
                 if connection in ready:
@@ -150,7 +151,9 @@ def _serve(
         if not device.is_cpu:
             torch.accelerator.set_device_index(device.torch.index)
         backend = backend_of(device.torch)
-        dist.init_process_group(backend, store=dist.FileStore(store, count), rank=rank, world_size=count)
+        dist.init_process_group(
+            backend, store=torch._C._distributed_c10d.FileStore(store, count), rank=rank, world_size=count
+        )
     except Exception as error:
         connection.send((describe_exception(error), None))
         return
