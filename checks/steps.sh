@@ -35,6 +35,32 @@ need_programs() {
     provide programs "${programs[*]}" install_programs "${programs[@]}"
 }
 
+need_browser() {
+    have chromium && return
+    local install="apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes chromium" as_root=()
+    have apt-get || die "the reports' check needs chromium on PATH"
+    ((EUID == 0)) || as_root=(sudo)
+    say "installing Chromium: ${as_root[*]:+sudo }$install"
+    "${as_root[@]}" sh -c "$install" >&2 </dev/null
+}
+
+# `make_torch TORCH DIRECTORY`: `pytorch=…` is one of conda-forge's builds, and `torch==…` a wheel.
+make_torch() {
+    local needs=(expecttest filelock mpmath msgspec numpy nvidia-ml-py pytest rich scipy)
+    if [[ $1 == pytorch=* ]]; then
+        install_programs "$1" pip "$2"
+    else
+        with_fetch_tools -m venv "$2"
+        needs+=("$1")
+    fi
+    "$2/bin/python" -m pip install --quiet --no-compile "${needs[@]}"
+}
+
+# Puts first on PATH a Python with this torch, and with what Torchstone needs.
+need_torch() {
+    provide torch "$1" make_torch "$1"
+}
+
 # `run_steps "ALL STEPS" [STEP]...` runs those named, or all. It goes on after a failure, and then fails.
 run_steps() {
     local all step start status table=() failures=0

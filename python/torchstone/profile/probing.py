@@ -72,9 +72,7 @@ def survey(options: Options) -> Survey:
         if missing := tuple(dtype for dtype in held if dtype in lacks[name]):
             gaps[missing].append(name)
     some_absent = bool(options.selection.ops) or any(name not in works for name in lacks)
-    profile = msgspec.structs.replace(
-        profile, dtypes=tuple(held), operators=tuple(works) if some_absent else None
-    )
+    profile = msgspec.structs.replace(profile, dtypes=tuple(held))
     return Survey(held, sorted(works), gaps, _lacking(options, profile, works), some_absent, wrong)
 
 
@@ -92,7 +90,7 @@ def _lacking(options: Options, profile: Profile, works: dict[str, set[str]]) -> 
     usable = sorted(
         (x for x in execution.cases if x.id not in execution.unclaimed and is_usable(x)), key=rank
     )
-    trials = {name: [x for x in usable if name in x.test.scope.needs][:_TRIES] for name in Capability}
+    trials = {name: _some([x for x in usable if name in x.test.scope.needs]) for name in Capability}
     records = {
         x.id: record for x, record in _run(execution, list({x for own in trials.values() for x in own}))
     }
@@ -105,6 +103,11 @@ def _lacking(options: Options, profile: Profile, works: dict[str, set[str]]) -> 
             execution = _execution(options, profile, *chosen)
             found[name] = [record for _, record in _run(execution, execution.cases)]
     return {name: how for name, own in found.items() if (how := _sign_of_absence(own))}
+
+
+def _some(cases: list[Case]) -> list[Case]:
+    """The plainest operators; or of modules and the like, which come in order of name, some from all over."""
+    return cases[:: max(1, len(cases) // _TRIES) if cases and cases[0].subject else 1][:_TRIES]
 
 
 def _sign_of_absence(records: Sequence[Record]) -> str | None:
