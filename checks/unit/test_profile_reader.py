@@ -1,5 +1,6 @@
 import codecs
 import contextlib
+import os
 
 import pytest
 from hypothesis import given
@@ -64,6 +65,13 @@ def test_a_file_reads_the_same_however_it_was_saved(saved):
         ('reason = "It saturates"', "", "p.toml:14: Object missing required field `reason`"),
         (":max&max", "", "p.toml:15: a waiver names subcases"),
         ("format = 1", "format = 2", "p.toml:1: this release reads profiles of format 1"),
+        ("format = 1", 'imports = ["a b"]', "p.toml:1: 'a b' is neither `module` nor"),
+        ("format = 1", 'exclusions = [{reason = "all"}]', "p.toml:1: an exclusion needs a suite"),
+        (
+            "format = 1",
+            'tolerances = [{operators = ["epx"], factor = 2, reason = "x"}]',
+            "p.toml:1: unknown op",
+        ),
         ("out = false", "out = ", "p.toml:7: not valid TOML"),
     ],
 )
@@ -71,6 +79,15 @@ def test_an_error_names_its_line_and_cause(right, wrong, message):
     with pytest.raises(UsageError) as error:
         parse(CLEAN.replace(right, wrong))
     assert str(error.value).startswith(message)
+
+
+def test_a_profile_in_a_pipe_can_be_loaded_twice():
+    reading, writing = os.pipe()
+    os.write(writing, CLEAN.encode())
+    os.close(writing)
+    assert (
+        reader.load(f"/dev/fd/{reading}", "cpu") == reader.load(f"/dev/fd/{reading}", "cpu") == parse(CLEAN)
+    )
 
 
 def test_other_encodings_and_huge_files_are_refused(tmp_path):

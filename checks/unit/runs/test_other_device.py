@@ -39,6 +39,20 @@ def test_right_values_on_another_device_fail(torchstone, elsewhere):
     assert run.failures("ops/cosh/float32/typical") == [("4d", "device")]
 
 
+def test_a_backends_global_mode_sees_its_calls_and_not_the_oracles(torchstone):
+    backend = """
+        class Partial(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                if func is torch.promote_types:
+                    raise NotImplementedError
+                return (torch.sinh if func is torch.cosh else func)(*args, **kwargs or {})
+
+        Partial().__enter__()
+    """
+    run = torchstone(f"{SIM} --case 'ops/{{addr,cosh}}/float32/typical'", backend=backend)
+    assert [case["outcome"] for case in run.cases.values()] == ["passed", "failed"]
+
+
 def test_a_poisoned_device_costs_one_case(torchstone):
     backend = """
         def stuck(*args):

@@ -9,7 +9,7 @@ import torch
 from torchstone import layouts
 from torchstone.accuracy.compare import compare, nearest_to_bound
 from torchstone.accuracy.expected import Expected, Mismatch, Reference, Satisfies, Unverifiable
-from torchstone.arrays import Array, bits_of, decode, leaves
+from torchstone.arrays import Array, array, bits_of, decode, leaves, read
 from torchstone.backends.device import Device, Run
 from torchstone.cases.calls import Form
 from torchstone.profile.model import MOST_FACTOR
@@ -117,13 +117,28 @@ class Inspection:
         shared = [x for x, placed in self._run.operands.items() if _shares_memory(got, placed.base)]
         if want.aliasing is None and shared:
             yield Mismatch(Symptom.ALIASING, "the result shares memory with an operand")
-        if isinstance(want.aliasing, Array) and not shared:
+        if isinstance(want.aliasing, Array) and not shared and not self._acts_as_view(got):
             yield Mismatch(Symptom.ALIASING, "the result is a copy, not a view")
         strides = self.documented_strides(want)
         if strides is not None and got.shape == want.shape and got.numel():
             dims = zip(got.shape, got.stride(), strides, strict=True)
             if any(size > 1 and stride != documented for size, stride, documented in dims):
                 yield Mismatch(Symptom.STRIDES, f"got strides {list(got.stride())}, expected {list(strides)}")
+
+    def _acts_as_view(self, got: torch.Tensor) -> bool:
+        """A tensor subclass may have no storage to share, and still see what is written to its base."""
+        if type(got) is torch.Tensor:
+            return False
+        before = bits_of(got).tobytes()
+        for placed in self._run.operands.values():
+            base = placed.base
+            saved, other = base.clone(), array(read(base).data == 0, base.dtype)
+            base.copy_(self._device.upload(other))
+            changed = bits_of(got).tobytes() != before
+            base.copy_(saved)
+            if changed:
+                return True
+        return not before
 
     def documented_strides(self, want: Expected) -> tuple[int, ...] | None:
         call = self._call

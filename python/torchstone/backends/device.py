@@ -39,7 +39,7 @@ class Device:
     def __init__(self, name: str) -> None:
         #: Entered around each call, and around nothing else that the harness does.
         self.watcher: AbstractContextManager[object] = nullcontext()
-        #: Held, perhaps several times over, while a subcase uses the device.
+        #: Held, perhaps several times over, while the device is in use. It also turns a backend's modes on.
         self.lock: AbstractContextManager[object] = nullcontext()
         self.torch = torch.device(name)
         if self.torch.type != "cpu":
@@ -112,7 +112,8 @@ class Device:
 
     def works(self, dtype: torch.dtype) -> bool:
         try:
-            self.round_trip(dtype)
+            with self.lock:
+                self.round_trip(dtype)
         except Exception:
             traceback.print_exc()
             return False

@@ -15,6 +15,7 @@ from torchstone.accuracy.expected import Expected, Satisfies, Unverifiable, with
 from torchstone.accuracy.inspection import Inspection, distinct_blocks
 from torchstone.arrays import Array, leaves, map_leaves, read
 from torchstone.backends.device import Device, Run
+from torchstone.backends.modes import without_modes
 from torchstone.explain import source
 from torchstone.explain.trials import Witness, observe
 from torchstone.layouts import PLAIN
@@ -164,7 +165,8 @@ class Assertions:
     def _as_on_the_cpu(self, result: Any) -> Iterator[str]:
         """A property takes more than torch to check, so the CPU's answer stands for all that have it."""
         call, expected = self._witness.call, self._witness.reference
-        run, mismatches = observe(Device("cpu"), self._claims, call, expected)
+        with without_modes():
+            run, mismatches = observe(Device("cpu"), self._claims, call, expected)
         if run is None or mismatches or call.op.traits.random:
             return
 

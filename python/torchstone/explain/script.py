@@ -10,6 +10,7 @@ import torch
 from torchstone.accuracy.expected import Expected
 from torchstone.arrays import Array, map_leaves
 from torchstone.backends.device import Device, Run
+from torchstone.backends.modes import without_modes
 from torchstone.backends.placement import Placed, storage_of
 from torchstone.cases.calls import DEVICE, Call
 from torchstone.errors import printable
@@ -81,6 +82,7 @@ def _variables(run: Run) -> dict[int, str]:
     return names | {id(placed): f"out{number}" for number, placed in enumerate(run.outs)}
 
 
+@without_modes()
 def _call(call: Call, outputs: Sequence[Any], checks: str) -> tuple[list[str], list[str]]:
     """The lines that make the operands, and those that call the operator. Nothing here uses the device."""
     run = Device("cpu").prepare(call.variant("", repeats=1), [x for x in outputs if isinstance(x, Expected)])

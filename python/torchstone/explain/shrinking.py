@@ -184,7 +184,7 @@ class Shrinker:
                     yield f"only when {_name(self._call, position)} holds {kind}"
                     break
             operand = self._call.operands[position]
-            if operand.dtype.is_floating_point and np.any(np.abs(operand.data % 0.25) > 0):
+            if operand.dtype.is_floating_point and np.any(np.modf(operand.data * 4)[0] % 1 > 0):
                 self._replace(operand, np.round(operand.data * 4) / 4)
 
     def _replace(self, operand: Array, values: Data) -> Finding:

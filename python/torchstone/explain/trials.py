@@ -6,6 +6,7 @@ from enum import Enum, auto
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
 from torchstone.accuracy.inspection import Inspection
 from torchstone.backends.device import Device, Run
+from torchstone.backends.modes import without_modes
 from torchstone.cases.calls import Call
 from torchstone.errors import describe_exception
 from torchstone.oracles.registry import reference
@@ -70,7 +71,11 @@ class Trials:
         return True
 
     def _host_passes(self, call: Call, expected: Reference) -> bool:
-        return not observe(self._host, self._claims, call, expected)[1]
+        return not self._on_host(call, expected)
+
+    def _on_host(self, call: Call, expected: Reference) -> set[Symptom]:
+        with without_modes():
+            return {mismatch.symptom for mismatch in observe(self._host, self._claims, call, expected)[1]}
 
     def same_arguments(self, call: Call) -> Finding:
         """For the same values, passed in another way."""
@@ -82,13 +87,14 @@ class Trials:
         if not vouched or not self._affords(call):
             return Finding.NOTHING
         try:
-            expected = reference(call)
+            with without_modes():
+                expected = reference(call)
         except Exception:
             return Finding.NOTHING
         if isinstance(expected.result, Raises | Unverifiable):
             return Finding.NOTHING
         if not self._device.is_cpu:
-            on_host = {x.symptom for x in observe(self._host, self._claims, call, expected)[1]}
+            on_host = self._on_host(call, expected)
             if on_host if self._host_vouches else Symptom.RAISED in on_host:
                 return Finding.NOTHING
         return self._try(call, expected)

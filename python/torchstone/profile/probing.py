@@ -16,7 +16,7 @@ from torchstone.runner.plan import Case
 from torchstone.vocabulary import Capability, Outcome, Symptom
 
 _ABSENT = re.compile(
-    r"NotImplemented|not (yet |currently )?(implement|support)|unsupported|Could not run", re.I
+    r"NotImplemented|not (yet |currently )?(implement|support)|unsupported|Could not run|NotFound", re.I
 )
 #: The capabilities that only subcases need, and those subcases.
 _SUBCASES = {

@@ -43,7 +43,7 @@ def load(choice: str | None, backend: str, *, names: bool = True) -> Profile:
 
 def located(choice: str | None, error: NoMatchError) -> UsageError:
     """The error, with the file and the line of the entry that it is about."""
-    if choice is None or not Path(choice).is_file():
+    if choice is None or choice == "none":
         return error
     return _Reader(_text(_content(choice), choice), choice).error(error.word, error, error.entry)
 
@@ -64,6 +64,16 @@ def inherited(profile: Profile) -> Profile | None:
 
 
 def _content(path: str) -> bytes:
+    return _read_file(path) if Path(path).is_file() else _read_pipe(path)
+
+
+@cache
+def _read_pipe(path: str) -> bytes:
+    """As from a shell's `<(…)`, which can be read only once."""
+    return _read_file(path)
+
+
+def _read_file(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             content = file.read(MOST_BYTES + 1)

@@ -135,7 +135,8 @@ class Expect:
         if not self._begin(call.label, lack):
             return
         if call.op.traits.random:
-            self.device.seed(ids.seed(self._job.id, call.label))
+            with self.device.lock:
+                self.device.seed(ids.seed(self._job.id, call.label))
         if isinstance(reference.result, Raises):
             self._attempt(call.label, call, lambda: self._must_raise(call))
             if self.claims.profile.fatal_index_checks and not self.device.works(self.claims.probe_dtype):

@@ -17,6 +17,7 @@ from torchstone.backends import gate, heap, scratch
 from torchstone.backends.autoload import load_installed_backends
 from torchstone.backends.device import Device
 from torchstone.backends.lock import DeviceLock
+from torchstone.backends.modes import confine_modes
 from torchstone.backends.tracing import Tracer
 from torchstone.cases.catalogue import following_patches, pytorch_functions
 from torchstone.discovery import SUITES, import_all
@@ -68,6 +69,7 @@ def serve(
     if setup.lock:
         device.lock = DeviceLock(device.torch, heartbeat.waiting)
     connection.send(Ready(gate.device_facts(device)))
+    device.lock = confine_modes(device.lock)
 
     tracer = Tracer()
     if setup.trace:
