@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torchstone.profile import reader
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
-from torchstone.reports.results import Record, Results
+from torchstone.reports.results import FOREIGN_SUITES, Record, Results
 from torchstone.vocabulary import Symptom
 
 _MOST_CONDITIONS = 3
@@ -56,6 +56,13 @@ def _title(record: Record, kernels: dict[str | None, str]) -> str:
     if not record.failures:
         return record.id
     failure = record.failures[0]
+    if record.suite in FOREIGN_SUITES and failure.symptom in (Symptom.VALUE, Symptom.RAISED):
+        test = re.sub(rf"_{record.dtype}(_\w+)?$", "", record.id)
+        return (
+            f"{missing[0]} raises"
+            if (missing := re.search(r"aten::\w+", failure.message))
+            else f"{test} fails"
+        )
     place = _kernel(record) or kernels.get(record.op) or record.op or record.id
     if failure.symptom is Symptom.RAISED:
         if missing := re.search(r"aten::\w+", failure.message):
