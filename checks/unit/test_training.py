@@ -6,9 +6,10 @@ import torch
 from faults.isolation import in_fork
 from torch import nn
 
+from torchstone.accuracy import numerics
 from torchstone.backends.device import Device
 from torchstone.discovery import import_all
-from torchstone.training import modules
+from torchstone.training import modules, optimizers
 from torchstone.training.judge import verdicts
 from torchstone.training.programs import Place, Results
 from torchstone.training.reference import RandomError, expectations
@@ -104,3 +105,15 @@ def test_samples_depend_on_their_name_alone():
         return [x.tolist() for sample in found for x in (*sample.operands, *sample.module.parameters())]
 
     assert data(1) == data(2)
+
+
+@pytest.mark.parametrize(("name", "widened"), [("Adam", False), ("Adafactor", True)])
+def test_declaring_tf32_widens_only_what_has_products(name, widened):
+    def bounds():
+        sample = next(optimizers.samples(name, "cpu"))
+        for tf32 in (False, True):
+            numerics.declared.set(numerics.Numerics(tf32=tf32))
+            yield np.max(expectations(sample.run, sample.has_products)["parameter 1"].bound)
+
+    plain, declared = in_fork(bounds)
+    assert (declared > plain) == widened

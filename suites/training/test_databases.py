@@ -22,7 +22,7 @@ def test_modules(subject, expect):
             run = partial(sample.run, training=mode == "train")
             # cuDNN, for one, keeps nothing for the backward pass of a recurrent layer in evaluation.
             backward = mode == "train" or not any(isinstance(x, nn.RNNBase) for x in sample.module.modules())
-            judge = Judge(expect, partial(run, gradients=backward), sample.dtypes)
+            judge = Judge(expect, partial(run, gradients=backward), sample.dtypes, sample.has_products)
             if backward:
                 judge.subcase(f"{mode}/{sample.label}", needs=[Capability.BACKWARD])
             judge.subcase(
@@ -34,7 +34,7 @@ def test_modules(subject, expect):
 def test_optimizers(subject, device, expect):
     """Parameters and state after several steps, by the single-tensor, foreach and fused implementations."""
     for sample in optimizers.samples(subject, device.torch.type):
-        judge = Judge(expect, sample.run, sample.dtypes)
+        judge = Judge(expect, sample.run, sample.dtypes, sample.has_products)
         for form in sample.forms:
             needs = [Capability.SPARSE] * sample.sparse + [Capability.FUSED_OPTIMIZERS] * (form == "fused")
             judge.subcase(f"{form}/{sample.label}", partial(sample.run, form=form), needs=needs)

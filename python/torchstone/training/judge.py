@@ -22,13 +22,16 @@ from torchstone.vocabulary import Capability, OracleKind, Symptom
 class Judge:
     """Holds programs to one reference, which is computed when a subcase first needs it."""
 
-    def __init__(self, expect: Expect, reference: Program, using: Iterable[torch.dtype] = ()) -> None:
+    def __init__(
+        self, expect: Expect, reference: Program, using: Iterable[torch.dtype] = (), products: bool = True
+    ) -> None:
+        self._products = products
         self._expect, self._reference, self._using = expect, reference, (torch.float32, *using)
 
     @cached_property
     def _expected(self) -> dict[str, Expected] | None:
         try:
-            return expectations(self._reference)
+            return expectations(self._reference, self._products)
         except RandomError:
             return None
         except Exception as error:

@@ -53,6 +53,10 @@ class Sample:
     def dtypes(self) -> list[torch.dtype]:
         return [x.dtype for x in (*self.operands, *self.module.buffers())]
 
+    @property
+    def has_products(self) -> bool:
+        return any(x.ndim > 1 for x in self.module.parameters())
+
     def run(self, place: Place, *, training: bool, gradients: bool) -> Results:
         module = place.module(self.module).train(training)
         inputs = {id(x): place.tensor(x).requires_grad_(x.requires_grad) for x in self.operands}

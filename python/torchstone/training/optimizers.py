@@ -60,6 +60,10 @@ class Sample:
     def dtypes(self) -> list[torch.dtype]:
         return [torch.bfloat16] * (self.kind.__name__ == "Muon") + [torch.int64] * self.sparse
 
+    @property
+    def has_products(self) -> bool:
+        return self.kind.__name__ in ("Adafactor", "Muon")
+
     def run(self, place: Place, form: str = "single") -> Results:
         parameters = [self._placed(x, place).requires_grad_() for x in self.parameters]
         optimizer = self.kind(parameters, **copy.deepcopy(self.options), **self.forms[form])

@@ -30,14 +30,15 @@ def arrays(results: Results) -> dict[str, Array]:
     return {name: read(x if x.layout == torch.strided else x.cpu().to_dense()) for name, x in results.items()}
 
 
-def expectations(program: Program) -> dict[str, Expected]:
+def expectations(program: Program, products: bool = True) -> dict[str, Expected]:
+    """`products`: the program has matrix products or convolutions, to which TF32 may apply."""
     state = torch.get_rng_state()
     true = arrays(program(WIDE))
     if not torch.equal(state, torch.get_rng_state()):
         again = arrays(program(WIDE))
         if not all(np.array_equal(x.data, again[name].data, equal_nan=True) for name, x in true.items()):
             raise RandomError
-    error = _TF32_ERROR if numerics.declared.get().tf32 else _ERROR
+    error = _TF32_ERROR if products and numerics.declared.get().tf32 else _ERROR
     disturbed = list(_disturbed(program, error))
     largest = max((_size(x) for x in true.values() if dtypes.is_inexact(x.dtype)), default=0.0)
     return {
