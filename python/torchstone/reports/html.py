@@ -32,7 +32,7 @@ def _case(record: Record) -> list[Any]:
     """Its id, outcome, operator, dtype, errors in ULP and details; trailing blanks are left out."""
     details = [*wording.failure(record), *filter(None, [record.reason])]
     details += [f"waived: {x.subcase} [{x.symptom}]" for x in record.waived[:5]]
-    details += [f"falls back to the CPU: {name}" for name in record.fallbacks]
+    details += [f"falls back to the CPU: {', '.join(record.fallbacks)}"] * bool(record.fallbacks)
     details += [f"output: {record.log}"] * bool(record.log)
     details += [f"script: {record.script}"] * bool(record.script)
     outcome = list(Outcome).index(record.outcome)

@@ -21,7 +21,7 @@ function make(tag, className, ...children) {
 function paged(box, items, size, render, from = 0) {
   box.append(...items.slice(from, from + size).map(render));
   if (items.length <= from + size) return box;
-  const more = make("button", "", `Show more of ${number(items.length - from - size)}`);
+  const more = make("button", "", `Show more (${number(items.length - from - size)} left)`);
   more.onclick = () => { more.remove(); paged(box, items, Math.max(size, 100), render, from + size); };
   box.append(more);
   return box;
@@ -55,7 +55,7 @@ function caseRow(c) {
   return folded(summary, () => body(c));
 }
 
-function causeRow(cause, index) {
+function causeRow(cause) {
   const [first, ...rest] = cause.cases.map((position) => cases[position]);
   const count = make("span", "dim", ` ${number(cause.cases.length)} case${rest.length ? "s" : ""}`);
   return folded([make("strong", "", cause.title), count], () => [
