@@ -167,3 +167,9 @@ def test_steps_bound_the_same_formula_in_the_dtype(dtype):
     step = formula(*(Step.of(x, dtype) for x in operands))
     assert accepts(step.expected(""), formula(*(x.astype(dtypes.name_of(dtype)) for x in operands)))
     np.testing.assert_allclose(step.value[0], float(formula(*(Fraction(x[0]) for x in operands))), rtol=1e-12)
+
+
+@pytest.mark.parametrize("x", [-100, -855, -20_000])
+@pytest.mark.parametrize("dtype", [SINGLE, torch.float64], ids=str)
+def test_the_true_loss_passes_where_the_plain_formula_overflows(x, dtype):
+    assert accepts(pointwise.soft_margin_loss(array([x], dtype), array([1], dtype), "none"), [-x])

@@ -165,7 +165,9 @@ class Step:
         return self.rounded(value, error, self.unknown | outside, ulps)
 
     def exp(self) -> "Step":
-        return self.through(np.exp, _EXP_ULPS)
+        step = self.through(np.exp, _EXP_ULPS)
+        # Past the oracle's own range too, it has overflowed, and is not exactly infinite.
+        return replace(step, overflows=step.overflows | (np.isfinite(self.value) & np.isinf(step.value)))
 
     def log(self) -> "Step":
         return self.through(np.log, _LOG_ULPS)
