@@ -174,7 +174,8 @@ def test_the_runtime_is_inferred_from_the_command(machine):
     shutil.copytree(machine.runtime, copy / "runtimes/tiny")
     for attribute in (".#tests.tiny", ".#testers.tiny.ops"):
         assert run(copy / "bootstrap", "echo", attribute, env=machine.env).stdout == f"{attribute}\n"
-    assert "no runtime 'cpu'" in run(copy / "bootstrap", "true", env=machine.env, status=2).stderr
+    for command in (["true"], ["echo", ".#tests.tiny.metadata"]):
+        assert "no runtime 'cpu'" in run(copy / "bootstrap", *command, env=machine.env, status=2).stderr
 
 
 @pytest.mark.parametrize(
