@@ -8,10 +8,10 @@ PAGE = ROOT / "docs" / "cpu-defects.md"
 
 HEAD = """# Defects of PyTorch's CPU backend
 
-The shipped CPU profile has {count} waivers for torch 2.13.0 on x86-64 with AVX2. `--profile none` reports
-them as failures. A defect occurs both in the flake's runtime (`nix`) and in PyTorch's CPU wheel (`wheel`)
-unless one is named; `other` is the wheel with AVX-512. The causes are model-labelled, from the results and
-PyTorch's source.
+The shipped CPU profile has {count} waivers, for x86-64. `--profile none` reports them as failures. Unless
+its row says otherwise, a defect occurs in torch 2.13.0 with AVX2, both in the flake's runtime (`nix`) and in
+PyTorch's CPU wheel (`wheel`). `other` is any other build or release, such as the wheel with AVX-512. The
+causes are model-labelled, from the results and PyTorch's source.
 
 `python checks/defects_page.py` writes this page from `python/torchstone/profile/shipped/cpu/`.
 """
@@ -32,6 +32,8 @@ def row(waiver: dict) -> str:
         reason = reason.replace(character, f"\\{character}")
     if "environments" in waiver:
         reason += f" Only in `{'`, `'.join(waiver['environments'])}`."
+    if "torch" in waiver:
+        reason += f" Only in torch `{'`, `'.join(waiver['torch'])}`."
     if "link" in waiver:
         reason += f" [Report]({waiver['link']})."
     return f"| {operators(waiver)} | {reason} |\n"

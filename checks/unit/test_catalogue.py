@@ -7,6 +7,7 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from torchstone.backends.environment import host_facts
 from torchstone.cases.catalogue import catalogue, resolve
 from torchstone.cases.registry import SOURCES, TRAITS
 from torchstone.discovery import import_all
@@ -50,10 +51,7 @@ def test_every_operator_resolves_to_itself():
 
 def test_each_shipped_waiver_matches_a_case():
     profile = msgspec.structs.replace(reader.shipped("cpu"), environments={})
-    for_this_torch = [
-        x for x in profile.waivers if not any(name.startswith("2.") for name in x.environments or ())
-    ]
-    waivers = Waivers(msgspec.structs.replace(profile, waivers=for_this_torch), {})
+    waivers = Waivers(profile, host_facts())
     assert waivers.strict
     waivers.require_matches({case.id for case in plan.all_cases("cpu")})
 

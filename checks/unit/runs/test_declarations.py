@@ -68,6 +68,12 @@ def test_a_waiver_for_other_environments_holds_only_in_those(torchstone, version
     assert run_nan_and_inf(torchstone, backend=LOSES_NAN, profile=profile).status == status
 
 
+@pytest.mark.parametrize(("versions", "status"), [('"2.9.*", "2.13.0"', 0), ('"2.9.*"', 1)])
+def test_a_waiver_holds_only_in_its_versions_of_torch(torchstone, versions, status):
+    profile = waiver(extra=f"torch = [{versions}]")
+    assert run_nan_and_inf(torchstone, backend=LOSES_NAN, profile=profile).status == status
+
+
 def test_a_waiver_for_nothing_is_refused_whatever_is_selected(torchstone):
     run = torchstone(RUN, profile=waiver(case="ops/sinh/float64/valeus"))
     assert run.status == 2

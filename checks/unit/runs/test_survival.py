@@ -194,6 +194,12 @@ def test_x_stops_and_last_failed_reruns_the_failures(torchstone):
     assert "no case failed" in torchstone("run --backend cpu --last-failed").stderr
 
 
+def test_a_shard_may_be_empty(torchstone):
+    line = "run --backend cpu --case ops/cosh/float32/typical -n 1"
+    assert [torchstone(f"{line} --shard {n}/2 --out s{n}").status for n in (1, 2)] == [0, 3]
+    assert torchstone("merge s1 s2").results["counts"]["passed"] == 1
+
+
 def test_four_shards_merge_to_the_files_of_one_run(torchstone):
     whole = torchstone(f"{SOME} --out whole", out="whole")
     for number in (1, 2, 3, 4):

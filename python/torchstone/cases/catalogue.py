@@ -78,6 +78,11 @@ class Operator:
         found = ((name, s) for name in self._names for s in SOURCES.get((name, axis), ()))
         return [s for name, s in found if s.covers(dtype) and (s.variants or name == self.full_name)]
 
+    @cached_property
+    def has_family(self) -> bool:
+        """False of an operator that is new in this torch."""
+        return any(name in TRAITS or (name, "typical") in SOURCES for name in self._names)
+
     def has(self, axis: Axis, dtype: torch.dtype) -> bool:
         """Whether the operator's family supplies calls for this axis."""
         return bool(self._sources(axis, dtype))

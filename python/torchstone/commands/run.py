@@ -2,6 +2,8 @@
 
 from argparse import Namespace
 
+import msgspec
+
 from torchstone.commands.options import options_of
 from torchstone.commands.recording import Recording, Records, contract_of, narrow_to_last_failures
 from torchstone.errors import Exit
@@ -20,7 +22,9 @@ def main(given: Namespace) -> Exit:
         options.backend, options.imports, options.selection, execution.profile, execution.waivers.strict
     )
     with Recording(given, contract, execution.facts, [case.id for case in execution.cases]) as recording:
-        if not directories:
+        # A shard that gets none of the cases verifies nothing, but has results for `merge`.
+        whole = msgspec.structs.replace(options.selection, shard=None)
+        if not (execution.cases or directories or plan.select(options.backend, whole)):
             execution.require_cases()
         execution.on_open = recording.begin
 

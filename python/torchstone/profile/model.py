@@ -38,6 +38,8 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     max_excess: float | None = None
     #: Names of the profile's environments in which it was recorded; by default, all.
     environments: tuple[str, ...] | None = None
+    #: Patterns for the versions of torch in which alone it holds; by default, in all.
+    torch: tuple[str, ...] | None = None
     #: Nobody has seen the failure yet, so its subcases may also pass.
     unconfirmed: bool = False
 

@@ -43,6 +43,8 @@ class Waivers:
             self.all.append(waiver)
             if current and waiver.environments and current.isdisjoint(waiver.environments):
                 continue
+            if waiver.torch and not any(_is_release(facts.get("torch", ""), glob) for glob in waiver.torch):
+                continue
             for pattern in (pattern for text in waiver.ids for pattern in ids.parse(text)):
                 table = self._by_case if pattern.is_one_case else self._globs
                 table[pattern.case].append(_Rule(pattern, number, waiver, strict and not waiver.unconfirmed))
@@ -110,6 +112,11 @@ class Waivers:
                 message = f"{told}, but the case has no such subcase"
                 standing.append(Failure(rule.pattern.subcase or "", Symptom.STALE_WAIVER, message))
         return standing, waived
+
+
+def _is_release(version: str, glob: str) -> bool:
+    """`2.13.0` also stands for `2.13.0+cpu`."""
+    return ids.glob_matches(glob, version) or ids.glob_matches(glob, version.partition("+")[0])
 
 
 def _environments(profile: Profile, facts: Mapping[str, str]) -> set[str]:

@@ -54,7 +54,7 @@ def improvements(old: Results, new: Results) -> list[str]:
 
 def _waived(profile: Profile) -> set[tuple[object, ...]]:
     return {
-        (str(pattern), symptom, x.magnitudes, x.max_excess, x.environments, x.unconfirmed)
+        (str(pattern), symptom, x.magnitudes, x.max_excess, x.environments, x.torch, x.unconfirmed)
         for x in profile.waivers
         for text in x.ids
         for pattern in ids.parse(text)

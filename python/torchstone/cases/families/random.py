@@ -151,6 +151,8 @@ def _ranges(dtype: torch.dtype) -> list[tuple[int, ...]]:
         least = -most
     else:
         least, most = dtypes.range_of(dtype)
+    if dtype == torch.bool:
+        return [(2,)]
     return [(max(least, -5), 18), (2,), (most - 7, most), (least, least + 6), (0, most // 2 + 1)]
 
 

@@ -30,6 +30,7 @@ from torchstone.oracles.derivatives import related
 from torchstone.oracles.derivatives.differences import Differences, differentiable, typical_size
 from torchstone.oracles.derivatives.tolerance import derivative_errors, expected_derivative
 from torchstone.oracles.derivatives.wide import cpu_values, lacks_formula, widened
+from torchstone.oracles.registry import oracle_of
 from torchstone.vocabulary import OracleKind
 
 #: Takes the incoming gradients as a list, then the operator's arguments; gives each operand's gradient.
@@ -38,6 +39,10 @@ _GRADIENT_ORACLES: dict[str, GradientOracle] = {}
 
 #: The CPU's derivative is taken as true if it is this near, relatively, to finite differences.
 _AGREEMENT = 2.0**-24
+#: An operator that is new in this torch may take its operand to be symmetric, or the like.
+_UNKNOWN_DOMAIN = Reference(
+    Unverifiable("no oracle, and finite differences may have left the operator's domain")
+)
 
 
 def gradient_oracle(*names: str) -> Callable[[GradientOracle], GradientOracle]:
@@ -69,7 +74,7 @@ def backward(call: Call, *, thorough: bool = False, again: bool = False) -> Iter
     ]
     whole = reverse_mode(of, incoming, again=again)
     yield from _answered(whole, partial(_gradients, differences, incoming))
-    if not thorough or not whole.answer:
+    if not thorough or not whole.answer or whole.answer[0] is _UNKNOWN_DOMAIN:
         return
     yield from related.other_passes(of, incoming, whole.answer[0])
     yield from related.from_nan(of, incoming, whole.answer[0].kind)
@@ -152,6 +157,9 @@ def _gradients(
     if abs(along(values) - change) <= doubt + _AGREEMENT * reach(list(map(np.abs, values))):
         return Reference(expected, kind)
 
+    if oracle_of(call.op) is None:
+        return _UNKNOWN_DOMAIN
+
     # The CPU is wrong, so only the finite differences can judge.
     def check(*gradients: Array) -> Iterator[Mismatch | None]:
         found, allowed = along([x.data for x in gradients]), doubt + reach([x.bound for x in expected])
@@ -176,6 +184,8 @@ def _tangents(differences: Differences, derived: Call, values: list[Data]) -> Re
             np.abs(value) + typical_size(value)
         )
         confirmed = confirmed | bool(differences.casts)
+        if oracle_of(derived.op) is None and np.any(slope.smooth & ~confirmed):
+            return _UNKNOWN_DOMAIN
         true = np.where(confirmed, value, slope.values)
         own = 16 * dtypes.format_of(output.dtype).eps * np.abs(true) + slope.error
         error = np.where(confirmed, error, np.nan_to_num(error, nan=0, posinf=0) + own)

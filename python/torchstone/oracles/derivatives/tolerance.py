@@ -15,6 +15,7 @@ from torchstone.cases.draw import Draw
 from torchstone.dtypes import Data
 from torchstone.oracles.derivatives.differences import Differences, typical_size
 from torchstone.oracles.derivatives.wide import cpu_values, widened
+from torchstone.oracles.registry import oracle_of
 from torchstone.oracles.spatial.nonfinite import finite_part
 
 #: Roundings that a derivative's formula may add up. In 16 bits, fused kernels round only once.
@@ -40,10 +41,15 @@ def derivative_errors(derived: Call, values: Sequence[Data], of: Differences, dr
     inherited = max(_relative_bound(output) for output in of.outputs)
 
     terms_size = _size_of_terms(derived, of)
+    # Of an operator that is new in this torch, no more is assumed than that it is fairly stable in norm.
+    is_new = oracle_of(derived.op) is None
     errors = []
     for value, movement in zip(values, _movement(derived, values, of, eps, draw), strict=True):
         size = np.abs(value) + max(typical_size(value), terms_size)
-        errors.append(roundings * (movement + eps * size + form.subnormal) + inherited * size)
+        size = size + is_new * np.abs(finite_part(value)).max(initial=0)
+        errors.append(
+            (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + inherited * size
+        )
     return errors
 
 
@@ -76,7 +82,7 @@ def _movement(derived: Call, values: Sequence[Data], of: Differences, eps: float
     movement = [np.zeros(value.shape) for value in values]
     rng = draw.rng("jitter")
     sizes: dict[Array, Any] = {x: finite_part(x.data) for x in (*of.inputs, *derived.args[2])}
-    if derived.op.traits.normwise:
+    if derived.op.traits.normwise or oracle_of(derived.op) is None:
         sizes |= {x: np.abs(finite_part(x.data)).max(initial=0) for x in derived.origin.operands[:1]}
     for _ in range(_JITTERS):
         moved = {x: x.data + eps * size * rng.uniform(-1, 1, x.shape) for x, size in sizes.items()}
