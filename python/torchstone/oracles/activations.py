@@ -225,7 +225,8 @@ def relu6(x: Array) -> Expected:
 
 @elementwise_oracle("nn.functional.hardtanh")
 def hardtanh(x: Array, min_val: float = -1.0, max_val: float = 1.0) -> Expected:
-    """For integers, the limits are truncated."""
+    """For integers, the limits are truncated. A negative one does not wrap around in an unsigned dtype."""
+    min_val = max(min_val, 0) if x.dtype == torch.uint8 else min_val
     return _with_scalars(lambda *ends: _selected(np.clip(x.data, *ends), x.dtype), x.dtype, min_val, max_val)
 
 

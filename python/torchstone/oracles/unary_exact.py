@@ -75,6 +75,11 @@ def frexp(x: Array) -> tuple[Expected, Expected]:
 def nan_to_num(
     x: Array, nan: float | None = None, posinf: float | None = None, neginf: float | None = None
 ) -> Expected:
+    if x.dtype.is_complex:
+        parts = (Array(part, dtypes.real_of(x.dtype)) for part in (x.data.real, x.data.imag))
+        return exact(
+            dtypes.make_complex(*(nan_to_num(p, nan, posinf, neginf).values for p in parts)), x.dtype
+        )
     if not x.dtype.is_floating_point:
         return exact(x.data, x.dtype)
     most = dtypes.format_of(x.dtype).max

@@ -180,6 +180,10 @@ class Foreach:
             yield Call("empty-tensor", *self.lists(draw, [5, 0], dtype))
 
 
+def _by_position(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: function(*args, *kwargs.values())
+
+
 def _returning_nothing(function: Callable[..., Any]) -> Callable[..., None]:
     """Whether an in-place foreach operator returns its list depends on the version of PyTorch."""
 
@@ -253,6 +257,13 @@ Foreach([_ANY, _ANY], _SCALARS, bool_scalars=False).register(*_CLAMPS)
 Foreach([Smooth(0, 4), Smooth(0, 3)], _SCALARS, scalar_first=True).register("_foreach_pow")
 Foreach([_ANY, _ANY, Smooth(-0.5, 1.5)], _SCALARS).register("_foreach_lerp")
 Foreach([_ANY, _ANY, _ANY], keyword="value").register("_foreach_addcmul", "_foreach_addcdiv")
+if hasattr(torch, "foreach"):  # OpInfo then calls its functions, which take `value` only by keyword
+    for _name in ("_foreach_addcmul", "_foreach_addcdiv"):
+        describe(
+            _name,
+            function=_by_position(getattr(torch, _name)),
+            inplace=_by_position(getattr(torch, f"{_name}_")),
+        )
 _NORM = Foreach([_ANY])
 _NORM.register("_foreach_norm")
 Foreach([Smooth(-100, 100)], refuses_empty=True).register("_foreach_max")

@@ -163,7 +163,9 @@ def interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-) -> Expected:
+) -> Any:
+    if mode not in ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic"):
+        return NotImplemented  # it is new in this torch
     resizes = _resizes(x, size, scale_factor, align_corners)
     if recompute_scale_factor:
         resizes = _resizes(x, [resize.count for resize in resizes], None, align_corners)

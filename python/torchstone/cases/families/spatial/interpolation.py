@@ -18,8 +18,10 @@ from torchstone.layouts import Shape
 
 _INTERPOLATE, _ANTIALIASED = "nn.functional.interpolate", "_upsample_bilinear2d_aa"
 _OLDER = {"nn.functional.upsample_nearest": "nearest", "nn.functional.upsample_bilinear": "bilinear"}
-_ALL = (_INTERPOLATE, _ANTIALIASED, *_OLDER)
 _RANKS = {"linear": (1,), "bilinear": (2,), "bicubic": (2,), "trilinear": (3,)}
+#: A mode that is new in a later torch has other rules, and gets none of these calls.
+_MODES = [f"{_INTERPOLATE}.{mode}" for mode in ("nearest", "nearest-exact", "area", *_RANKS)]
+_ALL = (*_MODES, _ANTIALIASED, *_OLDER)
 _PLANES = {1: (19,), 2: (5, 7), 3: (3, 5, 7)}
 
 Options = dict[str, Any]
@@ -111,7 +113,7 @@ def _nearby(plane: Shape, dtype: torch.dtype, style: Options) -> Shape:
     return tuple(twice if dtype == torch.float32 and twice > 128 else size for size, twice in options)
 
 
-@calls("sizes", _INTERPOLATE, _ANTIALIASED)
+@calls("sizes", *_MODES, _ANTIALIASED)
 def sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
     styles = list(_styles(op, dtype).values())
     for rank in _ranks(op):
@@ -174,7 +176,7 @@ def errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
         yield _call(op, "output-too-small", x, scale_factor=0.2)
 
 
-@calls("batched", _INTERPOLATE, _ANTIALIASED)
+@calls("batched", *_MODES, _ANTIALIASED)
 def batched(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
     rank = _ranks(op)[0]
     yield _call(op, "rows", _image((3, 2, *_PLANES[rank]), dtype, draw).as_batch(), size=(4, 8, 11)[-rank:])
