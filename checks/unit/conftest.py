@@ -9,3 +9,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Those of `runs` fork this process and then load a device, which autograd must not have run before."""
+    items.sort(key=lambda item: item.path.parent.name != "runs")
