@@ -1,5 +1,6 @@
 """Turns the arguments of a command that needs torch into its options."""
 
+import gc
 import importlib.util
 import os
 import signal
@@ -35,6 +36,7 @@ def import_torch(level: str = Level.STANDARD) -> None:
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     defer_installed_backends()
+    gc.disable()  # until the workers start: it slows the imports, and frees nothing
     try:
         importlib.import_module("torch")
     except Exception as error:

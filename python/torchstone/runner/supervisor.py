@@ -1,6 +1,7 @@
 """Keeps workers busy and replaces those that die or hang, so that either costs one case."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import shutil
@@ -152,6 +153,7 @@ class Supervisor:
             self._context.set_forkserver_preload([preload])
 
     def __enter__(self) -> "Supervisor":
+        gc.enable()
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
