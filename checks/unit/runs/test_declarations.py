@@ -77,6 +77,7 @@ def test_a_waiver_holds_only_in_its_versions_of_torch(torchstone, versions, stat
 def test_a_waiver_for_nothing_is_refused_whatever_is_selected(torchstone):
     run = torchstone(RUN, profile=waiver(case="ops/sinh/float64/valeus"))
     assert run.status == 2
+    assert "profile.toml:3: the waiver for" in run.stderr
     assert "did you mean 'ops/sinh/float64/values'" in run.stderr
     assert ("nothing", "stale-waiver") in torchstone(RUN, profile=waiver("nothing")).failures(CASE)
     assert run_nan_and_inf(torchstone, profile=waiver(case="ops/sinh/float64/values")).status == 0

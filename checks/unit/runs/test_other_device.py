@@ -53,6 +53,33 @@ def test_a_backends_global_mode_sees_its_calls_and_not_the_oracles(torchstone):
     assert [case["outcome"] for case in run.cases.values()] == ["passed", "failed"]
 
 
+def test_a_vendors_way_through_a_fork_server_and_the_lock_gives_the_same_cases(
+    torchstone, tmp_path, monkeypatch
+):
+    from torchstone.runner import execution
+
+    monkeypatch.setenv("TORCHSTONE_LOCK_DIR", str(tmp_path))
+    backend = """
+        import torchstone.sim
+
+        def cosh(x):
+            open("parents", "a").write(open(f"/proc/{os.getppid()}/cmdline").read())
+            return os.abort() if x.dtype == torch.float32 else x.cosh()
+
+        torchstone.sim.substitute("cosh", cosh)
+    """
+    line = f"{SIM} {COSH} --case ops/sinh/float64/samples --case runtime/threads -n 2"
+    forked = torchstone(line, backend=backend).cases
+    assert ("forkserver" in (tmp_path / "parents").read_text(), list(tmp_path.glob("*.lock"))) == (False, [])
+    monkeypatch.setattr(execution, "_VENDORS", ("sim",))
+    assert torchstone(line, backend=backend).cases == forked
+    assert ("forkserver" in (tmp_path / "parents").read_text(), len(list(tmp_path.glob("*.lock")))) == (
+        True,
+        1,
+    )
+    assert [case["outcome"] for case in forked.values()] == ["crashed", "passed", "passed", "passed"]
+
+
 def test_a_poisoned_device_costs_one_case(torchstone):
     backend = """
         def stuck(*args):

@@ -122,6 +122,32 @@ def test_list_gives_reasons(torchstone):
     assert any(line.startswith("jiterator_unary\tabsent\t") for line in lines)
 
 
+@pytest.mark.parametrize(("hardware", "suites"), [("cuda", {"nvidia"}), ("ACCELERATOR GENERIC", {"runtime"})])
+def test_suites_have_pytorchs_classification(torchstone, hardware, suites):
+    run = torchstone(f"list --backend cuda --suite nvidia --suite runtime --hw-classification {hardware}")
+    assert {line.partition("/")[0] for line in run.stdout.splitlines() if "/" in line.split()[0]} == suites
+
+
+@pytest.mark.parametrize(
+    ("keys", "words"),
+    [
+        ('suite = "opz"', "profile.toml:3: unknown suite 'opz'; did you mean 'ops'"),
+        ('tests = ["sizez"]', "profile.toml:3: unknown test 'sizez'; did you mean 'sizes'"),
+        ('operators = ["gcd"]\ndtypes = ["half"]', "profile.toml:2: this exclusion matches no case"),
+    ],
+)
+def test_an_exclusion_of_nothing_is_refused(torchstone, keys, words):
+    run = torchstone(COSH, profile=f'format = 1\n[[exclusions]]\n{keys}\nreason = "why"')
+    assert (run.status, words in run.stderr) == (2, True), run.stderr
+
+
+def test_a_profile_can_name_the_backend_but_not_another(torchstone):
+    line, profile = "run --case ops/cosh/int8/typical", 'device = "cpu"'
+    assert "name the device with --backend" in torchstone(line).stderr
+    assert "is for 'cpu'" in torchstone(f"{line} --backend sim", profile=profile).stderr
+    assert torchstone(line, profile=profile).status == 0
+
+
 def test_coverage_tells_reached_from_unreached(torchstone):
     run = torchstone("coverage --backend cpu --case ops/cosh/float32/typical")
     assert "aten::sinh\tnot reached\tCore ATen" in run.stdout.splitlines()

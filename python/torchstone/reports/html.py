@@ -36,7 +36,8 @@ def _case(record: Record) -> list[Any]:
     details += [f"output: {record.log}"] * bool(record.log)
     details += [f"script: {record.script}"] * bool(record.script)
     outcome = list(Outcome).index(record.outcome)
-    row = [printable(record.id), outcome, record.op, record.dtype, record.ulp, list(map(printable, details))]
+    ulp = None if record.outcome.fails_run else record.ulp  # it is that of the elements that passed
+    row = [printable(record.id), outcome, record.op, record.dtype, ulp, list(map(printable, details))]
     while row[-1] in (None, []):
         row.pop()
     return row
