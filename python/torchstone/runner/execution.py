@@ -173,4 +173,6 @@ def _start_method(device_type: str) -> str:
     """Importing OpInfo starts these vendors' runtimes, which do not survive a fork."""
     if sys.platform != "linux":
         return "spawn"
+    if device_type == "cuda" and not torch.backends.cuda.is_built():  # the gate is about to say so
+        return "fork"
     return "forkserver" if device_type in _VENDORS or torch.cuda.is_initialized() else "fork"
