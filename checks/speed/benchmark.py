@@ -12,7 +12,8 @@ from pathlib import Path
 HERE = Path(__file__).parent
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 ENVIRONMENT = {**os.environ, **ONE_THREAD, "PYTHONPATH": f"{HERE.parents[1] / 'python'}:{HERE}"}
-IMPORT = ["-c", "import torch.testing._internal.common_methods_invocations"]
+#: Without the second or so that Python would take to tear it all down.
+IMPORT = ["-c", "import os, torch.testing._internal.common_methods_invocations; os._exit(0)"]
 RUN = ["-m", "torchstone", "run", "--backend", "cpu", "--no-shrink"]
 #: Every so-manyth case of the operator suites. Primes, so that no axis or dtype is favoured.
 SLICE = [*RUN, "--suite", "ops", "--suite", "gradients", "--shard"]
@@ -48,7 +49,9 @@ def timed(arguments, *, until=None, directory=None, **variables):
         reached = time.time()
         if until:
             child.terminate()
-        usage = os.wait4(child.pid, 0)[2]
+        _, status, usage = os.wait4(child.pid, 0)
+    if "torchstone" in arguments and not until and os.waitstatus_to_exitcode(status) not in (0, 1):
+        sys.exit(f"{arguments} did not finish:\n{(directory / 'output').read_text()[-2000:]}")
     wall = (reached if until else time.time()) - started
     return Timing(started, wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, directory)
 
