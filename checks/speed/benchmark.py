@@ -18,7 +18,7 @@ RUN = ["-m", "torchstone", "run", "--backend", "cpu", "--no-shrink"]
 #: Every so-manyth case of the operator suites. Primes, so that no axis or dtype is favoured.
 SLICE = [*RUN, "--suite", "ops", "--suite", "gradients", "--shard"]
 SMALL, LARGE = "1/71", "1/7"
-PEER_SECONDS = 60
+SIM = "torchstone.sim"
 
 
 @dataclass
@@ -66,16 +66,31 @@ def has_result(directory):
     return journal.exists() and '"suite":"ops"' in journal.read_text().replace("gradients", "ops")
 
 
-def peer():
-    """Its first result in seconds, and its compared results for each CPU-second after that."""
-    start = timed(["-m", "torchcts", "init", "--template", "complete", "--non-interactive"])
-    figures = start.directory / "figures.json"
-    variables = {"PYTEST_PLUGINS": "peer", "PEER_FIGURES": str(figures), "PEER_SECONDS": str(PEER_SECONDS)}
-    run = timed(["-m", "torchcts", "run", "--device", "cpu"], directory=start.directory, **variables)
+def peer(sample, *options):
+    """A run of TorchCTS with its `complete` manifest: to its first result, or of every so-manyth test."""
+    directory = timed(["-m", "torchcts", "init", "--template", "complete", "--non-interactive"]).directory
+    manifest, figures = directory / "manifest.py", directory / "figures.json"
+    if "sim" in options:
+        manifest.write_text(
+            manifest.read_text().replace('"backend_import": None', f'"backend_import": "{SIM}"')
+        )
+    variables = {"PYTEST_PLUGINS": "peer", "PEER_FIGURES": str(figures), "PEER_SAMPLE": sample}
+    run = timed(["-m", "torchcts", "run", *options], directory=directory, **variables)
     if not figures.exists():
-        sys.exit(f"TorchCTS gave no result:\n{(run.directory / 'output').read_text()[-2000:]}")
-    found = json.loads(figures.read_text())
-    return found["first"] - run.started, found["compared"] / (found["cpu"] - found["cpu_at_first"])
+        sys.exit(f"TorchCTS gave no result:\n{(directory / 'output').read_text()[-2000:]}")
+    return run, json.loads(figures.read_text())
+
+
+def rates():
+    """Results compared in a CPU-second. On `sim`, since on the CPU TorchCTS compares nothing.
+
+    Ours includes starting up, and theirs leaves out starting up and collecting.
+    """
+    timed(["-c", f"import {SIM}"])  # compiles it
+    ours = timed([*SLICE, SMALL, "-n1", "--backend", "sim", "--import", SIM])
+    _, found = peer("7", "--device", "sim", "--suite", "opinfo", "--dtype", "float32")
+    theirs = found["compared"] / (found["cpu"] - found["cpu_at_first"])
+    return sum(case["checks"] for case in ours.cases) / ours.cpu, theirs
 
 
 def show(what, figure, ratio="", target=""):
@@ -92,7 +107,7 @@ def main():
 
     small, one = timed([*SLICE, SMALL, "-n1"]), timed([*SLICE, LARGE, "-n1"])
     two = timed([*SLICE, LARGE, "-n2"])
-    cases, compared = len(one.cases), sum(case["checks"] for case in one.cases)
+    cases = len(one.cases)
     show(
         f"{cases:,} cases on one worker, and on two",
         f"{one.wall:.0f} s, {two.wall:.0f} s",
@@ -120,8 +135,8 @@ def main():
         f"{(clocked.wall - first) / inside:.1f} × in all",
     )
 
-    their_first, their_rate = peer()
-    rate = compared / one.cpu
+    run, found = peer("first", "--device", "cpu")
+    their_first, (rate, their_rate) = found["first"] - run.started, rates()
     show(
         "First result of TorchCTS", f"{their_first:.0f} s", f"{their_first / first:.1f} × ours", "at least 10"
     )

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 
 import pytest
@@ -24,12 +25,12 @@ def _counting(function):
     return counted
 
 
-def pytest_collection_finish():
-    import sys
-
+def pytest_collection_finish(session):
     import torch
     from torchcts.core import comparer
 
+    if os.environ["PEER_SAMPLE"] != "first":
+        session.items[:] = session.items[:: int(os.environ["PEER_SAMPLE"])]
     names = ("compare_tensors", "compare_nan_propagation", "compare_inf_propagation")
     functions = [
         *(getattr(comparer, name) for name in names),
@@ -49,8 +50,8 @@ def pytest_runtest_logreport(report):
         _found["tests"] += 1
         with open(os.environ["PEER_FIGURES"], "w") as file:
             json.dump(_found, file)
-        if time.time() - _found["first"] > float(os.environ["PEER_SECONDS"]):
-            pytest.exit("the sample is over")
+        if os.environ["PEER_SAMPLE"] == "first":
+            pytest.exit("that was the first result")
 
 
 def pytest_runtest_setup():
