@@ -45,6 +45,19 @@ def test_the_condition_is_named_and_the_script_shows_the_bug(
     assert torchstone.script(run.out / found["script"]) == 0
 
 
+def test_a_script_has_the_earlier_call_that_a_cache_remembers(torchstone, tmp_path):
+    kernel = (
+        "lambda x, slope=0.01, kept={}: torch.nn.functional.leaky_relu(x, kept.setdefault(x.shape, slope))"
+    )
+    run = torchstone(
+        f"{SIM} --case ops/nn.functional.leaky_relu/float32/layouts", backend=planted("leaky_relu", kernel)
+    )
+    (record,) = run.cases.values()
+    assert torchstone.script(run.out / record["explanation"]["script"]) == 1
+    (tmp_path / "planted.py").write_text("")
+    assert torchstone.script(run.out / record["explanation"]["script"]) == 0
+
+
 def test_one_wrong_kernel_under_several_operators_is_one_entry(torchstone):
     cases = "--case 'gradients/{sin,cos}/float{32,64}/backward' --case 'ops/{cos,tan}/float{32,64}/typical'"
     run = torchstone(f"{SIM} {cases}", backend=planted("cos", "lambda x: x.cos() * 1.01"))

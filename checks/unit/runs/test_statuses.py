@@ -154,8 +154,9 @@ def test_coverage_tells_reached_from_unreached(torchstone):
     assert "Core ATen: 1 of " in run.stdout
 
 
-def test_help_does_not_import_torch():
-    code = "import sys, torchstone.cli as c; c.parser().format_help(); sys.exit('torch' in sys.modules)"
+def test_help_and_the_commands_that_read_results_do_not_import_torch():
+    code = "import sys, torchstone.cli as c; from torchstone.commands import baseline, diff, merge, report, schema"
+    code += "; c.parser().format_help(); sys.exit('torch' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3] / "python").returncode == 0
     )

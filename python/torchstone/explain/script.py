@@ -112,7 +112,7 @@ def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Ca
     lines = []
     for call in earlier:
         operands, calls = _call(call, witness.reference.outputs, "")
-        lines += ["# This earlier call leaves something behind.", *operands, *calls, ""]
+        lines += ["# An earlier call, of which the backend may keep something.", *operands, *calls, ""]
     operands, calls = _call(witness.call, witness.reference.outputs, "\n".join(checks))
     if symptom is not Symptom.NOT_RAISED:
         return [*lines, *operands, *calls, *checks]

@@ -136,7 +136,7 @@ class Execution:
             self.diagnosis = self.diagnosis or vitals.note(record)
             if self.options.explain and job.op and (failure := _worth_explaining(record)):
                 unexplained[job.id] = record, done.output
-                explaining = replace(job, explain=failure, fatal=(), earlier=None)
+                explaining = replace(job, explain=failure, earlier=None)
                 supervisor.queue.appendleft(replace(done.task, job=explaining))
             else:
                 yield record, done.output

@@ -22,7 +22,7 @@ from torchstone.vocabulary import Symptom
 
 #: The subcases that are there to follow another, whose trace may be what spoils them.
 _FOLLOWER = re.compile(r"@(scalars-|new-data)")
-_MOST_WATCHED = 2**22
+_MOST_WATCHED, _MOST_REPLAYED = 2**22, 2**13
 
 
 class Explaining(Expect):
@@ -38,6 +38,8 @@ class Explaining(Expect):
         assert job.explain is not None
         self._failure: Failure = job.explain
         self._imports, self._earlier = imports, deque[Call](maxlen=4)
+        #: The small calls with other arguments that came before, each with its reference.
+        self._others: list[tuple[Call, Reference]] = []
 
     def that(self, *args: Any, **kwargs: Any) -> None:
         """Only a call can be shrunk and written down."""
@@ -47,6 +49,8 @@ class Explaining(Expect):
         if call.label != failure.subcase:
             if call.label.partition("@")[0] == failure.subcase.partition("@")[0]:
                 self._earlier.append(call)
+            elif "@" not in call.label and sum(x.size for x in call.operands) <= _MOST_REPLAYED:
+                self._others += [(call, reference)] * all(x.subcase != call.label for x in self._job.fatal)
             return
         self._announce(call.label)
         with self.device.lock:
@@ -70,11 +74,34 @@ class Explaining(Expect):
                 own = call.answer[:1] == [reference] and not call.derived_from
                 own = own and call.function in (call.op.function, *call.op.forms.values())
                 conditions, witness = Shrinker(trials, own=own).shrink(), trials.best
+                earlier = self._suspects(call, witness.call, conditions)
             kernel = self._kernel(witness)
         name, shown, message = call.label, repr(witness.call), encodable(witness.mismatch.message)
         heading = [f"{self._job.id}:{name}", shown, message, *conditions]
         text = script(heading, self.device, self.claims, self._imports, witness, earlier)
         return Explanation(name, shown, message, tuple(conditions), kernel, text)
+
+    def _suspects(self, first: Call, shrunk: Call, conditions: Sequence[str]) -> list[Call]:
+        """Earlier calls whose scalars or data a backend may have kept, unless the operands are to blame.
+
+        This worker has seen them, so only the script's new process can tell whether they matter.
+        """
+
+        def shapes(call: Call) -> list[object]:
+            return [(x.shape, x.dtype) for x in call.operands]
+
+        # A cache that has the shape in its key lets every smaller call pass.
+        unshrunk = shapes(first) == shapes(shrunk)
+        if not unshrunk and not all(x.startswith("only with ") for x in conditions):
+            return []
+        alike = [pair for pair in self._others if shapes(pair[0]) == shapes(first)]
+        chosen = dict([*self._others[:1], *alike[:1], *alike[-1:]])
+        return [
+            call
+            for call, reference in chosen.items()
+            if not isinstance(reference.result, Raises)
+            and not observe(self.device, self.claims, call, reference)[1]
+        ]
 
     def _again(self, first: Witness, earlier: Sequence[Call]) -> Witness | None:
         """The failure once more, since a script is written from what it leaves on the device."""
