@@ -8,6 +8,7 @@ import shlex
 import signal
 import sys
 import textwrap
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -81,6 +82,14 @@ class Command:
             except SystemExit as error:
                 status = error.code
         os._exit(status)
+
+    @staticmethod
+    def wait_until(condition):
+        for _ in range(6000):
+            if condition():
+                return
+            time.sleep(0.05)
+        pytest.fail("the condition never held")
 
     def script(self, path):
         """The exit status of a generated script."""

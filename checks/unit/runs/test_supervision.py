@@ -2,7 +2,6 @@
 
 import os
 import signal
-import time
 
 import pytest
 
@@ -71,24 +70,16 @@ def test_an_interrupted_run_keeps_what_finished_and_leaves_no_worker(torchstone,
     hang = "open('pid.part', 'w').write(str(os.getpid())); os.rename('pid.part', 'pid'); time.sleep(3600)"
     process = torchstone.start(f"{TYPICAL} -n 1 --timeout 3600", backend=in_float32(hang))
     journal = tmp_path / "torchstone-logs" / "journal.jsonl"
-    wait_until(lambda: (tmp_path / "pid").exists() and "cosh/float16" in journal.read_text())
+    torchstone.wait_until(lambda: (tmp_path / "pid").exists() and "cosh/float16" in journal.read_text())
     os.kill(process.pid, number)
     run = torchstone.finish(process)
-    wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
+    torchstone.wait_until(lambda: not is_running(int((tmp_path / "pid").read_text())))
     if number == signal.SIGKILL:
         assert "cosh/float16" in journal.read_text()
         assert not (run.out / "results.json").exists()
     else:
         assert (run.status, run.results["verdict"]) == (130, "incomplete")
         assert list(run.cases) == ["ops/cosh/float16/typical"]
-
-
-def wait_until(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.05)
-    pytest.fail("the condition never held")
 
 
 def is_running(pid):

@@ -3,7 +3,6 @@
 import os
 import resource
 import signal
-import time
 from collections import Counter
 
 import pytest
@@ -12,14 +11,6 @@ SIM = "run --backend sim --import torchstone.sim"
 SOME = (
     "run --backend cpu --profile none --case 'ops/{cosh,sinh,tanh}/{float32,bfloat16,int8}/{typical,values}'"
 )
-
-
-def wait_until(condition):
-    for _ in range(6000):
-        if condition():
-            return
-        time.sleep(0.05)
-    pytest.fail("the condition never held")
 
 
 def files(directory):
@@ -146,12 +137,12 @@ def test_a_killed_and_resumed_run_equals_a_whole_one(torchstone, tmp_path, numbe
     whole = torchstone(f"{line} --out whole", out="whole", backend=PAUSES)
     (tmp_path / "pause").touch()
     process = torchstone.start(line, backend=PAUSES)
-    wait_until((tmp_path / "child").is_symlink)
+    torchstone.wait_until((tmp_path / "child").is_symlink)
     assert "another run is writing" in torchstone(line).stderr
     os.kill(process.pid, number)
     process.join()
     status = tmp_path / "/proc" / os.readlink(tmp_path / "child") / "cmdline"
-    wait_until(lambda: not status.exists() or not status.read_text())
+    torchstone.wait_until(lambda: not status.exists() or not status.read_text())
 
     report = torchstone("report torchstone-logs")
     assert (report.status, "Verdict: incomplete" in report.stdout, " not run" in report.stdout) == (
