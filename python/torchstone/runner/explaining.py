@@ -9,7 +9,7 @@ from typing import Any
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference
 from torchstone.backends.device import Device
 from torchstone.backends.lockstep import Lockstep
-from torchstone.cases.calls import Call
+from torchstone.cases.calls import Call, Form
 from torchstone.errors import encodable
 from torchstone.explain.script import script
 from torchstone.explain.shrinking import Shrinker
@@ -38,8 +38,8 @@ class Explaining(Expect):
         assert job.explain is not None
         self._failure: Failure = job.explain
         self._imports, self._earlier = imports, deque[Call](maxlen=4)
-        #: The small calls with other arguments that came before, each with its reference.
-        self._others: list[tuple[Call, Reference]] = []
+        #: Of each earlier call with other arguments, the first small variant and its reference.
+        self._others: dict[str, tuple[Call, Reference]] = {}
 
     def that(self, *args: Any, **kwargs: Any) -> None:
         """Only a call can be shrunk and written down."""
@@ -47,10 +47,13 @@ class Explaining(Expect):
     def _call(self, call: Call, reference: Reference) -> None:
         failure = self._failure
         if call.label != failure.subcase:
-            if call.label.partition("@")[0] == failure.subcase.partition("@")[0]:
+            root = call.label.partition("@")[0]
+            is_small = call.repeats * sum(x.size for x in call.operands) <= _MOST_REPLAYED
+            is_fatal = any(loss.subcase == call.label for loss in self._job.fatal)
+            if root == failure.subcase.partition("@")[0]:
                 self._earlier.append(call)
-            elif "@" not in call.label and sum(x.size for x in call.operands) <= _MOST_REPLAYED:
-                self._others += [(call, reference)] * all(x.subcase != call.label for x in self._job.fatal)
+            elif is_small and not is_fatal and call.form is not Form.OUT:
+                self._others.setdefault(root, (call, reference))
             return
         self._announce(call.label)
         with self.device.lock:
@@ -94,8 +97,9 @@ class Explaining(Expect):
         unshrunk = shapes(first) == shapes(shrunk)
         if not unshrunk and not all(x.startswith("only with ") for x in conditions):
             return []
-        alike = [pair for pair in self._others if shapes(pair[0]) == shapes(first)]
-        chosen = dict([*self._others[:1], *alike[:1], *alike[-1:]])
+        others = list(self._others.values())
+        alike = [pair for pair in others if shapes(pair[0]) == shapes(first)]
+        chosen = dict([*others[:1], *alike[:1], *alike[-1:]])
         return [
             call
             for call, reference in chosen.items()
