@@ -12,5 +12,5 @@ settings.load_profile("seeded")
 
 
 def pytest_collection_modifyitems(items):
-    """Those of `runs` fork this process and then load a device, which autograd must not have run before."""
-    items.sort(key=lambda item: item.path.parent.name != "runs")
+    """A device that loads after autograd has started gets no backward pass, in a fork too."""
+    items.sort(key=lambda item: item.path.parent.name != "runs" and not item.get_closest_marker("first"))

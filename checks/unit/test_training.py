@@ -20,6 +20,7 @@ def messages(program, expected, device="cpu"):
     return [mismatch.message for mismatch in verdicts(program, Device(device), expected) if mismatch]
 
 
+@pytest.mark.first
 @pytest.mark.parametrize(
     ("fault", "workload", "result", "operator"),
     [
