@@ -65,6 +65,12 @@ def test_a_green_test_holds_the_results_and_was_sandboxed():
     assert json.loads((out / "build.json").read_text()) == {"exit_status": 0, "label": "", "sandboxed": True}
 
 
+def test_a_builds_log_has_plain_lines_of_progress():
+    log = run("nix", "log", build(f"{SLICE}.report")).stdout
+    assert re.search(r"^\d+ of \d+ cases, 0 failing", log, re.MULTILINE)
+    assert "\x1b" not in log
+
+
 def test_a_rebuilt_report_is_identical():
     build(f"{SLICE}.report")
     run("nix", "build", "--no-link", "--rebuild", f"{SLICE}.report")

@@ -1,5 +1,6 @@
 """Progress on standard error: a bar on a terminal, and a line now and then in a log."""
 
+import os
 import sys
 import time
 
@@ -22,12 +23,13 @@ class ProgressReport:
         self._total, self._done, self._failing = total, 0, 0
         self._started = self._shown = time.monotonic()
         self._told: set[str | None] = set()
-        self._terminal = sys.stderr.isatty()
+        # Nix, and some CI services, give a build a terminal that is really a log.
+        self._terminal = sys.stderr.isatty() and os.environ.keys().isdisjoint(("NIX_LOG_FD", "CI"))
         # No refreshing thread, since workers are forked from this process.
         self._bar = Progress(
             *Progress.get_default_columns(),
             MofNCompleteColumn(),
-            console=Console(stderr=True),
+            console=Console(stderr=True, force_terminal=self._terminal),
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
