@@ -35,6 +35,19 @@ FAULTS = {
             return result
         """,
     ),
+    "wrong at the end of a transposed result": (
+        "many-rows",
+        "value",
+        """
+        @kernel("cosh")
+        def cosh(x):
+            result = true_cosh(x).to(x.dtype)
+            if x.numel() > 100_000:
+                result = result.transpose(0, -1).contiguous().transpose(0, -1)
+                result[-1] = 1
+            return result
+        """,
+    ),
     "dropped NaN": ("values", "finite", 'kernel("cosh")(lambda x: true_cosh(x.nan_to_num()).to(x.dtype))'),
     "cached result": (
         "state",

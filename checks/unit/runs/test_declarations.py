@@ -108,6 +108,35 @@ def test_a_case_too_big_for_the_declared_memory_is_unclaimed(torchstone):
     ]
 
 
+@pytest.mark.parametrize(
+    ("workspace", "limit", "outcome"),
+    [
+        ("torch.empty(2**27)", "1 GiB", "passed"),
+        ("torch.empty(2**27)", "512 MiB", "unclaimed"),
+        ("refuse('Tried to allocate 2.00 GiB')", "512 MiB", "unclaimed"),
+        ("refuse('Tried to allocate more than 1EB memory')", "512 MiB", "failed"),
+        ("refuse('Tried to allocate 2.00 GiB')", "64 GiB", "failed"),
+        ("refuse('Tried to allocate 2.00 GiB')", None, "failed"),
+    ],
+)
+def test_a_kernel_may_run_out_of_memory_only_near_the_declared_limit(torchstone, workspace, limit, outcome):
+    backend = f"""
+        def refuse(words):
+            raise torch.OutOfMemoryError(words)
+
+        kernel("cosh")(lambda x: (x.numel() > 2**24 and {workspace}, torch.cosh(x, out=torch.empty(0)))[1])
+    """
+    run = torchstone(
+        "run --backend cpu --level full --case ops/cosh/float32/large --no-shrink",
+        backend=backend,
+        profile=f'memory_limit = "{limit}"' if limit else "",
+    )
+    (case,) = run.cases.values()
+    assert case["outcome"] == outcome
+    if outcome == "unclaimed":
+        assert case["reason"] == f"its kernel needs more memory than the limit of {limit}"
+
+
 def test_flushing_to_zero_passes_only_when_declared(torchstone):
     line = "run --backend cpu --case 'ops/{mul,sqrt}/float32/values:*{subnormal,tiny}*'"
     backend = """

@@ -31,18 +31,20 @@ class SuiteError(Exception):
 def distinct_blocks(tensor: torch.Tensor, repeats: int) -> Iterator[tuple[int, Array]]:
     """The first row and the values of each of so many blocks of rows whose bytes are new."""
     rows = tensor.shape[0] // repeats
-    blocks = np.ascontiguousarray(bits_of(tensor)).reshape(repeats, rows, *tensor.shape[1:])
-    raw = blocks.reshape(repeats, -1).view(np.uint8)
-    step, seen = max(1, _CHUNK // raw.shape[1]), set()
-    alike = raw[0].tobytes() * min(step, repeats)
+    blocks = bits_of(tensor).reshape(repeats, rows, *tensor.shape[1:])
+    first = np.frombuffer(blocks[0].tobytes(), np.uint8)
+    step, seen = max(1, _CHUNK // first.size), set()
+    alike = first.tobytes() * min(step, repeats)
     for start in range(0, repeats, step):
-        piece = raw[start : start + step]
-        if start and alike.startswith(piece.data):  # a memcmp, several times as fast as NumPy
+        # A result in another layout is copied piece by piece, since it may not fit in memory twice.
+        piece = np.ascontiguousarray(blocks[start : start + step])
+        raw = piece.reshape(len(piece), -1).view(np.uint8)
+        if start and alike.startswith(raw.data):  # a memcmp, several times as fast as NumPy
             continue
-        for index in (0, *start + np.flatnonzero((piece != raw[0]).any(axis=1))):
+        for index in (0, *np.flatnonzero((raw != first).any(axis=1))):
             if (key := hash(raw[index].tobytes())) not in seen:
                 seen.add(key)
-                yield int(index) * rows, Array(decode(blocks[index], tensor.dtype), tensor.dtype)
+                yield int(start + index) * rows, Array(decode(piece[index], tensor.dtype), tensor.dtype)
 
 
 class Inspection:

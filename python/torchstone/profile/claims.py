@@ -16,9 +16,10 @@ class Claims:
         self.dtypes = frozenset(dtypes.ALL if profile.dtypes is None else map(dtypes.parse, profile.dtypes))
         self._operators = None if profile.operators is None else frozenset(profile.operators)
         self._limit = profile.memory_limit
-        self._bytes = None if profile.memory_limit is None else parse_size(profile.memory_limit)
+        #: The memory limit in bytes.
+        self.memory = None if profile.memory_limit is None else parse_size(profile.memory_limit)
         #: Whether a single call can be outside the profile.
-        self.limit_calls = bool(self.disclaimed or profile.dtypes is not None or self._bytes)
+        self.limit_calls = bool(self.disclaimed or profile.dtypes is not None or self.memory)
 
     @property
     def probe_dtype(self) -> torch.dtype:
@@ -42,6 +43,6 @@ class Claims:
                 return f"{dtypes.name_of(dtype)} is not claimed"
         if missing := self.disclaimed.intersection(needs):
             return f"the capability {min(missing)} is not claimed"
-        if self._bytes is not None and memory > self._bytes:
+        if self.memory is not None and memory > self.memory:
             return f"it needs more memory than the limit of {self._limit}"
         return None

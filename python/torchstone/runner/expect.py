@@ -3,6 +3,7 @@
 import math
 import traceback
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,8 @@ import torch
 from torchstone import dtypes, ids
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
 from torchstone.accuracy.inspection import Inspection, SuiteError
-from torchstone.backends.device import Device
+from torchstone.backends import workspace
+from torchstone.backends.device import Device, Run
 from torchstone.backends.fallback import fallbacks
 from torchstone.cases.calls import Call
 from torchstone.errors import describe_exception
@@ -25,6 +27,8 @@ from torchstone.vocabulary import Capability, OracleKind, Symptom
 _MOST_STACKS = 3
 #: The axes in which errors are also measured, and in which the first call is watched for a fallback.
 _MEASURED, _WATCHED = ("typical", "values", "every-value"), ("typical", "backward")
+#: A kernel may take this many times the memory of its call's tensors: an int64 sort of bytes takes 24.
+_MOST_WORKSPACE = 32
 
 
 class Stop(BaseException):
@@ -151,19 +155,29 @@ class Expect:
                     raise Stop
 
     def _lack(self, call: Call, results: list[Expected]) -> str | None:
-        held: list[Any] = [x for x in call.operands if not x.host] + [x for x in results if not x.host]
-        # PyTorch copies an operand into the dtype of a wider result before it computes.
-        width = max((x.dtype.itemsize for x in results if dtypes.is_inexact(x.dtype)), default=0)
-        copies = sum(
-            x.size * width
-            for x in call.operands
-            if not dtypes.is_inexact(x.dtype) and x.dtype.itemsize < width
-        )
         return self.claims.lack(
-            using=[x.dtype for x in held],
+            using=[x.dtype for x in _held(call, results)],
             needs=call.needs | ({Capability.RANDOM} if call.op.traits.random else set()),
-            memory=call.repeats * (copies + sum(math.prod(x.shape) * x.dtype.itemsize for x in held)),
+            memory=_memory(call, results),
         )
+
+    def _executed(self, run: Run, results: list[Expected]) -> bool:
+        """False if the call is of a size near the memory limit, and its kernel's workspace does not fit."""
+        limit = self.claims.memory
+        if not limit or run.call.repeats == 1 or _memory(run.call, results) * _MOST_WORKSPACE < limit:
+            self.device.execute(run)
+            return True
+        left = limit - sum(placed.base.nbytes for placed in run.operands.values())
+        try:
+            with workspace.host_allows(left) if self.device.is_cpu else nullcontext():
+                self.device.execute(run)
+        except Exception as error:
+            if not workspace.ran_out(error):
+                raise
+            declared = self.claims.profile.memory_limit
+            _count(self.findings.unclaimed, f"its kernel needs more memory than the limit of {declared}")
+            return False
+        return True
 
     def _must_raise(self, call: Call) -> list[Mismatch]:
         run = self.device.prepare(call)
@@ -177,7 +191,8 @@ class Expect:
         if reference.kind is OracleKind.CPU and self.device.is_cpu:
             reference = Reference(Unverifiable("no oracle, and the only reference is this very kernel"))
         run = self.device.prepare(call, tensors)
-        self.device.execute(run)
+        if not self._executed(run, tensors):
+            return []
         inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
         mismatches = inspection.mismatches(reference)
         if isinstance(reference.result, Unverifiable):
@@ -197,6 +212,18 @@ class Expect:
         if found and self.claims.profile.cpu_fallback == "forbid":
             return [Mismatch(Symptom.CPU_FALLBACK, f"computed on the CPU: {', '.join(sorted(found))}")]
         return []
+
+
+def _held(call: Call, results: list[Expected]) -> list[Any]:
+    return [x for x in call.operands if not x.host] + [x for x in results if not x.host]
+
+
+def _memory(call: Call, results: list[Expected]) -> int:
+    # PyTorch copies an operand into the dtype of a wider result before it computes.
+    width = max((x.dtype.itemsize for x in results if dtypes.is_inexact(x.dtype)), default=0)
+    narrow = [x for x in call.operands if not dtypes.is_inexact(x.dtype) and x.dtype.itemsize < width]
+    own = sum(math.prod(x.shape) * x.dtype.itemsize for x in _held(call, results))
+    return call.repeats * (own + sum(x.size * width for x in narrow))
 
 
 def _count(reasons: dict[str, int], reason: str) -> None:
