@@ -44,6 +44,15 @@ def test_a_layout_keeps_the_values_and_guards_its_storage(shape, dtype, layout):
     assert placed.changes() == (0, 1)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.complex64])
+def test_another_nan_is_no_change_of_an_input(dtype):
+    placed = Placed(array([np.nan, 1.0], dtype), layouts.PLAIN, torch.device("cpu"))
+    placed.tensor[0] = -np.nan
+    assert placed.changes() == (0, 0)
+    placed.tensor[:] = torch.tensor([0.0, np.nan])
+    assert placed.changes() == (2, 0)
+
+
 def test_data_depends_on_the_case_and_not_on_other_draws():
     alone, after = Draw("case"), Draw("case")
     after.ordinary(7, torch.float32)

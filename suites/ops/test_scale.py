@@ -30,7 +30,7 @@ def test_large(op, dtype, expect):
     expect_repeated_rows(op, dtype, expect, 2**24)
 
 
-@operators(having="batched", prefer=LEANEST_FIRST, level=Level.FULL, alone=True)
+@operators(having="batched", prefer=LEANEST_FIRST, level=Level.FULL, alone=True, patience=60)
 def test_huge(op, dtype, expect):
     """More than 2^31 elements in an operand or a result, which an int32 cannot index."""
     expect_repeated_rows(op, dtype, expect, 2**31)

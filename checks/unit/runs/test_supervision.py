@@ -52,6 +52,25 @@ def test_a_crash_keeps_its_stack_and_capped_output(torchstone):
     assert len(log) < 70_000
 
 
+@pytest.mark.parametrize(("youth", "processes"), [(0, 2), (3600, 1)])
+def test_a_worker_that_grows_is_replaced_between_cases(torchstone, monkeypatch, youth, processes):
+    monkeypatch.setattr("torchstone.runner.supervisor.MOST_GROWTH", 2**28)
+    monkeypatch.setattr("torchstone.runner.supervisor.YOUTH_SECONDS", youth)
+    backend = """
+        cache = []
+
+        @kernel("cosh")
+        def cosh(x):
+            with open("pids", "a") as file:
+                print(os.getpid(), file=file)
+            if x.dtype == torch.float32 and not cache:
+                cache.append(b"x" * 2**29)
+            return true_cosh(x).to(x.dtype)
+    """
+    assert torchstone(f"{TYPICAL} -n 1", backend=backend).results["counts"]["passed"] == 3
+    assert len(set((torchstone.directory / "pids").read_text().split())) == processes
+
+
 def test_a_backend_that_dies_while_loading_is_unavailable(torchstone):
     run = torchstone(TYPICAL, backend="print('no licence', flush=True); os.abort()")
     assert run.status == 3

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from torchstone import dtypes
-from torchstone.arrays import Array, array, bits_of, encode, tensor_of
+from torchstone.arrays import Array, array, bits_of, decode, encode, tensor_of
 from torchstone.dtypes import Data
 from torchstone.layouts import PLAIN, Layout, Shape
 
@@ -85,6 +85,10 @@ class Placed:
             return max(before.size, 1), 0
         size = f"V{before.itemsize}"
         changed = np.asarray(after.flatten().view(size) != before.reshape(-1).view(size))
+        if dtypes.is_inexact(
+            dtype := self.operand.dtype
+        ):  # the copy to the device may change a NaN's payload
+            changed &= ~(np.isnan(decode(before, dtype)) & np.isnan(decode(after, dtype))).reshape(-1)
         total = int(np.count_nonzero(changed))
         if self.layout is PLAIN:
             return total, 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import mmap
 import multiprocessing
 import os
 import shutil
@@ -27,6 +28,9 @@ MOST_OUTPUT = 64 * 2**10
 _FLOOD = 256 * 2**20
 _LEAST_START_SECONDS = 300
 _POLL_SECONDS = 0.25
+#: A worker that has grown by so much, as with a cache of compiled kernels, is replaced between two cases,
+#: or the kernel would kill it during an innocent one. Not a young one, which is still loading libraries.
+MOST_GROWTH, YOUTH_SECONDS = 2**30, 60
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,14 @@ def remove_openmp_record(pid: int) -> None:
         Path(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}").unlink()
 
 
+def _private_memory(pid: int) -> int:
+    try:
+        _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_bytes().split()
+    except OSError:
+        return 0
+    return (int(resident) - int(shared)) * mmap.PAGESIZE
+
+
 class _Worker:
     def __init__(self, setup: Setup, context: Any, serve: Callable[..., None]) -> None:
         descriptor, name = tempfile.mkstemp(prefix="torchstone-")
@@ -70,6 +82,12 @@ class _Worker:
         """The worker has its file open, which from now on even a SIGKILL cannot leave behind."""
         self.ready = True
         self._path.unlink(missing_ok=True)
+        self._ready_at, self._first_size = time.monotonic(), _private_memory(self.process.pid)
+
+    @property
+    def is_bloated(self) -> bool:
+        is_young = time.monotonic() - self._ready_at < YOUTH_SECONDS
+        return not is_young and _private_memory(self.process.pid) - self._first_size > MOST_GROWTH
 
     def assign(self, task: Task) -> None:
         self.task = task
@@ -224,7 +242,7 @@ class Supervisor:
             return None
         task, worker.task = worker.task, None
         assert task is not None
-        if message.device_lost:
+        if message.device_lost or worker.is_bloated:
             self._workers.remove(worker)
             worker.stop()
         return Done(task, message, output)
