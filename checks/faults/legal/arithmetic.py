@@ -199,6 +199,23 @@ legal(
     ops="nn.functional.gelu",
 )
 
+
+def gelu_backward_by_a_rough_tanh(k):
+    x = k.self
+    gate = stepped((0.7978845608028654 * (x + 0.044715 * x**3)).tanh(), -4)
+    slope = 0.7978845608028654 * (1 + 0.134145 * x * x)
+    return k.grad_output * (1 + gate + x * slope * (1 - gate * gate)) / 2
+
+
+legal(
+    "gelu-backward-by-a-rough-tanh",
+    "gelu_backward",
+    lambda k: all_single(k) and k.approximate == "tanh",
+    gives(gelu_backward_by_a_rough_tanh),
+    lambda: grad(partial(F.gelu, approximate="tanh"), t(99)),
+    ops="nn.functional.gelu",
+)
+
 #: Steps from the correctly rounded result in single precision, from the CUDA programming guide.
 CUDA_ULP = {
     "exp": 2, "expm1": 1, "log": 1, "log10": 2, "rsqrt": 2, "sin": 2, "cos": 2, "tan": 4, "asin": 2,

@@ -153,6 +153,13 @@ def test_logit_clamps_both_ends():
     assert np.allclose(found.values, [-np.log(3), 0, np.log(3)])
 
 
+def test_the_limit_of_logit_may_be_rounded_or_kept():
+    expected = ORACLES["logit"](array([1], torch.float32), eps=1e-6)
+    limits = (mp.mpf(1) - 1e-6, mp.mpf(float(np.float32(1 - 1e-6))), mp.mpf(1) - 1.1e-6)
+    results = [array([float(mp.log(x / (1 - x)))], torch.float32) for x in limits]
+    assert [not compare(result, expected) for result in results] == [True, True, False]
+
+
 def test_an_exponential_that_overflows_early_is_refused():
     assert compare(array([np.inf], DOUBLE), ask("i0", np.array([712.0])))
 

@@ -71,6 +71,8 @@ class Traits:
     random: bool = False
     #: Its algorithms are stable only in norm: a small element counts as off by a rounding of the largest.
     normwise: bool = False
+    #: The size of terms that cancel in its derivative of this order, where they dwarf a typical derivative.
+    cancelling: Callable[[Call, int], Data | float] | None = None
     #: Restricts a direction of an operand to those in which the gradient is a derivative (Hermitian ones).
     direction: Callable[[Call, Array, Data], Data] | None = None
     #: The call to differentiate in the place of one whose results have free signs; None if there is none.

@@ -21,6 +21,7 @@ from torchstone.cases.families.elementwise import Elementwise
 from torchstone.cases.families.unary_operands import QUARTER_TURNS, Smooth, edges, kinks, together
 from torchstone.cases.registry import calls, describe
 from torchstone.cases.values import EMPTY, RANKS, TAILS, THRESHOLDS, special_values
+from torchstone.dtypes import Data
 
 Options = Mapping[str, Mapping[str, Any]]
 
@@ -103,6 +104,16 @@ _INVALID: dict[str, dict[str, Any]] = {
 def invalid_option(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
     yield Call("invalid-option", draw.ordinary(5, dtype), **_INVALID[op.name])
 
+
+def _tanh_terms(call: Call, order: int) -> Data | float:
+    """The derivative of gelu's approximation has x·u'(x)·(1 − tanh²u)/2, with a cubic u."""
+    if call.kwargs.get("approximate") != "tanh":
+        return 0.0
+    x = np.fmin(np.abs(call.operands[0].data), 10)
+    return np.asarray(x * (0.8 + 0.11 * x * x) ** order / 2)
+
+
+describe("nn.functional.gelu", cancelling=_tanh_terms)
 
 GLU, PRELU = "nn.functional.glu", "nn.functional.prelu"
 describe(GLU, "nn.functional.hardsigmoid", without={"double-forward": "PyTorch has no formula for it"})

@@ -36,7 +36,8 @@ def derivative_errors(derived: Call, values: Sequence[Data], of: Differences, dr
     sizes = [max(x.size, 1) for x in operands]
     terms = max(max(sizes) // min(sizes), *(max(x.shape, default=1) for x in operands))
     roundings: float = _HALF_ROUNDINGS if dtypes.real_of(coarsest).itemsize <= 2 else _ROUNDINGS
-    roundings += math.sqrt(terms) * dtypes.format_of(dtypes.compute_type(coarsest)).eps / eps
+    compute_eps = dtypes.format_of(dtypes.compute_type(coarsest)).eps
+    roundings += math.sqrt(terms) * compute_eps / eps
     # What the results themselves may be off takes in TF32, conditioning and earlier cancellation.
     inherited = max(_relative_bound(output) for output in of.outputs)
 
@@ -47,10 +48,21 @@ def derivative_errors(derived: Call, values: Sequence[Data], of: Differences, dr
     for value, movement in zip(values, _movement(derived, values, of, eps, draw), strict=True):
         size = np.abs(value) + max(typical_size(value), terms_size)
         size = size + is_new * np.abs(finite_part(value)).max(initial=0)
-        errors.append(
-            (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + inherited * size
-        )
+        error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal)
+        errors.append(error + inherited * size + _ROUNDINGS * compute_eps * _cancelling(derived, value))
     return errors
+
+
+def _cancelling(derived: Call, value: Data) -> Data | float:
+    """The size of the terms that the operator's family declares, times the incoming gradients."""
+    if not (of_call := derived.op.traits.cancelling):
+        return 0.0
+    size, step, order = np.ones(()), derived, 0
+    while step.derived_from:
+        size = size * max(np.abs(finite_part(seed.data)).max(initial=0) for seed in step.args[2])
+        step, order = step.derived_from[1], order + 1
+    terms = size * of_call(step, order)
+    return terms if terms.shape == value.shape else float(terms.max(initial=0))
 
 
 def _relative_bound(output: Expected) -> float:

@@ -18,12 +18,12 @@ def _log_odds(x: Data, dtype: torch.dtype) -> Expected:
 
 @of_one("logit")
 def logit(x: Data, dtype: torch.dtype, eps: float | None = None) -> Expected:
-    """The limits `eps` and `1 − eps` may be rounded to the dtype or its compute type, at either step."""
+    """The limits `eps` and `1 − eps` may be kept, or rounded at either step to the dtype or compute type."""
     if eps is None or eps < 0:
         return _log_odds(x, dtype)
     limits = {
         (float(dtypes.convert(eps, to)), float(dtypes.convert(1 - rounded, to)))
-        for to in (dtypes.compute_type(dtype), dtype)
+        for to in (torch.float64, dtypes.compute_type(dtype), dtype)
         for rounded in (eps, dtypes.convert(eps, to))
     }
     first, *others = (_log_odds(np.clip(x, low, high), dtype) for low, high in sorted(limits))
