@@ -169,3 +169,12 @@ def test_foreach_gives_each_tensor_its_own_scalar():
     assert [x.values.tolist() for x in scaled] == [[11, 42], [903]]
     assert [x.values.tolist() for x in ask("_foreach_maximum", tensors, [2, 5])] == [[2, 2], [5]]
     assert [x.values.tolist() for x in ask("_foreach_pow", 2, tensors)] == [[2, 4], [8]]
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64], ids=str)
+def test_a_square_may_be_computed_as_any_other_power(dtype):
+    x = Draw("square").magnitudes(200, dtype, -2, 2)
+    single = (x.data if dtype.is_complex else np.abs(x.data)).astype(dtypes.name_of(dtype))
+    by_logarithm = np.exp(2 * np.log(single))
+    assert accepts(ask("pow", x, 2), by_logarithm)
+    assert accepts(ask("square", x), by_logarithm)

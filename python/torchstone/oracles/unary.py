@@ -11,6 +11,7 @@ from torchstone.accuracy.expected import Expected, exact
 from torchstone.accuracy.table import budgets
 from torchstone.arrays import Array
 from torchstone.dtypes import Data, Values
+from torchstone.oracles.binary.powers import power
 from torchstone.oracles.complex_edges import with_complex_edges
 from torchstone.oracles.elementwise import budgeted, elementwise_oracle, precise
 from torchstone.oracles.promotion import to_float
@@ -121,11 +122,11 @@ for _name in FUNCTIONS:
 
 @elementwise_oracle("square")
 def square(x: Array) -> Expected:
-    """It is a power with an integer exponent, so bool gives int64."""
+    """It reaches a backend as `pow(x, 2)`, which need not multiply. So bool gives int64."""
     if not dtypes.is_inexact(x.dtype):
         return exact(x.data * x.data, torch.int64 if x.dtype == torch.bool else x.dtype)
     z = precise(x.data, x.dtype)
-    return with_complex_edges(budgeted("square", z * z, x.dtype), z)
+    return with_complex_edges(budgeted("square", z * z, x.dtype), z).or_else(power(x, 2))
 
 
 @elementwise_oracle("abs")
