@@ -126,13 +126,6 @@ def test_a_summand_may_be_rounded_or_kept():
     assert [accepts(expected, [value]) for value in (0, 1, 2)] == [True, True, False]
 
 
-@pytest.mark.parametrize("oracle", [division.fmod, division.remainder])
-def test_a_modulus_may_be_rounded_or_kept(oracle):
-    expected = oracle(array([7.75], SINGLE), 1.3)
-    moduli = (1.3, float(np.float32(1.3)), float(np.float16(1.3)))
-    assert [accepts(expected, [7.75 - 5 * modulus]) for modulus in moduli] == [True, True, False]
-
-
 def test_floor_division_is_not_the_floor_of_the_rounded_quotient():
     assert not accepts(division.floor_divide(array([1], DOUBLE), 0.1), [10])
 

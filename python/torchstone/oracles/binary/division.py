@@ -1,6 +1,5 @@
 """Quotients and remainders. An integer divisor of 0, and the least integer over −1, are undefined."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -93,34 +92,27 @@ def trunc_divide(x: Operand, y: Operand) -> Expected:
     return each_reading(judge, any_precision(x, dtype), any_precision(y, dtype))
 
 
-def _remainders(x: Operand, y: Operand, judge: Callable[[Data, Data, torch.dtype], Expected]) -> Expected:
-    """`judge` gets the exact remainder with the sign of the dividend, and the divisor."""
+def _both(x: Operand, y: Operand) -> tuple[Data, Data, torch.dtype]:
     dtype = result_type(x, y)
-
-    def of(a: Data, b: Data) -> Expected:
-        if not dtype.is_floating_point:
-            return judge(np.fmod(a, b), b, dtype)
-        # Long double has the exact remainder as one instruction.
-        return judge(np.fmod(a.astype(np.longdouble), b).astype(np.float64), b, dtype)
-
-    return each_reading(of, any_precision(x, dtype), any_precision(y, dtype))
+    a, b = held(x, dtype), held(y, dtype)
+    # Long double has the exact remainder as one instruction.
+    return (a.astype(np.longdouble) if dtype.is_floating_point else a), b, dtype
 
 
 @binary_oracle("fmod")
 def fmod(x: Operand, y: Operand) -> Expected:
-    """Representable, unless a scalar keeps more digits than the dtype has."""
-    return _remainders(x, y, lambda rest, divisor, dtype: correctly_rounded(rest, dtype))
+    """Always representable, with the sign of the dividend."""
+    a, b, dtype = _both(x, y)
+    return exact(np.fmod(a, b), dtype)
 
 
 @binary_oracle("remainder")
 def remainder(x: Operand, y: Operand) -> Expected:
     """`fmod`, plus the divisor where their signs differ. The sign of a zero is left open."""
-
-    def judge(rest: Data, divisor: Data, dtype: torch.dtype) -> Expected:
-        values = np.where((rest != 0) & ((rest < 0) != (divisor < 0)), rest + divisor, rest)
-        return correctly_rounded(values, dtype).with_signed_zeros(False)
-
-    return _remainders(x, y, judge)
+    a, b, dtype = _both(x, y)
+    rest = dtypes.convert(np.fmod(a, b), dtype)
+    values = np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+    return correctly_rounded(values, dtype).with_signed_zeros(False)
 
 
 @binary_oracle("__rmod__")
