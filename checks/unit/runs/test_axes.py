@@ -103,3 +103,10 @@ def test_an_element_left_unwritten_does_not_inherit_the_last_result(torchstone):
     run = torchstone("run --backend cpu --case ops/cosh/float32/layouts:*ed", backend=backend)
     assert run.failures("ops/cosh/float32/layouts") == [("4d@misaligned", "value")]
     assert "got 3.396" in run.stdout
+
+
+@pytest.mark.parametrize(("empty", "symptoms"), [("x.view(x.shape)", set()), ("x", {"aliasing"})])
+def test_an_empty_result_may_be_a_view_but_not_the_operand(torchstone, empty, symptoms):
+    backend = f'kernel("cosh")(lambda x: true_cosh(x).to(x.dtype) if x.numel() else {empty})'
+    run = torchstone("run --backend cpu --case ops/cosh/float32/sizes", backend=backend)
+    assert {symptom for _, symptom in run.failures("ops/cosh/float32/sizes")} == symptoms

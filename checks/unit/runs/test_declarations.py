@@ -151,3 +151,16 @@ def test_flushing_to_zero_passes_only_when_declared(torchstone):
     declared = torchstone(line, backend=backend, profile="numerics.flush_to_zero = true")
     assert declared.results["counts"]["passed"] == 2
     assert declared.results["limits"][0]["text"] == "flush_to_zero"
+
+
+def test_where_subnormals_count_as_zeros_any_of_them_is_the_greatest(torchstone):
+    line = "run --backend cpu --case 'ops/amax/float32/values:subnormals+inner'"
+    backend = """
+        @kernel("amax")
+        def amax(x, dim, keepdim=False):
+            flushed = torch.where(x.abs() < torch.finfo(x.dtype).tiny, 0, x)
+            found = x.gather(dim[0], flushed.argmax(dim[0], keepdim=True))
+            return found if keepdim else found.squeeze(dim[0]).clone()
+    """
+    assert torchstone(line, backend=backend, profile="").status == 1
+    assert torchstone(line, backend=backend, profile="numerics.flush_to_zero = true").status == 0

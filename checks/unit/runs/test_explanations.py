@@ -24,6 +24,12 @@ BUGS = {
         "only when the operand holds NaN",
     ),
     "keyword": ("add.Tensor", "lambda x, y, alpha=1: x + y", "ops/add/float32/typical", "only with alpha="),
+    "beside NaN": (
+        "neg",
+        "lambda x: torch.complex(-x.real, torch.where(x.real.isnan(), x.imag, -x.imag))",
+        "ops/neg/complex64/values:nan+somej",
+        "only when the operand holds NaN",
+    ),
     "form": ("cosh_", "lambda x: x", "ops/cosh/float32/forms", "only in place"),
 }
 

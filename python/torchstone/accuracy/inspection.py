@@ -117,7 +117,8 @@ class Inspection:
         if is_operand or self._call.form is not Form.FUNCTION or Capability.VIEWS in self._disclaimed:
             return
         shared = [x for x, placed in self._run.operands.items() if _shares_memory(got, placed.base)]
-        if want.aliasing is None and shared:
+        # An empty view shares nothing, unless it is the operand itself, which `resize_` would change.
+        if want.aliasing is None and any(got.numel() or got is self._run.operands[x].tensor for x in shared):
             yield Mismatch(Symptom.ALIASING, "the result shares memory with an operand")
         if isinstance(want.aliasing, Array) and not shared and not self._acts_as_view(got):
             yield Mismatch(Symptom.ALIASING, "the result is a copy, not a view")

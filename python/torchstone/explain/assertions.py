@@ -62,7 +62,8 @@ def _elements(name: str, got: Array, want: Expected, first_row: int = 0) -> Iter
         admitted = list(_admitted(want, index))
         value, found = admitted[0][0], got.data[index].item()
         element = f"element({name}, {where})"
-        if value == found:  # they differ in the sign of a zero
+        beside_nan = want.is_exact and isinstance(value, complex) and cmath.isnan(value)
+        if value == found or beside_nan:  # `check` sees neither the sign of a zero, nor a part beside a NaN
             yield f"assert repr(found := {element}) == {repr(value)!r}, found"
         elif isinstance(value, complex) and not cmath.isfinite(value) and not want.is_exact:
             yield f"assert not abs(found := {element}) < inf, found"

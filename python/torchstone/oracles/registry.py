@@ -70,6 +70,15 @@ def _flushed(x: Any) -> Any:
     return x if np.array_equal(data, x.data, equal_nan=True) else x.holding(data)
 
 
+def _any_subnormal_for_zero(expected: Expected) -> Expected:
+    """Subnormals that compare as zeros are ties, and the one that is picked may be copied unflushed."""
+    if not expected.dtype.is_floating_point:
+        return expected
+    form = dtypes.format_of(expected.dtype)
+    bound = np.where(expected.values == 0, form.tiny - form.subnormal, 0.0)
+    return Expected(expected.values, expected.dtype, bound, signed_zeros=expected.signed_zeros)
+
+
 def _admit_flushing(call: Call, answer: Reference) -> Reference:
     """Also accept what the call gives when its subnormal operands are taken as zero."""
     with np.errstate(all="ignore"):
@@ -80,7 +89,8 @@ def _admit_flushing(call: Call, answer: Reference) -> Reference:
 
     def widen(leaf: Any) -> Any:
         other = next(others, None)
-        both = isinstance(leaf, Expected) and isinstance(other, Expected) and leaf.shape == other.shape
-        return leaf.or_else(other) if both else leaf
+        if isinstance(leaf, Expected) and isinstance(other, Expected) and leaf.shape == other.shape:
+            return leaf.or_else(other).or_else(_any_subnormal_for_zero(other))
+        return leaf
 
     return replace(answer, result=map_leaves(widen, answer.result))
