@@ -11,6 +11,7 @@ import pytest
 import torch
 
 from torchstone import dtypes
+from torchstone.accuracy import numerics
 from torchstone.accuracy.compare import compare
 from torchstone.arrays import array
 from torchstone.cases.draw import Draw
@@ -124,6 +125,17 @@ def test_a_divisor_is_not_rounded_to_sixteen_bits():
 def test_a_summand_may_be_rounded_or_kept():
     expected = arithmetic.add(array([-2048], HALF), 2049)
     assert [accepts(expected, [value]) for value in (0, 1, 2)] == [True, True, False]
+
+
+@pytest.mark.parametrize("flushes", [False, True])
+def test_the_power_in_ldexp_may_be_flushed_where_that_is_declared(flushes):
+    token = numerics.declared.set(numerics.Numerics(flush_to_zero=flushes))
+    try:
+        expected = powers.ldexp(array([31], SINGLE), array([-127], torch.int64))
+        assert accepts(expected, [31 * 2.0**-127])
+        assert accepts(expected, [0]) == flushes
+    finally:
+        numerics.declared.reset(token)
 
 
 def test_floor_division_is_not_the_floor_of_the_rounded_quotient():

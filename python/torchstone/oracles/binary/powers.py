@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchstone import dtypes
+from torchstone.accuracy import numerics
 from torchstone.accuracy.bounds import roundoff
 from torchstone.accuracy.expected import Expected, exact
 from torchstone.accuracy.stepwise import Step
@@ -93,7 +94,9 @@ def ldexp(x: Array, exponent: Array) -> Expected:
     a = Step.of(held(x, dtype), dtype)
     stored = dtypes.convert(factor.values, own)
     in_range = np.isfinite(stored) & (stored != 0)
-    scale = Step(np.where(in_range, factor.values, stored), own, in_range * factor.bound, factor.unspecified)
+    flushed = numerics.declared.get().flush_to_zero & (np.abs(stored) < dtypes.format_of(own).tiny)
+    error = in_range * factor.bound + np.where(flushed, np.abs(stored), 0)
+    scale = Step(np.where(in_range, factor.values, stored), own, error, factor.unspecified)
     composed = (a * scale.to(dtype)).expected("a power and a product")
     if dtype.is_complex:
         return composed.open_where(~np.isfinite(stored))
