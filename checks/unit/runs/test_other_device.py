@@ -53,6 +53,23 @@ def test_a_backends_global_mode_sees_its_calls_and_not_the_oracles(torchstone):
     assert [case["outcome"] for case in run.cases.values()] == ["passed", "failed"]
 
 
+def test_a_backends_global_mode_does_not_see_the_reference_of_a_module(torchstone):
+    backend = """
+        from torch.utils._python_dispatch import TorchDispatchMode
+
+        class Partial(TorchDispatchMode):
+            def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+                is_wide = any(getattr(x, "dtype", None) == torch.float64 for x in args)
+                if is_wide or func.overloadpacket is torch.ops.aten.set_:  # deepcopy calls it for a buffer
+                    raise NotImplementedError
+                return func(*args, **kwargs or {})
+
+        Partial().__enter__()
+    """
+    run = torchstone(f"{SIM} --case training/nn.BatchNorm1d/float32/modules", backend=backend)
+    assert [case["outcome"] for case in run.cases.values()] == ["passed"]
+
+
 def test_a_vendors_way_through_a_fork_server_and_the_lock_gives_the_same_cases(
     torchstone, tmp_path, monkeypatch
 ):

@@ -63,10 +63,17 @@ class Expect:
         *,
         using: Iterable[torch.dtype] = (),
         needs: Iterable[Capability] = (),
+        before: Callable[[], object] | None = None,
     ) -> None:
-        """A subcase that is not one call: `check` drives the device, and yields `holds` or `agrees`."""
+        """A subcase that is not one call: `check` drives the device, and yields `holds` or `agrees`.
+
+        `before` is work on the host. It does not hold the device's lock, and a backend's modes do not see it.
+        """
         name = ids.label(name)
         if self._begin(name, self.claims.lack(using=using, needs=needs)):
+            if before:
+                torch.default_generator.manual_seed(ids.seed(self._job.id, name))
+                before()
 
             def counted() -> Iterable[Mismatch]:
                 self.device.seed(ids.seed(self._job.id, name))

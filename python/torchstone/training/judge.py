@@ -54,7 +54,9 @@ class Judge:
             wanted = {name: x for name, x in self._expected.items() if only(name)}
             return verdicts(program or self._reference, self._expect.device, wanted)
 
-        self._expect.that(name, check, OracleKind.WIDER, using=self._using, needs=needs)
+        self._expect.that(
+            name, check, OracleKind.WIDER, using=self._using, needs=needs, before=lambda: self._expected
+        )
 
 
 def verdicts(program: Program, device: Device, expected: dict[str, Expected]) -> Iterator[Mismatch | None]:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torchstone.arrays import Array, tensor_of
+from torchstone.backends.modes import without_modes
 from torchstone.cases.draw import Draw, Size
 
 _M = TypeVar("_M", bound=nn.Module)
@@ -26,7 +27,9 @@ class Place:
         return source.detach().to(self.device, dtype, copy=True)
 
     def module(self, source: _M) -> _M:
-        return copy.deepcopy(source).to(self.device, self.dtype)
+        with without_modes():
+            own = copy.deepcopy(source)
+        return own.to(self.device, self.dtype)
 
 
 class Results(dict[str, Tensor]):
