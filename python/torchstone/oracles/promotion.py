@@ -10,6 +10,8 @@ from torchstone.arrays import Array
 
 _SCALARS = {bool: torch.bool, int: torch.int64, float: torch.float32, complex: torch.complex64}
 _COMPLEX_OF = {torch.float16: torch.complex32, torch.float64: torch.complex128}
+#: What bfloat16 and a complex scalar promote to. Torch 2.14 brought bcomplex32, which has no arithmetic.
+BFLOAT16_WITH_COMPLEX: torch.dtype = getattr(torch, "bcomplex32", torch.complex64)
 
 
 def category(dtype: torch.dtype) -> int:
@@ -29,6 +31,8 @@ def to_float(dtype: torch.dtype) -> torch.dtype:
 def _combine(strong: torch.dtype, weak: torch.dtype) -> torch.dtype:
     if category(weak) <= category(strong):
         return strong
+    if strong == torch.bfloat16:
+        return BFLOAT16_WITH_COMPLEX
     return complex_of(strong) if strong.is_floating_point else weak
 
 

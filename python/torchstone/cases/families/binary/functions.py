@@ -22,6 +22,7 @@ from torchstone.cases.families.binary.family import (
 from torchstone.cases.families.elementwise import Operand
 from torchstone.cases.registry import calls, describe
 from torchstone.dtypes import Data
+from torchstone.oracles.promotion import BFLOAT16_WITH_COMPLEX
 
 #: Exponents for which kernels have a path of their own.
 _SHORTCUTS = (0.0, 0.5, -0.5, -1, -1.0, 2.0, -2, -2.0, 3, 3.0, 4, 10)
@@ -35,8 +36,9 @@ def _no_partner(dtype: torch.dtype) -> Collection[torch.dtype]:
 
 
 def _scalings(dtype: torch.dtype) -> Collection[torch.dtype]:
-    """`ldexp` has no kernel for a float and a bool exponent, nor for a power of two in complex32."""
-    absent = dtypes.INEXACT if dtype == torch.bool else [torch.float16] if dtype.is_complex else []
+    """`ldexp` has no kernel for a float and a bool exponent, nor for a power of two in 16-bit complex."""
+    narrow = dtypes.HALVES if torch.complex64 != BFLOAT16_WITH_COMPLEX else [torch.float16]
+    absent = dtypes.INEXACT if dtype == torch.bool else narrow if dtype.is_complex else []
     return [partner for partner in dtypes.COMMON if partner not in (torch.bool, *absent)]
 
 

@@ -122,7 +122,8 @@ def mixed_branches(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Cal
     x, mask = draw.ordinary(_SHAPE, dtype), draw.mask(_SHAPE)
     for partner in (partner for partner in dtypes.COMMON if partner != dtype):
         yield Call(f"2={partner}", x, mask, draw.ordinary(_SHAPE, partner))
-        yield Call(f"2=0d-{partner}", x, mask, draw.ordinary((), partner, 0, 4))
+        if result_type(x, scalar := draw.ordinary((), partner, 0, 4)) in dtypes.ALL:
+            yield Call(f"2=0d-{partner}", x, mask, scalar)
     if dtype in (torch.int64, torch.float32):
         yield Call("two-numbers", 3 if dtype == torch.int64 else 0.1, mask, -7).variant("", takes_out=False)
 
