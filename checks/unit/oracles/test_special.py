@@ -153,6 +153,11 @@ def test_logit_clamps_both_ends():
     assert np.allclose(found.values, [-np.log(3), 0, np.log(3)])
 
 
+def test_crossed_limits_of_logit_apply_in_the_documented_order():
+    found = ask("logit", np.array([0, 0.5, 0.875]), eps=0.75)
+    assert np.allclose(found.values, [np.log(3), np.log(3), -np.log(3)])
+
+
 def test_the_limit_of_logit_may_be_rounded_or_kept():
     expected = ORACLES["logit"](array([1], torch.float32), eps=1e-6)
     limits = (mp.mpf(1) - 1e-6, mp.mpf(float(np.float32(1 - 1e-6))), mp.mpf(1) - 1.1e-6)

@@ -16,6 +16,11 @@ def _log_odds(x: Data, dtype: torch.dtype) -> Expected:
     return conditioned("logit", np.log(wide / (1 - wide)), dtype, 3)
 
 
+def _limited(x: Data, low: float, high: float) -> Data:
+    """The documented cases in their order, which matters if `eps` is above a half."""
+    return np.where(x < low, low, np.where(x > high, high, x))
+
+
 @of_one("logit")
 def logit(x: Data, dtype: torch.dtype, eps: float | None = None) -> Expected:
     """The limits `eps` and `1 − eps` may be kept, or rounded at either step to the dtype or compute type."""
@@ -26,7 +31,7 @@ def logit(x: Data, dtype: torch.dtype, eps: float | None = None) -> Expected:
         for to in (torch.float64, dtypes.compute_type(dtype), dtype)
         for rounded in (eps, dtypes.convert(eps, to))
     }
-    first, *others = (_log_odds(np.clip(x, low, high), dtype) for low, high in sorted(limits))
+    first, *others = (_log_odds(_limited(x, low, high), dtype) for low, high in sorted(limits))
     for other in others:
         first = first.or_else(other)
     return first
