@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 
 from torchstone import dtypes
 from torchstone.accuracy.expected import Expected, within
-from torchstone.arrays import Array
+from torchstone.arrays import Array, leaves
 from torchstone.cases.calls import Call
 from torchstone.cases.draw import Draw
 from torchstone.dtypes import Data
@@ -45,10 +46,11 @@ def derivative_errors(derived: Call, values: Sequence[Data], of: Differences, dr
     # Of an operator that is new in this torch, no more is assumed than that it is fairly stable in norm.
     is_new = oracle_of(derived.op) is None
     errors = []
-    for value, movement in zip(values, _movement(derived, values, of, eps, draw), strict=True):
+    shifts = _shift_from_numbers(derived, values, dtypes.compute_type(dtypes.real_of(coarsest)))
+    for value, movement, shift in zip(values, _movement(derived, values, of, eps, draw), shifts, strict=True):
         size = np.abs(value) + max(typical_size(value), terms_size)
         size = size + is_new * np.abs(finite_part(value)).max(initial=0)
-        error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal)
+        error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + shift
         errors.append(error + inherited * size + _ROUNDINGS * compute_eps * _cancelling(derived, value))
     return errors
 
@@ -104,6 +106,20 @@ def _movement(derived: Call, values: Sequence[Data], of: Differences, eps: float
             others = list(values)
         movement = [np.maximum(m, np.abs(a - b)) for m, a, b in zip(movement, others, values, strict=True)]
     return movement
+
+
+def _shift_from_numbers(derived: Call, values: Sequence[Data], dtype: torch.dtype) -> list[Data | float]:
+    """How far the reference moves when Python floats are held in `dtype`; that may cross a jump."""
+
+    def held(x: Any) -> Any:
+        return float(dtypes.convert(x, dtype)) if type(x) is float else x
+
+    numbers = [x for x in leaves((derived.args, derived.kwargs)) if type(x) is float and math.isfinite(x)]
+    if any(held(x) != x for x in numbers):
+        with suppress(Exception):  # the rounded number is refused, or gives another shape
+            others = cpu_values(widened(derived).mapped("", held))
+            return [finite_part(np.abs(a.reshape(b.shape) - b)) for a, b in zip(others, values, strict=True)]
+    return [0.0] * len(values)
 
 
 def expected_derivative(of: Differences, values: Data, dtype: torch.dtype, error: Data) -> Expected:
