@@ -1,15 +1,18 @@
 """The attention oracles agree with mpmath, admit a flash kernel, and reject one that is slightly wrong."""
 
+import itertools
+
 import mpmath
 import numpy as np
 import pytest
+import scipy.special
 import torch
 
 from torchstone import dtypes
 from torchstone.accuracy.compare import compare
 from torchstone.arrays import array
 from torchstone.cases.draw import Draw
-from torchstone.oracles.attention import multi_head_attention, scaled_dot_product_attention
+from torchstone.oracles.attention import _softmax, _Tensor, multi_head_attention, scaled_dot_product_attention
 
 F64 = torch.float64
 
@@ -36,6 +39,14 @@ def test_a_masked_row_is_zero():
         expected = scaled_dot_product_attention(x, x, x, array([[0, 0], [0, 1]], torch.bool))
     assert not compare(x.holding([[0, 0], x.data[1]]), expected)
     assert compare(x.holding([[np.nan, np.nan], x.data[1]]), expected)
+
+
+def test_a_weight_is_bounded_over_every_choice_of_uncertain_scores():
+    scores, error = np.array([641.318, 632.755, 7.16]), np.array([74.4, 29.9, 0.67])
+    weights = _softmax(_Tensor(scores, error), F64)
+    for signs in itertools.product((-1, 1), repeat=3):
+        possible = scipy.special.softmax(scores + error * signs)
+        assert (np.abs(possible - weights.values) <= weights.error).all()
 
 
 def flash(query, key, value, weight_type, keys):

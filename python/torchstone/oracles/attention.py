@@ -65,6 +65,14 @@ def _scores(query: _Tensor, key: _Tensor, scale: float, bias: Values, dtype: tor
     return _Tensor(values, np.broadcast_to(raw.error * abs(scale), values.shape))
 
 
+def _others(terms: Data) -> Data:
+    """The sum of each term's row without it. Subtracting a term that dwarfs the rest would leave 0."""
+    sums = np.zeros(terms.shape)
+    sums[..., 1:] = terms[..., :-1].cumsum(axis=-1)
+    sums[..., :-1] += terms[..., :0:-1].cumsum(axis=-1)[..., ::-1]
+    return sums
+
+
 def _softmax(scores: _Tensor, dtype: torch.dtype) -> _Tensor:
     """A weight is largest when its own score is too high and all others too low. A masked row gives zeros."""
     live = scores.values != -np.inf
@@ -73,13 +81,9 @@ def _softmax(scores: _Tensor, dtype: torch.dtype) -> _Tensor:
     play = scores.error + gamma(3, dtype) * (np.abs(scores.values) + np.abs(top)) + gamma(_EXP, dtype)
     play = np.where(live, play, 0)
     middle, high, low = np.exp(shifted), np.exp(shifted + play), np.exp(shifted - play)
-
-    def others(terms: Data) -> Data:
-        return terms.sum(axis=-1, keepdims=True) - terms
-
     total = middle.sum(axis=-1, keepdims=True)
     weights = middle / np.where(total == 0, 1, total)
-    most, least = np.fmin(high / (high + others(low)), 1), np.fmax(low / (low + others(high)), 0)
+    most, least = np.fmin(high / (high + _others(low)), 1), np.fmax(low / (low + _others(high)), 0)
     error = np.maximum(most - weights, weights - least) + gamma(live.shape[-1] + 2, dtype) * most
     return _Tensor(weights, np.where(live, error + dtypes.format_of(dtypes.compute_type(dtype)).tiny, 0))
 
