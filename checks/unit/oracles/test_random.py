@@ -86,6 +86,13 @@ def test_multinomial_without_replacement():
         assert refuses(law, np.vstack([picks[1:], wrong]))
 
 
+def test_multinomial_may_pick_a_weight_of_zero_only_when_no_other_is_left():
+    law = distributions.multinomial(array([[0, 9, 0], [1, 2, 0]], FLOAT), 2)
+    assert not refuses(law, np.array([[1, 0], [1, 0]]))
+    assert refuses(law, np.array([[0, 1], [1, 0]]))
+    assert refuses(law, np.array([[1, 0], [1, 2]]))
+
+
 def test_dropouts():
     rng = np.random.default_rng(0)
     x = array(rng.uniform(-4, 4, (64, 128, 2, 2)), FLOAT)

@@ -210,13 +210,16 @@ def multinomial(x: Array, num_samples: int, replacement: bool = False) -> Law:
     """Picks are in the order of drawing, so each is ranked among the weights that remained."""
     rows, categories = math.prod(x.shape[:-1]), x.shape[-1]
     weights = x.data.reshape(rows, categories)
+    # More picks than a row has weights above 0 are invalid, but not refused.
+    valid = np.full((rows, 1), num_samples) if replacement else (weights > 0).sum(1, keepdims=True)
 
     def support(got: Data) -> Iterator[Mismatch | None]:
         picks = got.reshape(rows, num_samples)
         inside = (picks >= 0) & (picks < categories)
         yield holds("each pick is a category", inside)
         if inside.all():
-            yield holds("no pick has the weight 0", np.take_along_axis(weights, picks, 1) > 0)
+            weighty = np.take_along_axis(weights, picks, 1) > 0
+            yield holds("no pick has the weight 0", weighty | (np.arange(num_samples) >= valid))
         if not replacement:
             yield holds("no category is picked twice", np.diff(np.sort(picks), axis=1) > 0)
 
@@ -230,7 +233,7 @@ def multinomial(x: Array, num_samples: int, replacement: bool = False) -> Law:
         if replacement:
             return ranked(weights, picks, rng)
         left, found = weights.copy(), []
-        for pick in picks.T[:_RANKED_PICKS, :, None]:
+        for pick in picks.T[: valid.min(initial=_RANKED_PICKS), :, None]:
             found.append(ranked(left, pick, rng))
             np.put_along_axis(left, pick, 0, 1)
         return Ranks.joined(found)
