@@ -10,8 +10,12 @@ HEAD = """# Defects of PyTorch's CPU backend
 
 The shipped CPU profile has {count} waivers, for x86-64. `--profile none` reports them as failures. Unless
 its row says otherwise, a defect occurs in torch 2.13.0 with AVX2, both in the flake's runtime (`nix`) and in
-PyTorch's CPU wheel (`wheel`). `other` is any other build or release, such as the wheel with AVX-512. The
-causes are model-labelled, from the results and PyTorch's source.
+PyTorch's CPU wheel (`wheel`). `nix-amx` is `nix` on a processor with AMX. `other` is any other build or
+release, such as the wheel with AVX-512. The causes are model-labelled, from the results and PyTorch's source.
+
+One defect has no waiver, because it crashes whichever call comes later. On Intel processors, the wheel's MKL
+corrupts the heap in `torch.fft.fft2(torch.ones(2, 1024, dtype=torch.complex128)[:, ::2])`. Set
+`MKL_CBWR=COMPATIBLE` to avoid it. The flake's `cpu` runtimes are not affected.
 
 `python checks/defects_page.py` writes this page from `python/torchstone/profile/shipped/cpu/`.
 """

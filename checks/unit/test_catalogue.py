@@ -14,6 +14,7 @@ from torchstone.discovery import import_all
 from torchstone.oracles.registry import ORACLES, oracle_of
 from torchstone.profile import reader
 from torchstone.profile.waivers import Waivers
+from torchstone.reports.results import Failure
 from torchstone.runner import plan
 from torchstone.vocabulary import Capability, Level, Symptom
 
@@ -54,6 +55,15 @@ def test_each_shipped_waiver_matches_a_case():
     waivers = Waivers(profile, host_facts())
     assert waivers.strict
     waivers.require_matches({case.id for case in plan.all_cases("cpu")})
+
+
+@pytest.mark.parametrize(("amx", "waived"), [("no", False), ("yes", True), ("no | yes", True)])
+def test_the_runtime_waives_a_defect_of_amx_only_where_a_shard_had_it(amx, waived):
+    profile = reader.shipped("cpu")
+    waivers = Waivers(profile, {**host_facts(), **profile.environments["nix"], "cpu_amx": amx})
+    failure = Failure("bias", Symptom.RAISED, "")
+    assert waivers.strict
+    assert waivers.expects("ops/torch._scaled_mm/float8_e5m2/typical", failure) == waived
 
 
 def test_the_page_of_defects_is_current():

@@ -4,9 +4,11 @@ from enum import StrEnum
 
 #: The facts about the host that a profile's environments can name.
 FACTS = (
-    "torch", "blas", "cpu_capability", "cpu_vendor", "cpu", "machine", "system", "libc",
+    "torch", "blas", "cpu_capability", "cpu_amx", "cpu_vendor", "cpu", "machine", "system", "libc",
     "python", "numpy", "scipy",
 )  # fmt: skip
+#: Joins the values of a fact in which merged shards differ.
+BETWEEN_FACTS = " | "
 
 
 class Level(StrEnum):

@@ -16,11 +16,19 @@ def _processor(field: str) -> str:
     return found[1] if found else "unknown"
 
 
+def _has_amx() -> bool:
+    """As torch sees it, which picks some kernels by this whatever `cpu_capability` is."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return bool(torch.cpu.get_capabilities().get("amx_tile"))
+    return torch.cpu._is_amx_tile_supported()
+
+
 def host_facts() -> dict[str, str]:
     return {
         "torch": str(torch.__version__),
         "blas": "mkl" if torch.backends.mkl.is_available() else "generic",
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
+        "cpu_amx": "yes" if _has_amx() else "no",
         "cpu_vendor": _processor("vendor_id"),
         "cpu": _processor("model name"),
         "machine": platform.machine(),

@@ -8,7 +8,7 @@ from torchstone import ids
 from torchstone.errors import NoMatchError, suggestion
 from torchstone.profile.model import Profile, Waiver
 from torchstone.reports.results import FOREIGN_SUITES, Failure, Waived
-from torchstone.vocabulary import Symptom
+from torchstone.vocabulary import BETWEEN_FACTS, Symptom
 
 
 @dataclass(frozen=True)
@@ -120,11 +120,15 @@ def _is_release(version: str, glob: str) -> bool:
 
 
 def _environments(profile: Profile, facts: Mapping[str, str]) -> set[str]:
-    """Those of the profile's environments that have these facts."""
+    """Those of the profile's environments that have these facts. Merged shards are in each one's environments."""
+
+    def has(key: str, glob: str) -> bool:
+        return any(ids.glob_matches(glob, value) for value in facts.get(key, "").split(BETWEEN_FACTS))
+
     return {
         name
         for name, wanted in profile.environments.items()
-        if all(ids.glob_matches(value, facts.get(key, "")) for key, value in wanted.items())
+        if all(has(key, glob) for key, glob in wanted.items())
     }
 
 

@@ -8,10 +8,10 @@ import msgspec
 from torchstone.errors import UsageError
 from torchstone.reports.assembly import assemble
 from torchstone.reports.results import Contract, Record, Results, Verdict, seal_of
-from torchstone.vocabulary import Outcome
+from torchstone.vocabulary import BETWEEN_FACTS, Outcome
 
 #: Builders may differ in these facts, and then the results list each value.
-_MAY_DIFFER = ("cpu", "cpu_vendor", "driver", "device", "device_memory")
+_MAY_DIFFER = ("cpu", "cpu_amx", "cpu_vendor", "driver", "device", "device_memory")
 
 
 def differences(old: Contract, new: Contract) -> list[str]:
@@ -65,7 +65,7 @@ def merge(shards: Mapping[str, Results]) -> tuple[Results, dict[str, str]]:
         raise UsageError(f"the shards do not match: more than one has {repeated[0]}")
     environments = [results.environment for results in shards.values()]
     facts = {
-        key: " | ".join(sorted({each[key] for each in environments if key in each}))
+        key: BETWEEN_FACTS.join(sorted({each[key] for each in environments if key in each}))
         for environment in environments
         for key in environment
     }
