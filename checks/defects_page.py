@@ -15,7 +15,7 @@ release, such as the wheel with AVX-512. The causes are model-labelled, from the
 
 One defect has no waiver, because it crashes whichever call comes later. On Intel processors, the wheel's MKL
 corrupts the heap in `torch.fft.fft2(torch.ones(2, 1024, dtype=torch.complex128)[:, ::2])`. Set
-`MKL_CBWR=COMPATIBLE` to avoid it. The flake's `cpu` runtimes are not affected.
+`MKL_CBWR=COMPATIBLE` to avoid it. The runtime `cpu_2_14` does, and `cpu` has no MKL.
 
 `python checks/defects_page.py` writes this page from `python/torchstone/profile/shipped/cpu/`.
 """

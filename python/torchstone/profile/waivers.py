@@ -120,7 +120,7 @@ def _is_release(version: str, glob: str) -> bool:
 
 
 def _environments(profile: Profile, facts: Mapping[str, str]) -> set[str]:
-    """Those of the profile's environments that have these facts. Merged shards are in each one's environments."""
+    """Those of the profile's environments that have these facts, or those of any merged shard."""
 
     def has(key: str, glob: str) -> bool:
         return any(ids.glob_matches(glob, value) for value in facts.get(key, "").split(BETWEEN_FACTS))
