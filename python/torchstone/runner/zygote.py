@@ -4,15 +4,27 @@ Importing OpInfo asks the GPUs what they can do, after which no fork can use the
 from it. That changes only its lists of dtypes, and those that count are the supervisor's.
 """
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from unittest.mock import patch
 
 import torch
 
+
+@contextmanager
+def _answering(module: ModuleType, name: str, answer: object) -> Iterator[None]:
+    """A module that keeps the function as it is imported, as Dynamo does, gets true answers afterwards."""
+    real, is_over = getattr(module, name), False
+    with patch.object(module, name, lambda: real() if is_over else answer):
+        yield
+    is_over = True
+
+
 with ExitStack() as hidden:
-    for module in (torch.cuda, torch.xpu, torch.accelerator):
-        hidden.enter_context(patch.object(module, "is_available", lambda: False))
-        hidden.enter_context(patch.object(module, "device_count", lambda: 0))
+    for vendor in (torch.cuda, torch.xpu, torch.accelerator):
+        hidden.enter_context(_answering(vendor, "is_available", False))
+        hidden.enter_context(_answering(vendor, "device_count", 0))
     from torchstone.runner import plan, worker
 
     plan.tests()
