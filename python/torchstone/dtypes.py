@@ -55,6 +55,15 @@ def is_inexact(dtype: torch.dtype) -> bool:
     return dtype.is_floating_point or dtype.is_complex
 
 
+def can_promote(first: torch.dtype, second: torch.dtype) -> bool:
+    """Whether one call may mix the two. 8-bit floats mix with nothing, and uint16 only with floats."""
+    try:
+        torch.promote_types(first, second)
+    except RuntimeError:
+        return False
+    return True
+
+
 def real_of(dtype: torch.dtype) -> torch.dtype:
     """The dtype of a complex number's parts; any other dtype is its own."""
     return dtype.to_real()

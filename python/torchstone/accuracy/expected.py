@@ -51,6 +51,8 @@ class Expected:
     #: The operand whose storage the result shares; by default it shares none.
     aliasing: Array | Literal["maybe"] | None = None
     host: bool = False
+    #: The call may also raise, because some releases of PyTorch refuse it.
+    may_be_refused: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -72,6 +74,9 @@ class Expected:
     def or_else(self, other: "Expected") -> "Expected":
         """Each element may agree with `other` instead."""
         return replace(self, alternatives=(*self.alternatives, other))
+
+    def or_refused(self) -> "Expected":
+        return replace(self, may_be_refused=True)
 
     def with_signed_zeros(self, mask: Values = True) -> "Expected":
         """Where the true value and the result are both zero, their signs must agree, or need not."""

@@ -47,6 +47,8 @@ def special_values(dtype: torch.dtype) -> dict[str, tuple[Any, ...]]:
         "inf": (math.inf,),
         "nan": (math.nan,),
     }
+    if dtype in dtypes.FLOAT8 and dtype != torch.float8_e5m2:  # the only one of them with an infinity
+        del positive["inf"]
     return {name: (*values, *(-value for value in values)) for name, values in positive.items()}
 
 

@@ -138,9 +138,10 @@ def absolute(x: Array) -> Expected:
 
 @elementwise_oracle("angle")
 def angle(x: Array) -> Expected:
-    """A real zero of either sign is not negative, so its angle is 0."""
+    """That of a real −0 is 0 in torch 2.14, and π in 2.16 as in NumPy. Both pass."""
     z, dtype = promoted(x)
-    return budgeted("angle", np.angle(z if dtype.is_complex else z + 0.0), dtypes.real_of(dtype))
+    by_sign = budgeted("angle", np.angle(z), dtypes.real_of(dtype))
+    return by_sign if dtype.is_complex else budgeted("angle", np.angle(z + 0.0), dtype).or_else(by_sign)
 
 
 @elementwise_oracle("sign", "sgn")

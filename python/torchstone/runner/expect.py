@@ -198,7 +198,12 @@ class Expect:
         if reference.kind is OracleKind.CPU and self.device.is_cpu:
             reference = Reference(Unverifiable("no oracle, and the only reference is this very kernel"))
         run = self.device.prepare(call, tensors)
-        if not self._executed(run, tensors):
+        try:
+            if not self._executed(run, tensors):
+                return []
+        except Exception:
+            if not any(x.may_be_refused for x in tensors):
+                raise
             return []
         inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
         mismatches = inspection.mismatches(reference)

@@ -257,7 +257,8 @@ Foreach([_ANY, _ANY], _SCALARS, bool_scalars=False).register(*_CLAMPS)
 Foreach([Smooth(0, 4), Smooth(0, 3)], _SCALARS, scalar_first=True).register("_foreach_pow")
 Foreach([_ANY, _ANY, Smooth(-0.5, 1.5)], _SCALARS).register("_foreach_lerp")
 Foreach([_ANY, _ANY, _ANY], keyword="value").register("_foreach_addcmul", "_foreach_addcdiv")
-if hasattr(torch, "foreach"):  # OpInfo then calls its functions, which take `value` only by keyword
+if hasattr(torch, "foreach"):  # OpInfo then calls its functions, which take `value` and `ord` only by keyword
+    describe("_foreach_norm", function=torch._foreach_norm)
     for _name in ("_foreach_addcmul", "_foreach_addcdiv"):
         describe(
             _name,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from torchstone import dtypes
 from torchstone.accuracy.expected import Expected, exact
 from torchstone.arrays import Array
 from torchstone.dtypes import Data
@@ -39,8 +40,11 @@ def clamp_min(x: Operand, min: Operand) -> Expected:
 
 
 @binary_oracle("clamp_max")
-def clamp_max(x: Operand, max: Operand) -> Expected:
-    return extreme(np.minimum, x, max)
+def clamp_max(x: Array, max: Operand) -> Expected:
+    """A number below all values of an integer dtype wraps around, but torch 2.16 refuses it."""
+    expected = extreme(np.minimum, x, max)
+    is_below = x.dtype in dtypes.INTEGERS and type(max) is int and max < dtypes.range_of(x.dtype)[0]
+    return expected.or_refused() if is_below else expected
 
 
 @binary_oracle("clamp")

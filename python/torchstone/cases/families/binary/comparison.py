@@ -37,7 +37,7 @@ def rounded_apart(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call
     numbers = np.concatenate([draw.ordinary(64, torch.float64).data, 2.0**24 + np.arange(64)])
     numbers = np.abs(numbers) if dtypes.is_inexact(dtype) or dtype.itemsize > 2 else np.abs(numbers[:64])
     for partner in (torch.int32, *dtypes.FLOATS):
-        if partner != dtype:
+        if partner != dtype and dtypes.can_promote(dtype, partner):
             yield Call(f"rounded-to-{partner}", array(numbers, dtype), array(numbers, partner))
 
 

@@ -89,7 +89,7 @@ def in_range(number: Any, dtype: torch.dtype) -> bool:
 
 
 def every_partner(dtype: torch.dtype) -> Collection[torch.dtype]:
-    return dtypes.COMMON
+    return [partner for partner in dtypes.COMMON if dtypes.can_promote(dtype, partner)]
 
 
 def varied(operand: Operand, draw: Draw, dtype: torch.dtype, near: Any = 0) -> Array:

@@ -17,6 +17,7 @@ from torchstone.cases.families.binary.family import (
     Binary,
     Mask,
     Tied,
+    every_partner,
     in_range,
     varied,
 )
@@ -74,7 +75,7 @@ def special_bounds(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Cal
     for number in NUMBERS:
         x = varied(Operand(), draw, dtype, number)
         common = result_type(x, number)
-        # A negative bound for uint8 is not refused, but wraps.
+        # Unlike other bounds beyond the range, a negative one for uint8 need not be refused.
         if not common.is_complex and (_bound(number, common) or (dtype, number) == (torch.uint8, -5)):
             yield from _with_bounds(op, repr(number), x, number, number)
     pairs = [(3, 1), (2, 2), (0.5, 2), (1, 2.5), (math.nan, 2), (1, math.nan), (-math.inf, math.inf)]
@@ -120,7 +121,7 @@ def special_fills(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call
 @calls("arguments", "where")
 def mixed_branches(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
     x, mask = draw.ordinary(_SHAPE, dtype), draw.mask(_SHAPE)
-    for partner in (partner for partner in dtypes.COMMON if partner != dtype):
+    for partner in (partner for partner in every_partner(dtype) if partner != dtype):
         yield Call(f"2={partner}", x, mask, draw.ordinary(_SHAPE, partner))
         if result_type(x, scalar := draw.ordinary((), partner, 0, 4)) in dtypes.ALL:
             yield Call(f"2=0d-{partner}", x, mask, scalar)

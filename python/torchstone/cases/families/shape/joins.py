@@ -103,7 +103,7 @@ Movement(
 def mixed_dtypes(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
     stock = Stock(dtype, draw)
     for other in dtypes.COMMON if dtype in dtypes.COMMON else (torch.float32, torch.complex64):
-        if other != dtype:
+        if other != dtype and dtypes.can_promote(dtype, other):
             operands = [T(3, 19), T(3, 19, dtype=other)]
             yield stock.call(
                 (Args(*operands) if op.name == "block_diag" else Args(operands)).named(f"{other}")

@@ -88,7 +88,7 @@ class Movement:
         mixed = Stock(dtype, draw, _special_cycle(draw, dtype, sum(classes.values(), ())))
         yield from mixed.calls(self.typical if each_class else self.typical[:1])
         if each_class and dtypes.is_inexact(dtype):
-            for name in ("zero", "subnormal", "max", "inf", "nan"):
+            for name in filter(classes.get, ("zero", "subnormal", "max", "inf", "nan")):
                 stock = Stock(dtype, draw, _special_cycle(draw, dtype, classes[name]))
                 yield stock.call(self.typical[0].named(name))
 

@@ -61,7 +61,7 @@ def arange_lengths(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Cal
 @calls("values", "arange")
 def arange_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
     """Starts that a narrower type could not hold, and steps that it could not add up."""
-    if dtype.is_floating_point:
+    if dtypes.is_inexact(dtype):
         yield _call("small-step", op, dtype, 1, 1.9995, 0.001)
         yield _call("down", op, dtype, 2.5, -7.0, -0.3)
         yield _call("large", op, dtype, -30000.0, 30000.0, 777.7)

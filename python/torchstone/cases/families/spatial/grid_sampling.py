@@ -21,6 +21,8 @@ from torchstone.oracles.spatial.grid_sampling import EXACT_STEP, MODES, PADDINGS
 _FUNCTIONAL = "nn.functional.grid_sample"
 _RANKS = {_FUNCTIONAL: (2, 3), "grid_sampler_2d": (2,), "grid_sampler_3d": (3,)}
 _PLANES = {2: (5, 7), 3: (3, 5, 7)}
+#: Whether this release has `bicubic` for volumes, as 2.16 does. Earlier ones refuse it.
+_TRICUBIC = "tricubic" in (torch.nn.functional.grid_sample.__doc__ or "")
 
 #: A mode, a padding and whether corners align.
 Style = tuple[str, str, bool]
@@ -48,8 +50,8 @@ describe("grid_sampler_3d", adapt_sample=_cropped)
 describe(_FUNCTIONAL, adapt_sample=_addressable)
 
 
-def _styles(rank: int) -> list[Style]:
-    return list(itertools.product(MODES if rank == 2 else MODES[:2], PADDINGS, (False, True)))
+def _styles(rank: int, *, tricubic: bool = False) -> list[Style]:
+    return list(itertools.product(MODES if rank == 2 or tricubic else MODES[:2], PADDINGS, (False, True)))
 
 
 def _call(op: Operator, label: str, x: Array, grid: Array, style: Style) -> Call:
@@ -109,7 +111,7 @@ def arguments(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
         x, thin = (draw.ordinary((2, 2, *plane[-rank:]), dtype) for plane in ((2, 5, 4), (2, 1, 3)))
         # Eighths fall on corners, on elements and halfway between them.
         eighths = array(draw.integers(points, dtype, -12, 12).data / 8, dtype)
-        for style in _styles(rank):
+        for style in _styles(rank, tricubic=_TRICUBIC):
             yield _call(op, f"{_name(rank, style)}-eighths", x, eighths, style)
             yield _call(op, f"{_name(rank, style)}-outside", thin, draw.ordinary(points, dtype, -5, 5), style)
 
@@ -138,7 +140,7 @@ def errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Iterator[Call]:
     yield _call(op, "batch", x, grid.holding(grid.data[:1]), style)
     yield _call(op, "coordinates", x, grid.holding(np.tile(grid.data, 2)), style)
     yield _call(op, "empty-plane", x.holding(x.data[..., :0]), grid, style)
-    if 3 in _RANKS[op.name]:
+    if 3 in _RANKS[op.name] and not _TRICUBIC:
         yield _call(op, "bicubic-volume", *_operands(3, dtype, draw), ("bicubic", "zeros", False))
 
 
