@@ -32,7 +32,7 @@ tolerances = [{ operators = ["sin"], factor = 8, reason = "a fast sine" }]
 def upstream(tmp_path):
     shutil.copytree(HERE / "source", tmp_path / "source")
 
-    def run(*options, profile='device = "sim"\nimports = ["torchstone.sim"]'):
+    def run(*options, profile='device = "sim"'):
         (tmp_path / "p.toml").write_text(profile)
         command = [
             sys.executable,

@@ -53,7 +53,7 @@ def _hardware(text: str) -> Hardware:
 
 def _backend(parser: argparse.ArgumentParser, *, profile: bool = True) -> None:
     add = parser.add_argument
-    add("--backend", metavar="DEVICE", help="the device to judge: cpu, cuda, cuda:1, …")
+    add("--backend", metavar="DEVICE", help="the device to judge: cpu, cuda, cuda:1, sim, …")
     text = "registers the backend; MODULE:FUNCTION also calls that"
     add("--import", dest="imports", action="append", default=[], metavar="MODULE", help=text)
     if profile:

@@ -51,6 +51,8 @@ def pytest_configure(config: pytest.Config) -> None:
     config.stash[_TARGETS] = targets or ["cpu"]
     try:
         gate.import_backend(_setting(config, "--backend-module", "TORCHSTONE_BACKEND_MODULES") or ())
+        for target in config.stash[_TARGETS]:
+            gate.import_backend(gate.bundled_modules(target))
     except UnverifiedError as error:
         raise pytest.UsageError(str(error)) from error
 

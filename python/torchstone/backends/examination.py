@@ -27,9 +27,12 @@ def _steps(arguments: list[str]) -> Iterator[Step]:
 
     from torchstone.backends import gate
 
+    def imports(texts: list[str]) -> list[Step]:
+        return [(f"import {text}", partial(gate.import_backend, [text]), "") for text in texts]
+
     name, *modules = arguments
-    for module in modules:
-        yield f"import {module}", partial(gate.import_backend, [module]), ""
+    yield from imports(modules)
+    yield from imports(gate.bundled_modules(name))
     remedy = "The backend must call torch.utils.rename_privateuse1_backend; name its module with --import."
     yield "device name", lambda: torch.device(name), remedy
     device = torch.device(name)

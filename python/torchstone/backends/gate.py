@@ -19,9 +19,15 @@ imported: list[str] = []
 def open_device(name: str, modules: Sequence[str], dtype: torch.dtype) -> Device:
     """Import the backend, prove that its device works, and set it to compute in full precision."""
     import_backend(modules)
+    import_backend(bundled_modules(name))
     device = require_device(name, dtype)
     _use_full_precision()
     return device
+
+
+def bundled_modules(name: str) -> list[str]:
+    """`sim` is Torchstone's own device, unless a module has registered that name already."""
+    return ["torchstone.sim"] if name.partition(":")[0] == "sim" and not hasattr(torch, "sim") else []
 
 
 def import_backend(modules: Sequence[str]) -> None:

@@ -93,7 +93,7 @@ def serve(
     options += [f"-pno:{name}" for name in _UNUSED_PLUGINS]
     sealed_pytest(
         options,
-        CasePlugin(device, claims, setup.imports, _jobs(connection, heartbeat), heartbeat.beat, deliver),
+        CasePlugin(device, claims, gate.imported, _jobs(connection, heartbeat), heartbeat.beat, deliver),
     )
 
 
