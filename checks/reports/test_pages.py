@@ -58,7 +58,8 @@ def test_the_summary_has_no_control_character_and_one_verdict(results):
 
 def test_junit_parses_and_counts(out):
     root = ElementTree.parse(out / "junit.xml").getroot()
-    assert [root.get(key) for key in ("tests", "failures", "errors", "skipped")] == ["100006", "11", "0", "1"]
+    assert [root.get(key) for key in ("tests", "failures", "errors")] == ["100006", "11", "0"]
+    assert sum(int(suite.get("skipped")) for suite in root) == 1
     assert "</script><img" in root.find(".//failure").get("message")
 
 

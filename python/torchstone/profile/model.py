@@ -25,6 +25,12 @@ def parse_size(size: int | str) -> int:
     return count
 
 
+def release_of(version: str) -> tuple[int, ...] | None:
+    """The release that a version of torch is, or leads up to: (2, 17, 0) for `2.17.0.dev20270101+cpu`."""
+    found = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", version)
+    return tuple(map(int, found.groups())) if found else None
+
+
 class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """Says that these subcases fail in these ways."""
 
@@ -112,3 +118,5 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     compiler: str | None = None
     test_directories: tuple[str, ...] = ()
     upstream: Upstream = Upstream()
+    #: The newest release of torch that the waivers account for.
+    newest_torch: str | None = None

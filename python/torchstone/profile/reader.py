@@ -16,7 +16,16 @@ import msgspec
 from torchstone import ids
 from torchstone.accuracy.numerics import Numerics
 from torchstone.errors import NoMatchError, UsageError, unknown
-from torchstone.profile.model import MOST_FACTOR, Exclusion, Profile, Tolerance, Upstream, Waiver, parse_size
+from torchstone.profile.model import (
+    MOST_FACTOR,
+    Exclusion,
+    Profile,
+    Tolerance,
+    Upstream,
+    Waiver,
+    parse_size,
+    release_of,
+)
 from torchstone.vocabulary import FACTS, Capability, Symptom
 
 MOST_BYTES = 4 * 2**20
@@ -61,6 +70,11 @@ def shipped(device_type: str) -> Profile:
 
 def inherited(profile: Profile) -> Profile | None:
     return shipped(profile.inherit_waivers) if profile.inherit_waivers else None
+
+
+def newest_torch(profile: Profile, backend: str) -> str | None:
+    """The profile's own, or else a shipped one's. Every device runs some of the code that the CPU does."""
+    return profile.newest_torch or load(None, backend).newest_torch or shipped("cpu").newest_torch
 
 
 def _content(path: str) -> bytes:
@@ -160,6 +174,9 @@ class _Reader:
                 raise self.error(text, f"{text!r} is neither `module` nor `module:function`")
         if profile.memory_limit is not None:
             self._read(str(profile.memory_limit), parse_size)
+        if profile.newest_torch is not None and not release_of(profile.newest_torch):
+            problem = f'{profile.newest_torch!r} is not a release of torch; write for instance "2.13.0"'
+            raise self.error("newest_torch", problem)
         self._check_entries(profile)
         return profile
 

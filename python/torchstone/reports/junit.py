@@ -14,14 +14,15 @@ _TAGS = {Outcome.PASSED: None, Outcome.FAILED: "failure", Outcome.CRASHED: "erro
 _COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
-def _add_case(suite: Element, record: Record) -> None:
+def _add_case(suite: Element, record: Record, cautions: list[str]) -> None:
     group, _, name = record.id.rpartition("/")
     case = SubElement(suite, "testcase", classname=printable(group), name=printable(name))
     # A control has to pass, so one that verified nothing is an error.
     if tag := _TAGS.get(record.outcome, "error" if record.is_control else "skipped"):
         detail = record.failures[0].message if record.failures else record.reason
         message = printable(f"{record.outcome}: {detail}" if detail else record.outcome)
-        SubElement(case, tag, message=message).text = "\n".join(map(printable, wording.failure(record)))
+        lines = [*wording.failure(record), *(cautions if record.outcome.fails_run else ())]
+        SubElement(case, tag, message=message).text = "\n".join(map(printable, lines))
 
 
 def _add_verdict(root: Element, results: Results) -> None:
@@ -42,11 +43,13 @@ def render(results: Results) -> str:
     suites: defaultdict[str, list[Record]] = defaultdict(list)
     for record in (*results.controls, *results.cases):
         suites[record.suite].append(record)
+    cautions = list(wording.newer_torch(results))
     for name, records in suites.items():
         suite = SubElement(root, "testsuite", name=printable(name))
         for record in records:
-            _add_case(suite, record)
+            _add_case(suite, record, cautions)
     for element in (*root, root):
         tags = Counter(each.tag for each in element.iter())
         element.attrib |= {key: str(tags[tag]) for key, tag in ({"tests": "testcase"} | _COUNTS).items()}
+    del root.attrib["skipped"]  # Jenkins' schema has it on each suite only
     return SIGN + tostring(root, encoding="unicode").replace("><testcase", ">\n<testcase") + "\n"

@@ -3,8 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from torchstone.profile import reader
+from torchstone.profile.model import release_of
+from torchstone.reports.assembly import profile_of
 from torchstone.reports.causes import Cause
-from torchstone.reports.results import Limit, Record, Results, Verdict
+from torchstone.reports.results import FOREIGN_SUITES, Limit, Record, Results, Verdict
 from torchstone.vocabulary import OracleKind, Outcome
 
 _MEANINGS = {
@@ -71,6 +74,21 @@ def notes(results: Results) -> Iterator[str]:
         yield f"Unverified: {reason} ({counted(number, 'case')})"
     if len(reasons) > 8:
         yield f"Unverified for {len(reasons) - 8:,} more reasons, all in results.json"
+    yield from newer_torch(results)
+
+
+def newer_torch(results: Results) -> Iterator[str]:
+    """A caution for failures of the suites on a release whose defects nobody has looked into."""
+    records = (*results.controls, *results.cases)
+    if not any(record.outcome.fails_run and record.suite not in FOREIGN_SUITES for record in records):
+        return
+    used = results.environment.get("torch", "")
+    newest = reader.newest_torch(profile_of(results.contract), results.contract.backend)
+    if (known := release_of(newest or "")) and (release_of(used) or ()) > known:
+        yield (
+            f"Failures may be PyTorch's own: torch {used} is newer than {newest}, "
+            "the last release whose defects are known."
+        )
 
 
 def failure(record: Record) -> Iterator[str]:
