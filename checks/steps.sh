@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What checks/run and checks/release share: their tools, and running `step_NAME` functions with timings.
+# What checks/run and checks/release share: their tools, and running `step_NAME` functions.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 # shellcheck source=nix/host.sh
@@ -35,15 +35,6 @@ need_programs() {
     provide programs "${programs[*]}" install_programs "${programs[@]}"
 }
 
-need_browser() {
-    have chromium && return
-    local install="apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes chromium" as_root=()
-    have apt-get || die "the reports' check needs chromium on PATH"
-    ((EUID == 0)) || as_root=(sudo)
-    say "installing Chromium: ${as_root[*]:+sudo }$install"
-    "${as_root[@]}" sh -c "$install" >&2 </dev/null
-}
-
 # `make_torch TORCH DIRECTORY`: `pytorch=…` is one of conda-forge's builds, and `torch==…` a wheel.
 make_torch() {
     local needs=(expecttest filelock mpmath msgspec numpy nvidia-ml-py pytest rich scipy)
@@ -61,34 +52,116 @@ need_torch() {
     provide torch "$1" make_torch "$1"
 }
 
-# `run_steps "ALL STEPS" [STEP]...` runs those named, or all. It goes on after a failure, and then fails.
-run_steps() {
-    local all step start status table=() failures=0
-    read -ra all <<<"$1"
-    shift
+# What every step may assume. It can ask for a password, so it comes before any step goes to the background.
+need_host() {
+    need_host_packages git python python-headers g++ zstd certificates "$@"
+}
+
+# Runs a step, and leaves its row of the table in $scratch/STEP.row.
+run_step() {
+    local status TIMEFORMAT='%0R %0U %0S' wall user system
+    # A subshell that is tested for failure would ignore its own `set -e`.
+    set +e
+    { time {
+        (
+            set -e
+            "step_$1"
+        ) 2>&3 3>&-
+        if (($?)); then status=FAILED; else status=ok; fi
+    }; } 3>&2 2>"$scratch/$1.time"
+    set -e
+    read -r wall user system < <(tail -n 1 "$scratch/$1.time")
+    printf '%-10s %-7s %5d s %5d s\n' "$1" "$status" "$wall" $((user + system)) >"$scratch/$1.row"
+}
+
+row_of() {
+    cat "$scratch/$1.row" 2>/dev/null || printf '%-10s FAILED\n' "$1"
+}
+
+in_turn() {
+    local step
+    trap 'exit 130' INT
     for step; do
-        if [[ " ${all[*]} " != *" $step "* ]]; then
-            echo "usage: $0 [STEP]...    steps: ${all[*]}" >&2
+        echo "== $step"
+        run_step "$step"
+        echo "== $(row_of "$step")"
+    done
+}
+
+# `stop_steps SIGNAL STATUS` passes a signal on to all that the running steps started. A second one kills them.
+stop_steps() {
+    local pid groups=()
+    for pid in "${!running[@]}"; do groups+=("-$pid"); done
+    trap 'kill -KILL -- "${groups[@]}" 2>/dev/null || true' INT TERM HUP
+    kill "-$1" -- "${groups[@]}" 2>/dev/null || true
+    wait || wait
+    for pid in "${!running[@]}"; do
+        echo "== ${running[$pid]}, stopped"
+        tail -n 20 "$scratch/${running[$pid]}.log"
+    done
+    exit "$2"
+}
+
+# `side_by_side JOBS STEP...` prints each step's output in one piece, when it ends.
+side_by_side() {
+    local jobs=$1 pid step
+    local -A running=()
+    shift
+    trap 'stop_steps INT 130' INT
+    trap 'stop_steps TERM 143' TERM HUP
+    while (($# + ${#running[@]})); do
+        while (($# && ${#running[@]} < jobs)); do
+            echo "-- $1 has begun; its output is in $scratch/$1.log"
+            set -m # a process group of its own, in which SIGINT is not ignored
+            run_step "$1" >"$scratch/$1.log" 2>&1 </dev/null &
+            running[$!]=$1
+            set +m
+            shift
+        done
+        sleep 0.2 || true
+        for pid in "${!running[@]}"; do
+            kill -0 "$pid" 2>/dev/null && continue
+            step=${running[$pid]}
+            unset "running[$pid]"
+            echo "== $step"
+            cat "$scratch/$step.log"
+            echo "== $(row_of "$step")"
+        done
+    done
+}
+
+# `choose_steps "USUAL STEPS" "OTHER STEPS" [STEP]...` sets `steps` to those named, or to the usual ones.
+choose_steps() {
+    local usual=$1 others=$2 step
+    shift 2
+    steps=()
+    for step; do
+        if [[ $step == *" "* ]] || ! declare -F "step_$step" >/dev/null; then
+            echo "usage: $0 [STEP]...    steps: $usual${others:+; only if named: $others}" >&2
             [[ $step == -h || $step == --help ]] && exit 0
             exit 2
         fi
+        [[ " ${steps[*]} " == *" $step "* ]] || steps+=("$step")
     done
-    (($#)) || set -- "${all[@]}"
+    (($#)) || read -ra steps <<<"$usual"
+}
 
-    trap 'exit 130' INT
-    set +e # a subshell that is tested for failure would ignore its own `set -e`
+# Whether any of these is among the chosen steps.
+chosen() {
+    local step
     for step; do
-        echo "== $step"
-        start=$SECONDS
-        (
-            set -e
-            "step_$step"
-        )
-        status=$?
-        if ((status)); then status=FAILED failures=$((failures + 1)); else status=ok; fi
-        table+=("$(printf '%-10s %-6s %5d s' "$step" "$status" $((SECONDS - start)))")
-        echo "== ${table[-1]}"
+        [[ " ${steps[*]} " != *" $step "* ]] || return 0
     done
-    printf '%s\n' "" "${table[@]}" "$(printf '%-17s %5d s' total $SECONDS)"
-    ((failures == 0))
+    return 1
+}
+
+# `run_steps JOBS` runs the chosen steps, so many at once. It goes on after a failure, and then fails.
+run_steps() {
+    local step table
+    scratch=$(mktemp --directory --tmpdir torchstone-checks.XXXX)
+    trap 'rm -rf "$scratch"' EXIT
+    if (($1 > 1 && ${#steps[@]} > 1)); then side_by_side "$1" "${steps[@]}"; else in_turn "${steps[@]}"; fi
+    table=$(for step in "${steps[@]}"; do row_of "$step"; done)
+    printf '\n%-18s %7s %7s\n%s\n%-18s %5d s\n' step wall CPU "$table" total $SECONDS
+    [[ $table != *FAILED* ]]
 }

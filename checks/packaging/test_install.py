@@ -31,18 +31,24 @@ def fingerprint(venv: Path) -> dict[Path, tuple[int, int]]:
     return {path: (path.stat().st_ino, path.stat().st_ctime_ns) for path in files}
 
 
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", directory)
+    run(directory / "bin/pip", "install", "--no-compile", TORCH, cwd=directory, env=NO_CHECKOUT)
+    yield directory
+    shutil.rmtree(directory)
+
+
 @pytest.fixture(scope="module", params=["wheel", "git"])
-def torchstone(request, tmp_path_factory):
+def torchstone(request, venv):
     source = request.getfixturevalue("wheel") if request.param == "wheel" else f"git+file://{ROOT}"
-    venv = tmp_path_factory.mktemp("venv")
-    run(sys.executable, "-m", "venv", venv)
-    run(venv / "bin/pip", "install", TORCH, cwd=venv, env=NO_CHECKOUT)
     before = fingerprint(venv)
-    run(venv / "bin/pip", "install", source, cwd=venv, env=NO_CHECKOUT)
+    run(venv / "bin/pip", "install", "--no-compile", source, cwd=venv, env=NO_CHECKOUT)
     assert before, "found no torch to watch"
     assert fingerprint(venv) == before, "the install touched the user's torch"
     yield venv / "bin/torchstone"
-    shutil.rmtree(venv)
+    run(venv / "bin/pip", "uninstall", "--yes", "torchstone", cwd=venv, env=NO_CHECKOUT)
 
 
 def test_the_wheel_holds_the_package_and_the_suites_and_nothing_else(wheel):

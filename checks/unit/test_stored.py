@@ -33,25 +33,36 @@ def as_json(value):
     return json.loads(msgspec.json.encode(value))
 
 
-def test_a_released_profile_opens_whole():
-    path = STORED / "profile-1.toml"
+def each_stored(pattern):
+    paths = sorted(STORED.rglob(pattern))
+    return pytest.mark.parametrize("path", paths, ids=lambda path: str(path.relative_to(STORED)))
+
+
+@each_stored("profile*.toml")
+def test_a_released_profile_opens_whole(path):
     assert holds(as_json(reader.load(str(path), "cpu", names=False)), tomllib.loads(path.read_text()))
 
 
+@each_stored("results*.json")
 @pytest.mark.parametrize(
-    "saved",
-    [RESULTS, codecs.BOM_UTF8 + RESULTS.replace(b"\n", b"\r\n"), RESULTS.decode().encode("utf-16")],
+    "save",
+    [bytes, lambda x: codecs.BOM_UTF8 + x.replace(b"\n", b"\r\n"), lambda x: x.decode().encode("utf-16")],
     ids=["as written", "BOM and CRLF", "UTF-16"],
 )
-def test_released_results_open_whole(saved):
-    assert holds(as_json(loading.decode(saved, "r.json")), json.loads(RESULTS))
+def test_released_results_open_whole(path, save):
+    assert holds(as_json(loading.decode(save(path.read_bytes()), "r.json")), json.loads(path.read_bytes()))
 
 
-def test_every_reading_command_takes_released_results(tmp_path, capsys):
-    path = str(STORED / "results-1.json")
-    assert main(["report", path, "--out", str(tmp_path)]) == 1
-    assert main(["diff", path, path]) == main(["baseline", path]) == 0
-    assert "ops/sinh/bfloat16/every-value:" in capsys.readouterr().out
+@each_stored("results*.json")
+def test_every_reading_command_takes_released_results(path, tmp_path, capsys):
+    assert main(["report", str(path), "--out", str(tmp_path)]) == 1
+    assert main(["diff", str(path), str(path)]) == 0
+    capsys.readouterr()
+    assert main(["baseline", str(path)]) == 0
+    failed = next(
+        case["id"] for case in json.loads(path.read_bytes())["cases"] if case["outcome"] == "failed"
+    )
+    assert f"{failed}:" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(

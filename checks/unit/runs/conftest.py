@@ -115,6 +115,8 @@ class Command:
 
 @pytest.fixture
 def torchstone(tmp_path):
+    import torch._dynamo.backends.common  # noqa: F401 (most of what loading `sim` costs)
+
     from torchstone.profile import reader
     from torchstone.runner import plan, worker
 

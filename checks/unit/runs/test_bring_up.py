@@ -11,7 +11,16 @@ import pytest
 ROOT = Path(__file__).parents[3]
 
 
-def test_the_guide(torchstone, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("end", "statuses"),
+    [
+        pytest.param("$ torchstone run --profile young.toml --out", [0, 0, 1, 1, 0], id="up to whole runs"),
+        pytest.param(None, [0, 0, 1, 1, 0, 0, 0, 0, 0], id="all", marks=pytest.mark.release),
+    ],
+)
+def test_the_guide(torchstone, tmp_path, monkeypatch, end, statuses):
+    page = (ROOT / "docs" / "bring-up.md").read_text()
+    page = f"{page[: page.index(end)]}```" if end else page
     shutil.copy(ROOT / "examples" / "young.py", tmp_path)
     profile, verdicts = tmp_path / "young.toml", []
 
@@ -29,7 +38,7 @@ def test_the_guide(torchstone, tmp_path, monkeypatch):
             profile.write_text(profile.read_text() + done.stdout)
         return done.stdout
 
-    for kind, text in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "bring-up.md").read_text(), re.S):
+    for kind, text in re.findall(r"```(\w+)\n(.*?)```", page, re.S):
         if kind == "toml":
             profile.write_text(f"{profile.read_text()}\n{text}")
         for line, *shown in map(str.splitlines, text.split("$ ")[1:]):
@@ -37,7 +46,7 @@ def test_the_guide(torchstone, tmp_path, monkeypatch):
             for expected in shown:
                 pattern = ".*".join(map(re.escape, expected.replace(" …", "…").split("…")))
                 assert re.search(f"^{pattern}$", printed, re.M), f"{line}\nlacks {expected}\n{printed}"
-    assert verdicts == [0, 0, 1, 1, 0, 0, 0, 0, 0]
+    assert verdicts == statuses
 
 
 @pytest.fixture

@@ -39,8 +39,9 @@ def test_an_honest_run_is_verified_with_its_verdict(torchstone):
 )
 def test_an_edited_installation_is_another_contract(torchstone, tmp_path, file, old, new):
     copy = tmp_path / "edited" / "torchstone"
-    shutil.copytree(discovery.PACKAGE, copy)
-    shutil.copytree(discovery.SUITES, copy / "suites")
+    sources_only = shutil.ignore_patterns("__pycache__")  # which other steps may be writing
+    shutil.copytree(discovery.PACKAGE, copy, ignore=sources_only)
+    shutil.copytree(discovery.SUITES, copy / "suites", ignore=sources_only)
     code = "from torchstone.reports.verdict import contract_digest as f; print(f(), end='')"
 
     def digest():
