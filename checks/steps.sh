@@ -54,7 +54,8 @@ need_torch() {
 
 # What every step may assume. It can ask for a password, so it comes before any step goes to the background.
 need_host() {
-    need_host_packages git python python-headers g++ zstd certificates "$@"
+    need_host_packages git python python-headers g++ zstd certificates
+    if chosen reports; then need_host_packages chromium; fi
 }
 
 # Runs a step, and leaves its row of the table in $scratch/STEP.row.
@@ -67,9 +68,10 @@ run_step() {
             set -e
             "step_$1"
         ) 2>&3 3>&-
-        if (($?)); then status=FAILED; else status=ok; fi
+        status=$?
     }; } 3>&2 2>"$scratch/$1.time"
     set -e
+    if ((status)); then status=FAILED; else status=ok; fi
     read -r wall user system < <(tail -n 1 "$scratch/$1.time")
     printf '%-10s %-7s %5d s %5d s\n' "$1" "$status" "$wall" $((user + system)) >"$scratch/$1.row"
 }
