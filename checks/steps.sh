@@ -106,11 +106,12 @@ stop_steps() {
 
 # `side_by_side JOBS STEP...` prints each step's output in one piece, when it ends.
 side_by_side() {
-    local jobs=$1 pid step
+    local jobs=$1 pid step stop=()
     local -A running=()
     shift
-    trap 'stop_steps INT 130' INT
-    trap 'stop_steps TERM 143' TERM HUP
+    # Only noted here, since a step may have begun and not yet be in `running`.
+    trap 'stop=(INT 130)' INT
+    trap 'stop=(TERM 143)' TERM HUP
     while (($# + ${#running[@]})); do
         while (($# && ${#running[@]} < jobs)); do
             echo "-- $1 has begun; its output is in $scratch/$1.log"
@@ -121,6 +122,7 @@ side_by_side() {
             shift
         done
         sleep 0.2 || true
+        if ((${#stop[@]})); then stop_steps "${stop[@]}"; fi
         for pid in "${!running[@]}"; do
             kill -0 "$pid" 2>/dev/null && continue
             step=${running[$pid]}
