@@ -17,6 +17,16 @@ def test_both_spellings_give_the_same_cases(torchstone):
 
 
 @pytest.mark.parametrize(
+    ("options", "outcome"),
+    [("", "waived"), ("--profile none", "failed"), ("--import torchstone.sim", "failed")],
+)
+def test_its_own_profile_applies_unless_another_or_a_module_is_named(torchstone, options, outcome):
+    case = "ops/histc/float16/values"
+    run = torchstone(f"run --backend sim --no-shrink -n 1 --case {case}:one-bin {options}")
+    assert run.cases[case]["outcome"] == outcome
+
+
+@pytest.mark.parametrize(
     ("line", "words"),
     [
         ("doctor --backend sim:1", "ok      import torchstone.sim\n"),

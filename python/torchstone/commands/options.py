@@ -5,6 +5,7 @@ import importlib.util
 import os
 import signal
 from argparse import Namespace
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchstone.backends.autoload import defer_installed_backends
@@ -15,6 +16,9 @@ from torchstone.vocabulary import Level
 
 if TYPE_CHECKING:
     from torchstone.runner.execution import Options
+
+#: `--backend sim` by itself is the simulated device as it ships. With an import, it is the user's backend.
+_SIM_PROFILE = Path(__file__).parents[1] / "sim" / "profile.toml"
 
 
 def backend_of(given: Namespace) -> tuple[str, tuple[str, ...]]:
@@ -55,4 +59,6 @@ def options_of(given: Namespace) -> "Options":
     selection = Selection(level, shard=getattr(given, "shard", None), **lists)
     names = ("workers", "timeout", "out", "explain", "lock")
     rest = {name: getattr(given, name) for name in names if name in given}
-    return Options(backend, imports, given.profile, selection, **rest)
+    is_bundled = backend.partition(":")[0] == "sim" and not imports
+    profile = given.profile or (str(_SIM_PROFILE) if is_bundled else None)
+    return Options(backend, imports, profile, selection, **rest)

@@ -34,5 +34,5 @@ def main(given: Namespace) -> Exit:
             if not execution.diagnosis:
                 yield from extra.extra_records(directories, options, execution, recording.records)
 
-        rerun = ["--profile", options.profile] if options.profile else []
+        rerun = ["--profile", given.profile] if given.profile else []
         return recording.finish(records(), rerun, lambda: execution.diagnosis)

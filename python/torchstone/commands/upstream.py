@@ -70,6 +70,6 @@ def main(given: Namespace) -> Exit:
                     yield from (pair for pair in found if pair[0].id != whole or index == 1)
 
         rerun = ["--tests", str(given.tests), *["--other-version"] * given.other_version]
-        rerun += ["--profile", options.profile] if options.profile else []
+        rerun += ["--profile", given.profile] if given.profile else []
         rerun += [word for name in hardware for word in ("--hw-classification", name)]
         return recording.finish(records(), rerun)
