@@ -1,5 +1,9 @@
 # shellcheck shell=bash
-# What nix/bootstrap and nix/relock need of the host: Nix, micromamba, and a Python that can fetch.
+# What the project's scripts need of the host: its packages, Nix, micromamba, and a Python that can fetch.
+
+host_files=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/host
+# shellcheck source=nix/host/packages.sh
+source "$host_files/packages.sh"
 
 cache=${TORCHSTONE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/torchstone}
 
@@ -19,10 +23,14 @@ have() {
     command -v "$1" >/dev/null
 }
 
-# Held until `unlock_cache` or exit, so that two commands never fetch into the same directory.
-lock_cache() {
+make_cache() {
     mkdir -p "$cache" || die "cannot create $cache" "Set TORCHSTONE_CACHE to a writable directory."
     cache=$(cd "$cache" && pwd)
+}
+
+# Held until `unlock_cache` or exit, so that two commands never fetch into the same directory.
+lock_cache() {
+    make_cache
     exec 9>"$cache/lock"
     flock --nonblock 9 || { say "waiting for another process that is using $cache" && flock 9; }
 }
@@ -31,42 +39,58 @@ unlock_cache() {
     exec 9>&-
 }
 
-need_nix() {
-    have nix && return
+find_nix() {
     # The upstream installer's profiles are on PATH only in a login shell.
-    PATH=$PATH:$HOME/.nix-profile/bin:/nix/var/nix/profiles/default/bin
-    have nix && return
-
-    local install as_root=() by_hand="Install it as https://nixos.org/download describes."
-    if have apt-get; then
-        install="apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install --yes nix-bin"
-    elif have dnf; then
-        install="dnf install --assumeyes nix"
-    elif have pacman; then
-        install="pacman --sync --needed --noconfirm nix"
-    else
-        die "Nix is not installed, and there is no apt-get, dnf or pacman to install it with" "$by_hand"
-    fi
-    if ((EUID)); then
-        have sudo || die "Nix is not installed, and there is no sudo" "As root, run: $install"
-        as_root=(sudo)
-    fi
-    say "Nix is not installed. Installing the distribution's package: ${as_root[*]:+sudo }$install"
-    "${as_root[@]}" sh -c "$install" >&2 </dev/null || die "could not install Nix" "$by_hand"
+    have nix || PATH=$PATH:$HOME/.nix-profile/bin:/nix/var/nix/profiles/default/bin
+    have nix
 }
 
-need_micromamba() {
+need_nix() {
+    find_nix || need_host_packages nix
+}
+
+# Where a tool goes that the file PINS of nix/host describes.
+home_of() {
+    realpath --canonicalize-missing "$cache/${1%.txt}-$(sha256sum <"$host_files/$1" | cut -c1-12)"
+}
+
+need_pinned_platform() {
+    [[ $(uname -m) == x86_64 ]] || die "this machine lacks $1, and only x86-64 has pins to install from" \
+        "Install that by hand, then run this again."
+}
+
+find_micromamba() {
     have micromamba && return
     local directory
-    for directory in "${MAMBA_EXE:+${MAMBA_EXE%/*}}" "$HOME/.local/bin" "$HOME/bin"; do
+    for directory in "${MAMBA_EXE:+${MAMBA_EXE%/*}}" "$HOME/.local/bin" "$HOME/bin" "$(home_of micromamba.txt)/bin"; do
         if [[ -n $directory && -x $directory/micromamba ]]; then
             PATH=$PATH:$directory
             return
         fi
     done
-    die "micromamba is not installed; it downloads the pinned packages" \
-        "It is a single file: https://github.com/mamba-org/micromamba-releases" \
-        "Put it on PATH or in ~/.local/bin, then run this again."
+    return 1
+}
+
+need_micromamba() {
+    find_micromamba && return
+    need_pinned_platform micromamba
+    need_host_packages python zstd certificates
+    local home scratch
+    make_cache
+    home=$(home_of micromamba.txt)
+    say "micromamba is not installed. Putting the pinned one in $home, by way of py-rattler from PyPI"
+    scratch=$(mktemp --directory "$home.XXXX")
+    if python3 -m pip install --quiet --disable-pip-version-check --no-cache-dir --no-compile --no-deps --only-binary=:all: \
+        --require-hashes --requirement "$host_files/rattler.txt" --target "$scratch/rattler" >&2 &&
+        PYTHONPATH=$scratch/rattler python3 -B "$host_files/get_micromamba.py" "$scratch"; then
+        # In one step, so that an interrupted or a simultaneous call never finds half a file.
+        mkdir -p "$home/bin"
+        mv "$scratch/bin/micromamba" "$home/bin"
+    fi
+    rm -rf "$scratch"
+    find_micromamba || die "could not install micromamba, which downloads the pinned packages" \
+        "That takes Python 3.10 or later, PyPI and conda-forge. By hand, it is a single file:" \
+        "put it on PATH or in ~/.local/bin, then run this again."
 }
 
 # `install_programs PACKAGE... DIRECTORY`
@@ -81,12 +105,15 @@ install_programs() {
 # Runs Python with these arguments. micromamba lends a Python, pip and zstd to a host that lacks any of them.
 with_fetch_tools() {
     need_micromamba
-    local tools=$cache/fetch-tools path=$PATH
-    if ! { have zstd && python3 -c 'import bz2, pip, tomllib' 2>/dev/null; }; then
+    local tools pins path=$PATH
+    if ! { have zstd && python3 -c 'import bz2, ensurepip, pip, tomllib' 2>/dev/null; }; then
+        tools=$(home_of fetch-tools.txt)
         if [[ ! -e $tools/complete ]]; then
+            need_pinned_platform "zstd or a Python 3.11 with pip"
             say "this host lacks zstd or a Python 3.11 with pip; putting them in $tools"
             rm -rf "$tools"
-            install_programs 'python>=3.11' pip zstd "$tools"
+            mapfile -t pins < <(grep -v '^#' "$host_files/fetch-tools.txt")
+            install_programs "${pins[@]}" "$tools"
             touch "$tools/complete"
         fi
         path=$tools/bin:$PATH

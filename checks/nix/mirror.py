@@ -17,12 +17,12 @@ pypi = ["gamma"]
 ALPHA, BETA, GAMMA = "alpha-1.0-0.conda", "beta-1.0-0.tar.bz2", "gamma-1.0-py3-none-any.whl"
 
 
-def tar(files: dict[str, bytes], mode: str = "w") -> bytes:
+def tar(files: dict[str, bytes], mode: str = "w", permissions: int = 0o644) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode=mode) as archive:
         for name, content in files.items():
             member = tarfile.TarInfo(name)
-            member.size = len(content)
+            member.size, member.mode = len(content), permissions
             archive.addfile(member, io.BytesIO(content))
     return buffer.getvalue()
 

@@ -139,35 +139,6 @@ def test_it_stops_where_a_daemon_ignores_the_request_for_a_sandbox(machine, mirr
     assert mirror.requests == []
 
 
-def test_it_says_how_to_get_micromamba_and_finds_it_there(machine):
-    machine.env["PATH"] = path_without(machine.directory / "path", "micromamba")
-    machine.env["PATH"] = f"{Path(sys.executable).parent}:{machine.env['PATH']}"
-    stderr = machine.fails()
-    assert "micromamba is not installed" in stderr
-    assert "~/.local/bin" in stderr
-    (machine.directory / ".local/bin").mkdir(parents=True)
-    (machine.directory / ".local/bin/micromamba").symlink_to(shutil.which("micromamba"))
-    machine.succeeds()
-
-
-@pytest.mark.skipif(
-    Path("/nix/var/nix/profiles/default/bin/nix").exists(), reason="this Nix cannot be hidden"
-)
-def test_it_announces_and_then_installs_a_missing_nix(machine):
-    path = Path(path_without(machine.directory / "path", "nix", "apt-get", "dnf", "pacman", "sudo"))
-    machine.env["PATH"] = f"{Path(sys.executable).parent}:{path}"
-    assert "Nix is not installed, and there is no apt-get" in machine.fails()
-
-    nix = Path(shutil.which("nix")).parent
-    install = f'echo "apt-get was given $*" >&2; [ "$1" = update ] || ln -s {nix}/nix* {path}'
-    for name, script in {"sudo": 'exec "$@"', "apt-get": install}.items():
-        (path / name).write_text(f"#!/bin/sh\n{script}\n")
-        (path / name).chmod(0o755)
-    stderr = machine.succeeds()
-    assert stderr.index("Nix is not installed") < stderr.index("apt-get was given update")
-    assert "apt-get was given install --yes nix-bin" in stderr
-
-
 def test_the_runtime_is_inferred_from_the_command(machine):
     copy = machine.directory / "nix"
     shutil.copytree(ROOT / "nix", copy, ignore=shutil.ignore_patterns("runtimes"))

@@ -1,4 +1,4 @@
-"""Solves DIRECTORY/runtime.toml and writes one lock beside it for each of its systems."""
+"""Solves DIRECTORY/runtime.toml and writes a lock and its sizes beside it for each of its systems."""
 
 import argparse
 import json
@@ -8,6 +8,7 @@ import tempfile
 import tomllib
 from dataclasses import replace
 from email.parser import HeaderParser
+from math import ceil
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -17,6 +18,7 @@ from fetch import fetch
 from lockfile import SYSTEMS, Failure, Lock, Package
 
 OLDEST_MANYLINUX = 17
+BLOCK = 4096
 
 
 def _output(what: str, command: list[str], environment: dict[str, str] | None = None) -> str:
@@ -82,7 +84,14 @@ def with_licence(package: Package, tree: Path) -> Package:
     return replace(package, license=licence.split("\n")[0])
 
 
-def lock_system(recipe: dict[str, Any], system: str, cache: Path) -> Lock:
+def sizes(lock: Lock, cache: Path, tree: Path) -> str:
+    """What nix/bootstrap compares with the free disk. Each file takes whole blocks."""
+    download = sum((cache / package.file).stat().st_size for package in lock.packages)
+    blocks = sum(1 if path.is_dir() else ceil(path.lstat().st_size / BLOCK) for path in tree.rglob("*"))
+    return f"download {ceil(download / 1e6)} MB\nunpacked {ceil(blocks * BLOCK / 1e6)} MB\n"
+
+
+def lock_system(recipe: dict[str, Any], system: str, cache: Path) -> tuple[Lock, str]:
     if system not in SYSTEMS:
         raise Failure(f"unknown system {system!r}; known are {', '.join(SYSTEMS)}")
     conda_specs, wheel_specs, lone_specs = (
@@ -98,7 +107,8 @@ def lock_system(recipe: dict[str, Any], system: str, cache: Path) -> Lock:
         fetch(lock, cache, scratch / "tree")
         hash_tree = ["nix", "--extra-experimental-features", "nix-command", "hash", "path", f"{scratch}/tree"]
         packages = [with_licence(package, scratch / "tree") for package in lock.packages]
-        return Lock(system, _output("hash the unpacked packages", hash_tree).strip(), packages)
+        lock = Lock(system, _output("hash the unpacked packages", hash_tree).strip(), packages)
+        return lock, sizes(lock, cache, scratch / "tree")
 
 
 def read_recipe(path: Path) -> dict[str, Any]:
@@ -120,7 +130,9 @@ def main() -> None:
         recipe = read_recipe(options.directory / "runtime.toml")
         for system in recipe["systems"]:
             path = options.directory / f"{system}.json"
-            lock_system(recipe, system, options.cache.resolve()).write(path)
+            lock, its_sizes = lock_system(recipe, system, options.cache.resolve())
+            lock.write(path)
+            path.with_suffix(".sizes").write_text(its_sizes)
             say(f"Wrote {path}.")
     except (Failure, OSError) as error:
         sys.exit(f"error: {error}")
