@@ -5,13 +5,11 @@ import os
 import shutil
 import signal
 import subprocess
-import sys
 import time
-from pathlib import Path
 
 import pytest
 
-from commands import BOOTSTRAP, NO_BUILD_USERS, ROOT, SYSTEM, path_without, remove_store, run
+from commands import BOOTSTRAP, NO_BUILD_USERS, ROOT, SYSTEM, remove_store, run
 from mirror import ALPHA, BETA, GAMMA, RECIPE
 
 
@@ -71,7 +69,7 @@ def test_an_interrupted_download_is_redone(machine, mirror, file, stop):
         assert mirror.requests.count(ALPHA) == 1, "what had arrived should be kept"
 
 
-@pytest.mark.parametrize("fault", ["corrupt", "cut"])
+@pytest.mark.parametrize("fault", ["corrupt", pytest.param("cut", marks=pytest.mark.release)])
 def test_a_damaged_download_is_redone(machine, mirror, fault):
     mirror.faults.update({ALPHA: [fault], GAMMA: [fault]})
     machine.succeeds()
@@ -88,7 +86,7 @@ def test_a_damaged_file_in_the_cache_is_replaced(machine, mirror):
     assert {ALPHA, BETA, GAMMA} & set(mirror.requests) == {BETA}
 
 
-@pytest.mark.parametrize("name", ["beta", "gamma"])
+@pytest.mark.parametrize("name", ["beta", pytest.param("gamma", marks=pytest.mark.release)])
 def test_a_wrong_hash_names_the_package(machine, name):
     machine.succeeds()  # the right packages, already in the store, must not hide it
     (right,) = (p["sha256"] for p in json.loads(machine.lock.read_text())["packages"] if p["name"] == name)

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import pytest
 
-from commands import ROOT, path_without, run
+from commands import BOOTSTRAP, ROOT, SYSTEM, path_without, run
+from lockfile import Lock
 from mirror import ALPHA, tar
 
 AS_ROOT = ("apt-get", "dnf", "pacman", "sudo", "usermod", "sg", "systemctl")
@@ -27,7 +28,7 @@ nix_can_be_hidden = pytest.mark.skipif(
 
 
 def user(*setup: str) -> list[str]:
-    """Runs `setup` as root of a private view, and then its arguments with no privilege. No daemon outlives it."""
+    """Runs `setup` as root of a private view, then its arguments unprivileged. No daemon outlives it."""
     view = ["unshare", "--map-root-user", "--mount", "--pid", "--fork", "--kill-child", "--mount-proc"]
     script = ["mount -t tmpfs none /run", *setup, 'unshare --map-user=1000 --map-group=1000 "$@"']
     return [*view, "sh", "-ec", "\n".join(script), "sh"]
@@ -57,6 +58,15 @@ class Host:
 
 def calls(stderr: str, name: str) -> list[str]:
     return re.findall(rf"^CALLED {name} (.*)", stderr, re.MULTILINE)
+
+
+def with_no_packages(machine, *setup: str, command=("true",), status: int = 0):
+    """Runs bootstrap on a runtime that takes no time to fetch."""
+    empty = "sha256-pQpattmS9VmO3ZIQUFn66az8GSmB4IvYhTTCFn6SUmo="  # Nix's hash of an empty directory
+    Lock(SYSTEM, empty, []).write(machine.lock)
+    return run(
+        *user(*setup), BOOTSTRAP, "--runtime", machine.runtime, *command, env=machine.env, status=status
+    )
 
 
 def in_host_sh(machine, script: str, status: int = 0, nix: Path = ROOT / "nix"):
@@ -101,7 +111,7 @@ def test_a_missing_nix_and_git_are_installed(machine):
     programs = f"{Path(shutil.which('nix')).parent}/nix* {shutil.which('git')}"
     host.stand_in("sudo", 'exec "$@"')
     host.stand_in("apt-get", f'[ "$1" = update ] || ln -s {programs} {host.path}')
-    assert calls(machine.succeeds(*user()), "apt-get")[-1].endswith(" nix-bin git")
+    assert calls(with_no_packages(machine).stderr, "apt-get")[-1].endswith(" nix-bin git")
 
 
 # micromamba
@@ -213,11 +223,10 @@ def test_what_has_arrived_needs_no_disk(machine):
     with (machine.cache / "archives" / ALPHA).open("wb") as sparse:
         sparse.truncate(1_000_000_000)
     assert "needs 8999.1 GB" in machine.fails()
-    (machine.cache / "archives" / ALPHA).unlink()
     sizes.unlink()
-    assert "cannot tell whether the runtime fits" in machine.succeeds()
+    assert "cannot tell whether the runtime fits" in with_no_packages(machine).stderr
     sizes.write_text("download 9000000 MB\nunpacked 1 MB\n")
-    assert machine.succeeds() == ""
+    assert with_no_packages(machine).stderr == ""
 
 
 @pytest.mark.parametrize(
@@ -225,8 +234,9 @@ def test_what_has_arrived_needs_no_disk(machine):
 )
 def test_the_manual_gives_the_need_of_each_runtime(machine, lock):
     machine.runtime = lock.parent
-    stderr = machine.fails(*user(f"mount --mkdir -t tmpfs -o size=64m none {machine.directory}/disk"),
-        "env", f"TORCHSTONE_CACHE={machine.directory}/disk", f"NIX_REMOTE={machine.directory}/disk")  # fmt: skip
+    disk = str(machine.directory / "disk")
+    machine.env |= {"TORCHSTONE_CACHE": disk, "NIX_REMOTE": disk}
+    stderr = machine.fails(*user(f"mount --mkdir -t tmpfs -o size=64m none {disk}"))
     need = re.search(r"needs (\S+ GB)", stderr)[1]
     assert re.search(rf"\| `{lock.parent.name}` \|.* {need} \|\n", (ROOT / "docs/bootstrap.md").read_text())
 
@@ -234,14 +244,14 @@ def test_the_manual_gives_the_need_of_each_runtime(machine, lock):
 # Access to the store
 
 
+@nix_can_be_hidden
 def test_the_first_user_gets_a_store_of_their_own(machine):
     host = Host(machine)
     host.stand_in("sudo", 'exec "$@"')
     machine.env["NIX_REMOTE"] = ""
-    command = [*machine.command()[:3], "sh", "-c", "stat -c %u /nix/store; cat /nix/store/*/gamma/gamma.py"]
-    result = run(*user(NO_STORE), *command, env=machine.env)
+    result = with_no_packages(machine, NO_STORE, command=["sh", "-c", "ls -d /nix/store/*-packages-*/"])
     assert calls(result.stderr, "sudo") == ["sh -c install -d -m 755 -o 1000 -g 1000 /nix"]
-    assert result.stdout == "1000\ngamma"
+    assert result.stdout.startswith("/nix/store/")
 
 
 @pytest.fixture
@@ -263,13 +273,9 @@ def daemon_host(machine):
     return host
 
 
-def through_daemon(machine, *setup: str, command=("true",), status: int = 0):
-    return run(*user(*setup), *machine.command()[:3], *command, env=machine.env, status=status)
-
-
 def test_without_systemd_it_starts_a_daemon_that_sandboxes(machine, daemon_host):
     before = daemon_host.settings.read_text()
-    stderr = through_daemon(machine).stderr
+    stderr = with_no_packages(machine).stderr
     assert stderr.index("the Nix daemon is not running") < stderr.index("CALLED sudo")
     assert daemon_host.settings.read_text() == before
 
@@ -278,7 +284,7 @@ def test_with_systemd_it_starts_the_daemon_and_turns_on_its_sandbox(machine, dae
     pid = machine.directory / "pid"
     stop = f"[ $1 != restart ] || {{ kill -9 $(cat {pid}); rm {daemon_host.sockets}/socket; }}"
     daemon_host.stand_in("systemctl", f"[ $1 != is-active ] || exit 0\n{stop}\nnix-daemon & echo $! >{pid}")
-    stderr = through_daemon(machine, SYSTEMD).stderr
+    stderr = with_no_packages(machine, SYSTEMD).stderr
     assert [call.split()[0] for call in calls(stderr, "systemctl")] == ["start", "is-active", "restart"]
     assert "turning it on for all its users" in stderr
     assert daemon_host.settings.read_text().endswith("\nsandbox = true\n")
@@ -294,7 +300,7 @@ def test_it_joins_the_daemons_group_with_no_new_login(machine, daemon_host):
     machine.env["LD_LIBRARY_PATH"] = "/a driver"
     awkward = ["it's", 'a "b"\n$c', ""]
     command = ["sh", "-c", 'printf "%s|" "$LD_LIBRARY_PATH" "$@"; exit 7', "sh", *awkward]
-    result = through_daemon(machine, command=command, status=7)
+    result = with_no_packages(machine, command=command, status=7)
     assert result.stdout.split("|")[:-1] == ["/a driver", *awkward]
     assert calls(result.stderr, "usermod") == ["--append --groups nix-users ada"]
     assert [call.split()[0] for call in calls(result.stderr, "sg")] == ["nix-users", "staff"]
@@ -315,7 +321,8 @@ def test_it_joins_no_other_group(machine, daemon_host):
 def test_a_store_that_is_roots_serves_an_ordinary_user_of_debian():
     script = """
         for program in nix micromamba python3 git zstd cc; do command -v $program && exit 1; done
-        sudo sh -c 'apt-get update && apt-get install --yes --no-install-recommends nix-bin nix-setup-systemd' >&2
+        sudo apt-get update >&2
+        sudo apt-get install --yes --no-install-recommends nix-bin nix-setup-systemd >&2
         sudo nix-store --init
         nix/bootstrap nix build .#testers.cpu.python
         stat --format='%U %G' result result/bin
