@@ -1,5 +1,6 @@
 """nix/bootstrap and nix/relock, with the real Nix, micromamba and pip, on a mock mirror's tiny runtime."""
 
+import fcntl
 import json
 import os
 import shutil
@@ -33,7 +34,9 @@ def test_packages_are_fetched_once_and_survive_garbage_collection(machine, mirro
     shutil.rmtree(machine.cache / "archives")
     run("nix-store", "--gc", env=machine.env)
     mirror.requests.clear()
-    assert machine.succeeds() == ""
+    with (machine.cache / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # as while another runtime downloads
+        assert machine.succeeds("timeout", "60") == ""
     assert mirror.requests == []
 
 

@@ -5,6 +5,7 @@ programs. Those marked `release` have the real ones, under checks/nix/bare-machi
 """
 
 import hashlib
+import json
 import os
 import re
 import shutil
@@ -14,13 +15,14 @@ from pathlib import Path
 import pytest
 
 from commands import BOOTSTRAP, ROOT, SYSTEM, path_without, run
-from lockfile import Lock
 from mirror import ALPHA, tar
 
 AS_ROOT = ("apt-get", "dnf", "pacman", "sudo", "usermod", "sg", "systemctl")
 NO_NAMESPACES = "echo 0 >/proc/sys/user/max_net_namespaces"  # the limit ends with the user namespace
 NO_STORE = "mount -t tmpfs -o mode=555 none /nix"
 SYSTEMD = "mkdir -p /run/systemd/system"
+EMPTY_TREE = "sha256-pQpattmS9VmO3ZIQUFn66az8GSmB4IvYhTTCFn6SUmo="
+EMPTY_LOCK = json.dumps({"system": SYSTEM, "tree": EMPTY_TREE, "packages": []})
 
 nix_can_be_hidden = pytest.mark.skipif(
     Path("/nix/var/nix/profiles/default/bin/nix").exists(), reason="bootstrap would find this Nix"
@@ -62,8 +64,7 @@ def calls(stderr: str, name: str) -> list[str]:
 
 def with_no_packages(machine, *setup: str, command=("true",), status: int = 0):
     """Runs bootstrap on a runtime that takes no time to fetch."""
-    empty = "sha256-pQpattmS9VmO3ZIQUFn66az8GSmB4IvYhTTCFn6SUmo="  # Nix's hash of an empty directory
-    Lock(SYSTEM, empty, []).write(machine.lock)
+    machine.lock.write_text(EMPTY_LOCK)
     return run(
         *user(*setup), BOOTSTRAP, "--runtime", machine.runtime, *command, env=machine.env, status=status
     )
@@ -309,6 +310,7 @@ def test_it_joins_the_daemons_group_with_no_new_login(machine, daemon_host):
 def test_it_joins_no_other_group(machine, daemon_host):
     daemon_host.sockets.chmod(0)
     stderr = machine.fails(*user())
+    daemon_host.sockets.chmod(0o700)
     assert "cannot use the Nix store" in stderr
     assert "CALLED" not in stderr
 
@@ -318,17 +320,17 @@ def test_it_joins_no_other_group(machine, daemon_host):
 
 @pytest.mark.release
 @pytest.mark.skipif(os.geteuid() != 0, reason="checks/nix/bare-machine needs root")
-def test_a_store_that_is_roots_serves_an_ordinary_user_of_debian():
-    script = """
+def test_on_debian_root_comes_first_and_then_an_ordinary_user():
+    script = f"""
         for program in nix micromamba python3 git zstd cc; do command -v $program && exit 1; done
-        sudo apt-get update >&2
-        sudo apt-get install --yes --no-install-recommends nix-bin nix-setup-systemd >&2
-        sudo nix-store --init
-        nix/bootstrap nix build .#testers.cpu.python
-        stat --format='%U %G' result result/bin
-        nix/bootstrap true 2>&1
+        mkdir ~/empty && touch ~/empty/runtime.toml && echo '{EMPTY_LOCK}' >~/empty/{SYSTEM}.json
+        sudo nix/bootstrap --runtime ~/empty true
+        tools="nix/bootstrap --runtime checks/nix/fixture/tools"
+        $tools nix-build nix/sandbox-probe.nix --argstr nonce 1 --attr starts >&2
+        stat --format='%U %G' result result/
+        $tools sh -c 'exit 7' 2>&1 || echo $?
     """
-    assert (
-        run(ROOT / "checks/nix/bare-machine", "bash", "-ec", script).stdout
-        == "newcomer newcomer\nroot root\n"
-    )
+    result = run(ROOT / "checks/nix/bare-machine", "bash", "-ec", script)
+    assert result.stdout == "newcomer newcomer\nroot root\n7\n"
+    assert "usermod --append --groups nix-users" in result.stderr
+    assert "the Nix daemon is not running" in result.stderr

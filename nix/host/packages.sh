@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2154 # nix/host.sh sets $cache
 # The distribution's packages. Part of nix/host.sh.
 
 # `as_root REASON SCRIPT` says why and what, and then runs it.
