@@ -220,10 +220,11 @@ def test_what_has_arrived_needs_no_disk(machine):
     sizes = machine.lock.with_suffix(".sizes")
     assert sizes.read_text() == "download 1 MB\nunpacked 1 MB\n"
     sizes.write_text("download 9000000 MB\nunpacked 1 MB\n")
-    (machine.cache / "archives").mkdir(parents=True)
-    with (machine.cache / "archives" / ALPHA).open("wb") as sparse:
-        sparse.truncate(1_000_000_000)
-    assert "needs 8999.1 GB" in machine.fails()
+    for directory in ("archives", "unpacked"):
+        (machine.cache / directory).mkdir(parents=True)
+        with (machine.cache / directory / ALPHA).open("wb") as sparse:
+            sparse.truncate(1_000_000_000)
+    assert "needs 8998.1 GB" in machine.fails()
     sizes.unlink()
     assert "cannot tell whether the runtime fits" in with_no_packages(machine).stderr
     sizes.write_text("download 9000000 MB\nunpacked 1 MB\n")

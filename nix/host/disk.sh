@@ -42,6 +42,10 @@ need_disk() {
         stored=$((stored + 2 * BASH_REMATCH[2]))
     done
     ((${#names[@]})) || return 0
+    # What an interrupted run had unpacked will be deleted.
+    local left_over
+    read -r left_over _ < <(du --summarize --bytes "$cache/unpacked" 2>/dev/null) || left_over=0
+    archives=$((archives - left_over / 1000000))
 
     local store=${NIX_STORE_DIR:-/nix/store} what="the runtime ${names[*]}" in_cache in_store
     [[ ${NIX_REMOTE:-} != /* ]] || store=$NIX_REMOTE/nix/store
