@@ -1,5 +1,6 @@
 """A worker process: opens the device, then runs the cases that it is sent under pytest."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -47,6 +48,7 @@ def preload() -> None:
     for name in set(default_plugins) - set(_UNUSED_PLUGINS):
         importlib.import_module(f"_pytest.{name}")
     gc.freeze()  # or each worker's collector would copy every page that it shares with this process
+    atexit.register(gc.unfreeze)  # or Triton's bindings report their objects as leaks, below the verdict
 
 
 def serve(
