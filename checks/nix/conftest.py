@@ -8,8 +8,11 @@ from pathlib import Path
 import pytest
 
 from commands import BOOTSTRAP, NO_BUILD_USERS, ROOT, SYSTEM, remove_store, run
-from flakes import build
+from flakes import build, copy_tracked_files
 from mirror import RECIPE, Mirror
+
+#: Debian's suites, and the oldest Nix that each may have.
+NEWER_NIX = {"trixie": (2, 26), "testing": (2, 34)}
 
 
 class Machine:
@@ -95,10 +98,22 @@ def machine(mirror, tiny_runtime, tmp_path):
 @pytest.fixture
 def copy(tmp_path):
     """The tracked files, as a flake that a test may edit."""
-    for name in run("git", "ls-files", "-z").stdout.split("\0")[:-1]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, tmp_path / name)
-    return tmp_path
+    return copy_tracked_files(tmp_path)
+
+
+@pytest.fixture(
+    scope="session",
+    params=["installed", *(pytest.param(suite, marks=pytest.mark.release) for suite in NEWER_NIX)],
+)
+def nix_path(request, tmp_path_factory):
+    """A PATH with each Nix in turn. A newer one must be given a private store."""
+    if request.param == "installed":
+        return os.environ["PATH"]
+    directory = tmp_path_factory.mktemp(f"nix-{request.param}")
+    run(ROOT / "checks/nix/newer-nix", directory, request.param)
+    version = run(directory / "bin/nix", "--version").stdout.split()[-1]
+    assert tuple(map(int, version.split(".")[:2])) >= NEWER_NIX[request.param]
+    return f"{directory}/bin:{os.environ['PATH']}"
 
 
 @pytest.fixture(scope="session")

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 from commands import ROOT, SYSTEM, run
@@ -32,6 +33,20 @@ def overridden(settings: str, attribute: str = "", of: str = "tests.cpu") -> lis
 
 def results(directory: Path) -> dict:
     return json.loads((directory / "results.json").read_text())
+
+
+def copy_tracked_files(directory: Path) -> Path:
+    for name in run("git", "ls-files", "-z").stdout.split("\0")[:-1]:
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, directory / name)
+    return directory
+
+
+def copy_runtime_to(store: Path) -> None:
+    """Saves a private store the download and the assembly."""
+    paths = evaluate("[ testers.cpu.python.packages testers.cpu.python.outPath ]")
+    build(".#testers.cpu.python")
+    run("nix", "copy", "--no-check-sigs", "--to", store, *paths)
 
 
 def built_by(derivation: str) -> set[str]:

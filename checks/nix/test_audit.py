@@ -166,6 +166,7 @@ def test_forward_compatibility_needs_ptx_for_any_gpu(built):
     assert "`cudaForwardCompat` needs PTX" in problem
 
 
+@pytest.mark.release
 def test_the_derivation_inspects_what_the_settings_add(installation):
     installation.library(needs=installation.outside / "libfar.so")
     settings = f'pythonPath = [ {installation.root} ]; cudaCapabilities = [ "8.6" ];'

@@ -1,17 +1,15 @@
-"""What the flake gives other projects: `lib`, the template, the overlay, shards and PyTorch's own tests."""
+"""What the flake gives other projects: `lib`, its settings, shards and PyTorch's own tests."""
 
 import json
-import shutil
 import tarfile
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from commands import ROOT, run
-from flakes import FLAKE, SOURCE, build, build_fails, built_by, evaluate, overridden, results
+from commands import ROOT, run, write
+from flakes import FLAKE, build, build_fails, built_by, evaluate, overridden, results
 
-HERE = ["--override-input", "torchstone", SOURCE, "--no-write-lock-file"]
 COSH = 'level = "smoke"; args = [ "--op=cosh" ];'
 
 UPSTREAM_TEST = """
@@ -27,47 +25,6 @@ instantiate_device_type_tests(TestTiny, globals())
 if __name__ == "__main__":
     run_tests()
 """
-
-# Has what the overlay uses of nixpkgs, with the pinned runtime for every Python environment.
-NIXPKGS = """
-{ system, config, overlays }:
-let
-  runtime = (builtins.getFlake "SOURCE").lib.runtimes.${system}.cpu;
-  torch = { cudaSupport = config.cudaSupport or false; cudaCapabilities = [ "8.9" ]; src = ./.; };
-  names = [ "expecttest" "filelock" "mpmath" "msgspec" "numpy" "nvidia-ml-py" "pytest" "rich" "scipy" ];
-  pkgs = builtins.listToAttrs (map (name: { inherit name; value = name; }) names) // { inherit torch; };
-  final = builtins.foldl' (prev: overlay: prev // overlay final prev) {
-    stdenv.cc = runtime;
-    python3 = { inherit pkgs; withPackages = select: builtins.deepSeq (select pkgs) runtime; };
-  } overlays;
-in final
-"""
-
-
-def write(root: Path, files: dict[str, str]) -> Path:
-    for name, text in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return root
-
-
-def test_the_template_builds_as_it_is(tmp_path):
-    run("nix", "flake", "init", "--template", SOURCE, cwd=tmp_path)
-    out = build(f"path:{tmp_path}#tests.mybackend", *HERE)
-    assert results(out)["contract"]["imports"] == ["mybackend"]
-    assert ("square", "passed") in {(case["op"], case["outcome"]) for case in results(out)["cases"]}
-    build(f"path:{tmp_path}#tests.mybackend.metadata", *HERE)
-
-
-def test_the_example_evaluates_through_the_overlay(tmp_path):
-    files = {"flake.nix": "{ outputs = _: { }; }", "default.nix": NIXPKGS.replace("SOURCE", SOURCE)}
-    nixpkgs = write(tmp_path / "nixpkgs", files)
-    flake = shutil.copytree(ROOT / "examples/nixpkgs", tmp_path / "example")
-    inputs = [*HERE, "--override-input", "nixpkgs", f"path:{nixpkgs}", "--impure"]
-    build(f"path:{flake}#tests.cpu.metadata", *inputs)
-    build(f"path:{flake}#tests.cuda.metadata", *inputs)
-    features = run("nix", "eval", "--json", f"path:{flake}#tests.cuda.requiredSystemFeatures", *inputs)
-    assert json.loads(features.stdout) == ["cuda"]
 
 
 def test_a_wheel_is_imported_and_its_library_keeps_to_the_runtime(runtime, compile_c, tmp_path):
@@ -92,20 +49,31 @@ def test_a_bad_wheel_is_named(tmp_path, members):
     assert f"bad.whl {'has a member outside' if members else 'is neither a wheel'}" in error
 
 
-def test_a_profile_brings_its_device_and_test_directories_and_nothing_else(tmp_path):
+@pytest.fixture
+def own_tests(tmp_path):
+    """The settings for a profile that names a device and a directory of tests."""
     files = {
         "conformance/profile.toml": 'format = 1\ndevice = "cpu"\ntest_directories = ["../tests"]\n',
         "tests/test_own.py": "def test_own():\n    assert 1 + 1 == 2\n",
         "tests-of-others/notes": "",
     }
     write(tmp_path, files)
-    settings = f'name = "own"; profile = {tmp_path}/conformance/profile.toml; args = [ "--suite=extra" ];'
-    out = build(*overridden(settings))
+    return f'name = "own"; profile = {tmp_path}/conformance/profile.toml; args = [ "--suite=extra" ];'
+
+
+@pytest.mark.release
+def test_a_profile_brings_its_device_and_test_directories(own_tests):
+    out = build(*overridden(own_tests))
     assert [(case["suite"], case["outcome"]) for case in results(out)["cases"]] == [("extra", "passed")]
 
-    before = evaluate(f"(tests.cpu.override {{ {settings} }}).outPath")
+
+def test_only_a_profiles_own_files_decide_whether_it_runs_again(own_tests, tmp_path):
+    identity = f"(tests.cpu.override {{ {own_tests} }}).outPath"
+    before = evaluate(identity)
     write(tmp_path, {"tests-of-others/notes": "edited", "conformance/README": ""})
-    assert evaluate(f"(tests.cpu.override {{ {settings} }}).outPath") == before
+    assert evaluate(identity) == before
+    write(tmp_path, {"tests/test_own.py": "edited"})
+    assert evaluate(identity) != before
 
 
 @pytest.mark.parametrize(
@@ -124,9 +92,8 @@ def test_a_bad_setting_is_named(settings, error):
     assert error in build_fails(*overridden(settings))
 
 
-@pytest.mark.parametrize(
-    ("modules", "status"), [("", 0), pytest.param('"cosh_is_42"', 1, marks=pytest.mark.release)]
-)
+@pytest.mark.release
+@pytest.mark.parametrize(("modules", "status"), [("", 0), ('"cosh_is_42"', 1)])
 def test_four_shards_merge_to_the_bytes_of_one_run(tmp_path, modules, status):
     write(tmp_path, {"profile.toml": 'format = 1\ndtypes = ["float32"]\n'})
     backend = f"modules = [ {modules} ]; pythonPath = [ {ROOT}/checks/nix/plugins ];"

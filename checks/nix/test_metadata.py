@@ -1,42 +1,24 @@
-"""`tests.<backend>.metadata` needs no download, passes on two versions of Nix, and can fail."""
-
-import os
+"""`tests.<backend>.metadata` needs no download, passes on each version of Nix, and can fail."""
 
 import pytest
 
-from commands import NO_BUILD_USERS, ROOT, remove_store, run
+from commands import OFFLINE, private_store, remove_store, run
 from flakes import SOURCE, build_fails, evaluate
 
 BACKENDS = ["cpu", "cpu_2_14", "cuda", "sim", "vulkan"]
 
 
-def build_offline_in_an_empty_store(nix, directory):
-    offline = ["unshare", "--net", *(["--map-current-user"] if os.geteuid() else [])]
-    env = {
-        "NIX_REMOTE": str(directory / "store"),
-        "NIX_CONFIG": f"{os.environ.get('NIX_CONFIG', '')}\n{NO_BUILD_USERS}",
-        "XDG_CACHE_HOME": str(directory / "cache"),
-    }
+def test_every_backend_passes_with_nothing_downloaded(nix_path, tmp_path):
+    assert evaluate("builtins.attrNames tests") == BACKENDS
+    env = private_store(tmp_path / "store") | {"PATH": nix_path, "XDG_CACHE_HOME": str(tmp_path / "cache")}
     try:
         checks = [f"{SOURCE}#tests.{name}.metadata" for name in BACKENDS]
-        run(*offline, nix, "build", "--no-link", *checks, env=env)
-        store = directory / "store/nix/store"
+        run(*OFFLINE, "nix", "build", "--no-link", *checks, env=env)
+        store = tmp_path / "store/nix/store"
         assert len(list(store.glob("*-metadata"))) == len(BACKENDS)
         assert list(store.glob("*-torchstone-packages-????????????")) == []
     finally:
-        remove_store(directory / "store")
-
-
-def test_every_backend_passes_with_nothing_downloaded(tmp_path):
-    assert evaluate("builtins.attrNames tests") == BACKENDS
-    build_offline_in_an_empty_store("nix", tmp_path)
-
-
-@pytest.mark.release
-def test_every_backend_passes_on_a_newer_nix(tmp_path):
-    run(ROOT / "checks/nix/newer-nix", tmp_path / "nix")
-    assert " 2.26." in run(tmp_path / "nix/bin/nix", "--version").stdout
-    build_offline_in_an_empty_store(tmp_path / "nix/bin/nix", tmp_path)
+        remove_store(tmp_path / "store")
 
 
 def test_cuda_alone_needs_a_feature_and_the_unfree_are_marked():
