@@ -1,20 +1,21 @@
 """The way into the store that needs no nix/bootstrap, with a fixture of pinned tools in place of nixpkgs."""
 
-import os
 import shutil
 import ssl
 
 import pytest
 
-from commands import BOOTSTRAP, NO_BUILD_USERS, ROOT, SYSTEM, path_without, remove_store, run
+from commands import BOOTSTRAP, ROOT, SYSTEM, path_without, private_store, remove_store, run
 from mirror import ALPHA, GAMMA
+
+pytestmark = pytest.mark.release
 
 FIXTURE = ROOT / "checks/nix/fixture"
 PACKAGES = ".#testers.cpu.python.packages"
 
 # Newer Nix shares the host's certificates with a fetch by itself.
 CERTIFICATES = f"/etc/ssl/certs/ca-certificates.crt={ssl.get_default_verify_paths().cafile}"
-BUILD = ["nix", "build", "--no-link", "-L", "--no-substitute", "--extra-sandbox-paths", CERTIFICATES]
+EVALUATE = ["nix", "eval", "--raw", "-L", "--no-substitute", "--extra-sandbox-paths", CERTIFICATES]
 
 
 @pytest.fixture(scope="module")
@@ -29,8 +30,7 @@ def nixpkgs(tmp_path_factory):
 def empty(tmp_path_factory):
     """The environment for a new store that holds only the fixture's tools."""
     directory = tmp_path_factory.mktemp("empty")
-    env = {"NIX_REMOTE": str(directory / "store"), "TORCHSTONE_CACHE": str(directory / "cache")}
-    env["NIX_CONFIG"] = f"{os.environ.get('NIX_CONFIG', '')}\n{NO_BUILD_USERS}"
+    env = private_store(directory / "store") | {"TORCHSTONE_CACHE": str(directory / "cache")}
     # They arrive as on a host that has nothing to fetch them with but micromamba.
     bare = {"PATH": path_without(directory / "path", "python", "zstd")}
     stderr = run(BOOTSTRAP, "--runtime", FIXTURE / "tools", "true", env=env | bare).stderr
@@ -39,16 +39,14 @@ def empty(tmp_path_factory):
     remove_store(directory)
 
 
-def test_an_empty_store_gets_the_same_paths_as_from_bootstrap(nixpkgs, empty):
-    expected = run("nix", "eval", "--raw", f"{PACKAGES}.outPath").stdout
+def test_an_empty_store_gets_the_same_derivations_as_from_bootstrap(nixpkgs, empty):
+    expected = run("nix", "eval", "--raw", PACKAGES).stdout
     run("nix-store", "--check-validity", expected)
     run("nix-store", "--check-validity", expected, env=empty, status=1)
 
-    fixture = ["--override-input", "nixpkgs", nixpkgs]
-    test = ["nix", "eval", "--raw", ".#tests.cpu.outPath"]
-    assert run(*test, *fixture, env=empty).stdout == run(*test).stdout
-
-    assert "unpacking pytorch" in run(*BUILD, PACKAGES, *fixture, env=empty).stderr
+    fetching = run(*EVALUATE, ".#tests.cpu.drvPath", "--override-input", "nixpkgs", nixpkgs, env=empty)
+    assert "unpacking pytorch" in fetching.stderr
+    assert fetching.stdout == run(*EVALUATE, ".#tests.cpu.drvPath").stdout
     run("nix-store", "--verify-path", expected, env=empty)
 
 
@@ -59,5 +57,5 @@ def test_mirror_settings_reach_the_derivation(nixpkgs, empty, machine, mirror):
         pkgs = (builtins.getFlake "{nixpkgs}").legacyPackages.{SYSTEM};
     }}).packages"""
     settings = {name: machine.env[name] for name in ("MAMBA_CHANNEL_ALIAS", "PIP_INDEX_URL", "no_proxy")}
-    run(*BUILD, "--impure", "--expr", packages, env=empty | settings)
+    run(*EVALUATE, "--impure", "--expr", packages, env=empty | settings)
     assert {ALPHA, GAMMA} <= set(mirror.requests)

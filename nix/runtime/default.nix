@@ -52,7 +52,7 @@ let
     // {
       inherit lock packages;
       torchVersion = (builtins.head (builtins.filter isTorch lock.packages)).version;
-      # The same store path, for evaluation that must not lead to nixpkgs or a download.
+      # Not to be built: it is for evaluation that must not lead to nixpkgs or a download.
       unfetched = assembled tree.standIn;
       meta = {
         inherit (recipe) description unfree;
@@ -61,6 +61,4 @@ let
       };
     };
 in
-assembled (
-  if tree.inStore then tree.standIn else tree.madeBy (import ./fetch.nix { inherit pkgs lockFile; })
-)
+assembled (tree.storedOrMadeBy (import ./fetch.nix { inherit pkgs lockFile; }))

@@ -17,21 +17,25 @@ let
         outputHashMode = "recursive";
       }
     );
+
+  # Nix reads `path`, and so calls the filter, only if the store lacks a path with this name and hash.
+  sourceFrom =
+    path:
+    builtins.path {
+      inherit name path;
+      sha256 = lock.tree;
+      filter = _: _: throw "not in the store yet";
+    };
+  stored = builtins.tryEval (sourceFrom ./.);
 in
 {
-  inherit lock madeBy;
+  inherit lock;
 
-  # Nix reads the source, and so calls the filter, only if the store lacks a path with this name and hash.
-  inStore =
-    (builtins.tryEval (
-      builtins.path {
-        inherit name;
-        sha256 = lock.tree;
-        path = ./.;
-        filter = _: _: throw "not in the store yet";
-      }
-    )).success;
+  # The packages as a source path, which `recipe` builds during evaluation if the store lacks it.
+  # As a derivation's output they would give all that follows one .drv for each way in, while Nix's
+  # evaluation cache keeps one .drv for a revision and fails when it cannot make that one again.
+  storedOrMadeBy = recipe: if stored.success then stored.value else sourceFrom (madeBy recipe).outPath;
 
-  # For when the output exists already, so this is never built.
+  # Names the path without fetching it, and is never built.
   standIn = madeBy { builder = "/run-nix-bootstrap-to-fetch-this"; };
 }
