@@ -3,6 +3,7 @@
   description = "Torchstone on nixpkgs' own torch";
 
   inputs.nixpkgs.url = "github:NixOS/nixpkgs/nixos-26.05";
+  # Put here the address that you have Torchstone from, such as "git+file:///src/torchstone".
   inputs.torchstone.url = "flake:torchstone";
 
   outputs =

@@ -1,5 +1,6 @@
 {
   # Put here the address that you have Torchstone from, such as "git+file:///src/torchstone".
+  # A name from `nix registry add` will not do: from Nix 2.26 on, lock files ignore it.
   inputs.torchstone.url = "flake:torchstone";
 
   outputs =
