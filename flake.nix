@@ -17,6 +17,7 @@
       packages = perSystem "packages";
       devShells = perSystem "devShells";
       checks = perSystem "checks";
+      formatter = perSystem "formatter";
       overlays.default = final: prev: import ./nix/overlay.nix lib final prev;
       templates.default = {
         path = ./templates/backend;

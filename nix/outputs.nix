@@ -75,6 +75,7 @@ in
       python = runtimes.cpu;
     }).command;
   devShells.default = import ./shell.nix runtimes.cpu;
+  formatter = import ./formatter.nix runtimes.cpu.system;
   checks = import ../checks/nix/flake-checks.nix {
     python = runtimes.cpu;
     inherit (tests) cpu sim;

@@ -1,7 +1,6 @@
 """The flake's contract, on real PyTorch but only a few operators. Run it under nix/bootstrap."""
 
 import json
-import os
 import re
 import shutil
 import sysconfig
@@ -10,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from commands import ROOT, SYSTEM, run
+from commands import FLAKES, OFFLINE, ROOT, SYSTEM, commit_all, run, write
 from flakes import build, build_fails, built_by, evaluate, overridden, results
 
 SUITES = sorted({path.parent.name for path in ROOT.glob("suites/*/*.py")} - {"nvidia"})
@@ -19,14 +18,26 @@ ISOLATION = f".#checks.{SYSTEM}.isolation"
 COSH = ["--level", "smoke", "--op", "cosh"]
 
 
-@pytest.mark.parametrize("attribute", ["cpu", *(f"cpu.{suite}" for suite in SUITES)])
-def test_each_test_runs_the_tester_of_its_name_and_a_tester_runs_no_test(attribute):
-    test, tester, program = evaluate(
-        f"[ tests.{attribute}.drvPath testers.{attribute}.drvPath testers.{attribute}.meta.mainProgram ]"
-    )
-    assert program == "torchstone-" + attribute.replace(".", "-")
-    assert tester in built_by(test)
-    assert not any(path.endswith("-report.drv") for path in built_by(tester))
+@pytest.fixture
+def hostile(tmp_path):
+    """A caller's environment, and modules in `tmp_path`, that a tester must ignore."""
+    for name in ("torch", "torchstone", "sitecustomize"):
+        (tmp_path / f"{name}.py").write_text("import os; os._exit(99)")
+    return {
+        "PYTHONPATH": str(tmp_path),
+        "PYTHONHOME": str(tmp_path),
+        "PYTEST_ADDOPTS": "--collect-only",
+        "LD_LIBRARY_PATH": f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}",
+    }
+
+
+def test_each_test_runs_the_tester_of_its_name_and_a_tester_runs_no_test():
+    attributes = ["cpu", *(f"cpu.{suite}" for suite in SUITES)]
+    rows = [f"[ tests.{a}.drvPath testers.{a}.drvPath testers.{a}.meta.mainProgram ]" for a in attributes]
+    for attribute, (test, tester, program) in zip(attributes, evaluate(f"[ {' '.join(rows)} ]"), strict=True):
+        assert program == "torchstone-" + attribute.replace(".", "-")
+        assert tester in built_by(test), attribute
+        assert not any(path.endswith("-report.drv") for path in built_by(tester)), attribute
 
 
 def test_a_label_makes_a_new_run_of_the_same_tester():
@@ -82,31 +93,31 @@ def test_a_rebuilt_report_of_every_suite_is_identical():
     run("nix", "build", "--no-link", "--rebuild", ".#tests.cpu.report")
 
 
-def test_a_wrong_kernel_fails_the_gate_and_the_error_says_where_the_logs_are():
+@pytest.mark.parametrize("shards", [pytest.param(1, marks=pytest.mark.release), 2])
+def test_a_wrong_kernel_fails_the_gate_and_the_error_says_where_the_logs_are(shards):
     plugins = ROOT / "checks/nix/plugins"
     arguments = '[ "--op=cosh" "--dtype=float32" ]'
-    backend = f'modules = [ "cosh_is_42" ]; pythonPath = [ {plugins} ];'
+    backend = f'modules = [ "cosh_is_42" ]; pythonPath = [ {plugins} ]; shards = {shards};'
     error = build_fails(*overridden(f'level = "smoke"; args = {arguments}; {backend}'))
     report = Path(re.search(r"logs are in (\S+)", error)[1])
     assert (report / "summary.txt").read_text().split("\n")[-2].strip() in error
     assert "failed" in {case["outcome"] for case in results(report)["cases"]}
     assert "got 42" in (report / "summary.txt").read_text()
-    assert any("the wrong cosh ran" in log.read_text() for log in (report / "logs").iterdir())
+    assert any("the wrong cosh ran" in log.read_text() for log in (report / "logs").rglob("*.log"))
 
 
-@pytest.mark.parametrize(("settings", "status"), [('device = "cuda";', 3), ('args = [ "--op=cossh" ];', 2)])
+@pytest.mark.parametrize(
+    ("settings", "status"),
+    [('device = "cuda";', 3), pytest.param('args = [ "--op=cossh" ];', 2, marks=pytest.mark.release)],
+)
 def test_a_run_that_did_not_complete_leaves_no_report_to_cache(settings, status):
     assert f"did not complete (exit status {status})" in build_fails(*overridden(settings, ".report"))
 
 
 def test_plain_nix_builds_with_no_network_and_no_nixpkgs(tmp_path):
-    offline = ["unshare", "--net", *(["--map-current-user"] if os.geteuid() else [])]
-    plain = {
-        "NIX_CONFIG": "extra-experimental-features = nix-command flakes",
-        "XDG_CACHE_HOME": str(tmp_path),
-    }
+    plain = {"NIX_CONFIG": FLAKES, "XDG_CACHE_HOME": str(tmp_path)}
     fresh = overridden(f'level = "smoke"; args = [ "--op=cosh" ]; label = "{uuid.uuid4()}";')
-    run(*offline, "nix", "build", "--out-link", tmp_path / "result", *fresh, env=plain)
+    run(*OFFLINE, "nix", "build", "--out-link", tmp_path / "result", *fresh, env=plain)
     assert "passed" in {case["outcome"] for case in results(tmp_path / "result")["cases"]}
 
 
@@ -114,6 +125,7 @@ def test_the_sandbox_isolates():
     assert build(ISOLATION).read_text() == "network: none\nhost files: none\nforeign libraries: none\n"
 
 
+@pytest.mark.release
 def test_the_isolation_check_notices_each_leak(tmp_path):
     python = build(".#testers.cpu.python")
     stray = shutil.copy(python / "lib/libz.so.1", tmp_path / "stray.so")
@@ -124,22 +136,15 @@ def test_the_isolation_check_notices_each_leak(tmp_path):
     assert f"foreign libraries: {stray}\n" in found
 
 
-def test_a_tester_outside_the_sandbox_ignores_the_host_and_agrees_with_the_test(tmp_path):
-    for name in ("torch", "torchstone", "sitecustomize"):
-        (tmp_path / f"{name}.py").write_text("import os; os._exit(99)")
-    hostile = {
-        "PYTHONPATH": str(tmp_path),
-        "PYTHONHOME": str(tmp_path),
-        "PYTEST_ADDOPTS": "--collect-only",
-        "LD_LIBRARY_PATH": f"/usr/lib/{sysconfig.get_config_var('MULTIARCH')}",
-    }
+@pytest.mark.release
+def test_a_tester_outside_the_sandbox_ignores_the_host_and_agrees_with_the_test(tmp_path, hostile):
     selection = [*COSH, "--op", "add", "--op", "sum", "-n", "1"]
     run("nix", "run", f"{ROOT}#testers.cpu", "--", "here", *selection, cwd=tmp_path, env=hostile)
     assert results(tmp_path / "here")["cases"] == results(build(SLICE))["cases"]
 
 
-def test_a_suite_tester_runs_that_suite_and_has_a_default_log_directory(tmp_path):
-    run("nix", "run", f"{ROOT}#testers.cpu.ops", "--", *COSH, cwd=tmp_path)
+def test_a_suite_tester_runs_that_suite_and_has_a_default_log_directory(tmp_path, hostile):
+    run("nix", "run", f"{ROOT}#testers.cpu.ops", "--", *COSH, "-n", "1", cwd=tmp_path, env=hostile)
     cases = results(tmp_path / "torchstone-logs")["cases"]
     assert {case["suite"] for case in cases if case["op"] == "cosh"} == {"ops"}
 
@@ -152,3 +157,17 @@ def test_the_dev_shell_has_the_pinned_torch_and_the_working_tree():
     script = "import torch, torchstone; print(torch.backends.cpu.get_cpu_capability(), torchstone.__file__)"
     output = run("nix", "develop", "--offline", "--command", "python", "-Bc", script).stdout
     assert output.split() == ["AVX2", str(ROOT / "python/torchstone/__init__.py")]
+
+
+def test_the_formatter_rewrites_the_files_it_is_given_and_no_others(copy):
+    untidy = {"a.py": "x = ( 'a' )\n", "a.nix": "a: { a = a; }\n", "notes": "x = ( 'a' )\n"}
+    commit_all(copy)
+    write(copy / "named", untidy)
+    write(copy / "other", untidy)
+    run("nix", "fmt", "named", cwd=copy)
+    tidy = untidy | {"a.py": 'x = "a"\n', "a.nix": "a: { inherit a; }\n"}
+    for directory, expected in (("named", tidy), ("other", untidy)):
+        assert {name: (copy / directory / name).read_text() for name in untidy} == expected
+    assert "no such file or directory: absent" in run("nix", "fmt", "absent", cwd=copy, status=2).stderr
+    run("nix", "fmt", cwd=copy / "other")
+    assert (copy / "other/a.py").read_text() == tidy["a.py"]
