@@ -118,6 +118,11 @@ def test_four_shards_on_two_builders_survive_the_loss_of_one(client, tmp_path):
         *machines(*builders),
     ]
     copy_runtime_to(Path(client["NIX_REMOTE"]))
+    # With the tester and the merge's command built, the first thing that each builder gets is a shard.
+    steps = run("nix", "path-info", "--derivation", "--recursive", *sharded, env=client).stdout.split()
+    programs = [step for step in steps if step.endswith(("-torchstone.drv", "-torchstone-cpu.drv"))]
+    assert len(programs) == 2
+    run("nix-store", "--realise", *programs, env=client)
 
     with (
         (tmp_path / "log").open("w") as log,
