@@ -70,7 +70,8 @@ def _wheel(item: dict[str, Any]) -> Package:
     metadata, source = item["metadata"], item["download_info"]
     file = unquote(source["url"].rpartition("/")[2])
     tags = "-".join(file.removesuffix(".whl").split("-")[-3:])
-    digest = source["archive_info"]["hashes"]["sha256"]
+    archive = source["archive_info"]  # Debian 12's pip reports only `hash`, which later ones deprecate
+    digest = archive["hashes"]["sha256"] if "hashes" in archive else archive["hash"].removeprefix("sha256=")
     return Package(_normal(metadata["name"]), metadata["version"], tags, file, digest, "unknown")
 
 
