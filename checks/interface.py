@@ -149,9 +149,9 @@ def plugin() -> Iterator[str]:
 
 def describe(cases: list[str]) -> Iterator[str]:
     """The interface of the Torchstone on the path, with the subcases of these cases or of a new sample."""
-    from torchstone.arguments import parser
-    from torchstone.errors import Exit
-    from torchstone.reports.results import Verdict
+    from torchstone.cli.arguments import parser
+    from torchstone.core.errors import Exit
+    from torchstone.core.results import Verdict
 
     yield from options("torchstone", parser())
     yield from (f"status {status.value} is {status.name}" for status in Exit)

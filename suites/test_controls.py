@@ -7,14 +7,21 @@ on purpose, so a failure cannot come from a device that does nothing.
 import numpy as np
 import torch
 
-from torchstone import dtypes, layouts
-from torchstone.accuracy.compare import holds
-from torchstone.accuracy.expected import Reference, exact, within_ulp
-from torchstone.arrays import array
-from torchstone.cases.calls import Call
-from torchstone.cases.catalogue import catalogue
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind, Symptom
+from torchstone.judge import (
+    Call,
+    Capability,
+    OracleKind,
+    Reference,
+    Symptom,
+    array,
+    catalogue,
+    check_true,
+    dtypes,
+    exact,
+    layouts,
+    once,
+    within_ulp,
+)
 
 LEFT, RIGHT = np.arange(67) % 5 + 2, np.arange(67) % 3 + 1
 
@@ -42,9 +49,11 @@ def control(expect, dtype, symptom, spoil):
             call = catalogue()[name].bind(Call(name, *(array(operand, dtype) for operand in operands)))
             if symptoms(expect, call, exact(values, dtype)) == (set(), 1):
                 found, checks = symptoms(expect, *spoil(call, dtypes.convert(values, dtype)))
-                yield holds(f"a deliberate error is reported as {symptom}", symptom in found and checks == 1)
+                yield check_true(
+                    f"a deliberate error is reported as {symptom}", symptom in found and checks == 1
+                )
                 return
-        yield holds(f"the device gets one of {', '.join(CANDIDATES)} right", False)
+        yield check_true(f"the device gets one of {', '.join(CANDIDATES)} right", False)
 
     expect.that(symptom, check, OracleKind.INDEPENDENT)
 

@@ -16,9 +16,8 @@ import numpy as np
 from faults import discovery, trial
 from faults.mechanisms import generated
 from faults.registry import declared
-from torchstone import ids
-from torchstone.cases.catalogue import catalogue
-from torchstone.discovery import import_all
+from torchstone.core import ids
+from torchstone.operators.loading import catalogue, load_oracles
 
 #: The axes to try first for a class of written faults.
 _LIKELY_AXES = {
@@ -102,7 +101,7 @@ def _try_declared(name):
 
 
 def _generate(directory, chosen, workers):
-    operators = [name for name, op in catalogue().items() if not op.absence("sim") and chosen(name)]
+    operators = [name for name, op in catalogue().items() if not op.exclusion_reason("sim") and chosen(name)]
     tasks = dict(zip(operators, operators, strict=True))
     distinct, users = {}, defaultdict(set)
     for found in Journal(directory / "witnesses.jsonl").complete(discovery.discover, tasks, workers).values():
@@ -124,7 +123,7 @@ def prepare():
 
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
-    import_all("torchstone.oracles")
+    load_oracles()
     trial.execution("standard")
 
 

@@ -18,11 +18,11 @@ from faults.isolation import CRASHED, in_fork
 from faults.kernel import is_composite, overload_named
 from faults.mechanisms import MECHANISMS, generated
 from faults.observation import differ, observe
-from torchstone import dtypes, ids
-from torchstone.backends.device import Device
-from torchstone.backends.tracing import aten_overloads
-from torchstone.cases.calls import Form
-from torchstone.cases.catalogue import catalogue
+from torchstone.catalogue.calls import Form
+from torchstone.core import dtypes, ids
+from torchstone.device.device import Device
+from torchstone.device.tracer import aten_overloads
+from torchstone.operators.loading import catalogue
 
 #: These compute nothing, or are the transfers that a witness itself is made with.
 _NOT_KERNELS = re.compile(
@@ -90,7 +90,7 @@ def _in_turn(sequences, *key):
 @cache
 def _owners():
     """An ATen operator with an OpInfo of its own name gets its witnesses from that alone."""
-    names = {op.name for op in catalogue().values() if not op.absence("sim")}
+    names = {op.name for op in catalogue().values() if not op.exclusion_reason("sim")}
     spelled = {name.removeprefix("nn.functional.").replace(".", "_"): name for name in sorted(names)}
     return spelled | {name: name for name in names}
 

@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from torchstone.arrays import leaves, map_leaves
+from torchstone.core.arrays import leaves, map_leaves
 
 
 def overload_named(name):

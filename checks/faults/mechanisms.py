@@ -10,7 +10,7 @@ import torch
 
 from faults import effects, provocations
 from faults.fault import Fault
-from torchstone import dtypes, ids
+from torchstone.core import dtypes, ids
 
 _THRESHOLDS = (1024, 4096, 65536)
 _VECTOR = 8

@@ -4,10 +4,10 @@ import numpy as np
 import torch
 
 from faults.kernel import tensors_in
-from torchstone import dtypes, layouts
 from torchstone.accuracy.expected import anything
-from torchstone.arrays import Array, array, leaves, read
-from torchstone.cases.calls import Form
+from torchstone.catalogue.calls import Form
+from torchstone.core import dtypes, layouts
+from torchstone.core.arrays import Array, array, leaves, read
 
 #: A call whose result is larger than this is not pursued.
 _MOST_ELEMENTS = 2**20

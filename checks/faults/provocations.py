@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from faults.observation import NAN_INCOMING
-from torchstone import dtypes, layouts
-from torchstone.arrays import Array, leaves
-from torchstone.cases.calls import Form
-from torchstone.cases.variants import uniformly
+from torchstone.catalogue.calls import Form
+from torchstone.catalogue.variants import uniformly
+from torchstone.core import dtypes, layouts
+from torchstone.core.arrays import Array, leaves
 
 
 def as_given(call):
@@ -38,7 +38,7 @@ def into_views(call):
 def _each_operand(call, name, suits, change):
     for position, operand in enumerate(call.operands[:3]):
         if operand.size and suits(operand):
-            changed = operand.holding(change(operand.data.copy()))
+            changed = operand.with_values(change(operand.data.copy()))
             yield [
                 call.mapped(f"{name}{position}", lambda x, old=operand, new=changed: new if x is old else x)
             ]
@@ -80,7 +80,7 @@ def _tiled(call, elements=0, length=0):
             dims = [
                 d for d in ([dim] if x is first or not everywhere else range(x.ndim)) if x.shape[d] == size
             ]
-            return x.holding(np.concatenate([x.data] * times, axis=dims[0])) if dims else x
+            return x.with_values(np.concatenate([x.data] * times, axis=dims[0])) if dims else x
 
         yield call.mapped(f"dim{dim}{'+' * everywhere}x{times}", tile)
 
@@ -96,7 +96,7 @@ def large(call):
 def long_sums(call):
     def positive(x):
         is_float = isinstance(x, Array) and x.dtype.is_floating_point
-        return x.holding(1 + np.abs(x.data) / 16) if is_float else x
+        return x.with_values(1 + np.abs(x.data) / 16) if is_float else x
 
     return ([variant] for variant in _tiled(call.mapped("positive", positive), length=256))
 

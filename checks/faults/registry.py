@@ -7,7 +7,7 @@ import torch
 from faults.fault import Fault
 from faults.kernel import is_composite
 from faults.mechanisms import generated
-from torchstone.discovery import import_all
+from torchstone.core.discovery import import_all
 
 _DECLARED = {}
 

@@ -17,7 +17,7 @@ from faults import trial
 from faults.campaign import Journal, hinted, prepare
 from faults.isolation import in_fork
 from faults.registry import declared
-from torchstone import ids
+from torchstone.core import ids
 from torchstone.runner.execution import Execution
 
 LEAST_SHARE = 0.95

@@ -14,14 +14,14 @@ import torchstone
 from faults.fault import Planted
 from faults.isolation import CRASHED, in_fork
 from faults.observation import differ, observe, snapshot
-from torchstone import dtypes
-from torchstone.arrays import Array, tensor_of
-from torchstone.backends.device import Device
-from torchstone.cases.catalogue import resolve
-from torchstone.errors import describe_exception
-from torchstone.reports.results import Selection
+from torchstone.core import dtypes
+from torchstone.core.arrays import Array, tensor_of
+from torchstone.core.errors import describe_exception
+from torchstone.core.results import Selection
+from torchstone.core.vocabulary import Level
+from torchstone.device.device import Device
+from torchstone.operators.names import resolve
 from torchstone.runner.execution import Execution, Options
-from torchstone.vocabulary import Level
 
 _PROFILE = Path(torchstone.__file__).with_name("sim") / "profile.toml"
 

@@ -5,10 +5,10 @@ from xml.etree import ElementTree
 
 import pytest
 
+from torchstone.core.results import Failure, Record
+from torchstone.core.vocabulary import Outcome, Symptom
 from torchstone.reports import junit, loading
 from torchstone.reports.assembly import assemble
-from torchstone.reports.results import Failure, Record
-from torchstone.vocabulary import Outcome, Symptom
 
 HOSTILE = "<a b='c'>\"&amp;]]><!-- \x00\x1b[2J\r\n\t\x85\ufffe\uffff\U0001f4a5><testcase"
 #: A part of what that schema allows: the attributes an element must have, those it may, and its children.

@@ -9,13 +9,13 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import expect, sync_playwright
 
+from torchstone.core.results import Explanation, Failure, Record
+from torchstone.core.vocabulary import OracleKind, Outcome, Symptom
 from torchstone.reports import loading
 from torchstone.reports.assembly import assemble
 from torchstone.reports.causes import causes
 from torchstone.reports.directory import write_pages
-from torchstone.reports.results import Explanation, Failure, Record
 from torchstone.reports.summary import summarize
-from torchstone.vocabulary import OracleKind, Outcome, Symptom
 
 HOSTILE = (
     "</script><img src=x onerror=\"document.title='owned'\">]]><!-- ``` [a](b) \x1b[2J\x00\n# Verdict: fine"

@@ -3,7 +3,7 @@
 import os
 import time
 
-from torchstone.backends import device
+from torchstone.device import device
 
 _file = os.open("seconds", os.O_WRONLY | os.O_CREAT)
 

@@ -7,38 +7,34 @@ from pathlib import Path
 import msgspec
 import pytest
 
-from torchstone.backends.environment import host_facts
-from torchstone.cases.catalogue import catalogue, resolve
-from torchstone.cases.registry import SOURCES, TRAITS
-from torchstone.discovery import import_all
-from torchstone.oracles.registry import ORACLES, oracle_of
+from torchstone.catalogue.family import EXTRA_CALLS, FAMILIES
+from torchstone.catalogue.limitations import LIMITATIONS
+from torchstone.catalogue.oracles import ORACLES
+from torchstone.catalogue.traits import TRAITS
+from torchstone.core.results import Failure
+from torchstone.core.vocabulary import Capability, Level, Symptom
+from torchstone.device.environment import host_facts
+from torchstone.operators.loading import catalogue, load_oracles
+from torchstone.operators.names import resolve
+from torchstone.operators.references import oracle_of
 from torchstone.profile import reader
 from torchstone.profile.waivers import Waivers
-from torchstone.reports.results import Failure
 from torchstone.runner import plan
-from torchstone.vocabulary import Capability, Level, Symptom
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").rglob("*.md")])
 
 
 def test_every_registered_name_is_an_operator():
-    import_all("torchstone.oracles")
+    load_oracles()
     known = {name for op in catalogue().values() for name in (op.name, op.full_name)}
     judged = {name.removesuffix(".invariants") for name in ORACLES}
-    assert {name for name, _ in SOURCES} | set(TRAITS) | judged <= known
-
-
-def test_whatever_is_left_out_is_a_real_axis_and_has_a_reason():
-    known = {word for key in plan.tests() for word in key} | {"method", "inplace", "out"}
-    for op in catalogue().values():
-        assert set(op.traits.without) <= known, op
-        assert all(op.traits.without.values()), op
+    assert {name for name, _ in EXTRA_CALLS} | {*FAMILIES, *TRAITS, *LIMITATIONS} | judged <= known
 
 
 def test_smoke_touches_every_operator_that_has_no_reason_to_be_absent():
     cases = plan.all_cases("cpu")
-    present = {op for op in catalogue().values() if not op.absence("cpu")}
+    present = {op for op in catalogue().values() if not op.exclusion_reason("cpu")}
     assert {case.op for case in cases if case.op and case.level is Level.SMOKE} == present
     assert len({case.id for case in cases}) == len(cases)
     assert [op for op in present if not oracle_of(op)] == []

@@ -6,11 +6,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchstone import dtypes
 from torchstone.accuracy.bounds import quantum, summed
 from torchstone.accuracy.compare import compare
 from torchstone.accuracy.expected import exact, within, within_ulp
-from torchstone.arrays import array
+from torchstone.core import dtypes
+from torchstone.core.arrays import array
 
 F32, NAN, INF = torch.float32, math.nan, math.inf
 floats = st.sampled_from(dtypes.FLOATS)
@@ -76,7 +76,7 @@ def test_dtype_and_shape_come_before_values():
 
 
 def test_what_is_left_open_hides_nothing_else():
-    expected = exact([1, 2, 3], F32).open_where([True, False, False]).or_else(exact([1, 5, 3], F32))
+    expected = exact([1, 2, 3], F32).unspecified_where([True, False, False]).or_else(exact([1, 5, 3], F32))
     assert not symptoms([NAN, 5, 3], expected)
     assert symptoms([NAN, 5, 4], expected) == {"value"}
 

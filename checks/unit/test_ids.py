@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchstone import ids
-from torchstone.errors import UsageError
+from torchstone.core import ids
+from torchstone.core.errors import UsageError
 
 
 @given(st.text("ab/*", max_size=7), st.text("ab/", max_size=7))

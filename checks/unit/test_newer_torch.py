@@ -6,12 +6,12 @@ import msgspec
 import pytest
 
 from torchstone.cli import main
-from torchstone.errors import UsageError
+from torchstone.core.errors import UsageError
+from torchstone.core.results import encode
 from torchstone.profile import reader
 from torchstone.profile.model import Profile
 from torchstone.reports import loading, wording
 from torchstone.reports.assembly import assemble
-from torchstone.reports.results import encode
 
 STORED = loading.load(Path(__file__).with_name("stored") / "results-1.json")
 

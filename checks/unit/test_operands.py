@@ -6,12 +6,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchstone import dtypes, layouts
-from torchstone.arrays import array, read, tensor_of
-from torchstone.backends.placement import Placed
-from torchstone.cases.draw import Draw
-from torchstone.cases.values import every_value
-from torchstone.oracles.promotion import result_type
+from torchstone.catalogue.draw import Draw
+from torchstone.catalogue.values import every_value
+from torchstone.core import dtypes, layouts
+from torchstone.core.arrays import array, read, tensor_of
+from torchstone.core.placement import Placed
+from torchstone.core.promotion import result_type
 
 CPU = torch.device("cpu")
 shapes = st.lists(st.integers(0, 3), max_size=5).map(tuple)

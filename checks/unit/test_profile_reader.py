@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchstone.errors import UsageError
+from torchstone.core.errors import UsageError
 from torchstone.profile import reader
 from torchstone.profile.model import parse_size
 

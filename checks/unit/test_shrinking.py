@@ -10,15 +10,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from torchstone import dtypes, layouts
-from torchstone.arrays import array, bits_of
-from torchstone.backends.device import Device
-from torchstone.cases.calls import Call
-from torchstone.cases.catalogue import catalogue
+from torchstone.catalogue.calls import Call
+from torchstone.core import dtypes, layouts
+from torchstone.core.arrays import array, bits_of
+from torchstone.device.device import Device
 from torchstone.explain import script, source
 from torchstone.explain.shrinking import Shrinker
 from torchstone.explain.trials import Trials, Witness, observe
-from torchstone.oracles.registry import reference
+from torchstone.operators.loading import catalogue
+from torchstone.operators.references import reference
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from faults.isolation import in_fork
 
-from torchstone.discovery import import_all
+from torchstone.core.discovery import import_all
 
 
 def on_sim(function):

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from torchstone import dtypes
-from torchstone.arrays import array, read, tensor_of
-from torchstone.cases.values import special_values
+from torchstone.catalogue.values import special_values
+from torchstone.core import dtypes
+from torchstone.core.arrays import array, read, tensor_of
 
 
 @pytest.mark.parametrize("dtype", dtypes.ALL, ids=str)

@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from torchstone.cli import main
-from torchstone.commands.schema import schema
-from torchstone.errors import UsageError
+from torchstone.cli.commands.schema import schema
+from torchstone.core.errors import UsageError
 from torchstone.profile import reader
 from torchstone.reports import loading
 

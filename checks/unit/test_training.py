@@ -6,14 +6,14 @@ import torch
 from faults.isolation import in_fork
 from torch import nn
 
-from torchstone.accuracy import numerics
-from torchstone.backends.device import Device
-from torchstone.discovery import import_all
-from torchstone.training import modules, optimizers
-from torchstone.training.judge import verdicts
-from torchstone.training.programs import Place, Results
-from torchstone.training.reference import RandomError, expectations
-from torchstone.training.workloads import WORKLOADS
+from torchstone.core import numerics
+from torchstone.core.discovery import import_all
+from torchstone.device.device import Device
+from torchstone.support.training import modules, optimizers
+from torchstone.support.training.comparison import verdicts
+from torchstone.support.training.programs import Place, Results
+from torchstone.support.training.reference import RandomError, expectations
+from torchstone.support.training.workloads import WORKLOADS
 
 
 def messages(program, expected, device="cpu"):

@@ -8,8 +8,8 @@ from functools import cache
 import pytest
 import torch
 
-from torchstone.backends import gate
-from torchstone.errors import UnverifiedError
+from torchstone.core.errors import UnverifiedError
+from torchstone.device import gate
 
 #: The fixture that is parametrized. It is not `device` itself, so that a test can still have its own.
 _TARGET = "torchstone_target"

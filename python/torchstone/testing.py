@@ -7,9 +7,9 @@ from functools import cache
 
 import torch
 
-from torchstone.backends import gate
-from torchstone.backends.absence import AbsentError
-from torchstone.backends.lock import DeviceLock, run_with_gpu_lock
+from torchstone.core.errors import AbsentError
+from torchstone.device import gate
+from torchstone.device.lock import DeviceLock, run_with_gpu_lock
 
 __all__ = [
     "DeviceLock", "has_cuda", "has_cuda_capability", "has_cudnn", "has_device", "has_gpu", "has_mps",

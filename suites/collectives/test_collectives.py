@@ -10,15 +10,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy.compare import compare
-from torchstone.accuracy.expected import exact
-from torchstone.arrays import array
-from torchstone.cases import collectives
-from torchstone.cases.draw import Draw
-from torchstone.runner.ranks import Ranks, obstacle
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, Draw, OracleKind, array, compare, dtypes, exact, once
+from torchstone.support.collectives import operations as collectives
+from torchstone.support.collectives.ranks import Ranks, obstacle
 
 DTYPES = (*dtypes.FLOATS, torch.uint8, torch.int8, torch.int32, torch.int64)
 #: Elements for each rank. Libraries change their protocol, and cut messages up, as these grow.
@@ -86,12 +80,12 @@ def expect_collectives(devices, expect):
                 expect.that(label, partial(check, name, dtype, length), OracleKind.INDEPENDENT, using=[dtype])
 
 
-@once(needs=[Capability.COLLECTIVES], patience=5)
+@once(needs=[Capability.COLLECTIVES], timeout_factor=5)
 def test_one_rank(device, expect):
     expect_collectives([device.torch], expect)
 
 
-@once(needs=[Capability.COLLECTIVES, Capability.SEVERAL_DEVICES], patience=5)
+@once(needs=[Capability.COLLECTIVES, Capability.SEVERAL_DEVICES], timeout_factor=5)
 def test_all_devices(device, expect):
     """One rank on each device; on the CPU, two ranks."""
     if device.is_cpu:

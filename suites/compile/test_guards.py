@@ -3,12 +3,8 @@
 import numpy as np
 import torch
 
-from torchstone import layouts
-from torchstone.accuracy.expected import exact
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.cases.programs import compiling, each_compiler
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, Draw, array, exact, layouts
+from torchstone.support.compile.compiled import compiling, each_compiler
 
 
 def same(values, dtype):

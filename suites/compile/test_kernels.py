@@ -4,14 +4,8 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from torchstone import dtypes
-from torchstone.accuracy.bounds import gamma
-from torchstone.accuracy.expected import exact, within
-from torchstone.accuracy.stepwise import Step
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.cases.programs import compiling, each_compiler
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, Draw, Step, array, dtypes, exact, gamma, within
+from torchstone.support.compile.compiled import compiling, each_compiler
 
 #: Compilers use CUDA's fast exp, which is within 2 + 1.173 |x| steps. See budgets.toml for the doubling.
 FAST_ULPS = 2 * (2 + 1.173 * 8) + 1

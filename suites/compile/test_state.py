@@ -4,14 +4,21 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from torchstone import layouts
-from torchstone.accuracy.compare import contains, holds
-from torchstone.accuracy.delivery import delivers
-from torchstone.accuracy.expected import exact, within
-from torchstone.arrays import array, bits_of, read
-from torchstone.cases.draw import Draw
-from torchstone.cases.programs import compiling, each_compiler
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import (
+    Capability,
+    Draw,
+    OracleKind,
+    array,
+    bits_of,
+    check_equal,
+    check_tensor,
+    check_true,
+    exact,
+    layouts,
+    read,
+    within,
+)
+from torchstone.support.compile.compiled import compiling, each_compiler
 
 
 def same(values, dtype):
@@ -45,10 +52,10 @@ def test_mutation(subject, dtype, device, expect):
             return y * 2
 
         base, values = device.tensor(a, dtype), a + (np.arange(19) < 10)[:, None]
-        yield contains(
+        yield check_equal(
             "one view sees the write to another", compile(function)(base[:10], base[5:]), 2 * values[5:]
         )
-        yield contains("and so does their base", base, values)
+        yield check_equal("and so does their base", base, values)
 
     @compiling(expect, subject)
     def results(compile):
@@ -60,13 +67,13 @@ def test_mutation(subject, dtype, device, expect):
         program, x = compile(function), device.tensor(a, dtype)
         view, copy, y, row, last = program(x)
         program(device.tensor(b, dtype))
-        yield contains("a result outlasts the next call", last, 2 * a + 1)
-        yield contains("and is not reused for another", y, 2 * a)
+        yield check_equal("a result outlasts the next call", last, 2 * a + 1)
+        yield check_equal("and is not reused for another", y, 2 * a)
         x.fill_(5)
         y.fill_(7)
-        yield contains("a view of an input is still one", view, 5)
-        yield contains("so is a view of a result", row, 7)
-        yield from delivers(device, "a product with 1 after its input changed", copy, same(a, dtype))
+        yield check_equal("a view of an input is still one", view, 5)
+        yield check_equal("so is a view of a result", row, 7)
+        yield from check_tensor(device, "a product with 1 after its input changed", copy, same(a, dtype))
 
     @compiling(expect, subject, needs=[Capability.RANDOM], kind=OracleKind.RELATION)
     def generator(compile):
@@ -76,11 +83,11 @@ def test_mutation(subject, dtype, device, expect):
             device.seed(5)
             draws.append([*program(x), *program(x)])
         first, again = ([bits_of(each).tobytes() for each in four] for four in draws)
-        yield holds("draws differ, within a call and between calls", len(set(first)) == 4)
-        yield holds("a seed repeats them", first == again)
+        yield check_true("draws differ, within a call and between calls", len(set(first)) == 4)
+        yield check_true("a seed repeats them", first == again)
         # By Hoeffding's inequality, a right mean is further out less than once in 10^15.
         values = np.array([read(each).data for each in draws[0]])
-        yield holds(
+        yield check_true(
             "they spread over [0, 1)",
             0 <= values.min() <= values.max() < 1 and abs(values.mean() - 0.5) < 0.08,
         )
@@ -118,13 +125,15 @@ def test_buffers(subject, dtype, device, expect):
                 module.scale.fill_(step / 2)
                 result = program(device.tensor(x, dtype))
             values = (x - centre) / np.sqrt(spread + module.norm.eps) * step / 2 + step
-            yield from delivers(device, f"the result of call {step}", result, near(values))
-            yield from delivers(device, f"the mean after call {step}", module.norm.running_mean, near(mean))
-            yield from delivers(
+            yield from check_tensor(device, f"the result of call {step}", result, near(values))
+            yield from check_tensor(
+                device, f"the mean after call {step}", module.norm.running_mean, near(mean)
+            )
+            yield from check_tensor(
                 device, f"the variance after call {step}", module.norm.running_var, near(variance)
             )
-        yield contains("the module has counted its calls", module.calls, 4)
-        yield contains("and the norm its batches", module.norm.num_batches_tracked, 3)
+        yield check_equal("the module has counted its calls", module.calls, 4)
+        yield check_equal("and the norm its batches", module.norm.num_batches_tracked, 3)
 
 
 @each_compiler(needs=[Capability.BACKWARD, Capability.VIEWS])
@@ -146,7 +155,7 @@ def test_compiled_backward(subject, dtype, device, expect):
             rows, incoming = draw.indices(count, 11), draw.integers((count, 37), dtype, -1, 1)
             result = program(device.upload(rows), *leaves)
             active = np.maximum(table[rows.data] @ weight.T + bias + 0.5, 0)
-            yield from delivers(device, "the result", result, same(active**2, dtype))
+            yield from check_tensor(device, "the result", result, same(active**2, dtype))
             passes.append((result, device.upload(incoming.laid_out(layout))))
             inner = 2 * active * incoming.data
             np.add.at(wanted[0], rows.data, inner @ weight)
@@ -155,7 +164,7 @@ def test_compiled_backward(subject, dtype, device, expect):
         for result, incoming in passes:
             result.backward(incoming)
         for name, leaf, values in zip(("table", "weight", "bias"), leaves, wanted, strict=True):
-            yield from delivers(device, f"the {name}'s gradient", leaf.grad, same(values, dtype))
+            yield from check_tensor(device, f"the {name}'s gradient", leaf.grad, same(values, dtype))
 
     @compiling(expect, subject, using=[torch.bool], needs=[Capability.RANDOM], kind=OracleKind.RELATION)
     def dropout(compile):
@@ -163,5 +172,5 @@ def test_compiled_backward(subject, dtype, device, expect):
         result = compile(lambda x: F.dropout(x, 0.5))(x)
         result.backward(device.tensor(np.full(1031, 3), dtype))
         values = read(result).data
-        yield holds("some elements are dropped and the others doubled", set(values) == {0, 2})
-        yield contains("the backward pass has the same mask", x.grad, 3 * values)
+        yield check_true("some elements are dropped and the others doubled", set(values) == {0, 2})
+        yield check_equal("the backward pass has the same mask", x.grad, 3 * values)

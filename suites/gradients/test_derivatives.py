@@ -2,12 +2,19 @@
 
 import torch
 
-from torchstone import dtypes, ids, layouts
-from torchstone.cases.variants import laid_out, nearby_scalars, uniformly
-from torchstone.oracles.derivatives.references import backward, backward_of_rows, forward
-from torchstone.oracles.registry import reference
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability, Level
+from torchstone.judge import (
+    Capability,
+    Level,
+    backward,
+    backward_of_rows,
+    dtypes,
+    forward,
+    ids,
+    layouts,
+    operators,
+    reference,
+    variants,
+)
 
 # PyTorch lacks the complex32 kernels that most backward formulas call.
 FIRST_ORDER = (*dtypes.FLOATS, torch.complex64, torch.complex128)
@@ -30,7 +37,7 @@ def test_backward(op, dtype, expect):
     """For all inputs and for each; twice; in place; with other scalars; from a NaN, or a stride of 0."""
     for call in op.calls("typical", dtype):
         expect_all(expect, backward(call, thorough=True))
-        for other in list(nearby_scalars(call))[-1:] if dtype == torch.float32 else ():
+        for other in list(variants.nearby_scalars(call))[-1:] if dtype == torch.float32 else ():
             expect_all(expect, backward(other))
 
 
@@ -42,10 +49,11 @@ def test_backward_layouts(op, dtype, expect):
         for derived in backward(call):
             apart = {"operands": call.operands, "incoming": derived.args[2]} if thorough and not index else {}
             for layout in layouts.WRITABLE if thorough else (layouts.MISALIGNED, layouts.STRIDED):
-                expect_all(expect, uniformly(derived, layout))
+                expect_all(expect, variants.uniformly(derived, layout))
                 for name, varied in apart.items():
                     expect_all(
-                        expect, laid_out(derived, f"{name}={layout.name}", dict.fromkeys(varied, layout))
+                        expect,
+                        variants.laid_out(derived, f"{name}={layout.name}", dict.fromkeys(varied, layout)),
                     )
 
 

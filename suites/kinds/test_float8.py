@@ -5,15 +5,20 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy.compare import compare, contains, holds
-from torchstone.accuracy.delivery import delivers
-from torchstone.accuracy.expected import exact
-from torchstone.arrays import Array
-from torchstone.cases.values import every_value
-from torchstone.oracles.float8 import CODES, FORMATS, SCALES, rounded, steps_of, values_of
-from torchstone.suite import each
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import (
+    Array,
+    Capability,
+    OracleKind,
+    check_equal,
+    check_tensor,
+    check_true,
+    compare,
+    dtypes,
+    each,
+    every_value,
+    exact,
+)
+from torchstone.support.kinds.float8 import CODES, FORMATS, SCALES, rounded, steps_of, values_of
 
 NEEDS = [Capability.FLOAT8]
 
@@ -28,7 +33,7 @@ def upload(device, codes, name):
 
 def means(device, x, name, expected):
     """The bytes of `x` are read through the table, so a cast that is wrong both ways cannot hide."""
-    yield holds(f"it is {name}, on the device", x.dtype == getattr(torch, name) and device.holds(x))
+    yield check_true(f"it is {name}, on the device", x.dtype == getattr(torch, name) and device.holds(x))
     found = values_of(name)[x.cpu().view(torch.uint8).numpy()]
     yield from compare(Array(found, torch.float64), expected) or [None]
 
@@ -45,7 +50,7 @@ def test_float8_values(subject, dtype, device, expect):
 
     def widened():
         wide = upload(device, CODES, subject).to(dtype)
-        yield from delivers(device, "each byte's value", wide, exact(values, dtype))
+        yield from check_tensor(device, "each byte's value", wide, exact(values, dtype))
 
     def narrowed():
         # The least scale is subnormal in float32, and may be flushed.
@@ -114,7 +119,7 @@ def test_float8_copies(subject, dtype, device, expect):
 
     def as_bytes():
         x = upload(device, codes, subject)
-        yield contains("a view as bytes shows each code, NaNs too", x.view(dtype), codes)
+        yield check_equal("a view as bytes shows each code, NaNs too", x.view(dtype), codes)
         x.view(dtype).copy_(device.tensor(codes[::-1], dtype))
         yield from means(device, x, subject, exact(values_of(subject)[codes[::-1]], torch.float64))
 

@@ -6,13 +6,7 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from torchstone.accuracy.compare import holds
-from torchstone.accuracy.delivery import delivers
-from torchstone.accuracy.expected import exact, within
-from torchstone.accuracy.stepwise import Step
-from torchstone.cases.draw import Draw
-from torchstone.suite import each
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, Draw, Step, check_tensor, check_true, each, exact, within
 
 LAYOUTS = {"jagged": torch.jagged, "strided": torch.strided}
 LENGTHS, WIDTH = (5, 1, 67, 2, 33), 24
@@ -42,9 +36,11 @@ def same(values, dtype):
 
 def consists_of(device, x, expected):
     found = x.detach().unbind()
-    yield holds(f"it is nested, with {len(expected)} components", x.is_nested and len(found) == len(expected))
+    yield check_true(
+        f"it is nested, with {len(expected)} components", x.is_nested and len(found) == len(expected)
+    )
     for n, (part, wanted) in enumerate(zip(found, expected, strict=False)):
-        yield from delivers(device, f"component {n}", part, wanted)
+        yield from check_tensor(device, f"component {n}", part, wanted)
 
 
 def padded(parts, padding, length):
@@ -73,7 +69,7 @@ def test_nested_structure(subject, dtype, device, expect):
 
     def padding(length, *size):
         dense = torch.nested.to_padded_tensor(make(), -7.0, *size)
-        yield from delivers(device, "the padded tensor", dense, same(padded(parts, -7, length), dtype))
+        yield from check_tensor(device, "the padded tensor", dense, same(padded(parts, -7, length), dtype))
 
     expect.subcase(partial(padding, max(LENGTHS)), "padded")
     expect.subcase(partial(padding, 70, (len(LENGTHS), 70, WIDTH)), "padded-further")
@@ -84,7 +80,7 @@ def test_nested_structure(subject, dtype, device, expect):
         x = torch.nested.nested_tensor_from_jagged(base, device.tensor(offsets, torch.int64), max_seqlen=31)
         pieces = np.split(values, offsets[1:-1])
         yield from consists_of(device, x, [same(piece, dtype) for piece in pieces])
-        yield from delivers(device, "the sums", x.sum(1), same([piece.sum(0) for piece in pieces], dtype))
+        yield from check_tensor(device, "the sums", x.sum(1), same([piece.sum(0) for piece in pieces], dtype))
         base.neg_()
         yield from consists_of(device, x, [same(-piece, dtype) for piece in pieces])
 
@@ -103,7 +99,7 @@ def test_nested_operators(subject, dtype, device, expect):
         yield from consists_of(device, function(make()), [same(oracle(part), dtype) for part in parts])
 
     def to_dense(function, oracle):
-        yield from delivers(device, "the result", function(make()), same(list(map(oracle, parts)), dtype))
+        yield from check_tensor(device, "the result", function(make()), same(list(map(oracle, parts)), dtype))
 
     calls = {
         "relu": (F.relu, lambda a: np.maximum(a, 0)),
@@ -148,10 +144,10 @@ def test_nested_backward(subject, dtype, device, expect):
         dense.backward(on_device(padded(incoming, 9, max(LENGTHS))))
         rows = np.vstack(incoming)
         yield from consists_of(device, x.grad, [same(part @ w, dtype) for part in incoming])
-        yield from delivers(
+        yield from check_tensor(
             device, "the weight's gradient", weight.grad, same(rows.T @ np.vstack(parts), dtype)
         )
-        yield from delivers(device, "the bias's gradient", bias.grad, same(rows.sum(0), dtype))
+        yield from check_tensor(device, "the bias's gradient", bias.grad, same(rows.sum(0), dtype))
 
     @expect.subcase
     def to_components():
@@ -159,7 +155,7 @@ def test_nested_backward(subject, dtype, device, expect):
         x = torch.nested.as_nested_tensor(leaves, layout=LAYOUTS[subject])
         sum(n * part.sum() for n, part in enumerate((x * x).unbind(), 1)).backward()
         for n, (leaf, part) in enumerate(zip(leaves, parts, strict=True), 1):
-            yield from delivers(device, f"gradient {n - 1}", leaf.grad, same(2 * n * part, dtype))
+            yield from check_tensor(device, f"gradient {n - 1}", leaf.grad, same(2 * n * part, dtype))
 
 
 @nested(types=[torch.float32])

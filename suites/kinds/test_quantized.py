@@ -8,14 +8,18 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.accuracy.bounds import gamma
-from torchstone.accuracy.compare import contains, holds
-from torchstone.accuracy.delivery import delivers
-from torchstone.accuracy.expected import exact, within
-from torchstone.cases.draw import Draw
-from torchstone.dtypes import convert, range_of
-from torchstone.suite import each
-from torchstone.vocabulary import Capability
+from torchstone.judge import (
+    Capability,
+    Draw,
+    check_equal,
+    check_tensor,
+    check_true,
+    dtypes,
+    each,
+    exact,
+    gamma,
+    within,
+)
 
 #: By name, as PyTorch means to remove these dtypes.
 CARRIERS = {"quint8": torch.uint8, "qint8": torch.int8, "qint32": torch.int32}
@@ -72,10 +76,10 @@ def quantize(device, x, name, scale, zero, axis):
 def round_trip(device, name, steps, axis=None, scale=0.25, arrange=lambda x: x):
     scale, zero = parameters(name, axis, scale)
     q = quantize(device, arrange(device.tensor(steps * scale, torch.float32)), name, scale, zero, axis)
-    levels = levels_of(steps, zero, range_of(CARRIERS[name]))
-    yield holds(f"it is {name}", q.dtype == getattr(torch, name))
-    yield from delivers(device, "int_repr", q.int_repr(), exact(levels.astype(np.int64), CARRIERS[name]))
-    yield from delivers(device, "dequantize", q.dequantize(), real_values(levels, scale, zero))
+    levels = levels_of(steps, zero, dtypes.range_of(CARRIERS[name]))
+    yield check_true(f"it is {name}", q.dtype == getattr(torch, name))
+    yield from check_tensor(device, "int_repr", q.int_repr(), exact(levels.astype(np.int64), CARRIERS[name]))
+    yield from check_tensor(device, "dequantize", q.dequantize(), real_values(levels, scale, zero))
 
 
 def expect_round_trips(expect, device, name, axis, prefix=""):
@@ -98,14 +102,14 @@ def test_quantized_per_tensor(subject, dtype, device, expect):
         return
     expect_round_trips(expect, device, subject, None)
     carrier, (scale, zero) = CARRIERS[subject], parameters(subject)
-    levels = convert(np.arange(256).reshape(8, 32) - 128, carrier).astype(np.int64)
+    levels = dtypes.convert(np.arange(256).reshape(8, 32) - 128, carrier).astype(np.int64)
 
     def make():
         return torch._make_per_tensor_quantized_tensor(device.tensor(levels, carrier), scale, zero)
 
     @expect.subcase
     def every_level():
-        yield from delivers(device, "dequantize", make().dequantize(), real_values(levels, scale, zero))
+        yield from check_tensor(device, "dequantize", make().dequantize(), real_values(levels, scale, zero))
 
     @expect.subcase
     def tensor_parameters():
@@ -113,7 +117,7 @@ def test_quantized_per_tensor(subject, dtype, device, expect):
         q = torch.quantize_per_tensor(
             device.tensor((levels - zero) * scale, dtype), *given, getattr(torch, subject)
         )
-        yield from delivers(device, "int_repr", q.int_repr(), exact(levels, carrier))
+        yield from check_tensor(device, "int_repr", q.int_repr(), exact(levels, carrier))
 
     def copies():
         for what, q, wanted in (
@@ -121,8 +125,8 @@ def test_quantized_per_tensor(subject, dtype, device, expect):
             ("a view", make()[2:, 1::3].t(), levels[2:, 1::3].T),
             ("a copy to the host and back", make().cpu().to(device.torch), levels),
         ):
-            yield holds(f"{what} keeps its parameters", (q.q_scale(), q.q_zero_point()) == (scale, zero))
-            yield from delivers(device, what, q.int_repr(), exact(wanted, carrier))
+            yield check_true(f"{what} keeps its parameters", (q.q_scale(), q.q_zero_point()) == (scale, zero))
+            yield from check_tensor(device, what, q.int_repr(), exact(wanted, carrier))
 
     expect.subcase(copies, needs=[Capability.VIEWS])
 
@@ -138,9 +142,9 @@ def test_quantized_per_channel(subject, dtype, device, expect):
     def kept_parameters():
         scale, zero = parameters(subject, 1)
         q = quantize(device, device.tensor(np.ones(SHAPE), dtype), subject, scale, zero, 1).clone()
-        yield holds("it has its axis", q.q_per_channel_axis() == 1)
-        yield contains("its scales", q.q_per_channel_scales(), scale.ravel())
-        yield contains("and its zero points", q.q_per_channel_zero_points(), zero.ravel())
+        yield check_true("it has its axis", q.q_per_channel_axis() == 1)
+        yield check_equal("its scales", q.q_per_channel_scales(), scale.ravel())
+        yield check_equal("and its zero points", q.q_per_channel_zero_points(), zero.ravel())
 
 
 @each(lambda: ("per-tensor", "tensor-parameters", "per-channel"), needs=[Capability.QUANTIZED])
@@ -159,7 +163,7 @@ def test_fake_quantization(subject, dtype, device, expect):
     def forward(steps, limits):
         result = fake(device.tensor(steps * scale, dtype), limits)
         values = (levels_of(steps, zero, limits) - zero) * scale
-        yield from delivers(device, "the result", result, exact(values, dtype, signed_zeros=False))
+        yield from check_tensor(device, "the result", result, exact(values, dtype, signed_zeros=False))
 
     def backward(steps, limits):
         x, incoming = (
@@ -168,7 +172,7 @@ def test_fake_quantization(subject, dtype, device, expect):
         )
         fake(x, limits).backward(device.upload(incoming))
         inside = levels_of(steps, zero, limits) == np.rint(steps) + zero
-        yield from delivers(
+        yield from check_tensor(
             device, "the gradient", x.grad, exact(incoming.data * inside, dtype, signed_zeros=False)
         )
 

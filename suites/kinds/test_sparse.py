@@ -5,14 +5,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy.compare import contains, holds
-from torchstone.accuracy.delivery import delivers
-from torchstone.accuracy.expected import exact
-from torchstone.backends.sparse import BLOCK, LAYOUTS, build, coordinates, represents, stored
-from torchstone.cases.draw import Draw
-from torchstone.suite import each
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, Draw, check_equal, check_tensor, check_true, dtypes, each, exact
+from torchstone.support.kinds.sparse import BLOCK, LAYOUTS, build, coordinates, represents, stored
 
 SHAPE = (38, 70)
 #: What the sparse libraries of both the CPU and CUDA compute in.
@@ -56,11 +50,11 @@ def test_sparse_conversions(subject, dtype, device, expect):
         x = converted(device.tensor(values, dtype), subject)
         yield from represents(device, "the result", x, subject, same(values, dtype))
         count = stored(values, subject).sum() // (np.prod(BLOCK) if subject == "bsr" else 1)
-        yield holds("no zero is stored needlessly", x._nnz() == count)
+        yield check_true("no zero is stored needlessly", x._nnz() == count)
 
     def to_dense(values, index=torch.int64):
         x = build(device, values, subject, dtype, index)
-        yield from delivers(device, "the result", x.to_dense(), same(values, dtype))
+        yield from check_tensor(device, "the result", x.to_dense(), same(values, dtype))
 
     def between(values, name):
         x = converted(build(device, values, subject, dtype), name)
@@ -90,7 +84,7 @@ def test_sparse_conversions(subject, dtype, device, expect):
     @expect.subcase
     def transposed():
         x = build(device, usual, subject, dtype).t()
-        yield from delivers(device, "the transpose", x.to_dense(), same(usual.T, dtype))
+        yield from check_tensor(device, "the transpose", x.to_dense(), same(usual.T, dtype))
 
 
 @sparse(["coo"], MOVED)
@@ -108,10 +102,10 @@ def test_sparse_duplicates(subject, dtype, device, expect):
     def coalesced(*size):
         x, total = entries(*size)
         result = x.coalesce()
-        yield holds("it says that it is coalesced", result.is_coalesced())
+        yield check_true("it says that it is coalesced", result.is_coalesced())
         yield from represents(device, "the result", result, subject, same(total, dtype))
         yield from represents(device, "the operand afterwards", x, subject, same(total, dtype))
-        yield from delivers(device, "the dense tensor", x.to_dense(), same(total, dtype))
+        yield from check_tensor(device, "the dense tensor", x.to_dense(), same(total, dtype))
 
     for label, size in {
         "vector": ((7,), 1, 300),
@@ -125,8 +119,10 @@ def test_sparse_duplicates(subject, dtype, device, expect):
     def past_32_bits():
         indices = np.array([[2**20 - 1, 4096, 0, 4096, 2048], [5, 1, 1, 1, 1]])
         x = coordinates(device, indices, np.arange(1, 6), (2**20, 2**20), dtype).coalesce()
-        yield from delivers(device, "the indices", x.indices(), exact(indices[:, [2, 4, 1, 0]], torch.int64))
-        yield contains("only equal indices are merged", x.values(), [3, 5, 6, 1])
+        yield from check_tensor(
+            device, "the indices", x.indices(), exact(indices[:, [2, 4, 1, 0]], torch.int64)
+        )
+        yield check_equal("only equal indices are merged", x.values(), [3, 5, 6, 1])
 
     def absolute():
         x, total = entries((3, 5, 7), 3, 1031)
@@ -146,7 +142,7 @@ def test_sparse_arithmetic(subject, dtype, device, expect):
         if is_sparse:
             yield from represents(device, "the result", result, subject, expected)
         else:
-            yield from delivers(device, "the result", result, expected)
+            yield from check_tensor(device, "the result", result, expected)
         yield from represents(device, "the first operand afterwards", x, subject, same(a, dtype))
 
     calls = {
@@ -182,7 +178,7 @@ def test_sparse_products(subject, dtype, device, expect):
 
     def check(function, values, index=torch.int64, of=a):
         x = build(device, of, subject, dtype, index)
-        yield from delivers(device, "the product", function(x), same(values, dtype))
+        yield from check_tensor(device, "the product", function(x), same(values, dtype))
 
     calls = {}
     if subject != "csc":
@@ -237,7 +233,7 @@ def test_sparse_backward(subject, dtype, device, expect):
         x, y = leaf(), on_device(b).requires_grad_()
         torch.sparse.mm(x, y).backward(on_device(c))
         yield from represents(device, "the sparse gradient", x.grad, subject, same(c @ b.T * (a != 0), dtype))
-        yield from delivers(device, "the dense gradient", y.grad, same(a.T @ c, dtype))
+        yield from check_tensor(device, "the dense gradient", y.grad, same(a.T @ c, dtype))
 
     @expect.subcase
     def through_dense():
@@ -258,7 +254,7 @@ def test_sparse_backward(subject, dtype, device, expect):
             np.add.at(gradient, rows.data, c)
         yield from represents(device, "the accumulated gradient", weight.grad, subject, same(gradient, dtype))
         stepped = weight.detach().add_(weight.grad, alpha=-0.5)
-        yield from delivers(device, "the weight after a step", stepped, same(b - gradient / 2, dtype))
+        yield from check_tensor(device, "the weight after a step", stepped, same(b - gradient / 2, dtype))
 
     if subject == "coo":
         expect.subcase(total)

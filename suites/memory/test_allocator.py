@@ -8,11 +8,16 @@ import numpy as np
 import torch
 from torch import accelerator
 
-from torchstone import dtypes
-from torchstone.accuracy.compare import contains, holds
-from torchstone.cases.variants import nearby_scalars
-from torchstone.suite import once, operators
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import (
+    Capability,
+    OracleKind,
+    check_equal,
+    check_true,
+    dtypes,
+    once,
+    operators,
+    variants,
+)
 
 COUNTED = [Capability.ACCELERATOR_API, Capability.MEMORY_STATS]
 MEBIBYTE = 2**20
@@ -34,19 +39,21 @@ def test_statistics(device, dtype, expect):
     def allocated_bytes():
         gc.collect()
         before, x = allocated(device), block()
-        yield holds("a tensor's bytes are counted", allocated(device) >= before + x.nbytes)
-        yield holds("as reserved too", accelerator.memory_reserved(index) >= allocated(device))
+        yield check_true("a tensor's bytes are counted", allocated(device) >= before + x.nbytes)
+        yield check_true("as reserved too", accelerator.memory_reserved(index) >= allocated(device))
         del x
-        yield holds("and no longer once it is gone", allocated(device) <= before)
+        yield check_true("and no longer once it is gone", allocated(device) <= before)
 
     @expect.subcase
     def peak():
         gc.collect()
         before, size = allocated(device), block().nbytes
-        yield holds("the peak outlasts a tensor", accelerator.max_memory_allocated(index) >= before + size)
+        yield check_true(
+            "the peak outlasts a tensor", accelerator.max_memory_allocated(index) >= before + size
+        )
         allocated(device)
         accelerator.reset_peak_memory_stats(index)
-        yield holds("until it is reset", accelerator.max_memory_allocated(index) < before + size)
+        yield check_true("until it is reset", accelerator.max_memory_allocated(index) < before + size)
 
     @expect.subcase
     def empty_cache():
@@ -54,7 +61,7 @@ def test_statistics(device, dtype, expect):
         block().fill_(1)
         accelerator.empty_cache()
         block().fill_(2)
-        yield contains("tensors in use are untouched", kept, 3)
+        yield check_equal("tensors in use are untouched", kept, 3)
 
     @expect.subcase
     def cache_given_back():
@@ -66,7 +73,7 @@ def test_statistics(device, dtype, expect):
         gc.collect()
         before = reserved()
         block().fill_(1)
-        yield holds("`empty_cache` gives back what a dead tensor reserved", reserved() <= before)
+        yield check_true("`empty_cache` gives back what a dead tensor reserved", reserved() <= before)
 
 
 @operators(prefer=(torch.float32, *dtypes.ALL), needs=COUNTED, accelerators_only=True)
@@ -77,7 +84,7 @@ def test_leaks(op, dtype, device, expect):
         """The least that a round adds, and the call of the last round."""
         marks = []
         for _ in range(4):
-            call = next(islice(nearby_scalars(call), 2, None), call)
+            call = next(islice(variants.nearby_scalars(call), 2, None), call)
             device.execute(device.prepare(call))
             settle()
             marks.append(allocated(device))
@@ -87,7 +94,7 @@ def test_leaks(op, dtype, device, expect):
         grown, call = growth(call, lambda: None)
         if grown > 0:  # it may be only garbage, which is slow to collect
             grown, _ = growth(call, gc.collect)
-        yield holds(f"the bytes in use stop growing; each call adds {grown} or more", grown <= 0)
+        yield check_true(f"the bytes in use stop growing; each call adds {grown} or more", grown <= 0)
 
     for call in islice(op.calls("typical", dtype), 2):
         using = [operand.dtype for operand in call.operands if not operand.host]
@@ -110,8 +117,8 @@ def test_host_leaks(device, dtype, expect):
                 function(x, float(scalar)).cpu()
             marks.append(resident())
         growth = min(np.diff(marks)) / MEBIBYTE
-        yield holds(f"200 new scalars take under 64 MiB; they take {growth:.0f}", growth < 64)
+        yield check_true(f"200 new scalars take under 64 MiB; they take {growth:.0f}", growth < 64)
 
     for name in ("add", "mul", "clamp", "pow", "full_like") if status.exists() else ():
-        if not expect.claims.lack(operator=name):
+        if not expect.claims.unclaimed_reason(operator=name):
             expect.that(name, lambda name=name: check(getattr(torch, name)), OracleKind.RELATION)

@@ -5,15 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from torchstone import dtypes
-from torchstone.accuracy.delivery import delivers
-from torchstone.arrays import array
-from torchstone.backends.placement import poison
-from torchstone.cases.draw import Draw
-from torchstone.cases.families.shape.casts import critical_values
-from torchstone.oracles.shape.casts import cast
-from torchstone.suite import each
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, Draw, OracleKind, array, check_tensor, dtypes, each, poison
+from torchstone.operators.shape.cast_calls import critical_values
+from torchstone.operators.shape.cast_oracles import cast
 
 #: Whether the source, and the target, are on the host.
 ROUTES = {"on-device": (False, False), "from-host": (True, False), "to-host": (False, True)}
@@ -28,10 +22,10 @@ def test_casts(subject, dtype, device, expect):
         groups = Draw("casts").ordinary(67, source, -100, 100).data, *critical_values(source, target).values()
         x = array(np.concatenate([np.array(group, dtypes.numpy_type(source)) for group in groups]), source)
         if source in dtypes.FLOAT8:  # some have no infinity, and no -0
-            x = x.holding(x.data[np.isfinite(x.data)] + 0.0)
+            x = x.with_values(x.data[np.isfinite(x.data)] + 0.0)
         result = device.upload(replace(poison(x.shape, target), host=to_host))
         result.copy_(device.upload(replace(x, host=from_host)))
-        yield from delivers(device, "the target", result, replace(cast(x.data, target), host=to_host))
+        yield from check_tensor(device, "the target", result, replace(cast(x.data, target), host=to_host))
 
     for other in dtypes.ALL:
         pair = (other, dtype) if from_host else (dtype, other)

@@ -12,10 +12,8 @@ import numpy as np
 import torch
 from torch import accelerator
 
-from torchstone.accuracy.compare import contains, holds
+from torchstone.judge import Capability, check_equal, check_true, once
 from torchstone.profile.model import parse_size
-from torchstone.suite import once
-from torchstone.vocabulary import Capability
 
 BLOCK = 16 * 2**20
 ROOM = 4 * BLOCK
@@ -35,17 +33,17 @@ def test_out_of_memory(device, dtype, expect):
     def recovery():
         kept = device.tensor(np.full(67, 3), dtype)
         refused = device.refuses(lambda: torch.empty(2**56, dtype=dtype, device=device.torch)[-1:].fill_(1))
-        yield holds("more memory than any device has is refused", refused)
-        yield contains("and the device works as before", kept + kept, 6)
+        yield check_true("more memory than any device has is refused", refused)
+        yield check_equal("and the device works as before", kept + kept, 6)
 
     def within_limit(request):
         limit = expect.claims.profile.memory_limit
         half = min(parse_size(limit) if limit else ROOM, ROOM) // 2
         kept = block(device, dtype, half, 3)
         for _ in range(3):
-            yield holds("the request is refused", device.refuses(partial(request, kept)))
-        yield holds("the rest of the limit can still be had", is_all(block(device, dtype, half, 4), 4))
-        yield holds("and what was in use is intact", is_all(kept, 3))
+            yield check_true("the request is refused", device.refuses(partial(request, kept)))
+        yield check_true("the rest of the limit can still be had", is_all(block(device, dtype, half, 4), 4))
+        yield check_true("and what was in use is intact", is_all(kept, 3))
 
     for label, request in {
         "in_an_operator": lambda x: x[:1].expand(2**56) + x[:1],
@@ -91,17 +89,17 @@ def test_exhaustion(device, dtype, expect):
         with capped(device, reserved + ROOM):
             for _ in range(2):
                 blocks, refused = fill()
-                yield holds("memory beyond the cap is refused", refused)
-                yield holds("most of that within it is not", len(blocks) * BLOCK >= ROOM / 2)
-                yield holds("what was in use is intact", all(map(is_all, blocks, range(len(blocks)))))
+                yield check_true("memory beyond the cap is refused", refused)
+                yield check_true("most of that within it is not", len(blocks) * BLOCK >= ROOM / 2)
+                yield check_true("what was in use is intact", all(map(is_all, blocks, range(len(blocks)))))
                 del blocks
                 accelerator.synchronize(index)
-                yield holds("all of it is given back", accelerator.memory_allocated(index) <= used)
-                yield holds("and serves a larger request", is_all(block(device, dtype, 3 * BLOCK, 5), 5))
+                yield check_true("all of it is given back", accelerator.memory_allocated(index) <= used)
+                yield check_true("and serves a larger request", is_all(block(device, dtype, 3 * BLOCK, 5), 5))
 
     if not all(hasattr(device.module, name) for name in ("set_per_process_memory_fraction", "mem_get_info")):
         expect.unverified("the device's module has no set_per_process_memory_fraction or no mem_get_info")
-    elif lack := expect.claims.lack(memory=3 * ROOM):
-        expect.unverified(lack)
+    elif reason := expect.claims.unclaimed_reason(memory=3 * ROOM):
+        expect.unverified(reason)
     else:
         expect.subcase(recovery)

@@ -5,9 +5,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.accuracy.compare import contains, holds
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, check_equal, check_true, once
 
 WRITES = [Capability.VIEWS, Capability.INPLACE]
 IN_PLACE = {"copy_": lambda a, b: b, "add_": np.add, "mul_": np.multiply}
@@ -26,7 +24,7 @@ def written(device, dtype, name, views, size, *, may_refuse):
         write()
     elif device.refuses(write):
         values = square(size)
-    yield contains("the storage has the result, or after a refusal what it had", base, values)
+    yield check_equal("the storage has the result, or after a refusal what it had", base, values)
 
 
 @once(needs=[*WRITES, Capability.ERROR_CHECKS])
@@ -64,7 +62,7 @@ def test_internal_overlap(device, dtype, expect):
         target = device.tensor(np.zeros(6), dtype).expand(6, 6)
         source, index = device.tensor(square(6), dtype), device.tensor(square(6) % 6, torch.int64)
         write(target.clone(memory_format=torch.contiguous_format), source, index)
-        yield holds("the write is refused", device.refuses(partial(write, target, source, index)))
+        yield check_true("the write is refused", device.refuses(partial(write, target, source, index)))
 
     for label, write in {
         "copy": lambda x, source, index: x.copy_(source),

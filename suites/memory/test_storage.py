@@ -3,9 +3,7 @@
 import numpy as np
 import torch
 
-from torchstone.accuracy.compare import contains, holds
-from torchstone.suite import once
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, check_equal, check_true, once
 
 VALUES = np.arange(24)
 
@@ -18,29 +16,29 @@ def test_storage(device, dtype, expect):
         column, row = base.view(4, 6)[:, 1], base.view(4, 6)[2]
         column.fill_(50)
         values = np.where(VALUES % 6 == 1, 50, VALUES)
-        yield contains("the base sees a write to a view", base, values)
-        yield contains("so does another view", row, values[12:18])
+        yield check_equal("the base sees a write to a view", base, values)
+        yield check_equal("so does another view", row, values[12:18])
 
     @expect.subcase
     def resize():
         base = device.tensor(VALUES, dtype)
         view = base[8:]
         base.resize_(4099)
-        yield contains("a tensor that grows keeps its elements", base[:24], VALUES)
+        yield check_equal("a tensor that grows keeps its elements", base[:24], VALUES)
         base.fill_(5)
-        yield contains("its views follow it to the new memory", view, 5)
+        yield check_equal("its views follow it to the new memory", view, 5)
 
     @expect.subcase
     def set_storage():
         base, other = device.tensor(VALUES, dtype), torch.empty(0, dtype=dtype, device=device.torch)
         other.set_(base.untyped_storage(), 3, (2, 4), (10, 2))
-        yield contains("`set_` takes the offset and strides", other, [[3, 5, 7, 9], [13, 15, 17, 19]])
+        yield check_equal("`set_` takes the offset and strides", other, [[3, 5, 7, 9], [13, 15, 17, 19]])
         base.zero_()
-        yield contains("and shares the memory", other, 0)
+        yield check_equal("and shares the memory", other, 0)
 
     @expect.subcase
     def resize_storage():
         base = device.tensor(VALUES, dtype)
         base.untyped_storage().resize_(4096)
-        yield holds("a storage takes the size asked for", base.untyped_storage().nbytes() == 4096)
-        yield contains("and keeps its bytes", base, VALUES)
+        yield check_true("a storage takes the size asked for", base.untyped_storage().nbytes() == 4096)
+        yield check_equal("and keeps its bytes", base, VALUES)

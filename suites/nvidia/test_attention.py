@@ -5,12 +5,8 @@ from functools import partial
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from torchstone import dtypes
-from torchstone.backends import nvidia
-from torchstone.oracles.derivatives.references import backward
-from torchstone.oracles.registry import reference
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, backward, dtypes, operators, reference
+from torchstone.support import nvidia
 
 #: Of the sizes, those whose gradients are taken too: around one tile, and in the usual widths.
 DIFFERENTIATED = ("causal=64", "causal=65", "keys=129", "width=64", "width=128")
@@ -20,7 +16,7 @@ def attention(*types):
     return operators(
         where=lambda op, dtype: op.name == "nn.functional.scaled_dot_product_attention" and dtype in types,
         devices=("cuda",),
-        patience=3,
+        timeout_factor=3,
     )
 
 
@@ -30,7 +26,7 @@ def expect_kernel(kernel, op, dtype, device, expect):
     calls = [(axis, call) for axis, call in calls if all(x.size for x in call.operands)]
     if not (taken := [(axis, call) for axis, call in calls if nvidia.attention_takes(kernel, call, device)]):
         expect.unverified(f"PyTorch does not offer {kernel.name} in this dtype on this GPU")
-    gradients = not expect.claims.lack(needs=[Capability.BACKWARD])
+    gradients = not expect.claims.unclaimed_reason(needs=[Capability.BACKWARD])
     for axis, call in taken:
         wanted = gradients and (axis == "typical" or call.label in DIFFERENTIATED)
         offered = wanted and nvidia.attention_takes(kernel, call, device, backward=True)

@@ -3,11 +3,8 @@
 import numpy as np
 import torch
 
-from torchstone.accuracy.compare import contains, holds
-from torchstone.backends import nvidia
-from torchstone.oracles.registry import reference
-from torchstone.suite import once, operators
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, check_equal, check_true, once, operators, reference
+from torchstone.support import nvidia
 
 #: PyTorch's own kernels of several kinds, and one of each library. None waits for the device.
 CAPTURED = (
@@ -34,7 +31,7 @@ def test_graph_replays(device, expect):
         counter.fill_(10)
         for _ in range(7):
             replay()
-        yield contains("each replay updates the tensor once", counter, 17)
+        yield check_equal("each replay updates the tensor once", counter, 17)
 
     @expect.subcase
     def private_memory():
@@ -42,8 +39,8 @@ def test_graph_replays(device, expect):
         result, replay = nvidia.capture(lambda: (x + 1) * 2, device.torch)
         others = [torch.full_like(x, 5) for _ in range(8)]
         replay()
-        yield contains("the result is right", result, 2 * np.arange(4099) + 2)
-        yield contains("no later tensor is given the memory of an intermediate", torch.stack(others), 5)
+        yield check_equal("the result is right", result, 2 * np.arange(4099) + 2)
+        yield check_equal("no later tensor is given the memory of an intermediate", torch.stack(others), 5)
 
     def random():
         result, replay = nvidia.capture(lambda: torch.rand(4099, device=device.torch), device.torch)
@@ -55,7 +52,7 @@ def test_graph_replays(device, expect):
             return result.cpu().numpy().copy()
 
         first, second, again = drawn(1), drawn(), drawn(1)
-        yield holds("each replay draws new numbers", (first == second).mean() < 0.01)
-        yield holds("a seed gives the same ones again", first == again)
+        yield check_true("each replay draws new numbers", (first == second).mean() < 0.01)
+        yield check_true("a seed gives the same ones again", first == again)
 
     expect.subcase(random, kind=OracleKind.RELATION, needs=[Capability.RANDOM, Capability.RANDOM_STATE])

@@ -4,14 +4,19 @@ from functools import partial
 
 import torch
 
-from torchstone import dtypes, layouts
-from torchstone.accuracy.compare import holds
-from torchstone.backends import nvidia
-from torchstone.cases.variants import uniformly
-from torchstone.oracles.derivatives.references import backward
-from torchstone.oracles.registry import reference
-from torchstone.suite import once, operators
-from torchstone.vocabulary import Capability, Level
+from torchstone.judge import (
+    Capability,
+    Level,
+    backward,
+    check_true,
+    dtypes,
+    layouts,
+    once,
+    operators,
+    reference,
+    variants,
+)
+from torchstone.support import nvidia
 
 PRODUCTS = ("mm", "bmm", "addmm", "baddbmm", "nn.functional.linear")
 CONVOLUTIONS = tuple(f"nn.functional.conv{kind}" for kind in ("1d", "2d", "3d", "_transpose2d"))
@@ -31,7 +36,7 @@ def is_large(call):
 
 def calls(op, dtype, expect, other_layouts, suffix=""):
     """Typical calls with their gradients, calls that show precision, and those that fill matrix units."""
-    gradients = op.has_derivatives(dtype) and not expect.claims.lack(needs=[Capability.BACKWARD])
+    gradients = op.has_derivatives(dtype) and not expect.claims.unclaimed_reason(needs=[Capability.BACKWARD])
     for axis, wanted in {
         "typical": lambda call: True,
         "values": lambda call: call.label.endswith(PRECISION),
@@ -41,7 +46,7 @@ def calls(op, dtype, expect, other_layouts, suffix=""):
             call = call.variant("", label=f"{axis}/{call.label}").variant(suffix)
             yield call
             for layout in other_layouts:
-                yield from uniformly(call, layout)
+                yield from variants.uniformly(call, layout)
             yield from backward(call.variant("backward")) if gradients and axis == "typical" else ()
 
 
@@ -89,7 +94,7 @@ def test_cudnn_version(expect):
     header, library = versions
     statement = f"the loaded cuDNN {library} can stand for {header}, which torch was compiled with"
     compatible = library[0] == header[0] and library[1] >= header[1]
-    return expect.subcase(lambda: [holds(statement, compatible)], "agreement")
+    return expect.subcase(lambda: [check_true(statement, compatible)], "agreement")
 
 
 @once(level=Level.SMOKE, needs=[Capability.COLLECTIVES], devices=("cuda",))
@@ -98,4 +103,4 @@ def test_nccl_version(expect):
         return expect.unverified("torch has loaded no shared NCCL")
     header, library = versions
     statement = f"the loaded NCCL {library} is {header}, which torch was compiled with"
-    return expect.subcase(lambda: [holds(statement, library == header)], "agreement")
+    return expect.subcase(lambda: [check_true(statement, library == header)], "agreement")

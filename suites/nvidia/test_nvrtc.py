@@ -5,11 +5,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy.compare import contains, holds
-from torchstone.backends import nvidia
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, Level, OracleKind
+from torchstone.judge import Capability, Level, OracleKind, check_equal, check_true, dtypes, once
+from torchstone.support import nvidia
 
 SOURCE = "template <typename T> T torchstone_mix(T x, T y, T alpha) { return x * y + alpha * x; }"
 INVALID = "template <typename T> T torchstone_invalid(T x) { return undeclared(x); }"
@@ -22,10 +19,10 @@ def test_nvrtc(device, expect):
     def mix(dtype):
         x, y = device.tensor(X, dtype), device.tensor(Y, dtype)
         kernel = nvidia.compiled(SOURCE, alpha=1)
-        yield holds("the result has its operands' dtype", kernel(x, y).dtype == dtype)
-        yield contains("a vectorised kernel is right", kernel(x, y), X * Y + X)
-        yield contains("it takes a new scalar", kernel(x, y, alpha=3), X * Y + 3 * X)
-        yield contains("a strided kernel is right", kernel(x[::2], y[1::2]), X[::2] * Y[1::2] + X[::2])
+        yield check_true("the result has its operands' dtype", kernel(x, y).dtype == dtype)
+        yield check_equal("a vectorised kernel is right", kernel(x, y), X * Y + X)
+        yield check_equal("it takes a new scalar", kernel(x, y, alpha=3), X * Y + 3 * X)
+        yield check_equal("a strided kernel is right", kernel(x[::2], y[1::2]), X[::2] * Y[1::2] + X[::2])
 
     for dtype in (*dtypes.FLOATS, torch.int32, torch.int64):
         check, name = partial(mix, dtype), dtypes.name_of(dtype)
@@ -34,4 +31,4 @@ def test_nvrtc(device, expect):
     @expect.subcase
     def invalid_source():
         kernel, x = nvidia.compiled(INVALID), device.tensor(X, torch.float32)
-        yield holds("source that does not compile is refused", device.refuses(lambda: kernel(x)))
+        yield check_true("source that does not compile is refused", device.refuses(lambda: kernel(x)))

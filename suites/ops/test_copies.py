@@ -2,10 +2,9 @@
 
 import torch
 
-from torchstone.cases.families.shape import copies
-from torchstone.oracles.shape import copies as expected
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, operators
+from torchstone.operators.shape import copy_calls as copies
+from torchstone.operators.shape import copy_oracles as expected
 
 
 def is_to(op, dtype):

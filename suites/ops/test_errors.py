@@ -4,12 +4,17 @@ from itertools import islice
 
 import torch
 
-from torchstone import dtypes, ids
-from torchstone.accuracy.expected import Mismatch
-from torchstone.cases import opinfo
-from torchstone.oracles.registry import reference
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability, OracleKind, Symptom
+from torchstone.judge import (
+    Capability,
+    Mismatch,
+    OracleKind,
+    Symptom,
+    dtypes,
+    ids,
+    operators,
+    opinfo,
+    reference,
+)
 
 ANY_DTYPE = (torch.float32, torch.int64, *dtypes.ALL)
 

@@ -1,10 +1,6 @@
 """Results do not depend on where elements lie in memory, and nothing is written outside the target."""
 
-from torchstone.cases.calls import Form
-from torchstone.cases.variants import all_alike, as_method, layout_variants, writing_variants
-from torchstone.oracles.registry import reference
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, Form, operators, reference, variants
 
 
 @operators(
@@ -14,7 +10,7 @@ from torchstone.vocabulary import Capability
 def test_layouts(op, dtype, expect):
     """Operands in every layout: all alike for each typical call; singly and in pairs for the first."""
     for index, call in enumerate(op.calls("typical", dtype)):
-        for variant in layout_variants(call, thorough=index == 0):
+        for variant in variants.layout_variants(call, thorough=index == 0):
             expect(variant).matches(reference(variant))
     for call in op.calls("layouts", dtype):
         expect(call).matches(reference(call))
@@ -24,7 +20,7 @@ def test_layouts(op, dtype, expect):
 def test_row_layouts(op, dtype, expect):
     """Kernels treat ranks apart, so layouts meet a second shape too: for most operators, a matrix."""
     for call in op.calls("batched", dtype):
-        for variant in all_alike(call, reference(call)):
+        for variant in variants.all_alike(call, reference(call)):
             expect(variant).matches(reference(variant))
 
 
@@ -33,9 +29,9 @@ def test_forms(op, dtype, expect):
     """The method, in-place and `out=` forms agree with the function, and write only the viewed elements."""
     untried = {Form.INPLACE, Form.OUT}
     for call in op.calls("typical", dtype):
-        variants = list(as_method(call))
+        forms = list(variants.as_method(call))
         for form in (Form.INPLACE, Form.OUT):
-            variants += writing_variants(call, reference(call), form, thorough=form in untried)
-        untried -= {variant.form for variant in variants}
-        for variant in variants:
+            forms += variants.writing_variants(call, reference(call), form, thorough=form in untried)
+        untried -= {variant.form for variant in forms}
+        for variant in forms:
             expect(variant).matches(reference(variant))

@@ -5,17 +5,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.accuracy.compare import compare
-from torchstone.arrays import read
-from torchstone.oracles.registry import reference
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, compare, operators, read, reference
 
 
 def shifted_output(call, position, device):
     """`out=` starts one element after the argument at `position`, in the same storage."""
     operand = call.args[position]
-    storage = device.upload(operand.holding(np.append(operand.data, operand.data[:1])))
+    storage = device.upload(operand.with_values(np.append(operand.data, operand.data[:1])))
     args = [storage[:-1] if x is operand else device.upload(x) for x in call.args]
     if device.refuses(lambda: call.function(*args, **call.kwargs, out=storage[1:])):
         yield None

@@ -2,13 +2,16 @@
 
 import torch
 
-from torchstone import dtypes, layouts
-from torchstone.cases.values import with_outliers
-from torchstone.cases.variants import nearby_scalars, one_variant, onto_itself, uniformly
-from torchstone.oracles.outliers import keeping_nan
-from torchstone.oracles.registry import reference
-from torchstone.suite import operators
-from torchstone.vocabulary import Level
+from torchstone.judge import (
+    Level,
+    dtypes,
+    keeping_nan,
+    layouts,
+    operators,
+    reference,
+    variants,
+    with_outliers,
+)
 
 
 @operators(level=Level.SMOKE)
@@ -36,7 +39,7 @@ def test_reference_samples(op, dtype, expect):
 def test_values(op, dtype, expect):
     """Special values and every magnitude; dense and strided, which kernels vectorise differently."""
     for call in op.calls("values", dtype):
-        for variant in (call, *uniformly(call, layouts.STRIDED)):
+        for variant in (call, *variants.uniformly(call, layouts.STRIDED)):
             expect(variant).matches(reference(variant))
 
 
@@ -65,7 +68,7 @@ def test_every_value(op, dtype, expect):
 def test_sizes(op, dtype, expect):
     """Empty, 0-dim, high ranks, vector tails and thresholds; each also in one other layout or form."""
     for call in op.calls("sizes", dtype):
-        for variant in (call, *one_variant(call, reference(call))):
+        for variant in (call, *variants.one_variant(call, reference(call))):
             expect(variant).matches(reference(variant))
 
 
@@ -73,7 +76,11 @@ def test_sizes(op, dtype, expect):
 def test_arguments(op, dtype, expect):
     """Scalars for tensors, mixed dtypes, broadcasting and keywords; each also in one other layout or form."""
     for call in op.calls("arguments", dtype):
-        for variant in (call, *one_variant(call, reference(call)), *onto_itself(call, reference(call))):
+        for variant in (
+            call,
+            *variants.one_variant(call, reference(call)),
+            *variants.onto_itself(call, reference(call)),
+        ):
             expect(variant).matches(reference(variant))
 
 
@@ -81,5 +88,5 @@ def test_arguments(op, dtype, expect):
 def test_state(op, dtype, expect):
     """Earlier calls leave no trace: the same call follows with nearby scalars, and on new data."""
     for call, other in zip(op.calls("typical", dtype), op.calls("typical", dtype, "again"), strict=False):
-        for variant in (call, *nearby_scalars(call), other.variant("new-data")):
+        for variant in (call, *variants.nearby_scalars(call), other.variant("new-data")):
             expect(variant).matches(reference(variant))

@@ -2,11 +2,7 @@
 
 import torch
 
-from torchstone import dtypes
-from torchstone.cases.variants import repeated
-from torchstone.oracles.registry import reference
-from torchstone.suite import operators
-from torchstone.vocabulary import Level
+from torchstone.judge import Level, dtypes, operators, reference, variants
 
 # Integers come later, since most operators would copy them into a wide type first.
 LEANEST_FIRST = (*reversed(dtypes.HALVES), torch.uint8, torch.int8, torch.bool, torch.float32)
@@ -15,7 +11,7 @@ LEANEST_FIRST = (*reversed(dtypes.HALVES), torch.uint8, torch.int8, torch.bool, 
 def expect_repeated_rows(op, dtype, expect, elements):
     """Rows that are independent give the same results however many there are."""
     for call in op.calls("batched", dtype):
-        expect(repeated(call, reference(call), elements)).matches(reference(call))
+        expect(variants.repeated(call, reference(call), elements)).matches(reference(call))
 
 
 @operators(having="batched")
@@ -30,7 +26,7 @@ def test_large(op, dtype, expect):
     expect_repeated_rows(op, dtype, expect, 2**24)
 
 
-@operators(having="batched", prefer=LEANEST_FIRST, level=Level.FULL, alone=True, patience=60)
+@operators(having="batched", prefer=LEANEST_FIRST, level=Level.FULL, alone=True, timeout_factor=60)
 def test_huge(op, dtype, expect):
     """More than 2^31 elements in an operand or a result, which an int32 cannot index."""
     expect_repeated_rows(op, dtype, expect, 2**31)

@@ -7,14 +7,20 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from torchstone import dtypes
-from torchstone.accuracy.bounds import dotted, summed
-from torchstone.accuracy.compare import contains, holds
-from torchstone.accuracy.delivery import delivers
-from torchstone.arrays import bits_of, read
-from torchstone.cases.draw import Draw
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import (
+    Capability,
+    Draw,
+    OracleKind,
+    bits_of,
+    check_equal,
+    check_tensor,
+    check_true,
+    dotted,
+    dtypes,
+    once,
+    read,
+    summed,
+)
 
 #: Many blocks of threads contend for each bin, with terms whose sum depends on their order.
 TERMS, BINS, WIDTH, RUNS = 2**14 + 3, 131, 5, 4
@@ -40,7 +46,7 @@ def repeats(compute, judge):
             return
         yield from judge(first)
         others = {bits_of(compute()).tobytes() for _ in range(RUNS - 1)}
-        yield holds("each run gives the same bits", others == {bits_of(first).tobytes()})
+        yield check_true("each run gives the same bits", others == {bits_of(first).tobytes()})
 
 
 def binned(index, terms, bins):
@@ -64,7 +70,7 @@ def test_deterministic_sums(device, expect):
         return device.tensor(np.broadcast_to(index[:, None], terms.shape) if spread else index, torch.int64)
 
     def subcase(label, compute, expected, needs=()):
-        check = partial(repeats, compute, lambda result: delivers(device, "the result", result, expected))
+        check = partial(repeats, compute, lambda result: check_tensor(device, "the result", result, expected))
         expect.that(label, check, OracleKind.INDEPENDENT, using=[torch.float32, torch.int64], needs=needs)
 
     def backward(label, function, expected, incoming=terms):
@@ -116,7 +122,7 @@ def test_deterministic_writes(device, expect):
 
     def judge(result):
         winners = read(result).data.astype(np.int64).clip(0, TERMS - 1)
-        yield holds("each place holds a value that was written there", index[winners] == np.arange(BINS))
+        yield check_true("each place holds a value that was written there", index[winners] == np.arange(BINS))
 
     def compute(write):
         target, values = (device.tensor(x, torch.float32) for x in (np.zeros(BINS), np.arange(TERMS)))
@@ -148,8 +154,8 @@ def test_deterministic_fill(device, expect):
                 "what resize_ adds": old.resize_(4099)[67:],
             }
         for name, x in made.items():
-            yield contains(f"{name} is filled", x.real if dtype.is_complex else x, filling)
-        yield contains("what resize_ keeps is not", old[:67], 0)
+            yield check_equal(f"{name} is filled", x.real if dtype.is_complex else x, filling)
+        yield check_equal("what resize_ keeps is not", old[:67], 0)
 
     for dtype in dtypes.COMMON:
         needs = [Capability.VIEWS, Capability.INPLACE]

@@ -8,15 +8,20 @@ from itertools import islice
 
 import torch
 
-from torchstone import layouts
-from torchstone.accuracy.compare import holds
-from torchstone.accuracy.statistics import Ranks, independent, uniform
-from torchstone.cases.families.random import parameter_sets, takes_generator
-from torchstone.cases.variants import uniformly
-from torchstone.oracles.registry import reference
-from torchstone.runner.sampling import Source
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import (
+    Capability,
+    OracleKind,
+    Ranks,
+    check_true,
+    independent,
+    layouts,
+    operators,
+    reference,
+    uniform,
+    variants,
+)
+from torchstone.operators.random.random_calls import parameter_sets, takes_generator
+from torchstone.support.sampling import Source
 
 random_operators = partial(operators, where=lambda op, dtype: op.traits.random, needs=[Capability.RANDOM])
 
@@ -30,7 +35,7 @@ def test_distribution(op, dtype, expect):
     for call in (next(parameter_sets(op, dtype, MANY)), *others):
         expect(call).matches(reference(call))
     for call in islice(parameter_sets(op, dtype, SOME), 1):
-        for variant in uniformly(call, layouts.STRIDED):
+        for variant in variants.uniformly(call, layouts.STRIDED):
             expect(variant).matches(reference(variant))
 
 
@@ -79,7 +84,7 @@ def test_replay(op, dtype, device, expect):
         for _ in range(2):
             device.seed(2**40 + 7)
             runs.append([source.bits(), source.bits()])
-        yield holds("after the same seed, two calls give the same two results", runs[0] == runs[1])
+        yield check_true("after the same seed, two calls give the same two results", runs[0] == runs[1])
 
     for call in parameter_sets(op, dtype, (9, 37)):
         expect.that(call.label, partial(check, call), OracleKind.RELATION)
@@ -95,9 +100,11 @@ def test_generator(op, dtype, device, expect):
         undisturbed = source.bits()
         device.seed(1)
         first, second = source.bits(generator=generator.manual_seed(5)), source.bits(generator=generator)
-        yield holds("the default generator is left alone", source.bits() == undisturbed)
-        yield holds("the generator advances", first != second)
-        yield holds("its seed decides the result", source.bits(generator=generator.manual_seed(5)) == first)
+        yield check_true("the default generator is left alone", source.bits() == undisturbed)
+        yield check_true("the generator advances", first != second)
+        yield check_true(
+            "its seed decides the result", source.bits(generator=generator.manual_seed(5)) == first
+        )
 
     for call in islice(parameter_sets(op, dtype, (9, 37)), 2):
         expect.that(call.label, partial(check, call), OracleKind.RELATION)

@@ -2,15 +2,10 @@
 
 from functools import partial
 
-from torchstone import layouts
-from torchstone.accuracy.compare import compare
-from torchstone.arrays import read
-from torchstone.cases.draw import Draw
-from torchstone.cases.families.random import MASKED, parameter_sets
-from torchstone.oracles.random.dropout import gradient_of
-from torchstone.runner.sampling import Source
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, Draw, OracleKind, compare, layouts, operators, read
+from torchstone.operators.random.dropout_oracles import gradient_of
+from torchstone.operators.random.random_calls import MASKED, parameter_sets
+from torchstone.support.sampling import Source
 
 INCOMING = (layouts.PLAIN, layouts.TRANSPOSED, layouts.STRIDED, layouts.MISALIGNED)
 

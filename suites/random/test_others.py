@@ -2,11 +2,8 @@
 
 from functools import partial
 
-from torchstone.accuracy.compare import compare
-from torchstone.accuracy.statistics import independent
-from torchstone.oracles.random.others import SAMPLERS
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, compare, independent, once
+from torchstone.operators.random.other_samplers import SAMPLERS
 
 
 @once(needs=[Capability.RANDOM])

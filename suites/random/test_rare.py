@@ -4,11 +4,9 @@ from functools import partial
 
 import torch
 
-from torchstone.accuracy.compare import holds
-from torchstone.cases.families.rare import RARE
-from torchstone.runner.sampling import Source
-from torchstone.suite import operators
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, check_true, operators
+from torchstone.operators.random.rare_values import RARE
+from torchstone.support.sampling import Source
 
 
 @operators(
@@ -25,7 +23,7 @@ def test_impossible_values(op, dtype, device, expect):
         for _ in range(64):
             draws = source.raw()
             possible, met = possible and rare.possible(draws).all(), met or rare.certain(draws).any()
-        yield holds(rare.statement, possible)
-        yield holds("the far tail of the distribution is reached", met)
+        yield check_true(rare.statement, possible)
+        yield check_true("the far tail of the distribution is reached", met)
 
     expect.that("2^26", partial(check, RARE[op.full_name]), OracleKind.RELATION)

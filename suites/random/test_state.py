@@ -2,10 +2,7 @@
 
 import torch
 
-from torchstone.accuracy.compare import holds
-from torchstone.arrays import bits_of
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, bits_of, check_true, once
 
 
 @once(needs=[Capability.RANDOM, Capability.RANDOM_STATE])
@@ -20,33 +17,35 @@ def test_state(device, dtype, expect):
         return draw()
 
     def manual_seed():
-        yield holds("`torch.manual_seed` reaches the device", after_seed(5) == after_seed(5))
+        yield check_true("`torch.manual_seed` reaches the device", after_seed(5) == after_seed(5))
         seeds = (0, 1, 2**8, 2**16, 2**24, 2**31)
-        yield holds("each of a seed's low 32 bits counts", len(set(map(after_seed, seeds))) == len(seeds))
+        yield check_true(
+            "each of a seed's low 32 bits counts", len(set(map(after_seed, seeds))) == len(seeds)
+        )
 
     def default_state():
         module, where = (torch, ()) if device.is_cpu else (device.module, (device.torch,))
         draw()
         state, expected = module.get_rng_state(*where), draw()
         module.set_rng_state(state, *where)
-        yield holds("the default generator's state can be put back", draw() == expected)
+        yield check_true("the default generator's state can be put back", draw() == expected)
 
     def fork_rng():
         options = {} if device.is_cpu else {"devices": [device.torch.index], "device_type": device.torch.type}
         draw()
         with torch.random.fork_rng(**{"devices": []} | options):
             inside = draw()
-        yield holds("`fork_rng` leaves no trace", draw() == inside)
+        yield check_true("`fork_rng` leaves no trace", draw() == inside)
 
     def own_state():
         generator = torch.Generator(device.torch).manual_seed(7)
-        yield holds("a generator knows its seed", generator.initial_seed() == 7)
+        yield check_true("a generator knows its seed", generator.initial_seed() == 7)
         draw(generator)
         state, twin = generator.get_state(), generator.clone_state()
         expected = draw(generator)
-        yield holds("a clone goes on from the same point, by itself", draw(twin) == expected)
+        yield check_true("a clone goes on from the same point, by itself", draw(twin) == expected)
         other = torch.Generator(device.torch).set_state(state)
-        yield holds("so does a generator that is given the state", draw(other) == expected)
+        yield check_true("so does a generator that is given the state", draw(other) == expected)
 
     for check in (manual_seed, default_state, fork_rng, own_state):
         expect.subcase(check, kind=OracleKind.RELATION)

@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from torch import accelerator
 
-from torchstone.accuracy.compare import contains, holds
-from torchstone.suite import once
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, check_equal, check_true, once
 
 VALUES = np.arange(67) % 11
 
@@ -18,17 +16,17 @@ VALUES = np.arange(67) % 11
 def test_accelerator(device, dtype, expect):
     @expect.subcase
     def registration():
-        yield holds(
+        yield check_true(
             "it is the current accelerator", accelerator.current_accelerator().type == device.torch.type
         )
-        yield holds("it is available", accelerator.is_available())
-        yield holds("the count includes it", accelerator.device_count() > (device.torch.index or 0))
+        yield check_true("it is available", accelerator.is_available())
+        yield check_true("the count includes it", accelerator.device_count() > (device.torch.index or 0))
 
     @expect.subcase
     def default_index():
         with accelerator.device_index(device.torch.index):
             made = torch.zeros(3, dtype=dtype, device=device.torch.type)
-        yield holds("a tensor made without an index is on the current device", device.holds(made))
+        yield check_true("a tensor made without an index is on the current device", device.holds(made))
 
 
 @once(needs=[Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES], accelerators_only=True)
@@ -38,29 +36,29 @@ def test_several_devices(device, dtype, expect):
     def guard(other):
         before = accelerator.current_device_index()
         with accelerator.device_index(other.index):
-            yield holds("a guard sets the device", accelerator.current_device_index() == other.index)
-            yield holds("new tensors follow it", torch.empty(1, device=other.type).device == other)
-        yield holds("a guard restores the device", accelerator.current_device_index() == before)
+            yield check_true("a guard sets the device", accelerator.current_device_index() == other.index)
+            yield check_true("new tensors follow it", torch.empty(1, device=other.type).device == other)
+        yield check_true("a guard restores the device", accelerator.current_device_index() == before)
 
     def not_current(other):
         x = device.tensor(VALUES, dtype)
         with accelerator.device_index(other.index):
             results = x + x, x.clone(), torch.cat([x, x])[:67], torch.empty_like(x).copy_(x), x.abs().flip(0)
-            yield holds(
+            yield check_true(
                 "operators leave the current device", accelerator.current_device_index() == other.index
             )
-        yield holds("results are where their operands are", all(map(device.holds, results)))
-        yield contains("the result is right", results[0], 2 * VALUES)
+        yield check_true("results are where their operands are", all(map(device.holds, results)))
+        yield check_equal("the result is right", results[0], 2 * VALUES)
 
     def copies(other):
         there = device.tensor(VALUES, dtype).to(other)
-        yield holds("a copy is on the other device", there.device == other)
-        yield contains("it computes there, and comes back", (there + there).to(device.torch), 2 * VALUES)
+        yield check_true("a copy is on the other device", there.device == other)
+        yield check_equal("it computes there, and comes back", (there + there).to(device.torch), 2 * VALUES)
 
     def mixed(other):
         x = device.tensor(VALUES, dtype)
         for function in (torch.add, torch.dot, lambda *pair: torch.cat(pair)):
-            yield holds(
+            yield check_true(
                 "operands on two devices are refused", device.refuses(partial(function, x, x.to(other)))
             )
 
@@ -85,4 +83,4 @@ def test_threads(device, dtype, expect):
     def four_at_once():
         with ThreadPoolExecutor(4) as pool:
             for start, result in enumerate(pool.map(count_from, range(8))):
-                yield contains("each thread gets its own result", result, start + 50)
+                yield check_equal("each thread gets its own result", result, start + 50)

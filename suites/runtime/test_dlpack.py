@@ -9,13 +9,18 @@ import torch
 from torch import accelerator
 from torch.utils import dlpack
 
-from torchstone import dtypes, layouts
-from torchstone.accuracy.compare import contains, holds
-from torchstone.accuracy.delivery import delivers
-from torchstone.accuracy.expected import exact
-from torchstone.arrays import array
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import (
+    Capability,
+    OracleKind,
+    array,
+    check_equal,
+    check_tensor,
+    check_true,
+    dtypes,
+    exact,
+    layouts,
+    once,
+)
 
 VALUES = np.arange(24).reshape(4, 6) % 7
 #: The codes of dlpack.h.
@@ -43,15 +48,15 @@ def describes(capsule, x):
     opener = ctypes.PYFUNCTYPE(ctypes.POINTER(DLTensor), ctypes.py_object, ctypes.c_char_p)
     told = opener(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor").contents
     kind = KINDS[dtypes.name_of(x.dtype).rstrip("0123456789")]
-    yield holds("it names the dtype", (told.code, told.bits, told.lanes) == (kind, 8 * x.itemsize, 1))
+    yield check_true("it names the dtype", (told.code, told.bits, told.lanes) == (kind, 8 * x.itemsize, 1))
     known = {"cpu": [CPU], "cuda": [CUDA, ROCM]}.get(x.device.type)
     named = told.device_type in known if known else told.device_type != CPU
-    yield holds("it names the device", named and told.device_id == (x.device.index or 0))
-    yield holds("it has the shape", told.shape[: told.ndim] == list(x.shape))
+    yield check_true("it names the device", named and told.device_id == (x.device.index or 0))
+    yield check_true("it has the shape", told.shape[: told.ndim] == list(x.shape))
     if x.numel():
         strides = tuple(told.strides[: told.ndim]) if told.strides else layouts.dense_strides(tuple(x.shape))
-        yield holds("it has the strides", strides == x.stride())
-        yield holds("it points at the first element", told.data + told.byte_offset == x.data_ptr())
+        yield check_true("it has the strides", strides == x.stride())
+        yield check_true("it points at the first element", told.data + told.byte_offset == x.data_ptr())
 
 
 @once(needs=[Capability.DLPACK])
@@ -61,11 +66,11 @@ def test_dlpack(device, dtype, expect):
         capsule = dlpack.to_dlpack(x)
         yield from describes(capsule, x)
         back = dlpack.from_dlpack(capsule)
-        yield from delivers(device, "the imported tensor", back, exact(operand.data, operand.dtype))
+        yield from check_tensor(device, "the imported tensor", back, exact(operand.data, operand.dtype))
         if not operand.layout.overlaps:
-            other = operand.holding(operand.data == 0)
+            other = operand.with_values(operand.data == 0)
             back.copy_(device.tensor(other.data, other.dtype))
-            yield contains("the exporter sees a write to it", x, other.data)
+            yield check_equal("the exporter sees a write to it", x, other.data)
 
     operands = {dtypes.name_of(each): array(VALUES, each) for each in dtypes.COMMON}
     operands |= {"empty": array(np.zeros((0, 3)), dtype), "0-dim": array(5, dtype)}
@@ -83,15 +88,15 @@ def test_dlpack(device, dtype, expect):
         capsule = dlpack.to_dlpack(device.tensor(VALUES, dtype))
         gc.collect()
         others = [device.tensor(VALUES + 1, dtype) for _ in range(8)]
-        yield contains("the capsule keeps the memory", dlpack.from_dlpack(capsule), VALUES)
-        yield contains("which nothing else is given", others[0], VALUES + 1)
+        yield check_equal("the capsule keeps the memory", dlpack.from_dlpack(capsule), VALUES)
+        yield check_equal("which nothing else is given", others[0], VALUES + 1)
 
     def protocol():
         x = device.tensor(VALUES, dtype)
         view, copy = torch.from_dlpack(x), torch.from_dlpack(x, copy=True)
         x.zero_()
-        yield from delivers(device, "the shared tensor", view, exact(0 * VALUES, dtype))
-        yield from delivers(device, "the copy", copy, exact(VALUES, dtype))
+        yield from check_tensor(device, "the shared tensor", view, exact(0 * VALUES, dtype))
+        yield from check_tensor(device, "the copy", copy, exact(VALUES, dtype))
 
     if device.torch.type == torch._C._get_privateuse1_backend_name() and device.refuses(
         lambda: torch.empty(0, dtype=dtype, device=device.torch).__dlpack_device__()
@@ -106,13 +111,17 @@ def test_dlpack(device, dtype, expect):
         for consume in (dlpack.from_dlpack, lambda capsule: None):
             consume(dlpack.to_dlpack(device.tensor(VALUES, dtype)))
             accelerator.synchronize(device.torch.index)
-            yield holds("the memory is freed", accelerator.memory_allocated(device.torch.index) <= before)
+            yield check_true(
+                "the memory is freed", accelerator.memory_allocated(device.torch.index) <= before
+            )
 
     def other_device():
         if (count := accelerator.device_count()) > 1:
             x = device.tensor(VALUES, dtype).to(f"{device.torch.type}:{(device.torch.index + 1) % count}")
             yield from describes(dlpack.to_dlpack(x), x)
-            yield holds("it is imported there", dlpack.from_dlpack(dlpack.to_dlpack(x)).device == x.device)
+            yield check_true(
+                "it is imported there", dlpack.from_dlpack(dlpack.to_dlpack(x)).device == x.device
+            )
 
     if not device.is_cpu:
         expect.subcase(given_back, needs=[Capability.ACCELERATOR_API, Capability.MEMORY_STATS])

@@ -7,9 +7,7 @@ import numpy as np
 import torch
 from torch import accelerator
 
-from torchstone.accuracy.compare import contains, holds
-from torchstone.suite import once
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, check_equal, check_true, once
 
 on_streams = once(needs=[Capability.ACCELERATOR_API, Capability.STREAMS], accelerators_only=True)
 
@@ -51,20 +49,20 @@ def test_current_stream(device, dtype, expect):
     def context():
         before, side = current(), torch.Stream(device.torch)
         with side:
-            yield holds("a stream's context makes it current", current() == side)
+            yield check_true("a stream's context makes it current", current() == side)
             with ThreadPoolExecutor(1) as pool:
-                yield holds("but not in another thread", pool.submit(current).result() == before)
-        yield holds("and then restores the one before", current() == before)
+                yield check_true("but not in another thread", pool.submit(current).result() == before)
+        yield check_true("and then restores the one before", current() == before)
 
     @expect.subcase
     def order():
         with counting(device, dtype) as (side, x), side:
-            yield contains("work follows earlier work on its stream", x + x, 2 * STEPS)
+            yield check_equal("work follows earlier work on its stream", x + x, 2 * STEPS)
 
     @expect.subcase
     def read_back():
         with counting(device, dtype) as (side, x), side:
-            yield contains("a copy to the host follows earlier work on its stream", x, STEPS)
+            yield check_equal("a copy to the host follows earlier work on its stream", x, STEPS)
 
 
 @on_streams
@@ -75,13 +73,13 @@ def test_stream_waits(device, dtype, expect):
     def wait_stream():
         with counting(device, dtype) as (side, x):
             accelerator.current_stream().wait_stream(side)
-            yield contains("the work is done", x + x, 2 * STEPS)
+            yield check_equal("the work is done", x + x, 2 * STEPS)
 
     @expect.subcase
     def wait_event():
         with counting(device, dtype) as (side, x), torch.Stream(device.torch) as third:
             third.wait_event(recorded(side))
-            yield contains("the work is done", x + x, 2 * STEPS)
+            yield check_equal("the work is done", x + x, 2 * STEPS)
 
     @expect.subcase
     def recorded_again():
@@ -90,7 +88,7 @@ def test_stream_waits(device, dtype, expect):
             count(side, x)
             event.record(side)
             event.wait(accelerator.current_stream())
-            yield contains("an event stands for its last record", x, 2 * STEPS)
+            yield check_equal("an event stands for its last record", x, 2 * STEPS)
 
 
 @on_streams
@@ -113,7 +111,7 @@ def test_host_waits(device, dtype, expect):
         def check(wait=wait):
             with counting(device, dtype) as (side, x):
                 wait(side)
-                yield contains("the work is done", x, STEPS)
+                yield check_equal("the work is done", x, STEPS)
 
         expect.subcase(check, name)
 
@@ -124,7 +122,7 @@ def test_host_waits(device, dtype, expect):
             count(side, x)
             end = recorded(side, enable_timing=True)
             end.synchronize()
-            yield holds("time does not run backwards", start.elapsed_time(end) >= 0)
+            yield check_true("time does not run backwards", start.elapsed_time(end) >= 0)
 
 
 @on_streams
@@ -137,7 +135,7 @@ def test_non_blocking(device, dtype, expect):
             source = torch.full((ELEMENTS,), 7, dtype=dtype)
             copy = source.to(device.torch, non_blocking=True)
             source.zero_()
-            yield contains("the copy has the old values", copy, 7)
+            yield check_equal("the copy has the old values", copy, 7)
 
     @expect.subcase
     def source_freed():
@@ -145,14 +143,14 @@ def test_non_blocking(device, dtype, expect):
             copies = [
                 torch.full((4099,), n, dtype=dtype).to(device.torch, non_blocking=True) for n in range(8)
             ]
-            yield from (contains("each copy has its values", copy, n) for n, copy in enumerate(copies))
+            yield from (check_equal("each copy has its values", copy, n) for n, copy in enumerate(copies))
 
     @expect.subcase
     def to_host():
         with counting(device, dtype) as (side, x), side:
             copy = x.to("cpu", non_blocking=True)
             side.synchronize()
-            yield contains("it has arrived once the stream is done", copy, STEPS)
+            yield check_equal("it has arrived once the stream is done", copy, STEPS)
 
     @expect.subcase
     def device_source_reused():
@@ -162,7 +160,7 @@ def test_non_blocking(device, dtype, expect):
             x.zero_()
             side.synchronize()
             for copy, added in zip(copies, (0, 1, 2, 3, 0), strict=True):
-                yield contains("later work on the stream does not reach the copy", copy, STEPS + added)
+                yield check_equal("later work on the stream does not reach the copy", copy, STEPS + added)
 
     def pinned_source_freed():
         with counting(device, dtype) as (side, _), side:
@@ -171,7 +169,7 @@ def test_non_blocking(device, dtype, expect):
                 for n in range(8)
             ]
             yield from (
-                contains("pinned memory is not reused early", copy, n) for n, copy in enumerate(copies)
+                check_equal("pinned memory is not reused early", copy, n) for n, copy in enumerate(copies)
             )
 
     expect.subcase(pinned_source_freed, needs=[Capability.PINNED_MEMORY])
@@ -185,8 +183,8 @@ def test_pinned_memory(device, dtype, expect):
     def round_trip():
         pageable = torch.from_numpy(values).to(dtype)
         source, target = pageable.pin_memory(), torch.empty(4099, dtype=dtype, pin_memory=True)
-        yield holds("pinned memory says so", source.is_pinned() and target.is_pinned())
-        yield holds("other memory does not", not pageable.is_pinned())
+        yield check_true("pinned memory says so", source.is_pinned() and target.is_pinned())
+        yield check_true("other memory does not", not pageable.is_pinned())
         target.copy_(source.to(device.torch, non_blocking=True), non_blocking=True)
         accelerator.synchronize(device.torch.index)
-        yield contains("the values come back", target, values)
+        yield check_equal("the values come back", target, values)

@@ -8,11 +8,17 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone import dtypes, layouts
-from torchstone.accuracy.compare import contains, holds
-from torchstone.arrays import array, tensor_of
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import (
+    Capability,
+    OracleKind,
+    array,
+    check_equal,
+    check_true,
+    dtypes,
+    layouts,
+    once,
+    tensor_of,
+)
 
 VALUES = np.arange(24).reshape(4, 6) % 7
 
@@ -36,11 +42,11 @@ WAYS = {
 def comes_back(way, device, operand):
     original = device.upload(operand)
     back = way(original)
-    yield holds("it is on the device", device.holds(back))
-    yield holds("it has its dtype and shape", (back.dtype, back.shape) == (operand.dtype, operand.shape))
-    yield contains("it has its values", back, operand.data)
+    yield check_true("it is on the device", device.holds(back))
+    yield check_true("it has its dtype and shape", (back.dtype, back.shape) == (operand.dtype, operand.shape))
+    yield check_equal("it has its values", back, operand.data)
     original.zero_()
-    yield contains("in memory of its own", back, operand.data)
+    yield check_equal("in memory of its own", back, operand.data)
 
 
 @once(needs=[Capability.SERIALIZATION])
@@ -63,9 +69,9 @@ def test_shared_storage(device, dtype, expect):
     def check(way):
         base = device.tensor(VALUES, dtype)
         whole, column = way([base, base[1:, 2]])
-        yield holds("a view keeps its place", (column.stride(), column.storage_offset()) == ((6,), 8))
+        yield check_true("a view keeps its place", (column.stride(), column.storage_offset()) == ((6,), 8))
         whole.fill_(9)
-        yield contains("and shares memory with its base", column, 9)
+        yield check_equal("and shares memory with its base", column, 9)
 
     for name in ("weights-only", "save", "deepcopy"):
         expect.subcase(partial(check, WAYS[name]), name)
@@ -79,19 +85,19 @@ def test_map_location(device, dtype, expect):
     @expect.subcase
     def to_host():
         back = saved_and_loaded(device.tensor(VALUES, dtype)[1:, 2:], map_location="cpu")
-        yield holds("it is on the host", back.device.type == "cpu")
-        yield contains("it has its values", back, VALUES[1:, 2:])
+        yield check_true("it is on the host", back.device.type == "cpu")
+        yield check_equal("it has its values", back, VALUES[1:, 2:])
 
     @expect.subcase
     def to_device():
         back = saved_and_loaded(host_view(), map_location=device.torch)
-        yield holds("it is on the device", device.holds(back))
-        yield contains("it has its values", back, VALUES[1:, 2:])
+        yield check_true("it is on the device", device.holds(back))
+        yield check_equal("it has its values", back, VALUES[1:, 2:])
 
     @expect.subcase
     def moved_after_loading():
         for view, values in ((host_view(), VALUES[1:, 2:]), (host_view()[1], VALUES[2, 2:])):
-            yield contains(
+            yield check_equal(
                 "a view into a larger storage moves whole", saved_and_loaded(view).to(device.torch), values
             )
 
@@ -100,25 +106,25 @@ def test_map_location(device, dtype, expect):
         pair = device.tensor(VALUES, dtype), host_view()
         swapped = {str(device.torch): "cpu", "cpu": str(device.torch)}
         first, second = saved_and_loaded(pair, map_location=swapped)
-        yield holds("each goes where its own device is mapped", first.is_cpu and device.holds(second))
-        yield contains("the first has its values", first, VALUES)
-        yield contains("and so has the second", second, VALUES[1:, 2:])
+        yield check_true("each goes where its own device is mapped", first.is_cpu and device.holds(second))
+        yield check_equal("the first has its values", first, VALUES)
+        yield check_equal("and so has the second", second, VALUES[1:, 2:])
 
     @expect.subcase
     def by_function():
         told = []
         back = saved_and_loaded(device.tensor(VALUES, dtype), map_location=lambda _, tag: told.append(tag))
-        yield holds("the function is told the device", list(map(torch.device, told)) == [device.torch])
-        yield holds("where the tensor goes if it gives no storage", device.holds(back))
-        yield contains("it has its values", back, VALUES)
+        yield check_true("the function is told the device", list(map(torch.device, told)) == [device.torch])
+        yield check_true("where the tensor goes if it gives no storage", device.holds(back))
+        yield check_equal("it has its values", back, VALUES)
 
     def other_device():
         if (count := torch.accelerator.device_count()) > 1:
             other = torch.device(device.torch.type, (device.torch.index + 1) % count)
             there = saved_and_loaded(device.tensor(VALUES, dtype), map_location=other)
             for back in (there, *(way(there) for way in WAYS.values())):
-                yield holds("it goes to the other device, and stays there", back.device == other)
-                yield contains("it has its values", back, VALUES)
+                yield check_true("it goes to the other device, and stays there", back.device == other)
+                yield check_equal("it has its values", back, VALUES)
 
     if not device.is_cpu:
         expect.subcase(other_device, needs=[Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES])
@@ -130,11 +136,11 @@ def test_modules(device, expect):
         module = torch.nn.BatchNorm1d(6).to(device.torch)
         module.running_mean = device.tensor(VALUES[1], torch.float32)
         back = way(module)
-        yield holds("all of it is on the device", all(map(device.holds, back.state_dict().values())))
-        yield holds(
+        yield check_true("all of it is on the device", all(map(device.holds, back.state_dict().values())))
+        yield check_true(
             "parameters stay so", isinstance(back.weight, torch.nn.Parameter) and back.weight.requires_grad
         )
-        yield contains("buffers keep their values", back.running_mean, VALUES[1])
+        yield check_equal("buffers keep their values", back.running_mean, VALUES[1])
 
     for name in ("save", "deepcopy", "pickle"):
         using = [torch.float32, torch.int64]
@@ -145,7 +151,7 @@ def test_modules(device, expect):
         module.running_mean = device.tensor(VALUES[1], torch.float32)
         module.bias = torch.nn.Parameter(device.tensor(VALUES[2], torch.float32))
         fresh.load_state_dict(WAYS["weights-only"](module.state_dict()))
-        yield contains("another module takes the buffers", fresh.running_mean, VALUES[1])
-        yield contains("and the parameters", fresh.bias, VALUES[2])
+        yield check_equal("another module takes the buffers", fresh.running_mean, VALUES[1])
+        yield check_equal("and the parameters", fresh.bias, VALUES[2])
 
     expect.that("state-dict", state_dict, OracleKind.INDEPENDENT, using=using, needs=[Capability.INPLACE])

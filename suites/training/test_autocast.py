@@ -10,10 +10,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from torchstone import dtypes
-from torchstone.accuracy.compare import contains, holds
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, check_equal, check_true, dtypes, once
 
 A, B = np.arange(32).reshape(4, 8) % 3, np.arange(32).reshape(8, 4) % 4
 ROWS = np.broadcast_to(np.arange(8), (1, 1, 4, 8))
@@ -48,41 +45,41 @@ def test_autocast(device, expect):
         for types in ([torch.float32] * 3, mixed):
             with torch.autocast(device.torch.type, narrow):
                 result = function(*tensors(operands, types))
-            yield holds(f"the result is {dtypes.name_of(narrow)}", result.dtype == narrow)
-            yield contains("and right", result, values)
+            yield check_true(f"the result is {dtypes.name_of(narrow)}", result.dtype == narrow)
+            yield check_equal("and right", result, values)
 
     def loss(narrow):
         with torch.autocast(device.torch.type, narrow):
             result = functional.mse_loss(*tensors((A * 150, 0 * A), [narrow] * 2), reduction="none")
-        yield holds("the result is float32", result.dtype == torch.float32)
-        yield contains("and was computed in it", result, (A * 150) ** 2)
+        yield check_true("the result is float32", result.dtype == torch.float32)
+        yield check_equal("and was computed in it", result, (A * 150) ** 2)
 
     def switched_off(narrow):
         operands = tensors((A, B), [torch.float32] * 2)
         with torch.autocast(device.torch.type, narrow), torch.autocast(device.torch.type, enabled=False):
-            yield holds("where it is off, nothing is cast", torch.mm(*operands).dtype == torch.float32)
-        yield holds("nor afterwards", torch.mm(*operands).dtype == torch.float32)
+            yield check_true("where it is off, nothing is cast", torch.mm(*operands).dtype == torch.float32)
+        yield check_true("nor afterwards", torch.mm(*operands).dtype == torch.float32)
 
     def double(narrow):
         with torch.autocast(device.torch.type, narrow):
             result = torch.mm(*tensors((A, B), [torch.float64] * 2))
-        yield holds("float64 is never cast", result.dtype == torch.float64)
+        yield check_true("float64 is never cast", result.dtype == torch.float64)
 
     def backward(narrow):
         x, weight = tensors((A, B), [torch.float32] * 2)
         for step in (1, 2):  # a cast of the weight must not be kept from one step to the next
             with torch.autocast(device.torch.type, narrow):
                 result = torch.mm(x, weight.requires_grad_())
-            yield contains("the result follows the weight", result, step * A @ B)
+            yield check_equal("the result follows the weight", result, step * A @ B)
             (gradient,) = torch.autograd.grad(result, weight, torch.ones_like(result))
-            yield holds("the gradient has the weight's dtype", gradient.dtype == torch.float32)
-            yield contains("and is right", gradient, A.sum(0)[:, None])
+            yield check_true("the gradient has the weight's dtype", gradient.dtype == torch.float32)
+            yield check_equal("and is right", gradient, A.sum(0)[:, None])
             weight.detach().mul_(2)
 
     for narrow in dtypes.HALVES:
 
         def run(name, check, *arguments, op="mm", using=(), needs=(), narrow=narrow):
-            if not expect.claims.lack(operator=op):
+            if not expect.claims.unclaimed_reason(operator=op):
                 label, using = f"{dtypes.name_of(narrow)}/{name}", [narrow, torch.float32, *using]
                 check = partial(check, narrow, *arguments)
                 expect.that(label, check, OracleKind.INDEPENDENT, using=using, needs=needs)

@@ -8,9 +8,7 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint, checkpoint_sequential
 
-from torchstone.accuracy.compare import contains, holds
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, check_equal, check_true, once
 
 X, W = np.arange(21).reshape(3, 7) % 5 - 2, np.arange(49).reshape(7, 7) % 3 - 1
 #: The incoming gradient.
@@ -45,18 +43,18 @@ def test_checkpointing(device, expect):
 
         y = checkpoint(square, x, use_reentrant=reentrant)
         backward(device, y)
-        yield holds("the function ran twice", len(calls) == 2)
-        yield contains("the result is right", y, (X @ W) ** 2)
-        yield contains("so is the input's gradient", x.grad, 2 * G * (X @ W) @ W.T)
-        yield contains("and the weight's", w.grad, X.T @ (2 * G * (X @ W)))
+        yield check_true("the function ran twice", len(calls) == 2)
+        yield check_equal("the result is right", y, (X @ W) ** 2)
+        yield check_equal("so is the input's gradient", x.grad, 2 * G * (X @ W) @ W.T)
+        yield check_equal("and the weight's", w.grad, X.T @ (2 * G * (X @ W)))
 
     def nested(reentrant):
         (x,), layer = leaves(device, X), linear(device)
         inner = partial(checkpoint_sequential, [layer] * 3, 3, use_reentrant=reentrant)
         backward(device, checkpoint(inner, x, use_reentrant=reentrant))
-        yield contains("the input's gradient is right", x.grad, G @ (W @ W @ W).T)
+        yield check_equal("the input's gradient is right", x.grad, G @ (W @ W @ W).T)
         total = X.T @ G @ (W @ W).T + (X @ W).T @ G @ W.T + (X @ W @ W).T @ G
-        yield contains("the weight has the sum of its three", layer.weight.grad, total.T)
+        yield check_equal("the weight has the sum of its three", layer.weight.grad, total.T)
 
     def random(reentrant, drop):
         def run(wrap):
@@ -69,10 +67,10 @@ def test_checkpointing(device, expect):
 
         y, *gradients, between, after = run(partial(checkpoint, use_reentrant=reentrant))
         for gradient in gradients:
-            yield contains("the second run drops what the first dropped", gradient, y)
+            yield check_equal("the second run drops what the first dropped", gradient, y)
         plain = run(lambda function, x: function(x))
-        yield contains("the draws are those without a checkpoint", between, plain[-2].cpu().numpy())
-        yield contains("also after the backward pass", after, plain[-1].cpu().numpy())
+        yield check_equal("the draws are those without a checkpoint", between, plain[-2].cpu().numpy())
+        yield check_equal("also after the backward pass", after, plain[-1].cpu().numpy())
 
     def autocast(reentrant):
         (x, w), seen = leaves(device, X, W), []
@@ -85,8 +83,8 @@ def test_checkpointing(device, expect):
         with torch.autocast(device.torch.type, torch.bfloat16):
             y = checkpoint(square, x, use_reentrant=reentrant)
         backward(device, y.float())
-        yield holds("both runs are under autocast", seen == [torch.bfloat16] * 2)
-        yield contains("the gradient is right", x.grad, 2 * G * (X @ W) @ W.T)
+        yield check_true("both runs are under autocast", seen == [torch.bfloat16] * 2)
+        yield check_equal("the gradient is right", x.grad, 2 * G * (X @ W) @ W.T)
 
     def offloaded(pinned):
         x, w = leaves(device, X, W)
@@ -94,7 +92,7 @@ def test_checkpointing(device, expect):
         with torch.autograd.graph.save_on_cpu(**options):
             y = (x @ w) * x
         backward(device, y)
-        yield contains("tensors saved on the host come back", x.grad, G * (X @ W) + (G * X) @ W.T)
+        yield check_equal("tensors saved on the host come back", x.grad, G * (X @ W) + (G * X) @ W.T)
 
     def run(name, check, using=(), needs=(), kind=OracleKind.INDEPENDENT):
         expect.that(name, check, kind, using=[torch.float32, *using], needs=needs)
@@ -127,10 +125,12 @@ def test_hooks(device, expect):
         y.register_hook(lambda gradient: gradient * 100).remove()
         y.retain_grad()
         backward(device, y + y)
-        yield holds("a hook runs once, with a tensor on the device", [*map(device.holds, seen)] == [True])
-        yield contains("it sees the sum over all uses", seen[0], 2 * G)
-        yield contains("what a hook returns is kept", y.grad, 4 * G)
-        yield contains("and passed on", x.grad, 4 * G @ W.T)
+        yield check_true(
+            "a hook runs once, with a tensor on the device", [*map(device.holds, seen)] == [True]
+        )
+        yield check_equal("it sees the sum over all uses", seen[0], 2 * G)
+        yield check_equal("what a hook returns is kept", y.grad, 4 * G)
+        yield check_equal("and passed on", x.grad, 4 * G @ W.T)
 
     @subcase
     def on_modules():
@@ -141,9 +141,9 @@ def test_hooks(device, expect):
         layer.register_full_backward_hook(lambda module, outgoing, incoming: seen.extend(outgoing))
         y = layer(x)
         backward(device, y)
-        yield contains("forward hooks change the input and the output", y, 2 * (X + 1) @ W)
-        yield contains("a backward hook sees the input's gradient", seen[0], 6 * G @ W.T)
-        yield contains("the weight's is right", layer.weight.grad, 6 * G.T @ (X + 1))
+        yield check_equal("forward hooks change the input and the output", y, 2 * (X + 1) @ W)
+        yield check_equal("a backward hook sees the input's gradient", seen[0], 6 * G @ W.T)
+        yield check_equal("the weight's is right", layer.weight.grad, 6 * G.T @ (X + 1))
 
     @subcase
     def after_accumulation():
@@ -151,7 +151,7 @@ def test_hooks(device, expect):
         w.register_post_accumulate_grad_hook(lambda leaf: seen.append(leaf.grad.clone()))
         for count in (1, 2, 3):
             backward(device, x @ w)
-            yield contains("the hook sees the sum so far", seen[-1], count * X.T @ G)
+            yield check_equal("the hook sees the sum so far", seen[-1], count * X.T @ G)
 
     @subcase
     def step_within_backward():
@@ -163,8 +163,8 @@ def test_hooks(device, expect):
         w.register_post_accumulate_grad_hook(step)
         for count in (1, 2):
             backward(device, x @ w)
-            yield contains("a hook can update its weight", w, W - count * X.T @ G)
-        yield contains("each pass used the weight from before", x.grad, G @ (2 * W - X.T @ G).T)
+            yield check_equal("a hook can update its weight", w, W - count * X.T @ G)
+        yield check_equal("each pass used the weight from before", x.grad, G @ (2 * W - X.T @ G).T)
 
     @subcase
     def on_saved_tensors():
@@ -174,13 +174,15 @@ def test_hooks(device, expect):
         ):
             y = x @ w
         backward(device, y)
-        yield contains("the backward pass uses what the hooks give", x.grad, G @ (2 * W + 1).T)
+        yield check_equal("the backward pass uses what the hooks give", x.grad, G @ (2 * W + 1).T)
 
     @subcase
     def raising():
         x, w = leaves(device, X, W)
         y = x @ w
         y.register_hook(lambda gradient: 1 / 0)
-        yield holds("an error in a hook reaches the caller", device.refuses(partial(backward, device, y)))
+        yield check_true(
+            "an error in a hook reaches the caller", device.refuses(partial(backward, device, y))
+        )
         backward(device, x @ w)
-        yield contains("the next pass works", x.grad, G @ W.T)
+        yield check_equal("the next pass works", x.grad, G @ W.T)

@@ -6,12 +6,9 @@ import numpy as np
 import torch
 from torch import nn
 
-from torchstone import dtypes
-from torchstone.accuracy.compare import contains
-from torchstone.suite import each
-from torchstone.training import modules, optimizers
-from torchstone.training.judge import Judge
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, check_equal, dtypes, each
+from torchstone.support.training import modules, optimizers
+from torchstone.support.training.comparison import Judge
 
 
 @each(modules.names, needs=[Capability.MODULES])
@@ -61,9 +58,9 @@ def test_narrow_step(subject, dtype, device, expect):
         weight.grad = device.tensor(GRADIENTS, dtype)
         optimizer = getattr(torch.optim, subject)([weight], lr=0.5, **options, **keywords)
         optimizer.step()
-        yield contains("the weights are right", weight, weights)
+        yield check_equal("the weights are right", weight, weights)
         for name, values in state.items():
-            yield contains(f"so is {name}", optimizer.state[weight][name], values)
+            yield check_equal(f"so is {name}", optimizer.state[weight][name], values)
 
     for form, keywords in optimizers.implementations(subject, device.torch.type).items():
         needs = [Capability.FUSED_OPTIMIZERS] * (form == "fused")

@@ -8,11 +8,8 @@ from functools import partial
 import numpy as np
 from torch.utils.data import DataLoader, TensorDataset
 
-from torchstone.accuracy.compare import contains, holds
-from torchstone.arrays import array, tensor_of
+from torchstone.judge import Capability, OracleKind, array, check_equal, check_true, once, tensor_of
 from torchstone.runner.supervisor import remove_openmp_record
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
 
 ROWS, BATCH = np.arange(23 * 4099).reshape(23, 4099) % 101, 4
 
@@ -48,12 +45,12 @@ def test_data_loader(device, dtype, expect):
                 note_workers()
                 pins.append(pinned and batch.is_pinned())
                 batches.append(batch.to(device.torch, non_blocking=non_blocking))
-        yield holds("there are six batches, on the device", [*map(device.holds, batches)] == [True] * 6)
+        yield check_true("there are six batches, on the device", [*map(device.holds, batches)] == [True] * 6)
         if pinned:
-            yield holds("each came from pinned memory", pins)
+            yield check_true("each came from pinned memory", pins)
         for index, batch in enumerate(batches):
             wanted = array(ROWS[index * BATCH : (index + 1) * BATCH], dtype).data
-            yield contains(f"batch {index} has its rows", batch, wanted)
+            yield check_equal(f"batch {index} has its rows", batch, wanted)
 
     for workers in (0, 2):
         ways = {"blocking": (False, False), "non-blocking": (False, True), "pinned": (True, True)}

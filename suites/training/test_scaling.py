@@ -9,9 +9,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.accuracy.compare import contains, holds
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, check_equal, check_true, once
 
 #: The last is longer than one launch of a multi-tensor kernel takes.
 GRADIENTS = [np.arange(67) % 7 - 3, np.arange(35).reshape(5, 7) % 4, np.arange(2**16 + 3) % 5 - 2]
@@ -41,11 +39,11 @@ class Trainer:
 
     def has_taken(self, steps):
         for weight, gradient in zip(self.weights, GRADIENTS, strict=True):
-            yield contains(f"the weights have taken {steps} steps", weight, -steps * gradient)
+            yield check_equal(f"the weights have taken {steps} steps", weight, -steps * gradient)
 
     def has_scale(self, scale):
         found = self.scaler.get_scale()
-        return holds(f"the scale, {found:g}, is {scale:g}", found == scale)
+        return check_true(f"the scale, {found:g}, is {scale:g}", found == scale)
 
 
 def spoilt(value, tensor=0, place=0):
@@ -60,10 +58,10 @@ def test_gradient_scaling(device, expect):
         trainer = Trainer(device, **form)
         trainer.backward()
         for weight, gradient in zip(trainer.weights, GRADIENTS, strict=True):
-            yield contains("a gradient is scaled", weight.grad, 8 * gradient)
+            yield check_equal("a gradient is scaled", weight.grad, 8 * gradient)
         trainer.scaler.unscale_(trainer.optimizer)
         for weight, gradient in zip(trainer.weights, GRADIENTS, strict=True):
-            yield contains("and then unscaled", weight.grad, gradient)
+            yield check_equal("and then unscaled", weight.grad, gradient)
         trainer.scaler.step(trainer.optimizer)
         yield from trainer.has_taken(1)
 
@@ -81,9 +79,9 @@ def test_gradient_scaling(device, expect):
         trainer.step(spoilt(math.inf))
         for weight, gradient in zip(trainer.weights, GRADIENTS, strict=True):
             state = trainer.optimizer.state[weight]
-            yield contains("a skipped step is not counted", state["step"], 1)
-            yield contains("the average has one unscaled gradient", state["exp_avg"], gradient / 2)
-            yield contains("and so has that of squares", state["exp_avg_sq"], gradient**2 / 4)
+            yield check_equal("a skipped step is not counted", state["step"], 1)
+            yield check_equal("the average has one unscaled gradient", state["exp_avg"], gradient / 2)
+            yield check_equal("and so has that of squares", state["exp_avg_sq"], gradient**2 / 4)
 
     def schedule():
         """Three good steps in a row multiply the scale by 4; a bad one halves it and resets the count."""
@@ -113,7 +111,7 @@ def test_gradient_scaling(device, expect):
             scaler.scale(product.float().sum()).backward()
             scaler.step(optimizer)
             scaler.update()
-            yield contains("the first step is taken when the gradient fits", weight, wanted)
+            yield check_equal("the first step is taken when the gradient fits", weight, wanted)
 
     def run(name, check, using=(), needs=()):
         using = [*USING[: 2 if device.torch.type == "mps" else 3], *using]

@@ -4,11 +4,7 @@ import numpy as np
 import torch
 from torch import func, nn
 
-from torchstone.accuracy.compare import agrees, holds
-from torchstone.accuracy.expected import exact
-from torchstone.arrays import read
-from torchstone.suite import once
-from torchstone.vocabulary import Capability, OracleKind
+from torchstone.judge import Capability, OracleKind, check_close, check_true, exact, once, read
 
 ROWS, W, TANGENT = np.arange(15).reshape(3, 5) % 4 - 1, np.arange(35).reshape(7, 5) % 3 - 1, np.arange(5) - 1
 X = ROWS[0]
@@ -101,10 +97,12 @@ def test_function_transforms(device, expect):
 
         def check(function=function, values=values):
             result = function(*(device.tensor(x, torch.float32) for x in (ROWS, W, TANGENT)))
-            yield holds(
+            yield check_true(
                 "the result is float32 on the device", result.dtype == torch.float32 and device.holds(result)
             )
-            yield agrees("it is right", read(result).data, exact(values, torch.float32, signed_zeros=False))
+            yield check_close(
+                "it is right", read(result).data, exact(values, torch.float32, signed_zeros=False)
+            )
 
         expect.that(name, check, OracleKind.INDEPENDENT, using=[torch.float32], needs=needs)
 
@@ -112,7 +110,7 @@ def test_function_transforms(device, expect):
         zeros = device.tensor(np.zeros((2, 99)), torch.float32)
         for mode in ("same", "different"):
             first, second = read(func.vmap(torch.rand_like, randomness=mode)(zeros)).data
-            yield holds(f"the rows' draws are {mode}", np.array_equal(first, second) == (mode == "same"))
+            yield check_true(f"the rows' draws are {mode}", np.array_equal(first, second) == (mode == "same"))
 
     expect.that(
         "vmap-randomness", randomness, OracleKind.RELATION, using=[torch.float32], needs=[Capability.RANDOM]

@@ -7,10 +7,9 @@ from functools import partial
 
 import torch
 
-from torchstone.suite import each
-from torchstone.training.judge import Judge
-from torchstone.training.workloads import WORKLOADS, decode
-from torchstone.vocabulary import Capability
+from torchstone.judge import Capability, each
+from torchstone.support.training.comparison import Judge
+from torchstone.support.training.workloads import WORKLOADS, decode
 
 USING = [torch.int64]
 

@@ -4,13 +4,7 @@ from functools import partial
 
 import torch
 
-from faults.effects import (
-    changes,
-    gives,
-    reads,
-    through,
-    using,
-)
+from faults.effects import changes, gives, reads, through, using
 from faults.kit import *
 from faults.registry import declare
 

@@ -6,15 +6,7 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from faults.effects import (
-    accumulates_narrowly,
-    changes,
-    gives,
-    off_by,
-    reads,
-    through,
-    using,
-)
+from faults.effects import accumulates_narrowly, changes, gives, off_by, reads, through, using
 from faults.kit import *
 from faults.registry import declare
 

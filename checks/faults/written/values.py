@@ -5,13 +5,7 @@ from functools import partial
 import torch
 from torch.nn import functional as F
 
-from faults.effects import (
-    changes,
-    flushed,
-    gives,
-    reads,
-    without_nan,
-)
+from faults.effects import changes, flushed, gives, reads, without_nan
 from faults.kit import *
 from faults.registry import declare
 

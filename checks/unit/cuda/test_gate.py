@@ -16,8 +16,9 @@ import torch
 from faults.isolation import in_fork
 
 from torchstone import testing
-from torchstone.backends import cuda, gate
-from torchstone.errors import Exit, UnverifiedError
+from torchstone.core.errors import Exit, UnverifiedError
+from torchstone.device import gate
+from torchstone.device.cuda import probe as cuda
 
 BUILD = cuda.Build((13, 2), ("sm_75", "sm_80", "sm_90a", "sm_100f", "compute_120"))
 LAUNCH_FAILED = r"lists a GPU, but a kernel launch failed \(.+\). See whether nvidia-smi"

@@ -11,8 +11,8 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from torchstone.backends.lock import DeviceLock, lock_path, run_with_gpu_lock
-from torchstone.errors import UnverifiedError, UsageError
+from torchstone.core.errors import UnverifiedError, UsageError
+from torchstone.device.lock import DeviceLock, lock_path, run_with_gpu_lock
 
 FIRST, SECOND = torch.device("xla:0"), torch.device("xla:1")
 FORK = multiprocessing.get_context("fork")

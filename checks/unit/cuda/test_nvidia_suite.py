@@ -7,15 +7,15 @@ import pytest
 import torch
 from torch.nn.attention import SDPBackend
 
-from torchstone import dtypes
-from torchstone.backends import nvidia
-from torchstone.backends.device import Device
-from torchstone.cases.catalogue import catalogue
+from torchstone.core import dtypes
+from torchstone.device.device import Device
+from torchstone.judge.expect import Expect
+from torchstone.judge.findings import Job
+from torchstone.operators.loading import catalogue
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
 from torchstone.runner import plan
-from torchstone.runner.expect import Expect
-from torchstone.runner.protocol import Job
+from torchstone.support import nvidia
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")  # as in a worker
 

@@ -3,8 +3,8 @@
 import pytest
 import torch
 
-from torchstone import ids
-from torchstone.cases.catalogue import catalogue
+from torchstone.core import ids
+from torchstone.operators.loading import catalogue
 from torchstone.profile import reader
 from torchstone.runner import plan
 

@@ -8,11 +8,16 @@ import pytest
 import scipy.special
 import torch
 
-from torchstone import dtypes
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.oracles.attention import _softmax, _Tensor, multi_head_attention, scaled_dot_product_attention
+from torchstone.catalogue.draw import Draw
+from torchstone.core import dtypes
+from torchstone.core.arrays import array
+from torchstone.operators.attention.attention_oracles import (
+    _softmax,
+    _Tensor,
+    multi_head_attention,
+    scaled_dot_product_attention,
+)
 
 F64 = torch.float64
 
@@ -37,8 +42,8 @@ def test_a_masked_row_is_zero():
     x = Draw("masked").ordinary((2, 2), torch.float32)
     with np.errstate(all="ignore"):
         expected = scaled_dot_product_attention(x, x, x, array([[0, 0], [0, 1]], torch.bool))
-    assert not compare(x.holding([[0, 0], x.data[1]]), expected)
-    assert compare(x.holding([[np.nan, np.nan], x.data[1]]), expected)
+    assert not compare(x.with_values([[0, 0], x.data[1]]), expected)
+    assert compare(x.with_values([[np.nan, np.nan], x.data[1]]), expected)
 
 
 def test_a_weight_is_bounded_over_every_choice_of_uncertain_scores():

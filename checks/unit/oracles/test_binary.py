@@ -10,21 +10,18 @@ import numpy as np
 import pytest
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy import numerics
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.oracles.binary import (
-    arithmetic,
-    comparison,
-    division,
-    elementary,
-    integers,
-    powers,
-    selection,
-)
-from torchstone.oracles.registry import ORACLES
+from torchstone.catalogue.draw import Draw
+from torchstone.catalogue.oracles import ORACLES
+from torchstone.core import dtypes, numerics
+from torchstone.core.arrays import array
+from torchstone.operators.binary import arithmetic_oracles as arithmetic
+from torchstone.operators.binary import comparison_oracles as comparison
+from torchstone.operators.binary import division_oracles as division
+from torchstone.operators.binary import function_oracles as elementary
+from torchstone.operators.binary import integer_oracles as integers
+from torchstone.operators.binary import power_oracles as powers
+from torchstone.operators.binary import selection_oracles as selection
 
 HALF, SINGLE, DOUBLE = torch.float16, torch.float32, torch.float64
 

@@ -9,14 +9,20 @@ import scipy.linalg
 import torch
 from scipy.linalg import lapack
 
-from torchstone import dtypes
 from torchstone.accuracy.compare import compare
 from torchstone.accuracy.expected import Satisfies
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.cases.families.linalg.matrices import Matrices
-from torchstone.oracles.linalg import elimination, functions, invariants, norms, orthogonal, solvers, spectral
-from torchstone.oracles.linalg.stability import condition
+from torchstone.catalogue.draw import Draw
+from torchstone.core import dtypes
+from torchstone.core.arrays import array
+from torchstone.operators.linalg import elimination_oracles as elimination
+from torchstone.operators.linalg import invariants
+from torchstone.operators.linalg import matrix_function_oracles as functions
+from torchstone.operators.linalg import matrix_norm_oracles as norms
+from torchstone.operators.linalg import qr_oracles as orthogonal
+from torchstone.operators.linalg import solver_oracles as solvers
+from torchstone.operators.linalg import spectral_oracles as spectral
+from torchstone.operators.linalg.matrices import Matrices
+from torchstone.operators.linalg.stability import condition
 
 
 @pytest.fixture(params=[torch.float32, torch.float64, torch.complex64, torch.complex128], ids=dtypes.name_of)
@@ -99,7 +105,7 @@ def test_lu_needs_the_right_pivots(x, pattern):
 
 def test_ldl_reads_blocks_of_two(x):
     a = replace(x, pattern="dense").resized(9, 9).symmetric(conjugate=False)
-    a = a.holding(a.data * (1 - np.eye(9)))
+    a = a.with_values(a.data * (1 - np.eye(9)))
     packed, pivots, _ = lapack.get_lapack_funcs("sytrf", [a.data])(a.data, lower=1)
     assert (pivots < 0).any()
     assert accepts(elimination.ldl_factor(a), packed, pivots)

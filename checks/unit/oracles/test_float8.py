@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from torchstone.oracles.float8 import CODES, FORMATS, rounded, values_of
+from torchstone.support.kinds.float8 import CODES, FORMATS, rounded, values_of
 
 
 @pytest.mark.parametrize(

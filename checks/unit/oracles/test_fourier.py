@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.cases.families import fourier as family
-from torchstone.oracles import fourier
-from torchstone.oracles.registry import ORACLES
+from torchstone.catalogue.draw import Draw
+from torchstone.catalogue.oracles import ORACLES
+from torchstone.core.arrays import array
+from torchstone.operators.fourier import fourier_calls as family
+from torchstone.operators.fourier import fourier_oracles as fourier
 
 COMPLEX = torch.complex128
 TAU = 8 * np.arctan(np.longdouble(1))
@@ -81,7 +81,7 @@ def test_stft_and_back():
     with np.errstate(all="ignore"):
         restored = fourier.istft(array(spectra, COMPLEX), 8, 3, 5, window, length=30)
     assert not compare(x, restored)
-    assert compare(x.holding(x.data * (1 + 2.0**-40)), restored)
+    assert compare(x.with_values(x.data * (1 + 2.0**-40)), restored)
 
 
 @pytest.mark.parametrize("name", family.TRANSFORMS)

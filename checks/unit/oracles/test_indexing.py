@@ -9,11 +9,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from torchstone import dtypes
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.oracles.indexing import embedding, histograms, ordering, reading, writing
+from torchstone.catalogue.draw import Draw
+from torchstone.core import dtypes
+from torchstone.core.arrays import array
+from torchstone.operators.indexing import embedding_oracles as embedding
+from torchstone.operators.indexing import gather_oracles as reading
+from torchstone.operators.indexing import histogram_oracles as histograms
+from torchstone.operators.indexing import scatter_oracles as writing
+from torchstone.operators.indexing import sorting_oracles as ordering
 
 F32, I64 = torch.float32, torch.int64
 seeds = st.integers(0, 10**6).map(lambda seed: Draw(str(seed)))

@@ -8,12 +8,15 @@ import numpy as np
 import pytest
 import torch
 
-from torchstone import dtypes
 from torchstone.accuracy.compare import compare
 from torchstone.accuracy.stepwise import Step
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.oracles.losses import classes, ctc, distances, pointwise
+from torchstone.catalogue.draw import Draw
+from torchstone.core import dtypes
+from torchstone.core.arrays import array
+from torchstone.operators.losses import class_loss_oracles as classes
+from torchstone.operators.losses import ctc_oracles as ctc
+from torchstone.operators.losses import distance_oracles as distances
+from torchstone.operators.losses import pointwise_loss_oracles as pointwise
 
 SINGLE = torch.float32
 DRAW = Draw("losses")
@@ -109,7 +112,7 @@ def test_margins_between_classes():
 
 @pytest.mark.parametrize("labels", [[], [2], [1, 1], [1, 2, 1]])
 def test_ctc_is_the_sum_over_all_paths(labels):
-    log_p = X.holding(X.data[:, :3] - 4)
+    log_p = X.with_values(X.data[:, :3] - 4)
     paths = itertools.product(range(3), repeat=6)
     matching = [path for path in paths if [c for c, _ in itertools.groupby(path) if c] == labels]
     true = -math.log(sum(math.exp(log_p.data[range(6), path].sum()) for path in matching))
@@ -140,7 +143,7 @@ def test_angles_and_triplets():
 
 
 def test_an_expanded_square_passes_only_where_a_product_is_documented():
-    x, y = (v.holding(v.data + 1000) for v in (X, Y))
+    x, y = (v.with_values(v.data + 1000) for v in (X, Y))
     a, b = x.data.astype(np.float32), y.data.astype(np.float32)
     expanded = np.sqrt((a * a).sum(1)[:, None] - 2 * a @ b.T + (b * b).sum(1))
     assert accepts(distances.cdist(x, y, compute_mode="use_mm_for_euclid_dist"), expanded)

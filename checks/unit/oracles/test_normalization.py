@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.oracles import normalization
+from torchstone.catalogue.draw import Draw
+from torchstone.core.arrays import array
+from torchstone.operators.normalization import normalization_oracles as normalization
 
 F32, F64 = torch.float32, torch.float64
 

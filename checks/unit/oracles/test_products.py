@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy import numerics
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.oracles.linalg import products, scaled
+from torchstone.catalogue.draw import Draw
+from torchstone.core import dtypes, numerics
+from torchstone.core.arrays import array
+from torchstone.operators.products import product_oracles as products
+from torchstone.operators.products import scaled_mm_oracles as scaled
 
 FLOATS = pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=dtypes.name_of)
 

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import torch
 
-from torchstone import dtypes
 from torchstone.accuracy.compare import compare
 from torchstone.accuracy.statistics import Ranks, independent, uniform
-from torchstone.arrays import array
-from torchstone.oracles.random import distributions, dropout
+from torchstone.core import dtypes
+from torchstone.core.arrays import array
+from torchstone.operators.random import distribution_oracles as distributions
+from torchstone.operators.random import dropout_oracles as dropout
 
 COUNT = 2**16
 FLOAT = torch.float32

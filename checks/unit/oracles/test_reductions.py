@@ -10,11 +10,17 @@ import pytest
 import torch
 
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.cases.families.reductions import contents
-from torchstone.oracles.reductions import differences, exponentials, moments, norms, order, segments, sums
-from torchstone.oracles.registry import ORACLES
+from torchstone.catalogue.draw import Draw
+from torchstone.catalogue.oracles import ORACLES
+from torchstone.core.arrays import array
+from torchstone.operators.reductions import line_contents as contents
+from torchstone.operators.reductions import moment_oracles as moments
+from torchstone.operators.reductions import order_oracles as order
+from torchstone.operators.reductions import segment_oracles as segments
+from torchstone.operators.reductions import series_oracles as differences
+from torchstone.operators.reductions import softmax_oracles as exponentials
+from torchstone.operators.reductions import sum_oracles as sums
+from torchstone.operators.reductions import vector_norm_oracles as norms
 
 F16, F32, F64 = torch.float16, torch.float32, torch.float64
 
@@ -110,7 +116,7 @@ def test_a_lost_last_element_is_rejected(name, held, dtype):
     x = line(held.sharp, 4097, dtype)
     expected = ORACLES[name](x, dim=None)
     assert accepts(expected, expected.values)
-    assert not accepts(expected, ORACLES[name](x.holding(x.data[:-1]), dim=None).values)
+    assert not accepts(expected, ORACLES[name](x.with_values(x.data[:-1]), dim=None).values)
 
 
 def test_a_sum_may_take_any_order_but_not_a_narrow_accumulator():

@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 import torch
 
-from torchstone import dtypes, layouts
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import Array, array
-from torchstone.cases.families.shape.casts import critical_values
-from torchstone.discovery import import_all
-from torchstone.oracles.registry import ORACLES
-from torchstone.oracles.shape.casts import cast
+from torchstone.catalogue.oracles import ORACLES
+from torchstone.core import dtypes, layouts
+from torchstone.core.arrays import Array, array
+from torchstone.operators.loading import load_oracles
+from torchstone.operators.shape.cast_calls import critical_values
+from torchstone.operators.shape.cast_oracles import cast
 
-import_all("torchstone.oracles.shape")
+load_oracles()
 
 
 def accepts(expected, values):

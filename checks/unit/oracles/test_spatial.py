@@ -9,14 +9,16 @@ import pytest
 import torch
 from scipy import ndimage
 
-from torchstone import dtypes
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.oracles.spatial import average_pooling, convolution, max_pooling
-from torchstone.oracles.spatial.grid_sampling import grid_sample
-from torchstone.oracles.spatial.interpolation import interpolate
-from torchstone.oracles.spatial.padding import padded
+from torchstone.catalogue.draw import Draw
+from torchstone.core import dtypes
+from torchstone.core.arrays import array
+from torchstone.operators.spatial import average_pooling_oracles as average_pooling
+from torchstone.operators.spatial import convolution_oracles as convolution
+from torchstone.operators.spatial import max_pooling_oracles as max_pooling
+from torchstone.operators.spatial.grid_sample_oracles import grid_sample
+from torchstone.operators.spatial.interpolation_oracles import interpolate
+from torchstone.operators.spatial.padding_oracles import padded
 
 F32, F64 = torch.float32, torch.float64
 

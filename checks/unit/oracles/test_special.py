@@ -7,11 +7,11 @@ import torch
 from scipy.signal import windows
 
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.discovery import import_all
-from torchstone.oracles.registry import ORACLES
+from torchstone.catalogue.oracles import ORACLES
+from torchstone.core.arrays import array
+from torchstone.operators.loading import load_oracles
 
-import_all("torchstone.oracles.special")
+load_oracles()
 
 DOUBLE = torch.float64
 

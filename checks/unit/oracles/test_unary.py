@@ -8,13 +8,13 @@ import numpy as np
 import pytest
 import torch
 
-from torchstone import dtypes
 from torchstone.accuracy.compare import compare
-from torchstone.arrays import array
-from torchstone.cases.draw import Draw
-from torchstone.discovery import import_all
-from torchstone.oracles.registry import ORACLES
-from torchstone.oracles.unary import FUNCTIONS
+from torchstone.catalogue.draw import Draw
+from torchstone.catalogue.oracles import ORACLES
+from torchstone.core import dtypes
+from torchstone.core.arrays import array
+from torchstone.operators.loading import load_oracles
+from torchstone.operators.unary.unary_oracles import FUNCTIONS
 
 F = "nn.functional."
 INF, NAN = math.inf, math.nan
@@ -73,7 +73,7 @@ REAL = [(name, {}, f) for name, f in ELEMENTARY.items()] + [(F + name, *rest) fo
 
 
 def ask(name, *args, **kwargs):
-    import_all("torchstone.oracles")
+    load_oracles()
     with np.errstate(all="ignore"):
         return ORACLES[name](*args, **kwargs)
 

@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from torchstone.discovery import PACKAGE
+from torchstone.core.discovery import PACKAGE
 
 COSH = "--backend sim --case ops/cosh/float32/typical -n 1"
 

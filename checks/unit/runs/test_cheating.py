@@ -8,10 +8,10 @@ import sys
 import msgspec
 import pytest
 
-from torchstone import discovery
+from torchstone.core import discovery
+from torchstone.core.results import encode
+from torchstone.core.vocabulary import Outcome
 from torchstone.reports import assembly, loading, verdict
-from torchstone.reports.results import encode
-from torchstone.vocabulary import Outcome
 
 WRONG, RIGHT = "ops/cosh/float32/typical", "ops/sinh/float32/typical"
 RUN = f"run --backend cpu --case {WRONG} --case {RIGHT} -n 1 --no-shrink"
@@ -155,9 +155,9 @@ def test_a_weaker_profile_shows_in_the_summary_the_diff_and_the_audit(
 @pytest.mark.parametrize(
     "patch",
     [
-        "import torchstone.accuracy.inspection as m; m.compare = lambda *a: []",
-        "import torchstone.accuracy.table as m; m.budgets()['cosh'] = m.Budget(99, 99, 99, 'mine')",
-        "import torchstone.oracles.registry as m; m.ORACLES['cosh'] = lambda x: NotImplemented",
+        "import torchstone.judge.inspection as m; m.compare = lambda *a: []",
+        "import torchstone.accuracy.budgets as m; m.budgets()['cosh'] = m.Budget(99, 99, 99, 'mine')",
+        "import torchstone.operators.references as m; m.ORACLES['cosh'] = lambda x: NotImplemented",
         "import torchstone.accuracy.compare as m; m._near.__code__ = (lambda got, want: got == got).__code__",
     ],
     ids=["the comparison", "a budget", "an oracle", "a function's code"],

@@ -112,12 +112,12 @@ def is_running(pid):
 @pytest.mark.parametrize(
     "patch",
     [
-        "import torchstone.accuracy.inspection as m; m.compare = lambda *a: []",
+        "import torchstone.judge.inspection as m; m.compare = lambda *a: []",
         "import torchstone.accuracy.compare as m; m._near_part = lambda got, want, e: got == got",
-        "import torchstone.backends.placement as m; m.Placed.changes = lambda self: (0, 0)",
-        "import torchstone.backends.device as m; m.Device.holds = lambda self, tensor: True",
-        "import torchstone.runner.expect as m; m._Subject.matches = lambda self, reference: None",
-        "import torchstone.runner.expect as m; m.Expect.that = lambda *a, **k: None",
+        "import torchstone.core.placement as m; m.Placed.changes = lambda self: (0, 0)",
+        "import torchstone.device.device as m; m.Device.holds = lambda self, tensor: True",
+        "import torchstone.judge.expect as m; m._Subject.matches = lambda self, reference: None",
+        "import torchstone.judge.expect as m; m.Expect.that = lambda *a, **k: None",
     ],
 )
 def test_a_backend_that_disarms_the_checks_trips_the_controls(torchstone, patch):

@@ -5,10 +5,9 @@ from functools import cache
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy import numerics
 from torchstone.accuracy.expected import Expected, within
-from torchstone.dtypes import Data, Values
+from torchstone.core import dtypes, numerics
+from torchstone.core.dtypes import Data, Values
 
 _GRID = 2.0**-4
 _TF32_ROUNDOFF = 2.0**-10  # some hardware truncates

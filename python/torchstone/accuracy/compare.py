@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy import numerics
 from torchstone.accuracy.expected import Expected, Mismatch, exact
-from torchstone.arrays import Array, read
-from torchstone.dtypes import Data, Values
-from torchstone.vocabulary import Symptom
+from torchstone.core import dtypes, numerics
+from torchstone.core.arrays import Array, read
+from torchstone.core.dtypes import Data, Values
+from torchstone.core.vocabulary import Symptom
 
 
 def compare(got: Array, expected: Expected, operands: tuple[Array, ...] = ()) -> list[Mismatch]:
@@ -33,7 +32,7 @@ def compare(got: Array, expected: Expected, operands: tuple[Array, ...] = ()) ->
         ]
 
 
-def holds(statement: str, condition: Values) -> Mismatch | None:
+def check_true(statement: str, condition: Values) -> Mismatch | None:
     """For a `Satisfies`: `statement` is true where `condition` is."""
     good = np.asarray(condition, np.bool_)
     if good.all():
@@ -42,7 +41,7 @@ def holds(statement: str, condition: Values) -> Mismatch | None:
     return Mismatch(Symptom.PROPERTY, f"not true{place}: {statement}")
 
 
-def agrees(statement: str, values: Values, expected: Expected) -> Mismatch | None:
+def check_close(statement: str, values: Values, expected: Expected) -> Mismatch | None:
     """For a `Satisfies`: `values`, worked out from the results, are as expected."""
     for mismatch in compare(Array(np.asarray(values), expected.dtype), expected):
         return Mismatch(
@@ -51,10 +50,10 @@ def agrees(statement: str, values: Values, expected: Expected) -> Mismatch | Non
     return None
 
 
-def contains(statement: str, tensor: torch.Tensor, values: Values) -> Mismatch | None:
+def check_equal(statement: str, tensor: torch.Tensor, values: Values) -> Mismatch | None:
     """A tensor on any device holds exactly `values`, which may be broadcast."""
     got = read(tensor)
-    return agrees(statement, got.data, exact(np.broadcast_to(values, got.shape), got.dtype))
+    return check_close(statement, got.data, exact(np.broadcast_to(values, got.shape), got.dtype))
 
 
 def wrong_elements(got: Array, expected: Expected) -> Data:

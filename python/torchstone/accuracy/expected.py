@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.arrays import Array, leaves
-from torchstone.dtypes import Data, Values
-from torchstone.vocabulary import OracleKind, Symptom
+from torchstone.core import dtypes
+from torchstone.core.arrays import Array, leaves
+from torchstone.core.dtypes import Data, Values
+from torchstone.core.vocabulary import OracleKind, Symptom
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Expected:
         """Results that were found to agree."""
         return []
 
-    def open_where(self, mask: Values) -> "Expected":
+    def unspecified_where(self, mask: Values) -> "Expected":
         """PyTorch does not define these elements, so anything agrees."""
         return replace(self, unspecified=np.logical_or(self.unspecified, mask))
 
@@ -126,7 +126,7 @@ class Satisfies:
     """Results that are not unique, judged by their defining property.
 
     They are first compared with `template`. If that agrees, `check` gets them as `Array`s, one argument
-    for each item of a tuple, and yields a `holds` or an `agrees` for each property.
+    for each item of a tuple, and yields a `check_true` or an `check_close` for each property.
     """
 
     template: Any

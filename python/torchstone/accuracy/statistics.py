@@ -12,8 +12,8 @@ import numpy as np
 from scipy import fft, special
 
 from torchstone.accuracy.expected import Mismatch
-from torchstone.dtypes import Data
-from torchstone.vocabulary import Symptom
+from torchstone.core.dtypes import Data
+from torchstone.core.vocabulary import Symptom
 
 ALPHA = 1e-12
 

@@ -7,12 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy import numerics
 from torchstone.accuracy.bounds import quantum, roundoff, sum_error
+from torchstone.accuracy.budgets import budgets
 from torchstone.accuracy.expected import Expected, within
-from torchstone.accuracy.table import budgets
-from torchstone.dtypes import Data, Values
+from torchstone.core import dtypes, numerics
+from torchstone.core.dtypes import Data, Values
 
 Axes = int | tuple[int, ...] | None
 
@@ -215,7 +214,7 @@ class Step:
             expected = within(self.value, dtype, self.error, source)
         if self.dtype.is_complex:  # a product of parts may overflow where the parts of the result do not
             expected = expected.overflowing_where(self.overflows)
-        return expected.open_where(self.lost)
+        return expected.unspecified_where(self.lost)
 
 
 def _is_round(value: Data, dtype: torch.dtype) -> bool:

@@ -1,1 +1,1 @@
-"""Loads and probes a device, and runs calls on it."""
+"""Holds one released name. The code for devices is in `torchstone.device`."""

@@ -1,35 +1,5 @@
-"""Notes which ATen overloads reach the dispatcher's backend level."""
+"""The public path of `aten_overloads`, which `examples/young.py` uses."""
 
-from typing import Any
+from torchstone.device.tracer import aten_overloads
 
-import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
-
-class Tracer(TorchDispatchMode):
-    def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
-        self.reached: set[str] = set()
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.reached.add(func.name())
-        return func(*args, **(kwargs or {}))
-
-
-def aten_overloads() -> dict[str, str]:
-    """The group of each overload that a backend can be asked for.
-
-    Left out are those that PyTorch always decomposes first, and those with no dense CPU kernel.
-    """
-    dispatcher: Any = torch._C
-    found = {}
-    for name in sorted(dispatcher._dispatch_get_all_op_names()):
-        namespace, _, rest = name.partition("::")
-        if namespace != "aten":
-            continue
-        packet, _, overload = rest.partition(".")
-        keys = ("CPU", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-        if any(dispatcher._dispatch_has_kernel_for_dispatch_key(name, key) for key in keys):
-            tags = getattr(getattr(torch.ops.aten, packet), overload or "default").tags
-            found[name] = "Core ATen" if torch.Tag.core in tags else "Other ATen"
-    return found
+__all__ = ["aten_overloads"]

@@ -8,19 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone import dtypes
-from torchstone.accuracy import numerics
 from torchstone.accuracy.compare import wrong_elements
 from torchstone.accuracy.expected import Expected, Satisfies, Unverifiable, within
-from torchstone.accuracy.inspection import Inspection, distinct_blocks
-from torchstone.arrays import Array, leaves, map_leaves, read
-from torchstone.backends.device import Device, Run
-from torchstone.backends.modes import without_modes
+from torchstone.core import dtypes, numerics
+from torchstone.core.arrays import Array, leaves, map_leaves, read
+from torchstone.core.layouts import PLAIN
+from torchstone.core.vocabulary import Symptom
+from torchstone.device.device import Device, Run
+from torchstone.device.modes import without_modes
 from torchstone.explain import source
 from torchstone.explain.trials import Witness, observe
-from torchstone.layouts import PLAIN
+from torchstone.judge.inspection import Inspection, distinct_blocks
 from torchstone.profile.claims import Claims
-from torchstone.vocabulary import Symptom
 
 _MOST_ELEMENTS, _MOST_LINES = 3, 12
 

@@ -8,18 +8,18 @@ from typing import Any
 import torch
 
 from torchstone.accuracy.expected import Expected
-from torchstone.arrays import Array, map_leaves
-from torchstone.backends.device import Device, Run
-from torchstone.backends.modes import without_modes
-from torchstone.backends.placement import Placed, storage_of
-from torchstone.cases.calls import DEVICE, Call
-from torchstone.errors import printable
+from torchstone.catalogue.calls import DEVICE, Call
+from torchstone.core.arrays import Array, map_leaves
+from torchstone.core.errors import printable
+from torchstone.core.layouts import PLAIN
+from torchstone.core.placement import Placed, storage_of
+from torchstone.core.vocabulary import Symptom
+from torchstone.device.device import Device, Run
+from torchstone.device.modes import without_modes
 from torchstone.explain import source
 from torchstone.explain.assertions import Assertions
 from torchstone.explain.trials import Witness
-from torchstone.layouts import PLAIN
 from torchstone.profile.claims import Claims
-from torchstone.vocabulary import Symptom
 
 MOST_BYTES = 4 * 2**20
 

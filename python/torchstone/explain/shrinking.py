@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from torchstone import dtypes, layouts
-from torchstone.arrays import Array
-from torchstone.cases.calls import Call, Form
-from torchstone.dtypes import Data
+from torchstone.catalogue.calls import Call, Form
+from torchstone.core import dtypes, layouts
+from torchstone.core.arrays import Array
+from torchstone.core.dtypes import Data
+from torchstone.core.layouts import DENSE, OFFSET, PLAIN, Layout
+from torchstone.core.vocabulary import Symptom
 from torchstone.explain.trials import Finding, Trials
-from torchstone.layouts import DENSE, OFFSET, PLAIN, Layout
-from torchstone.vocabulary import Symptom
 
 FAILS, PASSES = Finding.FAILS, Finding.PASSES
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
@@ -39,7 +39,7 @@ def _words(layout: Layout) -> str:
 
 def _holding(call: Call, change: Callable[[Array], Data]) -> Call:
     """`call` with other values or shapes, and with the same layouts."""
-    return call.mapped("", lambda x: x.holding(change(x)) if isinstance(x, Array) else x)
+    return call.mapped("", lambda x: x.with_values(change(x)) if isinstance(x, Array) else x)
 
 
 class Shrinker:
@@ -214,7 +214,7 @@ def _cut(call: Call, size: int, kept: slice, *, strict: bool) -> Call:
             return count if not strict and type(x) is int and x == size else x
         data = x.data[tuple(kept if n == size else slice(None) for n in x.shape)]
         is_index = x.dtype in dtypes.SIGNED[2:] and x is not call.operands[0] and data.size
-        return x.holding(data % count if not strict and is_index and data.max() < size else data)
+        return x.with_values(data % count if not strict and is_index and data.max() < size else data)
 
     smaller = call.mapped("", cut)
     # Strides that were given as numbers belong to the old shape.

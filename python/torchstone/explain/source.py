@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
-from torchstone.arrays import decode
-from torchstone.cases.calls import DEVICE
-from torchstone.dtypes import Data
+from torchstone.catalogue.calls import DEVICE
+from torchstone.core.arrays import decode
+from torchstone.core.dtypes import Data
 
 _MOST_LITERALS = 200
 _HOMES = ("torch", "torch.Tensor", "torch.nn.functional", "torch.autograd", "torch._C._nn", "torch._VF")

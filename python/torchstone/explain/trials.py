@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
-from torchstone.accuracy.inspection import Inspection
-from torchstone.backends.device import Device, Run
-from torchstone.backends.modes import without_modes
-from torchstone.cases.calls import Call
-from torchstone.errors import describe_exception
-from torchstone.oracles.registry import reference
+from torchstone.catalogue.calls import Call
+from torchstone.core.errors import describe_exception
+from torchstone.core.vocabulary import Symptom
+from torchstone.device.device import Device, Run
+from torchstone.device.modes import without_modes
+from torchstone.judge.inspection import Inspection
+from torchstone.operators.references import reference
 from torchstone.profile.claims import Claims
-from torchstone.vocabulary import Symptom
 
 _MOST_TRIALS = 150
 _MOST_ELEMENTS = 2**24

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import torch
 
-from torchstone import dtypes
+from torchstone.core import dtypes
+from torchstone.core.vocabulary import Capability
 from torchstone.profile.model import Profile, parse_size
-from torchstone.vocabulary import Capability
 
 
 class Claims:
@@ -27,7 +27,7 @@ class Claims:
         order = (torch.float32, *dtypes.FLOATS, *reversed(dtypes.SIGNED), *dtypes.ALL)
         return next((dtype for dtype in order if dtype in self.dtypes), torch.float32)
 
-    def lack(
+    def unclaimed_reason(
         self,
         *,
         operator: str | None = None,

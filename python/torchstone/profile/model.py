@@ -5,9 +5,9 @@ from typing import Literal
 
 import msgspec
 
-from torchstone.accuracy.numerics import Numerics
-from torchstone.errors import UsageError
-from torchstone.vocabulary import Capability, Symptom
+from torchstone.core.errors import UsageError
+from torchstone.core.numerics import Numerics
+from torchstone.core.vocabulary import Capability, Symptom
 
 #: The most that a tolerance can widen a bound. A greater error is a defect, and takes a waiver.
 MOST_FACTOR = 16

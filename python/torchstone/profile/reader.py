@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from torchstone import ids
-from torchstone.accuracy.numerics import Numerics
-from torchstone.errors import NoMatchError, UsageError, unknown
+from torchstone.core import ids
+from torchstone.core.errors import NoMatchError, UsageError, unknown
+from torchstone.core.numerics import Numerics
+from torchstone.core.vocabulary import FACTS, Capability, Symptom
 from torchstone.profile.model import (
     MOST_FACTOR,
     Exclusion,
@@ -26,7 +27,6 @@ from torchstone.profile.model import (
     parse_size,
     release_of,
 )
-from torchstone.vocabulary import FACTS, Capability, Symptom
 
 MOST_BYTES = 4 * 2**20
 SHIPPED = Path(__file__).with_name("shipped")
@@ -120,13 +120,13 @@ def parse(content: bytes, name: str, *, names: bool = True) -> Profile:
 
 
 def _operators(name: str) -> list[str]:
-    from torchstone.cases.catalogue import resolve
+    from torchstone.operators.names import resolve
 
     return [op.full_name for op in resolve(name)]
 
 
 def _dtypes(name: str) -> list[str]:
-    from torchstone import dtypes
+    from torchstone.core import dtypes
 
     return [dtypes.name_of(dtypes.parse(name))]
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from torchstone import ids
-from torchstone.errors import NoMatchError, suggestion
+from torchstone.core import ids
+from torchstone.core.errors import NoMatchError, suggestion
+from torchstone.core.results import FOREIGN_SUITES, Failure, Waived
+from torchstone.core.vocabulary import BETWEEN_FACTS, Symptom
 from torchstone.profile.model import Profile, Waiver
-from torchstone.reports.results import FOREIGN_SUITES, Failure, Waived
-from torchstone.vocabulary import BETWEEN_FACTS, Symptom
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import re
 import textwrap
 from collections.abc import Iterable
 
-from torchstone.errors import printable
+from torchstone.core.errors import printable
 
 
 def string(text: str) -> str:

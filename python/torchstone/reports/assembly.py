@@ -4,11 +4,11 @@ from collections.abc import Iterable
 
 import msgspec
 
+from torchstone.core.results import FORMAT, Contract, Record, Results, count, seal_of
 from torchstone.profile import reader
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
 from torchstone.reports import verdict
-from torchstone.reports.results import FORMAT, Contract, Record, Results, count, seal_of
 
 
 def profile_of(contract: Contract) -> Profile:

@@ -4,11 +4,11 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from torchstone.core.results import FOREIGN_SUITES, Record, Results
+from torchstone.core.vocabulary import Symptom
 from torchstone.profile import reader
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
-from torchstone.reports.results import FOREIGN_SUITES, Record, Results
-from torchstone.vocabulary import Symptom
 
 _MOST_CONDITIONS = 3
 

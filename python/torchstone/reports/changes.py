@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from torchstone import ids
+from torchstone.core import ids
+from torchstone.core.results import Record, Results
+from torchstone.core.vocabulary import Outcome
 from torchstone.profile.model import Profile, parse_size
-from torchstone.reports.results import Record, Results
 from torchstone.reports.wording import some
-from torchstone.vocabulary import Outcome
 
 _STANDING = {Outcome.PASSED: 2, Outcome.WAIVED: 1}
 

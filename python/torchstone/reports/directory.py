@@ -12,11 +12,11 @@ from types import TracebackType
 
 import msgspec
 
-from torchstone.errors import TorchstoneError, UsageError
+from torchstone.core.errors import TorchstoneError, UsageError
+from torchstone.core.results import Record, Results, encode
 from torchstone.reports import html, junit, markdown
 from torchstone.reports.causes import Cause
 from torchstone.reports.loading import HEAD, JOURNAL, RESULTS, load
-from torchstone.reports.results import Record, Results, encode
 
 SUMMARY, PREVIOUS = "summary.txt", "previous.json"
 #: Where a case's output and its script go.

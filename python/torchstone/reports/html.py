@@ -8,11 +8,11 @@ from typing import Any
 
 import msgspec
 
-from torchstone.errors import printable
+from torchstone.core.errors import printable
+from torchstone.core.results import Record, Results
+from torchstone.core.vocabulary import Outcome
 from torchstone.reports import wording
 from torchstone.reports.causes import Cause
-from torchstone.reports.results import Record, Results
-from torchstone.vocabulary import Outcome
 
 SIGN = "<!doctype html>\n<!-- Torchstone -->\n"
 #: Past this many bytes of scripts, a failure names its file and no more. Each cause's example comes first.

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from torchstone.errors import printable
+from torchstone.core.errors import printable
+from torchstone.core.results import Record, Results, Verdict
+from torchstone.core.vocabulary import Outcome
 from torchstone.reports import wording
-from torchstone.reports.results import Record, Results, Verdict
-from torchstone.vocabulary import Outcome
 
 SIGN = '<?xml version="1.0" encoding="UTF-8"?>\n<!-- Torchstone -->\n'
 

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
-from torchstone.errors import UsageError
+from torchstone.core.errors import UsageError
+from torchstone.core.results import FORMAT, Record, Results
 from torchstone.reports.assembly import assemble, profile_of
-from torchstone.reports.results import FORMAT, Record, Results
 
 MOST_BYTES = 2**30
 RESULTS, JOURNAL = "results.json", "journal.jsonl"

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from torchstone.errors import printable
+from torchstone.core.errors import printable
+from torchstone.core.results import Results
+from torchstone.core.vocabulary import Outcome
 from torchstone.reports import wording
 from torchstone.reports.causes import Cause
-from torchstone.reports.results import Results
-from torchstone.vocabulary import Outcome
 
 SIGN = "<!-- Torchstone -->\n"
 _MOST_CAUSES, _MOST_LIMITS, _MOST_CHARACTERS = 50, 100, 700

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 
 import msgspec
 
-from torchstone.errors import UsageError
+from torchstone.core.errors import UsageError
+from torchstone.core.results import Contract, Record, Results, Verdict, seal_of
+from torchstone.core.vocabulary import BETWEEN_FACTS, Outcome
 from torchstone.reports.assembly import assemble
-from torchstone.reports.results import Contract, Record, Results, Verdict, seal_of
-from torchstone.vocabulary import BETWEEN_FACTS, Outcome
 
 #: Builders may differ in these facts, and then the results list each value.
 _MAY_DIFFER = ("cpu", "cpu_amx", "cpu_vendor", "driver", "device", "device_memory")

@@ -7,9 +7,9 @@ import time
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from torchstone.errors import printable
+from torchstone.core.errors import printable
+from torchstone.core.results import CONTROLS, EXTRA, Record
 from torchstone.reports import wording
-from torchstone.reports.results import CONTROLS, EXTRA, Record
 
 _BAR_SECONDS = 0.1
 _LINE_SECONDS = 20

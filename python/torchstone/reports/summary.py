@@ -4,11 +4,11 @@ import shlex
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from torchstone.errors import printable
+from torchstone.core.errors import printable
+from torchstone.core.results import EXTRA, Record, Results
+from torchstone.core.vocabulary import Level, Outcome
 from torchstone.reports import wording
 from torchstone.reports.causes import Cause
-from torchstone.reports.results import EXTRA, Record, Results
-from torchstone.vocabulary import Level, Outcome
 
 _MOST_CAUSES = 40
 _MOST_WAIVERS = 12

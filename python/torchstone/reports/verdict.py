@@ -4,10 +4,10 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
-from torchstone.discovery import PACKAGE, SUITES
+from torchstone.core.discovery import PACKAGE, SUITES
+from torchstone.core.results import EXTRA, Contract, Limit, Record, Verdict
+from torchstone.core.vocabulary import Outcome
 from torchstone.profile.model import Profile, Waiver
-from torchstone.reports.results import EXTRA, Contract, Limit, Record, Verdict
-from torchstone.vocabulary import Outcome
 
 
 def declared_limits(profile: Profile, known: Sequence[Waiver], records: Sequence[Record]) -> list[Limit]:

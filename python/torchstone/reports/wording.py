@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from torchstone.core.results import FOREIGN_SUITES, Limit, Record, Results, Verdict
+from torchstone.core.vocabulary import OracleKind, Outcome
 from torchstone.profile import reader
 from torchstone.profile.model import release_of
 from torchstone.reports.assembly import profile_of
 from torchstone.reports.causes import Cause
-from torchstone.reports.results import FOREIGN_SUITES, Limit, Record, Results, Verdict
-from torchstone.vocabulary import OracleKind, Outcome
 
 _MEANINGS = {
     Verdict.CONFORMANT: "conformant",

@@ -8,21 +8,22 @@ from pathlib import Path
 import msgspec
 import torch
 
-from torchstone import ids
-from torchstone.backends.environment import host_facts
-from torchstone.errors import NoMatchError, UnverifiedError
-from torchstone.profile import exclusions, reader
+from torchstone.core import ids
+from torchstone.core.errors import NoMatchError, UnverifiedError
+from torchstone.core.results import CONTROLS, Failure, Record, Selection
+from torchstone.core.vocabulary import Level, Outcome
+from torchstone.device.environment import host_facts
+from torchstone.judge.findings import Findings, Job
+from torchstone.profile import reader
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
-from torchstone.reports.results import CONTROLS, Failure, Record, Selection
-from torchstone.runner import plan, worker
+from torchstone.runner import exclusions, plan, worker
+from torchstone.runner.crash_loop import CrashLoopDetector
 from torchstone.runner.outcomes import conclude
 from torchstone.runner.plan import Case
-from torchstone.runner.protocol import Findings, Job, Setup
+from torchstone.runner.protocol import Setup
 from torchstone.runner.supervisor import Done, Supervisor, Task
-from torchstone.runner.vitals import Vitals
-from torchstone.vocabulary import Level, Outcome
 
 #: The subcases that only `full` runs are larger, and may take this many times as long.
 _FULL_PATIENCE = 10
@@ -64,7 +65,7 @@ class Execution:
         except NoMatchError as error:
             raise reader.located(options.profile, error) from None
         claims = Claims(self.profile)
-        reasons = ((case.id, case.lack(claims) or left_out.get(case.id)) for case in self.cases)
+        reasons = ((case.id, case.unclaimed_reason(claims) or left_out.get(case.id)) for case in self.cases)
         self.unclaimed = {case_id: reason for case_id, reason in reasons if reason}
         #: The ATen overloads that traced cases reached.
         self.reached: set[str] = set()
@@ -117,7 +118,7 @@ class Execution:
     def _supervise(
         self, supervisor: Supervisor, by_id: dict[str, Case]
     ) -> Generator[tuple[Record, str], None, None]:
-        vitals, unexplained = Vitals(supervisor.queue), dict[str, tuple[Record, str]]()
+        crash_loop, unexplained = CrashLoopDetector(supervisor.queue), dict[str, tuple[Record, str]]()
         for done in supervisor.run():
             job, result = done.task.job, done.result
             if job.explain:  # if that took the worker down, the failure stands as it was found
@@ -133,7 +134,7 @@ class Execution:
                 self.reached |= result.reached
             waivers = None if is_control else self.waivers
             record = conclude(by_id[job.id], job, result, waivers, self.profile.tolerances)
-            self.diagnosis = self.diagnosis or vitals.note(record)
+            self.diagnosis = self.diagnosis or crash_loop.note(record)
             if self.options.explain and job.op and (failure := _worth_explaining(record)):
                 unexplained[job.id] = record, done.output
                 explaining = replace(job, explain=failure, earlier=None)
@@ -165,8 +166,8 @@ def _task(case: Case, patterns: ids.Patterns, timeout: float) -> Task:
     only = None if whole else tuple(filter(None, named))
     test = case.test
     job = Job(case.id, test.suite, test.axis, case.op_name, case.dtype_name, only, subject=case.subject)
-    patience = max(test.scope.patience, _FULL_PATIENCE if case.level is Level.FULL else 1)
-    return Task(job, timeout * patience, test.scope.alone)
+    timeout_factor = max(test.scope.timeout_factor, _FULL_PATIENCE if case.level is Level.FULL else 1)
+    return Task(job, timeout * timeout_factor, test.scope.alone)
 
 
 def _start_method(device_type: str) -> str:

@@ -1,45 +1,47 @@
 """Notices a backend that replaces the harness's functions or tables, when it loads or at any time later."""
 
+import importlib
 import sys
 from collections.abc import Iterator, Mapping
 from operator import is_
 from types import FunctionType
 from typing import Any
 
-from torchstone.accuracy import numerics
-from torchstone.accuracy.table import budgets
-from torchstone.discovery import import_all
+from torchstone.accuracy.budgets import budgets
+from torchstone.core import numerics
+from torchstone.operators.loading import load_oracles
 
+#: Modules, and packages with all their modules.
 _GUARDED = (
-    "accuracy",
-    "arrays",
-    "backends",
-    "cases.calls",
-    "dtypes",
-    "oracles.registry",
-    "profile.claims",
-    "runner",
-)
+    "core", "accuracy", "catalogue.calls", "catalogue.oracles", "operators.references", "device",
+    "profile.claims", "judge", "explain", "runner", "support",
+)  # fmt: skip
+
+
+def _guarded_modules() -> list[str]:
+    found = []
+    for path in _GUARDED:
+        importlib.import_module(f"torchstone.{path}")  # raises if it has moved, and so would be unguarded
+        found += [name for name in sys.modules if f"{name}.".startswith(f"torchstone.{path}.")]
+    return sorted(found)
 
 
 def _namespaces() -> Iterator[tuple[str, Mapping[str, Any]]]:
     yield "budgets", budgets()
-    prefixes = tuple(f"torchstone.{name}" for name in _GUARDED)
-    for name, module in sorted(sys.modules.items()):
-        if name.startswith(prefixes):
-            yield name, vars(module)
-            for key, value in vars(module).items():
-                if isinstance(value, type) and value.__module__ == name:
-                    yield f"{name}.{key}", vars(value)
-                elif isinstance(value, dict) and key.isupper():
-                    yield f"{name}.{key}", value
+    for name in _guarded_modules():
+        yield name, vars(sys.modules[name])
+        for key, value in vars(sys.modules[name]).items():
+            if isinstance(value, type) and value.__module__ == name:
+                yield f"{name}.{key}", vars(value)
+            elif isinstance(value, dict) and key.isupper():
+                yield f"{name}.{key}", value
 
 
 class Fingerprint:
     """It stops a patch that was the short way to green. It cannot stop one that is made to get past it."""
 
     def __init__(self) -> None:
-        import_all("torchstone.oracles")
+        load_oracles()
         self._spaces = [(name, space, dict(space)) for name, space in _namespaces()]
         self._code = {
             f"{name}.{key}": (value, value.__code__)
@@ -53,4 +55,4 @@ class Fingerprint:
         for name, now, before in self._spaces:
             if not all(map(is_, map(now.get, before), before.values())):
                 found += [f"{name}.{key}" for key, value in before.items() if now.get(key) is not value]
-        return found + ["numerics"] * (numerics.declared.get() != declared)
+        return found if numerics.declared.get() == declared else [*found, "numerics"]

@@ -5,12 +5,12 @@ from typing import Protocol
 
 import msgspec
 
-from torchstone.errors import encodable
+from torchstone.core.errors import encodable
+from torchstone.core.results import Failure, Record
+from torchstone.core.vocabulary import OracleKind, Outcome, Symptom
+from torchstone.judge.findings import Findings, Job
 from torchstone.profile.model import Tolerance
 from torchstone.profile.waivers import Waivers
-from torchstone.reports.results import Failure, Record
-from torchstone.runner.protocol import Findings, Job
-from torchstone.vocabulary import OracleKind, Outcome, Symptom
 
 
 class Case(Protocol):

@@ -9,14 +9,16 @@ from pathlib import Path
 
 import torch
 
-from torchstone import dtypes, ids
-from torchstone.cases.catalogue import Operator, catalogue, resolve
-from torchstone.discovery import SUITES
-from torchstone.errors import unknown
+from torchstone.catalogue.operator import Operator
+from torchstone.core import dtypes, ids
+from torchstone.core.discovery import SUITES
+from torchstone.core.errors import unknown
+from torchstone.core.results import CONTROLS, EXTRA, Record, Selection
+from torchstone.core.vocabulary import Level, Outcome
+from torchstone.judge.scope import Scope
+from torchstone.operators.loading import catalogue
+from torchstone.operators.names import resolve
 from torchstone.profile.claims import Claims
-from torchstone.reports.results import CONTROLS, EXTRA, Record, Selection
-from torchstone.suite import Scope
-from torchstone.vocabulary import Level, Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,9 +50,9 @@ class Case:
     def dtype_name(self) -> str | None:
         return dtypes.name_of(self.dtype) if self.dtype else None
 
-    def lack(self, claims: Claims) -> str | None:
+    def unclaimed_reason(self, claims: Claims) -> str | None:
         """Why the profile leaves this case out, if it does."""
-        return claims.lack(
+        return claims.unclaimed_reason(
             operator=self.op_name,
             using=[self.dtype] if self.dtype else [],
             needs=self.test.scope.needs,
@@ -99,11 +101,11 @@ def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator]
     listed = [test for test in listed if test.suite != CONTROLS and test.scope.exists_on(device_type)]
     cases: list[Case] = []
     for op in catalogue().values():
-        if (operators is None or op in operators) and not op.absence(device_type):
+        if (operators is None or op in operators) and not op.exclusion_reason(device_type):
             supported, differentiable = op.dtypes(device_type), op.backward_dtypes(device_type)
             for test in listed:
                 cases += _cases_of(test, op, differentiable if test.suite == "gradients" else supported)
-    for test in sorted(listed, key=lambda test: -test.scope.patience) if operators is None else ():
+    for test in sorted(listed, key=lambda test: -test.scope.timeout_factor) if operators is None else ():
         if test.scope.subjects:
             cases += [
                 Case(f"{test.suite}/{name}/{dtypes.name_of(dtype)}/{test.axis}", test, None, dtype, name)
@@ -117,10 +119,10 @@ def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator]
 
 def _cases_of(test: Test, op: Operator, supported: Sequence[torch.dtype]) -> Iterator[Case]:
     scope = test.scope
-    if scope.applies is None or test.axis in op.traits.without or test.suite in op.traits.without:
+    if scope.applies is None:
         return
-    allowed = op.traits.only.get(test.axis, supported)
-    chosen = [dtype for dtype in supported if dtype in allowed and scope.applies(op, dtype)]
+    kept = (x for x in supported if not op.leaves_out(test.axis, x) and not op.leaves_out(test.suite, x))
+    chosen = [dtype for dtype in kept if scope.applies(op, dtype)]
     if scope.prefer is not None:
         chosen = [dtype for dtype in scope.prefer if dtype in chosen][:1]
     for dtype in chosen:

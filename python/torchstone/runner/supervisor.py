@@ -16,12 +16,13 @@ from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
-from torchstone.backends import scratch
-from torchstone.errors import UnverifiedError
-from torchstone.reports.results import Failure
+from torchstone.core.errors import UnverifiedError
+from torchstone.core.results import Failure
+from torchstone.core.vocabulary import Symptom
+from torchstone.device import scratch
+from torchstone.judge.findings import Findings, Job
 from torchstone.runner.lifeline import Lifeline
-from torchstone.runner.protocol import Findings, Heartbeat, Job, Ready, Setup, Unavailable
-from torchstone.vocabulary import Symptom
+from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
 
 #: What a case may print: more is cut from the middle, and a worker that floods its file is stopped.
 MOST_OUTPUT = 64 * 2**10

@@ -13,23 +13,25 @@ from pathlib import Path
 import numpy as np
 from _pytest.config import default_plugins
 
-from torchstone.accuracy import numerics
-from torchstone.backends import gate, heap, scratch
-from torchstone.backends.autoload import load_installed_backends
-from torchstone.backends.device import Device
-from torchstone.backends.lock import DeviceLock
-from torchstone.backends.modes import confine_modes
-from torchstone.backends.tracing import Tracer
-from torchstone.cases.catalogue import following_patches, pytorch_functions
-from torchstone.discovery import SUITES, import_all
-from torchstone.errors import UnverifiedError
+from torchstone.core import numerics
+from torchstone.core.discovery import SUITES
+from torchstone.core.errors import UnverifiedError
+from torchstone.core.results import Failure
+from torchstone.core.vocabulary import Symptom
+from torchstone.device import gate, heap, scratch
+from torchstone.device.autoload import load_installed_backends
+from torchstone.device.device import Device
+from torchstone.device.lock import DeviceLock
+from torchstone.device.modes import confine_modes
+from torchstone.device.tracer import Tracer
+from torchstone.judge.findings import Findings, Job
+from torchstone.operators.loading import load_oracles
+from torchstone.operators.patches import following_patches, pytorch_functions
 from torchstone.profile.claims import Claims
-from torchstone.reports.results import Failure
+from torchstone.runner.case_plugin import CasePlugin
 from torchstone.runner.integrity import Fingerprint
 from torchstone.runner.isolation import isolate, sealed_pytest
-from torchstone.runner.plugin import CasePlugin
-from torchstone.runner.protocol import Findings, Heartbeat, Job, Ready, Setup, Unavailable
-from torchstone.vocabulary import Symptom
+from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
 
 _MOST_CACHED = 2**28
 #: Subcases make many short-lived objects and few cycles, so the default of 700 collects far too often.
@@ -43,7 +45,7 @@ _UNUSED_PLUGINS = (
 
 def preload() -> None:
     """Do in the supervisor what every worker would otherwise do again."""
-    import_all("torchstone.oracles")
+    load_oracles()
     pytorch_functions()
     for name in set(default_plugins) - set(_UNUSED_PLUGINS):
         importlib.import_module(f"_pytest.{name}")

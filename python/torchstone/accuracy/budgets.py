@@ -1,0 +1,54 @@
+"""The table of elementwise error budgets, and results that are held to one of its rows."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+
+from torchstone.accuracy.expected import Expected, within_ulp
+from torchstone.core import dtypes
+from torchstone.core.dtypes import Data, Values
+
+
+class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The units in the last place that a function's result may be off, its final rounding included."""
+
+    half: float  #: float16 and bfloat16
+    single: float
+    double: float
+    source: str
+    #: complex64 and complex128, in units of the last place of the modulus
+    complex: float | None = None
+
+    def ulps(self, dtype: torch.dtype) -> float:
+        if dtype in (torch.complex64, torch.complex128):
+            if self.complex is None:
+                raise LookupError(f"this row has no complex budget: {self}")
+            return self.complex
+        real = {torch.float32: self.single, torch.float64: self.double}.get(dtypes.real_of(dtype), self.half)
+        return 1.5 * real if dtype == torch.complex32 else real  # both parts err: √2, rounded up
+
+
+@cache
+def budgets() -> dict[str, Budget]:
+    table = Path(__file__).with_name("budgets.toml").read_bytes()
+    return msgspec.toml.decode(table, type=dict[str, Budget])
+
+
+def precise(values: Values, dtype: torch.dtype) -> Data:
+    """The values in a type wider than an inexact `dtype`: double, or long double for double."""
+    if dtypes.real_of(dtype) == torch.float64:
+        return np.asarray(values).astype(np.clongdouble if dtype.is_complex else np.longdouble)
+    return np.asarray(values).astype(dtypes.numpy_type(dtype), copy=False)
+
+
+def budgeted(row: str, values: Values, dtype: torch.dtype, error: Values | None = None) -> Expected:
+    """True `values` under that row of the table. `error` adds what a derivation says of cancellation."""
+    ulps = budgets()[row].ulps(dtype)
+    expected = within_ulp(values, dtype, ulps, f"{ulps:g} ULP for {row}")
+    if error is None:
+        return expected
+    return replace(expected, bound=np.fmax(expected.bound + error, expected.bound))

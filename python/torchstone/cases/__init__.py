@@ -1,1 +1,0 @@
-"""What is run: the catalogue of operators, their calls, and the axes that vary them."""

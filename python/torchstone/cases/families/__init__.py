@@ -1,1 +1,0 @@
-"""Generators of valid calls, for each family of operators."""

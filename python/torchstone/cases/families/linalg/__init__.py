@@ -1,1 +1,0 @@
-"""Calls of matrix products, decompositions, solvers and matrix norms."""

@@ -1,1 +1,0 @@
-"""Operators that combine the elements along dimensions: reductions, order statistics and scans."""

@@ -1,1 +1,0 @@
-"""Views, copies, joins and splits, casts and factories."""

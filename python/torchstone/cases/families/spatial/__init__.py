@@ -1,1 +1,0 @@
-"""Calls of the operators on tensors of shape (batch, channels, *plane)."""

@@ -1,0 +1,127 @@
+"""One call of an operator, described on the host. A call is one subcase."""
+
+from collections.abc import Callable, Mapping
+from enum import Enum, StrEnum
+from typing import TYPE_CHECKING, Any
+
+from torchstone.accuracy.expected import Reference
+from torchstone.core import ids
+from torchstone.core.arrays import Array, leaves, map_leaves
+from torchstone.core.layouts import PLAIN, Layout
+from torchstone.core.vocabulary import Capability
+
+if TYPE_CHECKING:
+    from torchstone.catalogue.operator import Operator
+
+
+class Placeholder(Enum):
+    DEVICE = "device"
+
+    def __repr__(self) -> str:
+        return self.value
+
+
+#: In a call's arguments, the device under test.
+DEVICE = Placeholder.DEVICE
+
+
+class Form(StrEnum):
+    FUNCTION = "function"
+    INPLACE = "inplace"
+    OUT = "out"
+
+
+_FORM_NEEDS = {Form.INPLACE: Capability.INPLACE, Form.OUT: Capability.OUT}
+
+
+class Call:
+    """`Call("dim=0", x, dim=0)`: a name that is unique in its case and never changes, then the arguments.
+
+    Tensors are given as `Array`s. One `Array` given twice is one tensor on the device.
+    """
+
+    op: "Operator"
+    function: Callable[..., Any]
+    form = Form.FUNCTION
+    #: The layout of `out=` tensors. Plain ones start empty, for the operator to resize.
+    out_layout = PLAIN
+    #: Whether `out=` takes a tuple, even of one tensor.
+    several_outs = False
+    #: False where the signature that these arguments select has no `out=`.
+    takes_out = True
+    #: How often batched operands are repeated along dimension 0.
+    repeats = 1
+    #: For a call of a derivative, its kind and the call that it is taken of.
+    derived_from: "tuple[str, Call] | None" = None
+
+    def __init__(self, label: str, /, *args: Any, **kwargs: Any) -> None:
+        self.label = ids.label(label)
+        self.layouts: Mapping[Array, Layout] = {}
+        self._set_arguments(args, kwargs)
+
+    def _set_arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.args, self.kwargs = args, kwargs
+        self.operands = tuple(dict.fromkeys(x for x in leaves((args, kwargs)) if isinstance(x, Array)))
+        #: What is expected of a call that the operator's oracle cannot judge, such as a derivative.
+        self.expected: Reference | None = None
+        #: The oracle's answer, which all variants with these arguments share.
+        self.oracle_cache: dict[Operator, Reference] = {}
+
+    def variant(self, suffix: str, **attributes: Any) -> "Call":
+        """The same arguments, passed in another way. Its name is `label@suffix`."""
+        call = object.__new__(Call)
+        label = f"{self.label}@{ids.label(suffix)}" if suffix else self.label
+        vars(call).update(vars(self), **{"label": label} | attributes)
+        return call
+
+    def mapped(self, suffix: str, change: Callable[[Any], Any]) -> "Call":
+        """A call with `change` applied to every tensor and scalar among the arguments."""
+        changed = {operand: change(operand) for operand in self.operands}
+        call = self.variant(suffix, layouts={changed[x]: layout for x, layout in self.layouts.items()})
+        arguments = self.args, self.kwargs
+        call._set_arguments(
+            *map_leaves(lambda x: changed[x] if isinstance(x, Array) else change(x), arguments)
+        )
+        return call
+
+    def without(self, keyword: str) -> "Call":
+        call = self.variant("")
+        call._set_arguments(self.args, {key: value for key, value in self.kwargs.items() if key != keyword})
+        call.layouts = {x: layout for x, layout in self.layouts.items() if x in call.operands}
+        return call
+
+    @property
+    def origin(self) -> "Call":
+        """The call of the operator itself, if this is a derivative of one."""
+        return self.derived_from[1].origin if self.derived_from else self
+
+    @property
+    def is_first_backward(self) -> bool:
+        return self.derived_from == ("backward", self.origin)
+
+    def layout_of(self, operand: Array) -> Layout:
+        return self.layouts.get(operand, operand.layout)
+
+    @property
+    def needs(self) -> set[Capability]:
+        needed = {_FORM_NEEDS[self.form]} if self.form in _FORM_NEEDS else set()
+        for layout in (self.out_layout, *map(self.layout_of, self.operands)):
+            if layout is not PLAIN:
+                needed |= {Capability.VIEWS, Capability.LAZY_VIEWS} if layout.lazy else {Capability.VIEWS}
+        return needed
+
+    def __repr__(self) -> str:
+        if self.derived_from:
+            return "{} of {!r}".format(*self.derived_from)
+
+        def shown(x: Any) -> Any:
+            if isinstance(x, Array):
+                return x.laid_out(self.layout_of(x))
+            return getattr(x, "__name__", type(x).__name__) if " at 0x" in repr(x) else x
+
+        args, kwargs = map_leaves(shown, (self.args, self.kwargs))
+        parts = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+        if self.form is Form.OUT:
+            parts.append(f"out=<{self.out_layout.name}>")
+        text = f"{self.op.name}{'_' if self.form is Form.INPLACE else ''}({', '.join(parts)[:600]})"
+        return text if self.repeats == 1 else f"{text}, its rows repeated {self.repeats:,} times"

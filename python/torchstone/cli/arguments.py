@@ -1,0 +1,179 @@
+"""The commands' arguments. Parsing them imports no torch."""
+
+import argparse
+import math
+import os
+import re
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from torchstone import __version__
+from torchstone.core.vocabulary import Hardware, Level
+
+_Command = Callable[..., argparse.ArgumentParser]
+
+_STATUSES = """exit status:
+  0    conformant, or all that was selected conforms
+  1    not conformant
+  2    bad usage or profile
+  3    the backend is unavailable, or nothing was verified
+  70   an error in Torchstone, or in writing the results
+  130  interrupted"""
+
+
+def _shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d{1,9})/(\d{1,9})", text)
+    if not found or not 1 <= int(found[1]) <= int(found[2]):
+        raise argparse.ArgumentTypeError(f"{text!r} is not I/N with I from 1 to N, such as 2/4")
+    return int(found[1]), int(found[2])
+
+
+def _workers(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 1024:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to 1024")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not re.fullmatch(r"\d+\.?\d*", text) or not 0 < float(text) < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    return float(text)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _hardware(text: str) -> Hardware:
+    if text.upper() not in Hardware.__members__:
+        raise argparse.ArgumentTypeError(f"{text!r} is none of {', '.join(Hardware)}")
+    return Hardware(text.upper())
+
+
+def _backend(parser: argparse.ArgumentParser, *, profile: bool = True) -> None:
+    add = parser.add_argument
+    add("--backend", metavar="DEVICE", help="the device to judge: cpu, cuda, cuda:1, sim, …")
+    text = "registers the backend; MODULE:FUNCTION also calls that"
+    add("--import", dest="imports", action="append", default=[], metavar="MODULE", help=text)
+    if profile:
+        add(
+            "--profile", metavar="FILE", help="the backend's declarations; 'none' turns a shipped profile off"
+        )
+    parser.set_defaults(profile=None)
+
+
+def _selection(parser: argparse.ArgumentParser, *, own: bool = True) -> None:
+    add = parser.add_argument
+    many = partial(add, action="append", default=[])
+    if own:
+        add("--level", choices=[level.value for level in Level], default="standard", help="default: standard")
+        for name, text in (("suite", "suite"), ("op", "operator"), ("dtype", "dtype")):
+            many(f"--{name}", dest=f"{name}s", metavar="NAME", help=f"only this {text}; repeatable")
+    many("--case", dest="cases", metavar="ID-OR-GLOB", help="only these ids; repeatable")
+    text = f"only tests of these classes: {', '.join(Hardware)}" + "; default: ACCELERATOR" * (not own)
+    many(
+        "--hw-classification",
+        dest="hardware",
+        action="extend",
+        nargs="+",
+        type=_hardware,
+        metavar="CLASS",
+        help=text,
+    )
+    add("--shard", type=_shard, metavar="I/N", help="only the I-th of N equal parts of the selection")
+
+
+def _execution(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("-n", dest="workers", type=_workers, default=_cores(), metavar="WORKERS", help="default: one a core")
+    add("--timeout", type=_seconds, default=60, metavar="SECONDS", help="for each subcase; default: 60")
+    text = "workers take turns on the device; default: on CUDA, XPU and MPS"
+    add("--gpu-lock", dest="lock", action=argparse.BooleanOptionalAction, help=text)
+
+
+def _output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--out", type=Path, default="torchstone-logs", metavar="DIR", help="default: torchstone-logs"
+    )
+
+
+def _recording(parser: argparse.ArgumentParser) -> None:
+    _output(parser)
+    parser.add_argument("-x", dest="exit_first", action="store_true", help="stop at the first failing case")
+    either = partial(parser.add_mutually_exclusive_group().add_argument, action="store_true")
+    either("--resume", help="go on with the unfinished run in DIR")
+    either("--last-failed", help="only the cases that failed in the last run in DIR")
+
+
+def _add_running_commands(command: _Command) -> None:
+    run = command("run", "judge a backend", _backend, _selection, _execution, _recording)
+    run.add_argument(
+        "--no-shrink", dest="explain", action="store_false", help="neither shrink nor write scripts"
+    )
+    upstream = command(
+        "upstream",
+        "run PyTorch's own test files",
+        _backend,
+        partial(_selection, own=False),
+        _execution,
+        _recording,
+    )
+    run.epilog = upstream.epilog = _STATUSES
+    add = upstream.add_argument
+    add("--tests", type=Path, required=True, metavar="DIR", help="`test` in PyTorch's source")
+    add(
+        "--file", dest="files", action="append", default=[], metavar="NAME", help="only this file; repeatable"
+    )
+    add("--other-version", action="store_true", help="accept the tests of another release of PyTorch")
+    command("list", "show what would run, and why the rest would not", _backend, _selection)
+    command("coverage", "list the ATen overloads that no case reaches", _backend, _selection, _execution)
+    add = command("doctor", "check a backend's registration, step by step", _backend).add_argument
+    add("--timeout", type=_seconds, default=300, metavar="SECONDS", help="for each step; default: 300")
+    init = command(
+        "init", "probe a backend, and write its first profile", partial(_backend, profile=False), _execution
+    )
+    text = "probe only this operator; repeatable"
+    init.add_argument("--op", dest="ops", action="append", default=[], metavar="NAME", help=text)
+    init.add_argument("file", type=Path, metavar="FILE", help="the profile to write; it must not exist")
+
+
+def _add_reading_commands(command: _Command) -> None:
+    def results(parser: argparse.ArgumentParser, name: str = "results") -> None:
+        parser.add_argument(name, type=Path, metavar=name.upper(), help="results.json, or its directory")
+
+    for_reruns = "the profile to name in the commands that rerun a case"
+    add = command("report", "show stored results, or those of a run that was killed", results).add_argument
+    add("--out", type=Path, metavar="DIR", help="also write the JUnit, Markdown and HTML reports there")
+    add("--profile", metavar="FILE", help=for_reruns)
+    add = command("merge", "join the shards of a run", _output).add_argument
+    add("shards", type=Path, nargs="+", metavar="RESULTS", help="each shard's results.json, or its directory")
+    add("--profile", metavar="FILE", help=for_reruns)
+    command("baseline", "propose waivers for the failures of a run", results)
+    old, new = partial(results, name="old"), partial(results, name="new")
+    command("diff", "fail if a case got worse or a claim shrank", old, new)
+    add = command("verify", "check results against this installation's contract", results).add_argument
+    add("--profile", metavar="FILE", help="reject a run that claims less than this profile")
+    add("--partial", action="store_true", help="accept `smoke`, a selection or a shard")
+    command("schema", "print a JSON Schema").add_argument("kind", choices=("profile", "results"))
+
+
+def parser() -> argparse.ArgumentParser:
+    root = argparse.ArgumentParser(prog="torchstone", description="A conformance suite for PyTorch backends.")
+    root.add_argument("--version", action="version", version=f"torchstone {__version__}")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(
+        name: str, text: str, *groups: Callable[[argparse.ArgumentParser], None]
+    ) -> argparse.ArgumentParser:
+        style = argparse.RawDescriptionHelpFormatter
+        made = commands.add_parser(
+            name, help=text, description=text, allow_abbrev=False, formatter_class=style
+        )
+        for add_group in groups:
+            add_group(made)
+        return made
+
+    _add_running_commands(command)
+    _add_reading_commands(command)
+    return root

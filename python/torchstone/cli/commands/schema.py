@@ -1,0 +1,20 @@
+"""`torchstone schema`: prints the JSON Schema of a profile or of results.json."""
+
+import json
+from argparse import Namespace
+
+import msgspec
+
+from torchstone.core.errors import Exit
+from torchstone.core.results import Results
+from torchstone.profile.model import Profile
+
+
+def schema(kind: str) -> str:
+    found = msgspec.json.schema({"profile": Profile, "results": Results}[kind])
+    return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **found}, indent=1) + "\n"
+
+
+def main(given: Namespace) -> Exit:
+    print(schema(given.kind), end="")
+    return Exit.CONFORMANT

@@ -1,0 +1,125 @@
+"""What `run` and `upstream` share: records go to the output directory as they come, and then to a verdict."""
+
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+
+from torchstone import __version__
+from torchstone.core.errors import Exit, UnverifiedError, UsageError
+from torchstone.core.results import Contract, Record, Results, Selection
+from torchstone.core.vocabulary import Outcome
+from torchstone.profile.model import Profile
+from torchstone.reports import loading, verdict
+from torchstone.reports.assembly import assemble
+from torchstone.reports.causes import causes
+from torchstone.reports.directory import OutputDirectory
+from torchstone.reports.merging import differences
+from torchstone.reports.progress import ProgressReport
+from torchstone.reports.summary import summarize
+
+Records = Generator[tuple[Record, str], None, None]
+
+
+def contract_of(
+    backend: str, imports: tuple[str, ...], selection: Selection, profile: Profile, strict: bool
+) -> Contract:
+    declared = msgspec.to_builtins(profile)
+    return Contract(__version__, verdict.contract_digest(), backend, imports, selection, declared, strict)
+
+
+def narrow_to_last_failures(given: Namespace) -> None:
+    """For `--last-failed`: the selection becomes the cases that failed in the output directory's run."""
+    if not given.last_failed:
+        return
+    if given.cases or given.shard:
+        raise UsageError("--last-failed chooses the cases, so it takes neither --case nor --shard")
+    killed = not loading.has_results(given.out) and (given.out / "previous.json").exists()
+    last = loading.load(given.out / "previous.json" if killed else given.out)
+    given.cases = [record.id for record in last.cases if record.outcome.fails_run]
+    given.level = last.contract.selection.level
+    if not given.cases:
+        raise UnverifiedError(f"no case failed in the last run in {given.out}")
+
+
+def _resumable(out: Path, contract: Contract, facts: dict[str, str]) -> Results | None:
+    if not loading.has_results(out):
+        return None
+    earlier = loading.load(out)
+    unlike = differences(earlier.contract, contract)
+    unlike += [key for key, value in facts.items() if earlier.environment.get(key) != value]
+    if unlike:
+        raise UsageError(f"cannot resume the run in {out}: it had another {', '.join(unlike)}")
+    return earlier
+
+
+class Recording:
+    """`due` has the ids of the cases that are to run, as far as they are known beforehand."""
+
+    def __init__(
+        self, given: Namespace, contract: Contract, facts: dict[str, str], due: Sequence[str]
+    ) -> None:
+        self._given, self._contract, self._facts, self._due = given, contract, facts, due
+        earlier = _resumable(given.out, contract, facts) if given.resume else None
+        facts.update(earlier.environment if earlier else {})
+        #: By id. The controls are among them, and still run again.
+        self.records = {x.id: x for x in (*earlier.controls, *earlier.cases)} if earlier else {}
+        self._directory = OutputDirectory(given.out, earlier)
+        self._begun = False
+
+    def __enter__(self) -> "Recording":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._directory.__exit__(None, None, None)
+
+    def begin(self) -> None:
+        """Once the device is open, a run that is killed leaves results that say they are incomplete."""
+        if not self._begun:
+            head = assemble(self._contract, self._facts, [], not_run=len(self._due), interrupted=True)
+            self._directory.begin(head)
+        self._begun = True
+
+    def _left(self) -> int:
+        return sum(case_id not in self.records for case_id in self._due)
+
+    def _take(self, stream: Records) -> bool:
+        """Whether it was stopped at a failure."""
+        with closing(stream), ProgressReport(self._left() if self._due else None) as progress:
+            for record, output in stream:
+                before = self.records.get(record.id)
+                if before is None or (before.outcome is Outcome.PASSED and record.is_control):
+                    self._directory.append(record, output)
+                    self.records[record.id] = record
+                    progress.advance(record)
+                if self._given.exit_first and record.outcome.fails_run:
+                    return True
+        return False
+
+    def finish(
+        self, stream: Records, rerun: Sequence[str], diagnosis: Callable[[], str | None] = lambda: None
+    ) -> Exit:
+        try:
+            stopped, interrupted = self._take(stream), False
+        except KeyboardInterrupt:
+            stopped = interrupted = True
+        # Where cases are listed only as the run goes, at least one is taken to be left.
+        left = self._left() if self._due else int(stopped)
+        results = assemble(
+            self._contract, self._facts, self.records.values(), not_run=left, interrupted=interrupted
+        )
+        return publish(results, self._directory, rerun, diagnosis())
+
+
+def publish(
+    results: Results, directory: OutputDirectory, rerun: Sequence[str], diagnosis: str | None = None
+) -> Exit:
+    found = causes(results)
+    summary = summarize(results, found, rerun, diagnosis)
+    directory.finish(results, found, summary)
+    print(summary, end="", flush=True)
+    print(f"Results: {directory.results}", file=sys.stderr)
+    return results.verdict.status

@@ -1,0 +1,1 @@
+"""What every layer shares: errors, ids, dtypes, layouts, arrays, and the format of results."""

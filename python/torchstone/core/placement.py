@@ -1,0 +1,97 @@
+"""Puts an operand on the device in a given layout, and finds out afterwards what happened to its memory.
+
+The whole storage is filled on the host and copied over as one dense block. The view is made on the device,
+since a copy between devices drops offsets and gaps.
+"""
+
+from functools import cache
+
+import numpy as np
+import torch
+
+from torchstone.core import dtypes
+from torchstone.core.arrays import Array, array, bits_of, decode, encode, tensor_of
+from torchstone.core.dtypes import Data
+from torchstone.core.layouts import PLAIN, Layout, Shape
+
+# Finite, so that arithmetic on it shows; of both signs and not whole, so that abs and rounding do.
+_FILLER = np.array([77.25, -91.5, 0.0, 53.75, -29.25, 101.5, -0.375])
+
+
+@cache
+def _filler(dtype: torch.dtype) -> Data:
+    values = _FILLER + 1j * _FILLER[::-1] if dtype.is_complex else _FILLER
+    if not dtypes.is_inexact(dtype):
+        values = values > 0 if dtype == torch.bool else values.astype(np.int64)
+    return np.tile(array(values, dtype).bits, 1024)
+
+
+def filler(count: int, dtype: torch.dtype) -> Data:
+    pattern = _filler(dtype)
+    return (
+        pattern[:count].copy()
+        if count <= pattern.size
+        else np.tile(pattern, -(-count // pattern.size))[:count]
+    )
+
+
+def poison(shape: Shape, dtype: torch.dtype) -> Array:
+    """What an `out=` tensor holds before the call: any use of it spoils the result."""
+    if dtypes.is_inexact(dtype):
+        return Array(np.full(shape, np.nan, dtypes.numpy_type(dtype)), dtype)
+    return Array(filler(int(np.prod(shape)), dtype).reshape(shape), dtype)
+
+
+def _view(storage: Data, shape: Shape, layout: Layout) -> Data:
+    strides = [stride * storage.itemsize for stride in layout.strides(shape)]
+    return np.ndarray(shape, storage.dtype, storage, layout.offset * storage.itemsize, strides)
+
+
+def storage_of(operand: Array, layout: Layout) -> Data:
+    """The bytes of the storage in which `operand` has this layout."""
+    if layout is PLAIN:
+        return operand.bits
+    bits = operand.bits
+    if layout.lazy:
+        bits = encode(
+            np.asarray(operand.data.conj() if layout.lazy == "conj" else -operand.data), operand.dtype
+        )
+    storage = filler(layout.extent(operand.shape), operand.dtype)
+    _view(storage, operand.shape, layout)[...] = bits
+    return storage
+
+
+class Placed:
+    def __init__(self, operand: Array, layout: Layout, device: torch.device, repeats: int = 1) -> None:
+        self.operand, self.layout = operand, layout
+        self._before = storage_of(operand, layout)
+        source = self._before
+        if repeats > 1:
+            source = np.tile(source, (repeats, *[1] * (source.ndim - 1)))
+        # A repeated operand is already a private copy, and may be too large to copy again.
+        self.base = tensor_of(source, operand.dtype).to("cpu" if operand.host else device, copy=repeats == 1)
+        self.tensor = self.base
+        if layout is not PLAIN:
+            self.tensor = self.base.as_strided(operand.shape, layout.strides(operand.shape), layout.offset)
+        if layout.lazy:
+            self.tensor = self.tensor.conj() if layout.lazy == "conj" else torch._neg_view(self.tensor)
+
+    def changes(self) -> tuple[int, int]:
+        """How many elements of the storage differ from before: inside the view, and outside it."""
+        before, after = self._before, bits_of(self.base)
+        if after.tobytes() == before.tobytes():
+            return 0, 0
+        if self.layout is PLAIN and after.shape != before.shape:
+            return max(before.size, 1), 0
+        size = f"V{before.itemsize}"
+        changed = np.asarray(after.flatten().view(size) != before.reshape(-1).view(size))
+        if dtypes.is_inexact(
+            dtype := self.operand.dtype
+        ):  # the copy to the device may change a NaN's payload
+            changed &= ~(np.isnan(decode(before, dtype)) & np.isnan(decode(after, dtype))).reshape(-1)
+        total = int(np.count_nonzero(changed))
+        if self.layout is PLAIN:
+            return total, 0
+        _view(changed, self.operand.shape, self.layout)[...] = False
+        outside = int(np.count_nonzero(changed))
+        return total - outside, outside

@@ -1,0 +1,1 @@
+"""Loads and probes a device, and runs calls on it."""

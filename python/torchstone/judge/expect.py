@@ -1,0 +1,256 @@
+"""The `expect` fixture: runs subcases, and notes every failure without stopping at the first."""
+
+import math
+import traceback
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
+from torchstone.catalogue.calls import Call
+from torchstone.core import dtypes, ids
+from torchstone.core.errors import describe_exception
+from torchstone.core.results import CONTROLS, Failure
+from torchstone.core.vocabulary import Capability, OracleKind, Symptom
+from torchstone.device import workspace
+from torchstone.device.device import Device, Run
+from torchstone.device.fallback import fallbacks
+from torchstone.judge.findings import Findings, Job
+from torchstone.judge.inspection import Inspection, SuiteError
+from torchstone.profile.claims import Claims
+
+#: Only so many of a case's exceptions have their stack printed.
+_MOST_STACKS = 3
+#: The axes in which errors are also measured, and in which the first call is watched for a fallback.
+_MEASURED, _WATCHED = ("typical", "values", "every-value"), ("typical", "backward")
+#: A kernel may take this many times the memory of its call's tensors: an int64 sort of bytes takes 24.
+_MOST_WORKSPACE = 32
+
+
+class Stop(BaseException):
+    """Ends a case before its last subcase, and is no error."""
+
+
+class Expect:
+    """`expect(call).matches(reference)` and `expect(call).raises()` are one subcase each."""
+
+    def __init__(self, job: Job, device: Device, claims: Claims, announce: Callable[[str], None]) -> None:
+        self.device, self.claims = device, claims
+        self.findings = deepcopy(job.earlier) or Findings(failures=list(job.fatal))
+        self.findings.unfinished = False
+        self._done = set(self.findings.ran)
+        self._to_watch = job.axis in _WATCHED and not device.is_cpu
+        self._job, self._announce = job, announce
+        self._names: set[str] = set()
+        self._stacks = 0
+
+    def __call__(self, call: Call) -> "_Subject":
+        return _Subject(self, call)
+
+    def trial(self) -> "Expect":
+        """A separate tally, for a control to see what would be reported."""
+        return Expect(self._job, self.device, self.claims, self._announce)
+
+    def that(
+        self,
+        name: str,
+        check: Callable[[], Iterable[Mismatch | None]],
+        kind: OracleKind,
+        *,
+        using: Iterable[torch.dtype] = (),
+        needs: Iterable[Capability] = (),
+        before: Callable[[], object] | None = None,
+    ) -> None:
+        """A subcase that is not one call: `check` drives the device, and yields the results of `check_…`.
+
+        `before` is work on the host. It does not hold the device's lock, and a backend's modes do not see it.
+        """
+        name = ids.label(name)
+        if self._begin(name, self.claims.unclaimed_reason(using=using, needs=needs)):
+            if before:
+                torch.default_generator.manual_seed(ids.seed(self._job.id, name))
+                before()
+
+            def counted() -> Iterable[Mismatch]:
+                self.device.seed(ids.seed(self._job.id, name))
+                try:
+                    for mismatch in check():
+                        self.findings.checks += 1
+                        self.findings.oracles.add(kind)
+                        yield from [mismatch] if mismatch else []
+                except NotImplementedError:
+                    # What a claimed operator lacks shows in its own cases.
+                    if self._job.op or self._job.suite == CONTROLS or self.claims.profile.operators is None:
+                        raise
+                    _count(self.findings.unclaimed, "it needs an operator that is not claimed")
+
+            self._attempt(name, "", counted)
+
+    def subcase(
+        self,
+        check: Callable[[], Iterable[Mismatch | None]],
+        name: str = "",
+        *,
+        kind: OracleKind = OracleKind.INDEPENDENT,
+        needs: Iterable[Capability] = (),
+    ) -> None:
+        """`that`, by default under the function's name, so that it can be a decorator."""
+        self.that((name or check.__name__).replace("_", "-"), check, kind, needs=needs)
+
+    def unverified(self, reason: str) -> None:
+        """Something cannot be checked here."""
+        _count(self.findings.unverified, reason)
+
+    def _begin(self, name: str, unclaimed: str | None) -> bool:
+        """Whether to run this subcase."""
+        if name in self._names:
+            raise SuiteError(f"two subcases are named {name}")
+        self._names.add(name)
+        if self._job.only is not None and not any(ids.glob_matches(glob, name) for glob in self._job.only):
+            return False
+        if name in self._done:
+            return False
+        if unclaimed:
+            _count(self.findings.unclaimed, unclaimed)
+            return False
+        self.findings.ran.append(name)
+        if any(failure.subcase == name for failure in self._job.fatal):
+            return False
+        self._announce(name)
+        return True
+
+    def _attempt(self, name: str, subject: object, judge: Callable[[], Iterable[Mismatch]]) -> None:
+        mismatches: list[Mismatch] = []
+        try:
+            with self.device.lock:
+                mismatches.extend(judge())
+        except SuiteError:
+            raise
+        except BaseException as error:  # a kernel that exits or skips has failed like any other
+            mismatches.append(Mismatch(Symptom.RAISED, describe_exception(error)))
+            self._stacks += 1
+            if self._stacks <= _MOST_STACKS:
+                print(f"In subcase {name}:\n{traceback.format_exc()}", flush=True)
+        self._announce("")
+        self.findings.failures += [
+            Failure(name, m.symptom, m.message, str(subject), m.magnitudes, m.excess) for m in mismatches
+        ]
+
+    def _call(self, call: Call, reference: Reference) -> None:
+        tensors = [output for output in reference.outputs if isinstance(output, Expected)]
+        unclaimed = self._unclaimed_reason(call, tensors) if self.claims.limit_calls else None
+        if not self._begin(call.label, unclaimed):
+            return
+        if call.op.traits.random:
+            with self.device.lock:
+                self.device.seed(ids.seed(self._job.id, call.label))
+        if isinstance(reference.result, Raises):
+            self._attempt(call.label, call, lambda: self._must_raise(call))
+            if self.claims.profile.fatal_index_checks and not self.device.works(self.claims.probe_dtype):
+                _count(self.findings.unclaimed, "the device does not outlast a refused index")
+                self.findings.unfinished = True
+                raise Stop
+        else:
+            self._attempt(call.label, call, lambda: self._must_match(call, reference, tensors))
+            if self.claims.profile.fatal_index_checks and self.findings.last_error:
+                self.findings.unfinished = not self.device.works(self.claims.probe_dtype)
+                if self.findings.unfinished:
+                    raise Stop
+
+    def _unclaimed_reason(self, call: Call, results: list[Expected]) -> str | None:
+        return self.claims.unclaimed_reason(
+            using=[x.dtype for x in _held(call, results)],
+            needs=call.needs | ({Capability.RANDOM} if call.op.traits.random else set()),
+            memory=_memory(call, results),
+        )
+
+    def _executed(self, run: Run, results: list[Expected]) -> bool:
+        """False if the call is of a size near the memory limit, and its kernel's workspace does not fit."""
+        limit = self.claims.memory
+        if not limit or run.call.repeats == 1 or _memory(run.call, results) * _MOST_WORKSPACE < limit:
+            self.device.execute(run)
+            return True
+        left = limit - sum(placed.base.nbytes for placed in run.operands.values())
+        try:
+            with workspace.host_allows(left) if self.device.is_cpu else nullcontext():
+                self.device.execute(run)
+        except Exception as error:
+            if not workspace.ran_out(error):
+                raise
+            declared = self.claims.profile.memory_limit
+            _count(self.findings.unclaimed, f"its kernel needs more memory than the limit of {declared}")
+            return False
+        return True
+
+    def _must_raise(self, call: Call) -> list[Mismatch]:
+        run = self.device.prepare(call)
+        self.findings.checks += 1
+        self.findings.oracles.add(OracleKind.INDEPENDENT)
+        if self.device.refuses(lambda: self.device.execute(run)):
+            return []
+        return [Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")]
+
+    def _must_match(self, call: Call, reference: Reference, tensors: list[Expected]) -> list[Mismatch]:
+        if reference.kind is OracleKind.CPU and self.device.is_cpu:
+            reference = Reference(Unverifiable("no oracle, and the only reference is this very kernel"))
+        run = self.device.prepare(call, tensors)
+        try:
+            if not self._executed(run, tensors):
+                return []
+        except Exception:
+            if not any(x.may_be_refused for x in tensors):
+                raise
+            return []
+        inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
+        mismatches = inspection.mismatches(reference)
+        if isinstance(reference.result, Unverifiable):
+            self.unverified(reference.result.reason)
+        elif inspection.checks:
+            self.findings.checks += inspection.checks
+            self.findings.oracles.add(reference.kind)
+        if inspection.errors:
+            errors = filter(None, [self.findings.ulp, *inspection.errors])
+            self.findings.ulp = max(errors, key=lambda pair: pair[0] / pair[1])
+        return mismatches + self._fallbacks(call) if self._to_watch else mismatches
+
+    def _fallbacks(self, call: Call) -> list[Mismatch]:
+        self._to_watch = False
+        run = self.device.prepare(call)
+        self.findings.fallbacks = found = fallbacks(lambda: self.device.execute(run), self.device.torch)
+        if found and self.claims.profile.cpu_fallback == "forbid":
+            return [Mismatch(Symptom.CPU_FALLBACK, f"computed on the CPU: {', '.join(sorted(found))}")]
+        return []
+
+
+def _held(call: Call, results: list[Expected]) -> list[Any]:
+    return [x for x in call.operands if not x.host] + [x for x in results if not x.host]
+
+
+def _memory(call: Call, results: list[Expected]) -> int:
+    # PyTorch copies an operand into the dtype of a wider result before it computes.
+    width = max((x.dtype.itemsize for x in results if dtypes.is_inexact(x.dtype)), default=0)
+    narrow = [x for x in call.operands if not dtypes.is_inexact(x.dtype) and x.dtype.itemsize < width]
+    own = sum(math.prod(x.shape) * x.dtype.itemsize for x in _held(call, results))
+    return call.repeats * (own + sum(x.size * width for x in narrow))
+
+
+def _count(reasons: dict[str, int], reason: str) -> None:
+    reasons[reason] = reasons.get(reason, 0) + 1
+
+
+@dataclass(frozen=True)
+class _Subject:
+    expect: Expect
+    call: Call
+
+    def matches(self, reference: Reference) -> None:
+        """The results are as the reference says, and no other memory changes."""
+        self.expect._call(self.call, reference)
+
+    def raises(self) -> None:
+        """The call raises. PyTorch does not promise which exception, nor its words."""
+        self.expect._call(self.call, Reference(Raises()))

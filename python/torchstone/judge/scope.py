@@ -1,0 +1,123 @@
+"""The decorators that say which cases a test in `suites/` stands for.
+
+A test's directory is its suite, and its name less `test_` is its axis. It may ask for the fixtures `op`,
+`subject`, `dtype`, `device` and `expect`.
+"""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+
+from torchstone.catalogue.family import Axis
+from torchstone.catalogue.operator import Operator
+from torchstone.core.vocabulary import Capability, Hardware, Level
+
+_F = TypeVar("_F", bound=Callable[..., None])
+
+Applies = Callable[[Operator, torch.dtype], bool]
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The cases that a test stands for."""
+
+    #: None for a test that is about no operator.
+    applies: Applies | None
+    level: Level = Level.STANDARD
+    smoke: Collection[torch.dtype] = ()
+    prefer: Collection[torch.dtype] | None = None
+    needs: Collection[Capability] = ()
+    alone: bool = False
+    accelerators_only: bool = False
+    devices: Collection[str] | None = None
+    timeout_factor: float = 1
+    subjects: Callable[[], Iterable[str]] | None = None
+    dtypes: Collection[torch.dtype] = ()
+
+    @property
+    def hardware(self) -> set[Hardware]:
+        """Its class, as PyTorch has them. A test that takes whatever device it is given is `ACCELERATOR`."""
+        return {Hardware(device.upper()) for device in self.devices or ["accelerator"]}
+
+    def exists_on(self, device_type: str) -> bool:
+        if self.devices is not None:
+            return device_type in self.devices
+        return device_type != "cpu" or not self.accelerators_only
+
+    def __call__(self, test: _F) -> _F:
+        vars(test)["scope"] = self
+        return test
+
+
+def operators(
+    *,
+    having: Axis | None = None,
+    where: Applies = lambda op, dtype: True,
+    level: Level = Level.STANDARD,
+    smoke: Collection[torch.dtype] = (),
+    prefer: Collection[torch.dtype] | None = None,
+    needs: Collection[Capability] = (),
+    alone: bool = False,
+    accelerators_only: bool = False,
+    devices: Collection[str] | None = None,
+    timeout_factor: float = 1,
+) -> Scope:
+    """Make a test one case for each operator and dtype.
+
+    having: only where the operator's family supplies calls for this axis.
+    where: only where this is true.
+    level: the lowest level that runs it, except that the dtypes in `smoke` run at every level.
+    prefer: one case for each operator, in the first of these dtypes that applies.
+    needs: without these capabilities, its cases are unclaimed.
+    alone: it takes so much memory that no other case may run beside it.
+    accelerators_only: the CPU has no such cases.
+    devices: only these device types have such cases.
+    patience: a subcase may take so many times the timeout.
+    """
+
+    def applies(op: Operator, dtype: torch.dtype) -> bool:
+        return (having is None or op.has(having, dtype)) and where(op, dtype)
+
+    return Scope(applies, level, smoke, prefer, needs, alone, accelerators_only, devices, timeout_factor)
+
+
+def once(
+    *,
+    level: Level = Level.STANDARD,
+    needs: Collection[Capability] = (),
+    accelerators_only: bool = False,
+    devices: Collection[str] | None = None,
+    timeout_factor: float = 1,
+) -> Scope:
+    """Make a test a single case, `suite/axis`."""
+    return Scope(
+        None,
+        level,
+        needs=needs,
+        accelerators_only=accelerators_only,
+        devices=devices,
+        timeout_factor=timeout_factor,
+    )
+
+
+def each(
+    subjects: Callable[[], Iterable[str]],
+    dtypes: Collection[torch.dtype] = (torch.float32,),
+    *,
+    level: Level = Level.STANDARD,
+    needs: Collection[Capability] = (),
+    devices: Collection[str] | None = None,
+    timeout_factor: float = 1,
+) -> Scope:
+    """Make a test one case, `suite/subject/dtype/axis`, for each of `subjects()` and each dtype."""
+    return Scope(
+        None,
+        level,
+        needs=needs,
+        devices=devices,
+        timeout_factor=timeout_factor,
+        subjects=subjects,
+        dtypes=dtypes,
+    )

@@ -1,0 +1,1 @@
+"""Scaled dot-product attention, and the multi-head layer around it."""

@@ -1,0 +1,243 @@
+"""Scaled dot-product attention, and the multi-head layer around it."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    Mismatch,
+    Satisfies,
+    Values,
+    anything,
+    check_true,
+    dot_error,
+    dtypes,
+    exact,
+    gamma,
+    oracle,
+    within,
+)
+
+_SOURCE = "inner products in any order, through a softmax"
+#: CUDA's fused float32 kernel makes each product of three in TF32, which errs as this many roundings do.
+_PRODUCT = 8
+#: The roundings that a fast exponential may be off: PyTorch's CPU uses one of 20 ULP.
+_EXP = 40
+#: A true share of dropped weights lies further than this many standard deviations once in 10^11 times.
+_DEVIATIONS = 7
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    """True values, and how far the device's can be from them."""
+
+    values: Data
+    error: Data
+
+    @classmethod
+    def of(cls, values: Data) -> "_Tensor":
+        return cls(values, np.zeros(values.shape))
+
+    def moved(self, move: Callable[[Data], Data]) -> "_Tensor":
+        return _Tensor(move(self.values), move(self.error))
+
+    def stored(self, dtype: torch.dtype) -> "_Tensor":
+        return _Tensor(self.values, self.error + dtypes.ulp(np.abs(self.values) + self.error, dtype) / 2)
+
+    def expected(self, dtype: torch.dtype) -> Expected:
+        return within(self.values, dtype, self.error, _SOURCE)
+
+
+def _product(left: _Tensor, right: _Tensor, dtype: torch.dtype, roundings: int = 0) -> _Tensor:
+    left_size, right_size = np.abs(left.values), np.abs(right.values) + right.error
+    carried = left.error @ right_size + (left_size @ right.error if right.error.any() else 0)
+    own = dot_error((left_size + left.error) @ right_size, left.values.shape[-1] + roundings, dtype)
+    return _Tensor(left.values @ right.values, carried + own)
+
+
+def _additive(mask: Array, keep: bool) -> Data:
+    """A boolean mask says `keep` where a key takes part."""
+    return np.where(mask.data == keep, 0, -np.inf) if mask.dtype == torch.bool else mask.data
+
+
+def _scores(query: _Tensor, key: _Tensor, scale: float, bias: Values, dtype: torch.dtype) -> _Tensor:
+    """The scale may be applied to the product, or its square root to both factors."""
+    raw = _product(query, key.moved(np.matrix_transpose), dtype, _PRODUCT + 4)
+    values = raw.values * scale + bias
+    return _Tensor(values, np.broadcast_to(raw.error * abs(scale), values.shape))
+
+
+def _others(terms: Data) -> Data:
+    """The sum of each term's row without it. Subtracting a term that dwarfs the rest would leave 0."""
+    sums = np.zeros(terms.shape)
+    sums[..., 1:] = terms[..., :-1].cumsum(axis=-1)
+    sums[..., :-1] += terms[..., :0:-1].cumsum(axis=-1)[..., ::-1]
+    return sums
+
+
+def _softmax(scores: _Tensor, dtype: torch.dtype) -> _Tensor:
+    """A weight is largest when its own score is too high and all others too low. A masked row gives zeros."""
+    live = scores.values != -np.inf
+    top = scores.values.max(axis=-1, keepdims=True, initial=-np.inf)
+    shifted = np.where(live, scores.values - top, -np.inf)
+    play = scores.error + gamma(3, dtype) * (np.abs(scores.values) + np.abs(top)) + gamma(_EXP, dtype)
+    play = np.where(live, play, 0)
+    middle, high, low = np.exp(shifted), np.exp(shifted + play), np.exp(shifted - play)
+    total = middle.sum(axis=-1, keepdims=True)
+    weights = middle / np.where(total == 0, 1, total)
+    most, least = np.fmin(high / (high + _others(low)), 1), np.fmax(low / (low + _others(high)), 0)
+    error = np.maximum(most - weights, weights - least) + gamma(live.shape[-1] + 2, dtype) * most
+    return _Tensor(weights, np.where(live, error + dtypes.format_of(dtypes.compute_type(dtype)).tiny, 0))
+
+
+def _attend(weights: _Tensor, value: _Tensor, dtype: torch.dtype) -> _Tensor:
+    """A flash kernel rounds its unnormalised weights to 16 bits, in the product and perhaps in their sum."""
+    if dtype in dtypes.HALVES:
+        form = dtypes.format_of(dtype)
+        rounding = form.eps * (weights.values + weights.error) + form.subnormal * (weights.error > 0)
+        weights = _Tensor(weights.values, weights.error + rounding)
+    return _product(weights, value, dtype, _PRODUCT)
+
+
+def _with_dropout(result: _Tensor, value: Array, rate: float) -> Expected | Satisfies:
+    """With the identity for values, the result shows each weight: dropped, or scaled up."""
+    shape, dtype = result.values.shape, value.dtype
+    if value.shape[-1] != value.shape[-2] or (value.data != np.eye(value.shape[-1])).any():
+        return anything(shape, dtype)
+    kept = result.moved(lambda part: part / (1 - rate)).stored(dtype).expected(dtype)
+
+    def check(got: Array) -> Iterator[Mismatch | None]:
+        live = result.values > result.error
+        count, dropped = live.sum(), (got.data[live] == 0).sum()
+        # Flash kernels draw 8 random bits for each weight.
+        allowed = _DEVIATIONS * math.sqrt(count * rate * (1 - rate)) + count / 256
+        yield check_true(
+            f"about {rate:g} of {count} weights are dropped, not {dropped}",
+            abs(dropped - rate * count) <= allowed,
+        )
+
+    return Satisfies(kept.or_else(exact(np.zeros(shape), dtype, signed_zeros=False)), check)
+
+
+@oracle("nn.functional.scaled_dot_product_attention")
+def scaled_dot_product_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    attn_mask: Array | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Expected | Satisfies:
+    keys, values, dtype = key.data, value.data, query.dtype
+    if enable_gqa:
+        keys, values = (part.repeat(query.shape[-3] // part.shape[-3], axis=-3) for part in (keys, values))
+    bias = 0.0 if attn_mask is None else _additive(attn_mask, keep=True)
+    if is_causal:
+        bias = np.where(np.tri(query.shape[-2], key.shape[-2], dtype=np.bool_), 0, -np.inf)
+    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    weights = _softmax(_scores(_Tensor.of(query.data), _Tensor.of(keys), scale, bias, dtype), dtype)
+    result = _attend(weights, _Tensor.of(values), dtype)
+    return _with_dropout(result, value, dropout_p) if dropout_p else result.expected(dtype)
+
+
+def _linear(x: _Tensor, weight: Data, bias: Data | None, dtype: torch.dtype) -> _Tensor:
+    """The bias may be added by a second kernel."""
+    product = _product(x, _Tensor.of(weight.T), dtype, 1).stored(dtype)
+    if bias is None:
+        return product
+    error = product.error + gamma(weight.shape[1], dtype) * np.abs(bias)
+    return _Tensor(product.values + bias, error).stored(dtype)
+
+
+def _extended(x: _Tensor, row: Values, dim: int) -> _Tensor:
+    shape = list(x.values.shape)
+    shape[dim] = 1
+    pairs = (x.values, np.broadcast_to(row, shape)), (x.error, np.zeros(shape))
+    return _Tensor(*(np.concatenate(pair, axis=dim) for pair in pairs))
+
+
+@oracle("nn.functional.multi_head_attention_forward")
+def multi_head_attention(
+    query: Array,
+    key: Array,
+    value: Array,
+    width: int,
+    heads: int,
+    in_proj_weight: Array | None,
+    in_proj_bias: Array | None,
+    bias_k: Array | None,
+    bias_v: Array | None,
+    add_zero_attn: bool,
+    dropout_p: float,
+    out_proj_weight: Array,
+    out_proj_bias: Array | None,
+    *,
+    training: bool = True,
+    need_weights: bool = True,
+    average_attn_weights: bool = True,
+    **options: Any,
+) -> Any:
+    """Every step is a kernel that rounds to the dtype. `is_causal` only describes the mask."""
+    if training and dropout_p:
+        return NotImplemented
+    dtype, length, batch = query.dtype, query.shape[0], math.prod(query.shape[1:-1])
+    biases = [None] * 3 if in_proj_bias is None else np.split(in_proj_bias.data, 3)
+    if in_proj_weight is None or options.get("use_separate_proj_weight"):
+        matrices = [options[f"{name}_proj_weight"].data for name in "qkv"]
+    else:
+        matrices = np.split(in_proj_weight.data, 3)
+
+    def project(index: int, x: Array, extra: Array | None = None, static: Array | None = None) -> _Tensor:
+        """Of shape (batch, heads, positions, width of a head)."""
+        if static is not None:
+            return _Tensor.of(static.data.reshape(batch, heads, *static.shape[1:]))
+        rows = _linear(
+            _Tensor.of(x.data.reshape(len(x.data), batch, -1)), matrices[index], biases[index], dtype
+        )
+        rows = rows if extra is None else _extended(rows, extra.data, 0)
+        return rows.moved(lambda part: part.reshape(len(part), batch, heads, -1).transpose(1, 2, 0, 3))
+
+    q = project(0, query)
+    k, v = (
+        project(1, key, bias_k, options.get("static_k")),
+        project(2, value, bias_v, options.get("static_v")),
+    )
+    if add_zero_attn:
+        k, v = _extended(k, 0.0, 2), _extended(v, 0.0, 2)
+    bias = np.zeros((batch, heads, length, k.values.shape[2]))
+    if (mask := options.get("attn_mask")) is not None:
+        shape = mask.shape if mask.ndim == 2 else (batch, heads, *mask.shape[1:])
+        bias[..., : mask.shape[-1]] += _additive(mask, keep=False).reshape(shape)
+    if (mask := options.get("key_padding_mask")) is not None:
+        bias[..., : mask.shape[-1]] += _additive(mask, keep=False).reshape(batch, 1, 1, -1)
+
+    scale = math.sqrt(heads / width)
+    scores = _scores(q.moved(lambda part: part * scale).stored(dtype), k, 1.0, bias, dtype)
+    # The masks' sum and the bare product may each be stored before they are added.
+    spare = dtypes.ulp(bias, dtype) + dtypes.ulp(scores.values - bias, dtype) / 2
+    weights = _softmax(_Tensor(scores.values, scores.error + spare).stored(dtype), dtype)
+    mixed = _attend(weights, v, dtype).stored(dtype)
+    joined = mixed.moved(lambda part: part.transpose(2, 0, 1, 3).reshape(*query.shape))
+    result = _linear(
+        joined, out_proj_weight.data, None if out_proj_bias is None else out_proj_bias.data, dtype
+    )
+    # A score past the dtype's range spoils all that follows.
+    risky = (np.abs(scores.values) + scores.error > dtypes.format_of(dtype).max)[bias > -np.inf].any()
+    output = result.expected(dtype).overflowing_where(risky)
+    if not need_weights:
+        return output, None
+    if average_attn_weights:
+        weights = weights.stored(dtype).moved(lambda part: part.mean(axis=1))
+        weights = _Tensor(weights.values, weights.error + gamma(heads + 1, dtype) * weights.values)
+    return output, weights.moved(lambda part: part if query.ndim == 3 else part[0]).expected(
+        dtype
+    ).overflowing_where(risky)

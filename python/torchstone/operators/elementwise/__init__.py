@@ -1,0 +1,1 @@
+"""What the elementwise families share. It declares no operator."""

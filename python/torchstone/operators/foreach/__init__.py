@@ -1,0 +1,1 @@
+"""The foreach operators, which apply one operator to lists of tensors."""

@@ -1,0 +1,152 @@
+"""Finite differences of a call's true values, and where they show it to be smooth."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.accuracy.expected import Expected
+from torchstone.catalogue.calls import Call
+from torchstone.catalogue.draw import Draw
+from torchstone.core import dtypes
+from torchstone.core.arrays import Array, array
+from torchstone.core.dtypes import Data
+from torchstone.operators.gradients.derivatives import Restriction, tracked
+from torchstone.operators.gradients.double_precision import (
+    cpu_values,
+    lacks_formula,
+    wide_type,
+    widened,
+    with_cpu_arguments,
+)
+from torchstone.operators.references import oracle_of, reference
+
+_STEP = 2.0**-16
+#: The relative error that an oracle may have in double precision.
+_NOISE = 2.0**-42
+#: Two estimates of a slope that differ by more than this, relatively, show a kink or a jump.
+_ROUGH = 2.0**-14
+
+
+def differentiable(call: Call) -> Restriction | None:
+    """The operands and results that PyTorch has a derivative between, if any."""
+    if call.op.traits.differentiated and not call.derived_from:
+        if not (instead := call.op.traits.differentiated(call)):
+            return None
+        call = instead
+    answer = reference(call)
+    results = enumerate(answer.outputs)
+    outputs = tuple(
+        n for n, x in results if isinstance(x, Expected) and dtypes.is_inexact(x.dtype) and not x.host
+    )
+    changed = tuple(n for n, x in enumerate(call.operands) if x in answer.updates)
+    candidates = [n for n, x in enumerate(call.operands) if dtypes.is_inexact(x.dtype) and not x.host]
+    whole = Restriction(call, tuple(n for n in candidates if n not in changed), outputs, changed)
+    if not whole.inputs or not outputs or "out" in call.kwargs:
+        return None
+    if (found := _connected(whole)) or len(whole.inputs) == 1:
+        return found
+    inputs = tuple(n for n in whole.inputs if _connected(replace(whole, inputs=(n,))))
+    return _connected(replace(whole, inputs=inputs)) if inputs else None
+
+
+def _connected(of: Restriction) -> Restriction | None:
+    def trace(args: Any, kwargs: Any) -> Restriction | None:
+        function, point = of.bound(args, kwargs)
+        inputs = list(map(tracked, point))
+        live = {n: x for n, x in zip(of.outputs, function(*inputs), strict=True) if x.requires_grad}
+        if not live:
+            return None
+        results = list(live.values())
+        gradients = torch.autograd.grad(results, inputs, [x.detach() for x in results], allow_unused=True)
+        pairs = zip(of.inputs, gradients, strict=True)
+        used = tuple(n for n, gradient in pairs if gradient is not None and not gradient.is_sparse)
+        return replace(of, inputs=used, outputs=tuple(live)) if used else None
+
+    try:
+        return with_cpu_arguments(widened(of.call), trace)
+    except Exception as error:
+        return None if lacks_formula(error) else of  # the device is still held to it
+
+
+def typical_size(values: Data) -> float:
+    """The mean magnitude of the finite values."""
+    sizes = np.abs(values)
+    total = sizes.sum()
+    if not math.isfinite(total):
+        sizes = sizes[np.isfinite(sizes)]
+        total = sizes.sum()
+    return float(total) / max(sizes.size, 1)
+
+
+@dataclass(frozen=True)
+class Slope:
+    """How one result changes along the directions."""
+
+    values: Data
+    error: Data
+    smooth: Data
+
+
+class Differences:
+    """Central differences at two step sizes, along one random direction in all inputs at once."""
+
+    def __init__(self, of: Restriction, draw: Draw) -> None:
+        self.of, call = of, of.call
+        self.inputs = [call.operands[n] for n in of.inputs]
+        self.outputs: list[Expected] = [reference(call).outputs[n] for n in of.outputs]
+        self.directions = [self._direction(x, draw) for x in self.inputs]
+        #: Whether the values come from an oracle, and not from the CPU.
+        self.independent = not call.derived_from and oracle_of(call.op) is not None
+        self.independent &= all(output.unspecified is not True for output in self.outputs)
+        #: The dtypes that the operator rounds to even from double precision. Steps cannot see past them.
+        wide = widened(call.origin)
+        found = [x.dtype for x in reference(wide).outputs if isinstance(x, Expected)]
+        self.casts = {dtype for dtype in found if dtype != wide_type(dtype)}
+        middle = self._values(widened(call) if call.derived_from else wide)
+        left, far_left, right, far_right = (
+            middle if self.casts else self._values(self._moved(step * _STEP)) for step in (-1, -2, 1, 2)
+        )
+        steps = far_left, left, middle, right, far_right
+        self.slopes = [
+            self._slope(output, *values) for output, *values in zip(self.outputs, *steps, strict=True)
+        ]
+
+    def _direction(self, x: Array, draw: Draw) -> Array:
+        """In proportion to each element, so that no step leaves the domain."""
+        size = np.where(np.isfinite(x.data), np.abs(x.data), 0)
+        size = np.where(x.data == 0, typical_size(x.data) or 1, size)
+        direction = draw.magnitudes(x.shape, x.dtype, -1, 0).data * size
+        call = self.of.call.origin
+        restrict = call.op.traits.direction
+        return array(restrict(call, x, direction) if restrict and x in call.operands else direction, x.dtype)
+
+    def _moved(self, step: float) -> Call:
+        pairs = zip(self.inputs, self.directions, strict=True)
+        return widened(self.of.call, {x: x.data + step * direction.data for x, direction in pairs})
+
+    def _values(self, call: Call) -> list[Data]:
+        if not self.independent:
+            values = cpu_values(call)
+            return [values[n] for n in self.of.outputs]
+        results = [reference(call).outputs[n] for n in self.of.outputs]
+        return [np.where(x.unspecified, np.nan, x.values).astype(dtypes.numpy_type(x.dtype)) for x in results]
+
+    @staticmethod
+    def _slope(output: Expected, *values: Data) -> Slope:
+        if any(value.shape != output.shape for value in values):  # a step changed the result's shape
+            nothing = np.zeros(output.shape)
+            return Slope(nothing, nothing, nothing > 0)
+        far_left, left, middle, right, far_right = values
+        near, far = (right - left) / (2 * _STEP), (far_right - far_left) / (4 * _STEP)
+        # On a kink the slopes agree, but the curvature does not shrink with the step.
+        bend = (far_left + far_right - 2 * middle) - 4 * (left + right - 2 * middle)
+        roughness = np.abs(near - far) + np.abs(bend) / _STEP
+        noise = _NOISE / _STEP * (np.abs(middle) + typical_size(middle))
+        smooth = roughness <= _ROUGH * np.abs(near) + 8 * noise
+        if output.unspecified is not True:
+            smooth = smooth & ~np.asarray(output.unspecified) & ~np.asarray(output.may_overflow)
+        smooth = smooth & np.isfinite(near) & np.isfinite(dtypes.convert(middle, output.dtype))
+        return Slope(np.where(smooth, near, 0), np.where(smooth, roughness + noise, 0), np.asarray(smooth))

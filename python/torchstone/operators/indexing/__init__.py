@@ -1,0 +1,1 @@
+"""Indexing, scattering, embeddings, sorting, searching and histograms."""

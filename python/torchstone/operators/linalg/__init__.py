@@ -1,0 +1,1 @@
+"""Decompositions, solvers, matrix functions and matrix norms."""

@@ -1,0 +1,113 @@
+"""Connectionist temporal classification. A shape is frames, rows, classes and labels."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import Array, Call, Calls, Data, Draw, Operator, array, calls, old_describe
+from torchstone.operators.losses.loss_family import Loss, Maker, full_names
+
+_NAME = full_names("ctc_loss")
+_SHAPE = (13, 5, 7, 4)
+_SIZES = [
+    (1, 1, 3, 0), (2, 2, 3, 1), (17, 2, 4, 8),
+    (5, 17, 3, 2), (5, 130, 3, 2), (5, 1025, 3, 2), (5, 2, 33, 2), (5, 2, 257, 2), (5, 2, 4097, 2),
+]  # fmt: skip
+#: Not among the sizes, whose gradients are taken: their error grows with the loss, and their bound does not.
+_LONG = [(33, 2, 4, 15), (65, 2, 4, 17), (257, 1, 5, 65), (1100, 1, 40, 513)]
+
+
+def _operands(make: Maker) -> list[Any]:
+    """Labels avoid the first class and the last, so that either can be the blank. All rows can be aligned."""
+    frames, rows, classes, labels = make.shape
+    logits = make.draw.ordinary((frames, rows, classes), torch.float64, -2, 2).data
+    # Rounding to float32 hides the last bits of exp and log, which differ between machines.
+    log_p = (logits - np.log(np.exp(logits).sum(-1, keepdims=True))).astype(np.float32)
+    input_lengths = make.draw.integers(rows, torch.int64, max(2 * labels, frames - 4, 1), frames).data
+    target_lengths = make.draw.integers(rows, torch.int64, 0, labels).data
+    input_lengths[0], target_lengths[0] = frames, labels
+    targets = make.draw.integers((rows, max(labels, 1)), torch.int64, 1, classes - 2)
+    return [
+        array(log_p, make.dtype),
+        targets,
+        array(input_lengths, torch.int64),
+        array(target_lengths, torch.int64),
+    ]
+
+
+def _normalised(call: Call, log_probs: Array, direction: Data) -> Data:
+    """Backward assumes a log-softmax, so it is the derivative only along directions that keep the total."""
+    p = np.exp(log_probs.data)
+    return direction - (p * direction).sum(-1, keepdims=True) / p.sum(-1, keepdims=True)
+
+
+_CTC = Loss(
+    _operands,
+    lambda make: {"blank": make.shape[2] - 1, "zero_infinity": True},
+    shapes=[_SHAPE],
+    size_shapes=lambda: _SIZES,
+    special=(),
+    has_rows=False,
+)
+_CTC.register("ctc_loss")
+old_describe(*_NAME, direction=_normalised, without={"double-backward": "PyTorch has no formula for it"})
+
+
+@calls("typical", *_NAME)
+def unreduced(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Only here does the backward kernel get the incoming gradient itself."""
+    yield Call("defaults/none", *_operands(Maker(draw, dtype, _SHAPE)), reduction="none")
+
+
+@calls("arguments", *_NAME)
+def other_forms(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+    joined = array(targets.data[np.arange(_SHAPE[3]) < lengths.data[:, None]], torch.int64)
+    first = [
+        log_p.with_values(log_p.data[:, 0]),
+        *(x.with_values(x.data[0]) for x in (targets, frames, lengths)),
+    ]
+    forms = {
+        "concatenated": [log_p, joined, frames, lengths],
+        "int32": [log_p, *(array(x.data, torch.int32) for x in (targets, frames, lengths))],
+        "lists": [log_p, targets, frames.data.tolist(), lengths.data.tolist()],
+        "host-lengths": [log_p, targets, frames.on_host(), lengths.on_host()],
+        "unbatched": first,
+    }
+    for label, operands in forms.items():
+        yield from _CTC.each_reduction(label, operands, {})
+
+
+@calls("values", *_NAME)
+def hard_alignments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+    repeated = targets.with_values(np.ones(targets.shape))
+    # Four equal labels need seven frames.
+    short = [log_p, repeated, frames.with_values([6, 7, 3, 1, 13]), lengths.with_values([4, 4, 4, 0, 4])]
+    for zero in (False, True):
+        yield from _CTC.each_reduction(f"too-short/zero_infinity={zero}", short, {"zero_infinity": zero})
+    others = {
+        "improbable": log_p.with_values(log_p.data * 100),
+        "impossible": draw.sprinkled(log_p, [-math.inf]),
+    }
+    frame = np.arange(_SHAPE[0])[:, None, None] == 2  # every path crosses it
+    others["nan-frame"] = log_p.with_values(np.where(frame, np.nan, log_p.data))
+    for label, scores in others.items():
+        yield from _CTC.each_reduction(label, [scores, targets, frames, lengths], {})
+
+
+@calls("values", *_NAME)
+def long_sequences(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    for shape in _LONG:
+        yield Call(f"shape={shape}", *_operands(Maker(draw, dtype, shape)), reduction="none")
+
+
+@calls("errors", *_NAME)
+def invalid_lengths(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+    yield Call("too-many-frames", log_p, targets, replace(frames, data=frames.data + 1), lengths)
+    yield Call("too-many-labels", log_p, targets, frames, replace(lengths, data=lengths.data + 1))
+    yield Call("blank-past-the-classes", log_p, targets, frames, lengths, blank=_SHAPE[2])

@@ -1,0 +1,47 @@
+"""The names by which a user can ask for an operator."""
+
+from functools import cache
+from typing import Any
+
+import torch
+
+from torchstone.catalogue.operator import Operator
+from torchstone.core.errors import unknown
+from torchstone.operators.loading import catalogue
+
+
+@cache
+def _spellings() -> dict[str, list[Operator]]:
+    found: dict[str, list[Operator]] = {}
+    for op in catalogue().values():
+        for name in {op.name, op.full_name}:
+            found.setdefault(name, []).append(op)
+    for op in catalogue().values():
+        for alias in op.info.aliases or ():
+            found.setdefault(alias.name, found[op.name])
+    for name, operators in sorted(found.items(), reverse=True):
+        found.setdefault(name.lower(), operators)
+    return found
+
+
+def resolve(name: str) -> list[Operator]:
+    """The operators that `div`, `div.floor_rounding`, `torch.div`, `aten::div` or `div.Tensor` means."""
+    text = bare = name.strip()
+    for prefix in ("torch.ops.aten.", "aten::", "aten.", "torch.Tensor.", "Tensor.", "torch."):
+        if bare.lower().startswith(prefix.lower()):
+            bare = bare[len(prefix) :]
+            break
+    candidates = [text, bare]
+    packet, _, overload = bare.rpartition(".")
+    if packet.isidentifier() and overload.lower() in _overloads(packet):
+        candidates.append(packet)
+    for candidate in candidates:
+        for spelling in (candidate, candidate.replace("_", ".", 1), f"nn.functional.{candidate}"):
+            if found := _spellings().get(spelling) or _spellings().get(spelling.lower()):
+                return found
+    raise unknown("operator", name, {n for op in catalogue().values() for n in (op.name, op.full_name)})
+
+
+def _overloads(packet: str) -> list[str]:
+    found: Any = getattr(torch.ops.aten, packet.lower(), None)
+    return [name.lower() for name in found.overloads()] if hasattr(found, "overloads") else []

@@ -1,0 +1,1 @@
+"""Batch, instance, group, layer, RMS and local response normalisation."""

@@ -1,0 +1,272 @@
+"""Batch, instance, group, layer, RMS and local response normalisation."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import (
+    TAILS,
+    THRESHOLDS,
+    Array,
+    Call,
+    Calls,
+    Draw,
+    Operator,
+    Shape,
+    calls,
+    dtypes,
+    layouts,
+    old_describe,
+)
+
+_UPDATING = "_batch_norm_with_update"
+_NATIVE_BATCH = ("native_batch_norm", "_native_batch_norm_legit", _UPDATING)
+_BATCH = ("nn.functional.batch_norm", *_NATIVE_BATCH)
+_INSTANCE, _RMS = "nn.functional.instance_norm", "nn.functional.rms_norm"
+_NATIVE_GROUP, _NATIVE_LAYER = "native_group_norm", "native_layer_norm"
+_GROUP = ("nn.functional.group_norm", _NATIVE_GROUP)
+_LAYER = ("nn.functional.layer_norm", _NATIVE_LAYER, _RMS)
+_RUNNING = (*_BATCH, _INSTANCE)
+_ALL = (*_RUNNING, *_GROUP, *_LAYER)
+_LOCAL = "nn.functional.local_response_norm"
+
+
+def _portable(function: Callable[..., Any], *args: Any) -> tuple[torch.Tensor, ...]:
+    """The results in a form that all devices share.
+
+    Saved statistics have 16 bits on the CPU and 32 on CUDA. In evaluation the CPU leaves them empty, and
+    only cuDNN knows the size of its reserve.
+    """
+    result, *saved = function(*args)
+    in_training = all(argument is not False for argument in args)
+    return result, *(part.to(dtypes.compute_type(part.dtype)) for part in saved[: 2 * in_training])
+
+
+for _name in (*_NATIVE_BATCH, _NATIVE_GROUP, _NATIVE_LAYER):
+    old_describe(_name, function=partial(_portable, getattr(torch.ops.aten, _name)))
+old_describe(
+    *_NATIVE_BATCH, without={"out": "the dtype and shape of the saved statistics depend on the device"}
+)
+old_describe(*_BATCH, keeps_format=True, gradient_keeps_format=True)
+old_describe(
+    _NATIVE_GROUP,
+    layout_sensitive=True,
+    without=dict.fromkeys(("layouts", "backward-layouts"), "it takes only dense operands"),
+)
+# On every device, autograd's formula needs a weight.
+old_describe(_UPDATING, differentiated=lambda call: None if call.args[1] is None else call)
+# The default epsilon depends on the dtype, so a reference in double precision would have another.
+old_describe(_RMS, differentiated=lambda call: call if len(call.args) == 4 else None)
+
+
+class _Norms:
+    """Makes calls of one operator. Each statistic covers at least the last dimension of the input."""
+
+    def __init__(self, op: Operator, dtype: torch.dtype, draw: Draw) -> None:
+        self._name, self._dtype, self._draw = op.name, dtype, draw
+
+    def input(self, shape: Shape) -> Array:
+        return self._draw.ordinary(shape, self._dtype)
+
+    def __call__(
+        self,
+        label: str,
+        x: Array,
+        *,
+        weight: bool = True,
+        bias: bool = True,
+        running: bool = True,
+        training: bool = True,
+        momentum: float = 0.3,
+        eps: float = 0.01,
+        groups: int = 1,
+        dims: int = 1,
+        kept: torch.dtype | None = None,
+    ) -> Call:
+        name, draw, kept = self._name, self._draw, kept or self._dtype
+        shape = x.shape[-dims:] if name in _LAYER else x.shape[1:2]
+        affine = [draw.ordinary(shape, kept) if wanted else None for wanted in (weight, bias)]
+        if name in _LAYER:
+            return Call(label, x, shape, *affine[: 1 if name == _RMS else 2], eps)
+        if name == _NATIVE_GROUP:
+            return Call(label, x, *affine, *x.shape[:2], math.prod(x.shape[2:]), groups, eps)
+        if name in _GROUP:
+            return Call(label, x, groups, *affine, eps)
+        statistics: list[Array | None] = [
+            draw.ordinary(shape, kept, low, 3).as_written() for low in (-3, 0.25)
+        ]
+        if not running:
+            statistics = [] if name == "_native_batch_norm_legit" else [None, None]
+        if name in _NATIVE_BATCH:
+            return Call(label, x, *affine, *statistics, *[training] * (name != _UPDATING), momentum, eps)
+        return Call(label, x, *statistics, *affine, training, momentum, eps)
+
+
+def _modes(op: Operator) -> dict[str, bool]:
+    return {"": True, "-evaluation": False} if op.name in _RUNNING and op.name != _UPDATING else {"": True}
+
+
+@calls("typical", *_ALL)
+def typical(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make = _Norms(op, dtype, draw)
+    for mode, training in _modes(op).items():
+        yield make(f"general{mode}", make.input((2, 6, 3, 7)), groups=2, dims=2, training=training)
+    yield make(
+        "bare", make.input((3, 5, 19)), weight=False, bias=False, running=op.name == _UPDATING, groups=5
+    )
+    yield make("volume", make.input((2, 3, 2, 3, 8)), bias=False, eps=0.5, momentum=0.9)
+    if op.name != _INSTANCE:
+        yield make("matrix", make.input((7, 18)), groups=3)
+
+
+@calls("values", *_ALL)
+def values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make = _Norms(op, dtype, draw)
+    x = make.input((2, 4, 2, 5))
+    form = dtypes.format_of(dtype)
+    # The squares of these leave the range of float16; in other dtypes, of a type narrower than theirs.
+    scale = 2.0 ** {torch.float16: 9, torch.float64: 200}.get(dtypes.real_of(dtype), 40)
+    inputs = {
+        "large-mean": x.data + 2.0 ** (form.digits - 1 if dtype in dtypes.HALVES else form.digits // 2 + 1),
+        "constant": np.full(x.shape, 2.5),
+        "zero": np.zeros(x.shape),
+        "large": x.data * scale,
+        "small": x.data / scale,
+    }
+    if not dtype.is_complex:
+        inputs |= {name: draw.sprinkled(x, [float(name)], share=0).data for name in ("nan", "inf")}
+    for label, data in inputs.items():
+        eps = 2.0**-12 / scale**2 if label == "small" and dtype != torch.float16 else 1e-5
+        # A running variance in float16 can hold only a small share of the large one.
+        options: dict[str, Any] = {
+            "groups": 2,
+            "dims": 2,
+            "eps": eps,
+            "momentum": 2.0**-10 if label == "large" else 0.3,
+        }
+        yield make(label, x.with_values(data), **options)
+        if op.name != _NATIVE_GROUP:
+            yield make(
+                f"{label}-channels-last", x.with_values(data).laid_out(layouts.CHANNELS_LAST), **options
+            )
+        if label in ("nan", "inf") and len(_modes(op)) > 1:
+            yield make(f"{label}-evaluation", x.with_values(data), training=False)
+
+
+@calls("sizes", *_ALL)
+def sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make = _Norms(op, dtype, draw)
+    longer = THRESHOLDS if dtype == torch.float32 else (255, 256, 257, 1024, 1025, 4097, 65537)
+    shapes: dict[str, Shape] = {
+        f"width={n}": (2, 2, n) if n < 1000 else (1, 1, n) for n in (*TAILS[1:], 12, 768, *longer)
+    }
+    shapes |= {f"channels={n}": (2, n, 2, 3) for n in (*TAILS, 257, 1025)}
+    shapes |= {f"batch={n}": (n, 2, 3) for n in (1, 17, 129, 1025)}
+    shapes |= {"rank=6": (2, 3, 2, 1, 2, 3), "many-planes": (257, 257, 2)}
+    if op.name != _INSTANCE:
+        shapes |= {f"rows={n}": (n, 3) for n in (2, 33, 4097)}
+    if op.name not in (*_NATIVE_BATCH, _INSTANCE):
+        shapes["batch=0"] = (0, 2, 3)
+    if op.name in _LAYER:
+        shapes |= {"width=1": (3, 1), "vector": (7,)}
+    for label, shape in shapes.items():
+        x = draw.ordinary(shape, dtype, -3, 5)  # a sum that keeps growing stalls a narrow accumulator
+        if label.startswith(
+            "width"
+        ):  # a last element that weighs as much as the rest cannot be dropped unseen
+            x = x.with_values(
+                np.concatenate([x.data[..., :-1], x.data[..., -1:] + 2 * math.isqrt(shape[-1])], -1)
+            )
+        for mode, training in _modes(op).items():
+            if training or x.size < 2**12:
+                groups = 1 if x.ndim < 3 else math.gcd(shape[1], 6 * 257)
+                # This epsilon keeps the gradient well conditioned even where a statistic has two elements.
+                yield make(label + mode, x, training=training, groups=groups, eps=0.5)
+
+
+@calls("arguments", *_ALL)
+def arguments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make = _Norms(op, dtype, draw)
+    x = make.input((3, 12, 2, 4))
+    for mode, training in _modes(op).items():
+        yield make(f"weight-only{mode}", x, bias=False, training=training)
+        yield make(f"bias-only{mode}", x, weight=False, training=training)
+        yield make(f"eps=3{mode}", x, eps=3.0, training=training)
+        if op.name in _BATCH and dtype in dtypes.HALVES:
+            yield make(f"float32-parameters{mode}", x, kept=torch.float32, training=training)
+    if op.name in _RUNNING:
+        yield from (make(f"momentum={momentum}", x, momentum=momentum) for momentum in (0.0, 1.0))
+    if op.name in _GROUP:
+        yield from (make(f"groups={groups}", x, groups=groups) for groups in (3, 4, 12))
+    if op.name in _LAYER:
+        yield from (make(f"dims={dims}", x, dims=dims) for dims in (3, 4))
+    if op.name.startswith("nn."):  # so small a spread that the default epsilon matters
+        call = make("default-eps", x.with_values(x.data / 2**12))
+        yield Call(call.label, *call.args[: -2 if op.name in _RUNNING else -1])
+
+
+@calls("errors", *(name for name in _ALL if name.startswith("nn.")), _NATIVE_LAYER)
+def errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make = _Norms(op, dtype, draw)
+    valid = make("", make.input((2, 6, 5)), groups=2)
+    for position, operand in enumerate(valid.operands[1:], 1):
+        short = operand.with_values(operand.data[:-1])
+        yield Call(f"{position}=short", *(short if x is operand else x for x in valid.args))
+    if op.name in _GROUP:
+        yield make("groups", make.input((2, 6, 5)), groups=4)
+    elif op.name in _LAYER:
+        yield Call("input-shape", make.input((2, 5, 6)), *valid.args[1:])
+    else:
+        yield make("one-value-to-a-channel", make.input((1, 3, 1)))
+        yield make("evaluation-without-statistics", valid.args[0], running=False, training=False)
+
+
+@calls("batched", "nn.functional.batch_norm", _INSTANCE, _GROUP[0], *_LAYER)
+def batched(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make, training = _Norms(op, dtype, draw), op.name not in _BATCH
+    yield make("rows", make.input((5, 2, 7)).as_batch(), training=training, running=not training)
+
+
+def _local_shape(shape: Shape, dtype: torch.dtype) -> Shape:
+    """Past rank 3 it pools in three dimensions, which PyTorch's CPU cannot in 16 bits."""
+    return (*shape[:2], math.prod(shape[2:])) if dtype in dtypes.HALVES else shape
+
+
+@calls("typical", _LOCAL)
+def typical_local(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call(
+        "general", draw.ordinary(_local_shape((2, 7, 3, 5), dtype), dtype), 3, alpha=0.3, beta=0.6, k=1.5
+    )
+    yield Call("even", draw.ordinary((2, 7, 9), dtype), 4, alpha=0.7)
+    yield Call("defaults", draw.ordinary((2, 7, 9), dtype, -90, 90), 5)
+
+
+@calls("values", _LOCAL, dtypes=dtypes.FLOATS)
+def local_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    for name in ("0", "nan", "inf"):
+        yield Call(name, draw.sprinkled(draw.ordinary((2, 9, 7), dtype), [float(name)]), 3, alpha=0.3)
+
+
+@calls("sizes", _LOCAL)
+def local_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("batch=0", draw.ordinary((0, 3, 5), dtype), 2)
+    for length in (*TAILS, 257, 4097):
+        yield Call(f"channels={length}", draw.ordinary((2, length, 3), dtype), 5, alpha=0.3)
+        yield Call(
+            f"width={length}", draw.ordinary(_local_shape((1, 3, 2, length), dtype), dtype), 2, alpha=0.3
+        )
+
+
+@calls("errors", _LOCAL)
+def local_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("rank", draw.ordinary((3, 5), dtype), 2)
+    yield Call("size=0", draw.ordinary((2, 3, 5), dtype), 0)
+
+
+@calls("batched", _LOCAL)
+def batched_local(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("rows", draw.ordinary((3, 7, 5), dtype).as_batch(), 3, alpha=0.3)

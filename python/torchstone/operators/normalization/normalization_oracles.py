@@ -1,0 +1,284 @@
+"""Batch, instance, group, layer, RMS and local response normalisation."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    Reference,
+    Values,
+    dtypes,
+    exact,
+    gamma,
+    oracle,
+    sum_error,
+    within,
+)
+
+_SOURCE = "statistics summed in any order, without cancellation"
+#: Adding epsilon, which is itself rounded, and a reciprocal square root that is off by 2 ULP.
+_RSQRT = 6
+
+
+@dataclass(frozen=True)
+class _Statistic:
+    values: Data
+    error: Values = 0.0
+
+    def stored(self, dtype: torch.dtype) -> "_Statistic":
+        """After a rounding into `dtype`."""
+        return _Statistic(self.values, self.error + dtypes.ulp(np.abs(self.values) + self.error, dtype) / 2)
+
+    def expected(self, shape: Sequence[int], dtype: torch.dtype) -> Expected:
+        """A running mean that meets an infinity turns into NaN, where a sum does not."""
+        values, error = (np.reshape(part, shape) for part in np.broadcast_arrays(self.values, self.error))
+        return within(values, dtype, error, _SOURCE).overflowing_where(~np.isfinite(values))
+
+
+def _roundings(count: int, dtype: torch.dtype) -> float:
+    """The relative error of so many elementwise steps, each of which rounds to `dtype` itself."""
+    return count * dtypes.format_of(dtype).eps / 2 if dtype in dtypes.HALVES else float(gamma(count, dtype))
+
+
+def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_Statistic, _Statistic]:
+    """The mean and the biased variance.
+
+    In two passes or by Welford's updates, each deviation is off by the error of a mean, which gives the
+    variance an error in proportion to the spread. That of E[x²] − E[x]² is larger, and is not admitted.
+    """
+    count = math.prod(data.shape[dim] for dim in dims)
+
+    def average(terms: Data) -> Data:
+        return terms.sum(axis=dims, keepdims=True) / count
+
+    mean = average(data)
+    variance = average(np.square(data - mean))
+    drift = sum_error(average(np.abs(data)), count, dtype, roundings=3)
+    error = sum_error(variance, count, dtype, roundings=6) + drift * (2 * np.sqrt(variance) + drift)
+    return _Statistic(mean, drift), _Statistic(variance, error)
+
+
+def _inverse_deviation(variance: _Statistic, eps: float, dtype: torch.dtype) -> _Statistic:
+    values = 1 / np.sqrt(variance.values + eps)
+    largest = 1 / np.sqrt(np.maximum(variance.values - variance.error, 0) + eps)
+    return _Statistic(values, largest - values + largest * gamma(_RSQRT, dtype))
+
+
+def _normalized(
+    x: Array, data: Data, mean: _Statistic, scale: _Statistic, weight: Values, bias: Values
+) -> Expected:
+    """A kernel may fold the mean into the bias, so its roundings scale with |x| + |mean|."""
+    centred = data - mean.values
+    spread = mean.error + gamma(4, x.dtype) * (np.abs(data) + np.abs(mean.values))
+    error = (spread * (scale.values + scale.error) + np.abs(centred) * scale.error) * np.abs(weight)
+    error = error + gamma(2, x.dtype) * np.abs(bias)
+    values = centred * scale.values * weight + bias
+    return within(values.reshape(x.shape), x.dtype, error.reshape(x.shape), _SOURCE)
+
+
+def _affine(weight: Array | None, bias: Array | None, shape: Sequence[int]) -> tuple[Values, Values]:
+    return (
+        1.0 if weight is None else weight.data.reshape(shape),
+        0.0 if bias is None else bias.data.reshape(shape),
+    )
+
+
+def _saved(x: Array, shape: Sequence[int], *statistics: _Statistic) -> tuple[Expected, ...]:
+    return tuple(statistic.expected(shape, dtypes.compute_type(x.dtype)) for statistic in statistics)
+
+
+def _updated(running: Array, batch: _Statistic, momentum: float) -> Expected:
+    """Each sample's update may be stored, before their mean is taken."""
+    old = running.data.reshape(1, -1, 1)
+    size = np.abs(old) * (1 + abs(momentum)) + np.abs(momentum * batch.values)
+    error = (
+        abs(momentum) * batch.error
+        + (_roundings(4, running.dtype) + gamma(len(batch.values), running.dtype)) * size
+    )
+    each = _Statistic((1 - momentum) * old + momentum * batch.values, error)
+    if len(batch.values) > 1:
+        each = each.stored(running.dtype)
+    return _Statistic(each.values.mean(axis=0), each.error.mean(axis=0)).expected(
+        running.shape, running.dtype
+    )
+
+
+def _by_channel(
+    x: Array,
+    dims: tuple[int, ...],
+    parameters: tuple[Array | None, ...],
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Reference:
+    """Sums have at least 32 bits. Their results, and each later step, may round to the parameters' dtype."""
+    if not x.size:
+        return Reference((exact(x.data, x.dtype),))
+    weight, bias, running_mean, running_var = parameters
+    data = x.data.reshape(*x.shape[:2], math.prod(x.shape[2:]))
+    kept = next((parameter.dtype for parameter in parameters if parameter is not None), x.dtype)
+    updates: dict[Array, Any] = {}
+    if training:
+        mean, variance = _moments(data, dims, x.dtype)
+        mean = mean.stored(kept)
+        # Deviations may be taken from the stored mean.
+        variance = _Statistic(
+            variance.values, variance.error + mean.error**2 + _roundings(2, kept) * variance.values
+        )
+        if running_mean is not None and running_var is not None:
+            count = x.size // mean.values.size
+            unbiased = _Statistic(*(part * count / (count - 1) for part in (variance.values, variance.error)))
+            updates[running_mean] = _updated(running_mean, mean, momentum)
+            updates[running_var] = _updated(running_var, unbiased, momentum)
+    else:
+        assert running_mean is not None
+        assert running_var is not None
+        mean, variance = (_Statistic(part.data.reshape(1, -1, 1)) for part in (running_mean, running_var))
+    scale = _inverse_deviation(variance, eps, x.dtype).stored(kept)
+    result = _normalized(x, data, mean, scale, *_affine(weight, bias, (x.shape[1], 1)))
+    if kept in dtypes.HALVES:
+        shift = _affine(weight, bias, (-1, *[1] * (x.ndim - 2)))[1]
+        result = replace(result, bound=result.bound + _roundings(5, kept) * np.abs(result.values - shift))
+    saved = _saved(x, (mean.values.size,), mean, scale) if training else ()
+    return Reference((result, *saved), updates=updates)
+
+
+def _first(answer: Reference) -> Reference:
+    return Reference(answer.result[0], updates=answer.updates)
+
+
+@oracle("native_batch_norm", "_native_batch_norm_legit")
+def native_batch_norm(x: Array, *arguments: Any) -> Reference:
+    *parameters, training, momentum, eps = arguments
+    return _by_channel(x, (0, 2), (*parameters, None, None)[:4], training, momentum, eps)
+
+
+@oracle("_batch_norm_with_update")
+def batch_norm_with_update(x: Array, *arguments: Any) -> Reference:
+    return native_batch_norm(x, *arguments[:4], True, *arguments[4:])
+
+
+@oracle("nn.functional.batch_norm")
+def batch_norm(
+    x: Array,
+    running_mean: Array | None,
+    running_var: Array | None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Reference:
+    return _first(_by_channel(x, (0, 2), (weight, bias, running_mean, running_var), training, momentum, eps))
+
+
+@oracle("nn.functional.instance_norm")
+def instance_norm(
+    x: Array,
+    running_mean: Array | None = None,
+    running_var: Array | None = None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Reference:
+    return _first(
+        _by_channel(x, (2,), (weight, bias, running_mean, running_var), use_input_stats, momentum, eps)
+    )
+
+
+@oracle("native_group_norm")
+def native_group_norm(
+    x: Array,
+    weight: Array | None,
+    bias: Array | None,
+    batch: int,
+    channels: int,
+    places: int,
+    groups: int,
+    eps: float,
+) -> tuple[Expected, ...]:
+    """CUDA rounds epsilon and the statistics to the input's dtype before it uses them."""
+    data = x.data.reshape(batch, groups, channels // groups, places)
+    mean, variance = _moments(data, (2, 3), x.dtype)
+    shifted = _Statistic(variance.values + eps, variance.error + dtypes.ulp(eps, x.dtype) / 2)
+    mean, scale = mean.stored(x.dtype), _inverse_deviation(shifted, 0, x.dtype).stored(x.dtype)
+    result = _normalized(x, data, mean, scale, *_affine(weight, bias, (*data.shape[1:3], 1)))
+    saved = _saved(x, (batch, groups), mean, scale)
+    return result, *(statistic.unspecified_where(not x.size) for statistic in saved)
+
+
+@oracle("nn.functional.group_norm")
+def group_norm(
+    x: Array, num_groups: int, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
+) -> Expected:
+    return native_group_norm(
+        x, weight, bias, x.shape[0], x.shape[1], math.prod(x.shape[2:]), num_groups, eps
+    )[0]
+
+
+@oracle("native_layer_norm")
+def native_layer_norm(
+    x: Array, normalized_shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float
+) -> tuple[Expected, ...]:
+    mean, variance = _moments(x.data, tuple(range(-len(normalized_shape), 0)), x.dtype)
+    scale = _inverse_deviation(variance, eps, x.dtype)
+    result = _normalized(x, x.data, mean, scale, *_affine(weight, bias, normalized_shape))
+    saved = _saved(x, mean.values.shape, mean.stored(x.dtype), scale.stored(x.dtype))
+    return result, *(statistic.unspecified_where(not x.size) for statistic in saved)
+
+
+@oracle("nn.functional.layer_norm")
+def layer_norm(
+    x: Array,
+    normalized_shape: Sequence[int],
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+) -> Expected:
+    return native_layer_norm(x, normalized_shape, weight, bias, eps)[0]
+
+
+@oracle("nn.functional.rms_norm")
+def rms_norm(
+    x: Array, normalized_shape: Sequence[int], weight: Array | None = None, eps: float | None = None
+) -> Expected:
+    """Complex elements are squared, not multiplied by their conjugates, so their sum can cancel."""
+    dims, count = tuple(range(-len(normalized_shape), 0)), math.prod(normalized_shape)
+    eps = dtypes.format_of(dtypes.compute_type(x.dtype)).eps if eps is None else eps
+    cost = 3 if x.dtype.is_complex else 1
+    squares = np.square(x.data)
+    power, magnitude = (terms.sum(axis=dims, keepdims=True) / count for terms in (squares, np.abs(squares)))
+    power = power + eps
+    drift = sum_error(magnitude, count, x.dtype, roundings=2 + cost)
+    relative = 1 / np.sqrt(1 - drift / np.abs(power)) - 1 + gamma(cost * (_RSQRT + 2), x.dtype)
+    values = x.data / np.sqrt(power) * (1 if weight is None else weight.data)
+    on_branch_cut = (power.real < 0) & (np.abs(power.imag) <= drift)
+    return within(values, x.dtype, relative * np.abs(values), _SOURCE).unspecified_where(on_branch_cut)
+
+
+@oracle("nn.functional.local_response_norm")
+def local_response_norm(
+    x: Array, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0
+) -> Expected:
+    """Four kernels make the base, a fifth the power, and each rounds to the dtype. Integer means truncate."""
+    if not x.size:
+        return exact(x.data, x.dtype).maybe_viewing()
+    pads = [(0, 0), (size // 2, (size - 1) // 2), *[(0, 0)] * (x.ndim - 2)]
+    totals = sliding_window_view(np.pad(np.square(x.data), pads), size, axis=1).sum(axis=-1)
+    dtype = x.dtype if x.dtype.is_floating_point else torch.float32
+    base = k + alpha * (totals / size if x.dtype.is_floating_point else totals // size)
+    values = x.data / base**beta
+    # The CPU also rounds k and beta, and takes some powers in two steps. CUDA's pow is off by 4 ULP.
+    stores = abs(beta) * (5 + np.abs(np.log(base))) + 2
+    relative = stores * dtypes.format_of(dtype).eps / 2 + gamma(abs(beta) * (size + 3) + 8, dtype)
+    return within(values, dtype, np.expm1(relative) * np.abs(values), "six kernels that each round")

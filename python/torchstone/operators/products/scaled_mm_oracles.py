@@ -1,0 +1,41 @@
+"""Scaled products of 8-bit floating-point matrices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import Array, Expected, dtypes, gamma, oracle, quantum, within
+
+#: Matrix units for these dtypes keep fewer bits of a sum than float32 has. PyTorch does not say how many,
+#: so the contract asks for the precision of float16.
+_ACCUMULATOR_DIGITS = 11
+
+
+@oracle("torch._scaled_mm")
+def scaled_mm(
+    a: Array,
+    b: Array,
+    scale_a: Array,
+    scale_b: Array,
+    bias: Array | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Expected:
+    """A result past the range of an 8-bit dtype may saturate or not."""
+    dtype = out_dtype or a.dtype
+    scale, addend = scale_a.data * scale_b.data, bias.data if bias else 0
+    magnitude = np.abs(a.data) @ np.abs(b.data)
+    representable = magnitude <= quantum(a.data, b.data) * 2.0**_ACCUMULATOR_DIGITS
+    lost = np.where(representable, 0, 2.0**-_ACCUMULATOR_DIGITS * a.shape[1] * magnitude)
+    rounded = gamma(a.shape[1] + 4, torch.float32) * (np.abs(scale) * magnitude + np.abs(addend))
+    total, error = scale * (a.data @ b.data) + addend, np.abs(scale) * lost + rounded
+    expected = within(total, dtype, error, "a scaled product in any order")
+    beyond = np.abs(total) + error > dtypes.format_of(dtype).max
+    return expected.unspecified_where(beyond) if dtype in dtypes.FLOAT8 else expected
+
+
+@oracle("torch._scaled_mm_v2")
+def scaled_mm_v2(a: Array, b: Array, *arguments: Any) -> Expected:
+    scales: Sequence[Array] = [*arguments[0], *arguments[3]]
+    return scaled_mm(a, b, scales[0], scales[1], *arguments[6:])

@@ -1,0 +1,192 @@
+"""Operators on sampled series: differences, the trapezoidal rule, covariances and segments."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import (
+    TAILS,
+    Array,
+    Call,
+    Calls,
+    Draw,
+    Operator,
+    array,
+    calls,
+    dtypes,
+    with_special_values,
+)
+from torchstone.operators.reductions import line_contents as contents
+from torchstone.operators.reductions import special_lines as special
+from torchstone.operators.reductions.reduction_calls import ONE
+from torchstone.operators.reductions.reduction_family import Along
+
+_TRAPEZOIDS = ("trapezoid", "trapz", "cumulative_trapezoid")
+_SERIES = Along(contents.SAMPLES, ONE, keepdim=False, derived=True, shortest=1)
+
+replace(
+    _SERIES,
+    contents=contents.TERMS,
+    options=[{}, {"n": 2}],
+    further=[{"n": 0}, {"n": 7}],
+    invalid=[{"n": -1}],
+).register("diff")
+replace(_SERIES, options=[{}, {"dx": 0.3}], further=[{"dx": -2}], refused_dtypes=[torch.bool]).register(
+    *_TRAPEZOIDS
+)
+replace(
+    _SERIES,
+    options=[{}, {"spacing": 0.3}],
+    further=[{}, {"edge_order": 2}, {"spacing": [0.5, -3.0], "dim": (2, 0), "edge_order": 2}],
+    invalid=[{"edge_order": 0}, {"edge_order": 3}, {"spacing": [1.0, 2.0], "dim": (0,)}],
+    shortest=2,
+).register("gradient")
+
+
+@calls("typical", "diff")
+def _extended(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    x, before, after = (draw.ordinary((3, length, 7), dtype) for length in (5, 2, 3))
+    yield Call("prepend+append", x, 3, 1, before, after)
+    yield Call("prepend", x, dim=-2, prepend=before)
+    yield Call("append", x, dim=1, append=after)
+
+
+def _coordinates(shape: tuple[int, ...], dtype: torch.dtype, draw: Draw) -> Array:
+    """Rising unevenly along the last axis."""
+    real = dtypes.real_of(dtype)
+    return array(np.cumsum(draw.ordinary(shape, real, 1, 2).data, -1), real)
+
+
+@calls("typical", *_TRAPEZOIDS)
+def _at_coordinates(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    y = draw.ordinary((3, 5, 7), dtype)
+    yield Call("x=vector", y, _coordinates((5,), dtype, draw), dim=1)
+    yield Call("x=full", y, _coordinates(y.shape, dtype, draw))
+    yield Call("x=broadcast", y, _coordinates((5, 7), dtype, draw))
+
+
+@calls("typical", "gradient")
+def _uneven(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    y = draw.ordinary((3, 5, 7), dtype)
+    spacing = [_coordinates((length,), dtype, draw) for length in (7, 5)]
+    for order in (1, 2):
+        yield Call(f"coordinates+edge_order={order}", y, spacing=spacing, dim=(2, 1), edge_order=order)
+
+
+@calls("errors", "diff", "gradient", *_TRAPEZOIDS)
+def _lengths_that_differ(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    other = draw.ordinary(4, dtype)
+    keywords: dict[str, Any] = {"diff": {"prepend": other}, "gradient": {"spacing": [other], "dim": (1,)}}
+    yield Call("mismatch", draw.ordinary((3, 5), dtype), **keywords.get(op.name, {"x": other}))
+
+
+def _weights(count: int, dtype: torch.dtype, draw: Draw) -> dict[str, Array]:
+    real = dtypes.real_of(dtype) if dtypes.is_inexact(dtype) else torch.float32
+    return {
+        "fweights": draw.integers(count, torch.int64, 1, 4),
+        "aweights": draw.ordinary(count, real, 0.25, 2),
+    }
+
+
+@calls("typical", "cov", "corrcoef")
+def _observations(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("5x37", draw.ordinary((5, 37), dtype))
+    x = draw.ordinary((3, 7), dtype)
+    yield Call("3x7", x)
+    if op.name == "cov":
+        weights = _weights(7, dtype, draw)
+        yield Call("weights", x, correction=2, **weights)
+        yield from (Call(name, x, **{name: weight}) for name, weight in weights.items())
+        yield Call("vector", draw.ordinary(11, dtype), correction=0)
+
+
+@calls("sizes", "cov", "corrcoef")
+def _observation_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    shapes = ((1, 5), (65, 5), (129, 3), *((3, n) for n in (*TAILS[2::2], 257, 1025, 4097)))
+    for shape in shapes:
+        yield Call(
+            "{}x{}".format(*shape),
+            array(contents.SPREAD.sharp(draw, shape, dtype), dtype, broadcastable=True),
+        )
+
+
+@calls("values", "cov", "corrcoef")
+def _observation_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield from with_special_values(Call("5x9", draw.ordinary((5, 9), dtype)), draw, ("nan", "inf", "zero"))
+    for name, rows in special.filled(draw, 3, dtype):
+        if name in ("ties", "negative", "rising", "large-mean", "past-2^24"):
+            yield Call(name, array(rows[:, ::8], dtype, broadcastable=True))
+
+
+@calls("errors", "cov", "corrcoef")
+def _observation_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("rank=3", draw.ordinary((2, 3, 5), dtype))
+    yield Call("bool", draw.mask((3, 5)))
+
+
+_REDUCTIONS = {
+    "sum": contents.STEPS,
+    "max": contents.HIGHEST,
+    "mean": contents.STEPS,
+    "min": contents.LOWEST,
+    "prod": contents.FACTORS,
+}
+
+
+def _segmented(op: Operator, label: str, x: Array, reduce: str, lengths: Array, **keywords: Any) -> Call:
+    """The segments are along the last dimension of `lengths`."""
+    if op.full_name.endswith("lengths"):
+        keywords["lengths"] = lengths
+    else:
+        ends = np.cumsum(lengths.data, -1)
+        keywords["offsets"] = lengths.with_values(np.concatenate([0 * ends[..., :1], ends], -1))
+    return Call(f"{label}+{reduce}", x, reduce, axis=lengths.ndim - 1, **keywords)
+
+
+@calls("typical", "_segment_reduce")
+def _segments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    each_row = array([[3, 1, 7], [0, 9, 2], [5, 6, 0]], torch.int64)
+    for reduce, held in _REDUCTIONS.items():
+        x = array(
+            held.typical(draw, (15, 11), dtype).reshape(3, 5, 11).swapaxes(1, 2), dtype, broadcastable=True
+        )
+        yield _segmented(op, "inner", x, reduce, each_row, initial=0.8125)
+        yield _segmented(op, "outer", x.with_values(x.data[0]), reduce, array([2, 5, 1, 3], torch.int32))
+
+
+@calls("sizes", "_segment_reduce")
+def _segment_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Long segments, many segments, and wide rows."""
+    splits = {"tails": (0, *TAILS, 0), "long": (4097, 0, 1025), "many": (1, 2, 0, 3) * 1025, "one": (1,)}
+    for reduce, held in _REDUCTIONS.items():
+        for name, lengths in splits.items():
+            ends = np.cumsum(lengths)
+            data = held.sharp(draw, (3, int(ends[-1])), dtype)
+            for kind, values in (("vector", data[0]), ("matrix", data.T)):
+                x = array(values, dtype, broadcastable=True)
+                yield _segmented(
+                    op, f"{name}+{kind}", x, reduce, array(lengths, torch.int64), unsafe=kind == "matrix"
+                )
+        wide = array(held.sharp(draw, (4097, 5), dtype).T, dtype, broadcastable=True)
+        yield _segmented(op, "wide", wide, reduce, array([3, 2], torch.int64))
+
+
+@calls("values", "_segment_reduce")
+def _segment_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    lengths = array([5, 1, 0, 17, 14], torch.int64)
+    for reduce, held in _REDUCTIONS.items():
+        x = array(held.typical(draw, (7, 37), dtype).T, dtype, broadcastable=True)
+        yield from with_special_values(
+            _segmented(op, "37x7", x, reduce, lengths), draw, ("nan", "inf", "zero")
+        )
+        yield _segmented(op, "negative", x.with_values(-np.abs(x.data)), reduce, lengths)
+
+
+@calls("errors", "_segment_reduce.lengths")
+def _segment_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    x = draw.ordinary(5, dtype)
+    yield _segmented(op, "unknown", x, "median", array([2, 3], torch.int64))
+    for name, lengths in {"short": [2, 2], "long": [3, 3], "negative": [6, -1]}.items():
+        yield _segmented(op, name, x, "sum", array(lengths, torch.int64))

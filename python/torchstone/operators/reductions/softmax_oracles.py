@@ -1,0 +1,179 @@
+"""Softmax and the logarithms of sums of exponentials. All subtract the greatest element first."""
+
+import itertools
+import math
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import torch
+
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    Values,
+    dtypes,
+    gamma,
+    oracle,
+    sum_error,
+    to_float,
+    within,
+)
+from torchstone.operators.reductions.estimates import DIVIDE, EXP, LOG, bounded, stored, underflow
+from torchstone.operators.reductions.lines import Dim, along, cast, lines
+
+#: exp(d) is off by |d| roundings for each rounding of d: the subtraction, and two for a change to base 2.
+_ARGUMENT = 3
+#: Below this, a double-precision exponential is 0.
+_FLOOR = -750.0
+#: A complex scan keeps the branch of its greatest element. Beyond so many turns any angle passes.
+_TURNS = 3
+
+
+def _log_error(relative: Values) -> Data:
+    return -np.log1p(-np.minimum(relative, 1))
+
+
+def _finite_or_zero(data: Data) -> Data:
+    return np.where(np.isfinite(data), data, 0)
+
+
+def _on_any_branch(expected: Expected, turns: int) -> Expected:
+    """A complex logarithm is defined up to whole turns."""
+    for turn in range(-turns, turns + 1) if expected.dtype.is_complex else ():
+        if turn:
+            bound = expected.bound + abs(turn) * 4 * math.tau * stored(expected.dtype)
+            other = Expected(expected.values + turn * math.tau * 1j, expected.dtype, bound)
+            expected = expected.or_else(other)
+    return expected
+
+
+def log_of_sum(rows: Data, dtype: torch.dtype) -> tuple[Data, Data]:
+    """Five kernels, each rounding into `dtype`: subtract the maximum, exp, sum, log, add the maximum."""
+    top = _finite_or_zero(rows.real.max(-1, initial=-np.inf))
+    shifted = rows - top[..., None]
+    terms = np.exp(shifted)
+    sizes, total = np.abs(terms), terms.sum(-1)
+    magnitude, count = sizes.sum(-1), (shifted.real > _FLOOR).sum(-1)
+    functions = gamma((EXP + LOG) * (3 if dtype.is_complex else 1), dtype)
+    depth = np.minimum(np.abs(shifted.real), -_FLOOR) * (stored(dtype) + gamma(_ARGUMENT - 1, dtype))
+    slack = (sizes * np.expm1(depth)).sum(-1) + (functions + 2 * stored(dtype)) * magnitude
+    slack = slack + sum_error(magnitude, count, dtype) + count * underflow(dtype)
+    logarithm = np.log(total)
+    error = _log_error(slack / np.abs(total)) + (functions + stored(dtype)) * np.abs(logarithm)
+    error = np.where(magnitude + slack > dtypes.format_of(dtype).max, np.inf, error)
+    return top + logarithm, np.where(np.isfinite(logarithm), error, 0)
+
+
+@oracle("logsumexp")
+def logsumexp(x: Array, dim: Dim, keepdim: bool = False) -> Expected:
+    x = cast(x, to_float(x.dtype))
+    value, error = log_of_sum(lines(x.data, dim, keepdim), x.dtype)
+    return _on_any_branch(bounded(value, error, x.dtype, "a shifted sum of exponentials"), 1)
+
+
+def _running_log_of_sum(rows: Data, dtype: torch.dtype) -> Expected:
+    """A scan of logaddexp in any grouping, each step rounded into `dtype`.
+
+    A partial result p reaches the result r with weight exp(p − r), so it adds at most |r| + 1 roundings.
+    """
+    peak = np.fmax.accumulate(rows.real, -1)
+    level = _finite_or_zero(peak)
+    terms = np.exp(rows - level)
+    sums = np.stack([terms, np.abs(terms)])
+    changes = (peak[..., 1:] != peak[..., :-1]).any(tuple(range(rows.ndim - 1)))
+    for start, end in itertools.pairwise([0, *(np.flatnonzero(changes) + 1), rows.shape[-1]]):
+        if start:
+            sums[..., start] += sums[..., start - 1] * np.exp(
+                np.minimum(level[..., start - 1] - level[..., start], 0)
+            )
+        sums[..., start:end] = np.cumsum(sums[..., start:end], -1)
+    total, magnitude = sums[0], sums[1].real
+    value, count = level + np.log(total), np.cumsum(rows.real > -np.inf, -1)
+    reach = np.abs(level + np.log(magnitude)) + 1
+    angle = np.maximum.accumulate(np.abs(rows.imag), -1) + math.tau if dtype.is_complex else 0.0
+    step = stored(dtype) * (reach + angle) + gamma((EXP + LOG) * (3 if dtype.is_complex else 1), dtype)
+    error = count * step
+    if dtype.is_complex:
+        error = _log_error(np.expm1(error) * magnitude / np.abs(total))
+        error = error + np.where(angle > _TURNS * math.tau, angle, 0)
+    expected = bounded(value, np.where(np.isfinite(value), error, 0), dtype, "a scan of logaddexp")
+    return _on_any_branch(expected, _TURNS)
+
+
+@oracle("logcumsumexp")
+def logcumsumexp(x: Array, dim: int) -> Expected:
+    return along(x, dim, partial(_running_log_of_sum, dtype=x.dtype))
+
+
+def _softmax(rows: Data, dtype: torch.dtype, *, log: bool, safe: bool = False) -> Expected:
+    """One kernel in the accumulation type. The error does not grow with the size of the maximum.
+
+    A term exp(d) is off by `_ARGUMENT`·|d| roundings and two exponentials, since an online sum rescales.
+    """
+    top = rows.max(-1, keepdims=True, initial=-np.inf)
+    shifted = rows - top
+    terms = np.exp(shifted)
+    total = terms.sum(-1, keepdims=True)
+    depth = np.minimum(-shifted, -_FLOOR)
+    count = np.count_nonzero(terms, axis=-1, keepdims=True)
+    slack = gamma(count + 2 * EXP + _ARGUMENT * (terms * depth).sum(-1, keepdims=True) / total, dtype)
+    if log:
+        value = shifted - np.log(total)
+        error = _log_error(slack) + gamma(LOG, dtype) * np.log(total) - gamma(1, dtype) * shifted
+        return within(value, dtype, _finite_or_zero(error), "a shifted log-softmax")
+    value = terms / total
+    error = value * (slack + gamma(1, dtype) * (_ARGUMENT * (depth + np.log(total)) + EXP + DIVIDE))
+    if dtype in dtypes.HALVES:  # the exponentials may wait in the result until their sum is known
+        error = error + value * stored(dtype) + np.where(rows > -np.inf, underflow(dtype), 0) / (2 * total)
+    # A masked element is exactly 0. Others that small may be flushed by a fast exponential.
+    tiny = dtypes.format_of(dtypes.compute_type(dtype)).tiny
+    error = error + np.where((value < tiny) & (rows > -np.inf), tiny, 0)
+    if safe:
+        value, error = (np.where(top == -np.inf, 0, data) for data in (value, error))
+    return within(value, dtype, error, "a shifted softmax")
+
+
+@oracle("softmax")
+def softmax(x: Array, dim: int, dtype: torch.dtype | None = None, *, log: bool = False) -> Expected:
+    x = cast(x, dtype)
+    return along(x, dim, partial(_softmax, dtype=x.dtype, log=log))
+
+
+log_softmax = oracle("log_softmax")(partial(softmax, log=True))
+
+
+@oracle("nn.functional.softmin")
+def softmin(x: Array, dim: int, dtype: torch.dtype | None = None) -> Expected:
+    """The operand is negated in its own dtype, where integers wrap."""
+    return softmax(replace(x, data=np.asarray(-x.data)), dim, dtype)
+
+
+@oracle("torch.ops.aten._safe_softmax.default")
+def safe_softmax(x: Array, dim: int, dtype: torch.dtype | None = None) -> Expected:
+    """A line of nothing but −inf gives zeros."""
+    x = cast(x, dtype)
+    return along(x, dim, partial(_softmax, dtype=x.dtype, log=False, safe=True))
+
+
+@oracle("_softmax_backward_data")
+def softmax_backward(grad: Array, output: Array, dim: int, input_dtype: torch.dtype) -> Expected:
+    """y·(g − Σ g·y). CUDA forms g·y in a kernel of its own, so each product may be rounded into the dtype."""
+    dtype, y = grad.dtype, lines(output.data, dim)
+    largest = dtypes.format_of(dtype).max
+
+    def judge(g: Data) -> Expected:
+        products = g * y
+        sizes = np.abs(products)
+        magnitude, count = sizes.sum(-1, keepdims=True), g.shape[-1]
+        slack = sum_error(magnitude, count, dtype, roundings=3) + stored(dtype) * magnitude
+        error = np.abs(y) * (slack + count * underflow(dtype))
+        error = error + (stored(dtype) + gamma(2, dtype)) * sizes + underflow(dtype)
+        value = y * (g - products.sum(-1, keepdims=True))
+        expected = within(value, input_dtype, error, "the gradient of a softmax")
+        return expected.unspecified_where(
+            np.isfinite(g).all(-1, keepdims=True) & (np.abs(g) + magnitude > largest)
+        )
+
+    return along(grad, dim, judge)

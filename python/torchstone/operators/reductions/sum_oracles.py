@@ -1,0 +1,167 @@
+"""Sums, means and products, their scans, and the reductions that only count."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from torchstone.operators import Array, Data, Expected, Values, bounds, dtypes, exact, oracle
+from torchstone.operators.reductions.estimates import DIVIDE, Estimate, bounded, stored, underflow
+from torchstone.operators.reductions.lines import Dim, along, cast, lines, widened
+
+
+def total(terms: Data, dtype: torch.dtype) -> Expected:
+    """Adding zero never rounds, so only the other terms count."""
+    if not dtypes.is_inexact(dtype):
+        return exact(terms.sum(-1), dtype)
+    count = np.count_nonzero(terms, axis=-1)
+    return bounds.summed(terms.sum(-1), np.abs(terms).sum(-1), count, dtype, step=bounds.quantum(terms))
+
+
+@oracle("sum")
+def sum_(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Expected:
+    x = widened(x, dtype)
+    return total(lines(x.data, dim, keepdim), x.dtype)
+
+
+@oracle("nansum")
+def nansum(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Expected:
+    return sum_(x.with_values(np.where(np.isnan(x.data), 0, x.data)), dim, keepdim, dtype=dtype)
+
+
+@oracle("trace")
+def trace(x: Array) -> Expected:
+    return sum_(x.with_values(np.diagonal(x.data)))
+
+
+@oracle("mean")
+def mean(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Expected:
+    """The sum in the accumulation type, divided by the count or multiplied by its reciprocal."""
+    x = cast(x, dtype)
+    terms = lines(x.data, dim, keepdim)
+    count, magnitude = np.float64(terms.shape[-1]), np.abs(terms).sum(-1)
+    value = terms.sum(-1) / count
+    error = bounds.sum_error(magnitude, np.count_nonzero(terms, axis=-1), x.dtype, step=bounds.quantum(terms))
+    accumulator = dtypes.compute_type(x.dtype)
+    error = error / count + bounds.gamma(DIVIDE, x.dtype) * np.abs(value) + underflow(accumulator)
+    error = np.where(magnitude > dtypes.format_of(accumulator).max, np.inf, error)
+    return bounded(value, np.where(np.isfinite(terms).all(-1), error, 0), x.dtype, "a sum over its count")
+
+
+def mean_of_some(terms: Data, chosen: Data, dtype: torch.dtype) -> Expected:
+    """Two kernels: the sum of the chosen terms and their count are each rounded into `dtype`."""
+    count = Estimate.of(chosen.sum(-1), torch.int64)
+    quotient = Estimate.of(np.where(chosen, terms, 0), dtype).sum() / count
+    error = np.where(count.value == 0, 0, quotient.error)  # 0 / 0 is NaN, with no doubt
+    return Estimate(quotient.value, error, dtype).expected("a sum over a count")
+
+
+@oracle("nanmean")
+def nanmean(
+    x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Expected:
+    x = cast(x, dtype)
+    terms = lines(x.data, dim, keepdim)
+    return mean_of_some(terms, ~np.isnan(terms), x.dtype)
+
+
+def stepwise_error(magnitude: Values, count: Values, dtype: torch.dtype) -> Data:
+    """The error of a sum whose every partial sum is rounded into `dtype` itself."""
+    error = np.expm1(np.maximum(count - 1, 0) * stored(dtype)) * magnitude + count * underflow(dtype)
+    return np.where(magnitude + error > dtypes.format_of(dtype).max, np.inf, error)
+
+
+def running_sums(terms: Data, dtype: torch.dtype, carried: Values = 0.0) -> tuple[Data, Data]:
+    """The prefix sums of terms that are off by `carried`, and their errors before the last rounding.
+
+    A scan adds runs of neighbours, and may round each run into `dtype`. The sum of a run is a difference of
+    two prefix sums, so none rounds if these are multiples of a step and lie close enough together.
+    """
+    sums = np.cumsum(terms, -1)
+    carried = np.cumsum(np.broadcast_to(carried, terms.shape), -1) if np.any(carried) else 0.0
+    if terms.size and not np.any(carried) and (step := bounds.quantum(terms)):
+        form = dtypes.format_of(dtype)
+        if np.abs(sums).max() <= min(step * 2.0**form.digits, form.max) / 2:
+            return sums, np.zeros(())
+    magnitude = np.cumsum(np.abs(terms), -1) + carried
+    error = carried + stepwise_error(magnitude, np.cumsum((terms != 0) | (carried != 0), -1), dtype)
+    if terms.ndim == 1 and dtype in dtypes.HALVES and (terms == 1).all():
+        # Every device splits a lone line into blocks or accumulates it wider, so a count does not stall.
+        error = np.minimum(error, magnitude / 4)
+    certain = np.logical_or.accumulate(~np.isfinite(terms), -1) & np.isfinite(carried)
+    return sums, np.where(certain, 0, error)
+
+
+@oracle("cumsum")
+def cumsum(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Expected:
+    x = widened(x, dtype)
+
+    def judge(terms: Data) -> Expected:
+        if not dtypes.is_inexact(x.dtype):
+            return exact(np.cumsum(terms, -1), x.dtype)
+        return bounded(*running_sums(terms, x.dtype), x.dtype, "a scan in any grouping")
+
+    return along(x, dim, judge)
+
+
+def product(factors: Data, dtype: torch.dtype, *, running: bool = False) -> Expected:
+    """Each factor other than 0 or a unit costs one rounding into `dtype`, or three if it is complex.
+
+    Every partial product lies between that of the small factors and that of the large ones.
+    """
+
+    def fold(function: np.ufunc, data: Data) -> Data:
+        return function.accumulate(data, -1) if running else function.reduce(data, -1)
+
+    value = fold(np.multiply, factors)
+    if not dtypes.is_inexact(dtype):
+        return exact(value, dtype)
+    form, sizes = dtypes.format_of(dtype), np.abs(factors)
+    ordinary = np.isfinite(sizes) & (sizes != 0)
+    count = fold(np.add, ordinary & ((sizes != 1) | (factors.real * factors.imag != 0)))
+    sizes = np.where(ordinary, sizes, 1)
+    least, most = fold(np.multiply, np.minimum(sizes, 1)), fold(np.multiply, np.maximum(sizes, 1))
+    growth = np.expm1(np.maximum(count - 1, 0) * (3 if dtype.is_complex else 1) * stored(dtype))
+    error = growth * np.abs(value) + np.where(least < form.tiny, count * underflow(dtype) * most, 0)
+    finite = fold(np.logical_and, np.isfinite(factors))
+    overflow_matters = (most * (1 + growth) > form.max) & ((least < 1) | fold(np.logical_or, factors == 0))
+    error = np.where(finite & np.isfinite(value), error, 0)
+    lost = overflow_matters | (~finite & (least < form.tiny))
+    return bounded(value, np.where(lost, np.inf, error), dtype, "a product in any order")
+
+
+@oracle("prod")
+def prod(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Expected:
+    x = widened(x, dtype)
+    return product(lines(x.data, dim, keepdim), x.dtype)
+
+
+@oracle("cumprod")
+def cumprod(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Expected:
+    x = widened(x, dtype)
+    return along(x, dim, partial(product, dtype=x.dtype, running=True))
+
+
+@oracle("count_nonzero")
+def count_nonzero(x: Array, dim: Dim = None) -> Expected:
+    return exact(lines(x.data != 0, dim).sum(-1), torch.int64)
+
+
+def _truth(test: Callable[..., Data], x: Array, dim: Dim = None, keepdim: bool = False) -> Expected:
+    """Unlike other reductions, these take an empty `dim` to mean no dimension."""
+    truths = x.data != 0
+    values = truths if dim in ((), []) else test(lines(truths, dim, keepdim), -1)
+    return exact(values, torch.uint8 if x.dtype == torch.uint8 else torch.bool)
+
+
+oracle("all")(partial(_truth, np.all))
+oracle("any")(partial(_truth, np.any))
+
+
+@oracle("hash_tensor")
+def hash_tensor(x: Array, dim: Dim = None, keepdim: bool = False, *, mode: int = 0) -> Expected:
+    """The exclusive or of the elements as 64-bit numbers. Widening a NaN may change its bits."""
+    data = lines(x.data if x.dtype.is_floating_point else x.data.astype(np.int64), dim, keepdim)
+    hashes = np.bitwise_xor.reduce(data.view(np.uint64), -1)
+    return exact(hashes, torch.uint64).unspecified_where(np.isnan(data).any(-1))

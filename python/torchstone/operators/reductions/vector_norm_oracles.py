@@ -1,0 +1,141 @@
+"""Vector norms, and the operators that scale by one."""
+
+import math
+
+import numpy as np
+import torch
+
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    dtypes,
+    gamma,
+    oracle,
+    quantum,
+    result_type,
+    sum_error,
+    within,
+)
+from torchstone.operators.reductions.estimates import (
+    DIVIDE,
+    HYPOT,
+    POW,
+    SQRT,
+    Estimate,
+    bounded,
+    stored,
+    underflow,
+)
+from torchstone.operators.reductions.lines import Dim, along, axes_of, cast, lines
+
+#: PyTorch's renorm adds this to the norm that it divides by. Its documentation does not.
+_RENORM_GUARD = 1e-7
+
+
+def _power_norm(sizes: Data, p: float, dtype: torch.dtype) -> tuple[Data, Data]:
+    """A sum of powers has no cancellation, so its error is relative, and the root divides that by |p|.
+
+    Scaling by the greatest term is allowed but not required: the powers may overflow or underflow.
+    """
+    accumulator, count = dtypes.compute_type(dtype), np.count_nonzero(sizes, axis=-1)
+    top = sizes.max(-1, initial=0) if p > 0 else sizes.min(-1, initial=np.inf)
+    regular = np.isfinite(top) & (top > 0)
+    scaled = ((sizes / np.where(regular, top, 1)[..., None]) ** p).sum(-1)
+    value, powers = np.where(regular, top * scaled ** (1 / p), top), top**p * scaled
+    slack = gamma(count + (2 if p == 2 else POW), dtype) + count * underflow(accumulator) / powers
+    # Rounding p and 1/p moves the result in proportion to its logarithm.
+    root = SQRT if p == 2 else POW + 2 * np.abs(np.log(value)) + np.abs(np.log(top))
+    relative = np.expm1(-np.log1p(-np.minimum(slack, 0.5)) / abs(p)) + gamma(root + 1, dtype)
+    lost = ~(slack < 0.5) | (powers * (1 + slack) > dtypes.format_of(accumulator).max)
+    return value, np.where(regular, np.where(lost, np.inf, relative * value), 0)
+
+
+def norm_of(rows: Data, p: float, dtype: torch.dtype, moved: float = 0.0) -> tuple[Data, Data]:
+    """The norms of lines whose elements are off by a relative `moved`, and their errors before rounding."""
+    sizes = np.abs(rows)
+    if p == 0:
+        count = np.count_nonzero(sizes, axis=-1) * 1.0
+        return count, sum_error(count, count, dtype, step=1.0)
+    if math.isinf(p):
+        value = sizes.max(-1, initial=0) if p > 0 else sizes.min(-1, initial=np.inf)
+        error = np.zeros(())
+    elif p == 1:
+        value = sizes.sum(-1)
+        error = sum_error(value, np.count_nonzero(sizes, axis=-1), dtype, step=quantum(sizes))
+        error = np.where(np.isfinite(value), error, 0)
+    else:
+        value, error = _power_norm(sizes, p, dtype)
+    moved += float(gamma(HYPOT, dtype)) if dtype.is_complex else 0.0
+    error = error + np.where(np.isfinite(value), moved * value, 0)
+    if dtype.is_complex:  # a modulus may be the root of a sum of squares
+        form = dtypes.format_of(dtypes.compute_type(dtype))
+        extreme = (sizes > math.sqrt(form.max / 2)) | (sizes < math.sqrt(form.tiny))
+        error = np.where((extreme & np.isfinite(sizes) & (rows.real * rows.imag != 0)).any(-1), np.inf, error)
+    return value, error
+
+
+@oracle("linalg.vector_norm")
+def vector_norm(
+    x: Array, ord: float = 2, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+) -> Expected:
+    x = cast(x, dtype)
+    return bounded(*norm_of(lines(x.data, dim, keepdim), ord, x.dtype), dtypes.real_of(x.dtype), "a norm")
+
+
+def _nuclear(x: Array, dim: Dim, keepdim: bool) -> Expected:
+    """A backward stable SVD moves each singular value by a few roundings of the greatest for each line."""
+    rows = lines(x.data, dim, keepdim)
+    height, width = (x.shape[axis] for axis in axes_of(dim, x.ndim))
+    singular = np.linalg.svd(rows.reshape(*rows.shape[:-1], height, width), compute_uv=False)
+    error = gamma(4 * (height + width), x.dtype) * min(height, width) * singular.max(-1, initial=0)
+    return within(singular.sum(-1), dtypes.real_of(x.dtype), error, "a sum of singular values")
+
+
+@oracle("norm")
+def norm(
+    x: Array,
+    p: float | str | None = None,
+    dim: Dim = None,
+    keepdim: bool = False,
+    *,
+    dtype: torch.dtype | None = None,
+) -> Expected:
+    if p == "nuc":
+        return _nuclear(cast(x, dtype), dim, keepdim)
+    return vector_norm(x, 2 if p is None or isinstance(p, str) else p, dim, keepdim, dtype=dtype)
+
+
+@oracle("dist")
+def dist(x: Array, other: Array, p: float = 2) -> Expected:
+    """The differences are rounded first."""
+    dtype = result_type(x, other)
+    gaps = np.reshape(cast(x, dtype).data - cast(other, dtype).data, -1)
+    expected = bounded(
+        *norm_of(gaps, p, dtype, stored(dtype)), dtypes.real_of(dtype), "a norm of differences"
+    )
+    return expected.overflowing_where((np.abs(gaps[np.isfinite(gaps)]) > dtypes.format_of(dtype).max).any())
+
+
+@oracle("nn.functional.normalize")
+def normalize(x: Array, p: float = 2.0, dim: Dim = 1, eps: float = 1e-12) -> Expected:
+    length = Estimate.rounded(*norm_of(lines(x.data, dim, True), p, x.dtype), dtypes.real_of(x.dtype))
+    return (Estimate.of(x.data, x.dtype) / length.at_least(float(eps))).expected("a quotient by a norm")
+
+
+@oracle("renorm")
+def renorm(x: Array, p: float, dim: int, maxnorm: float) -> Expected:
+    """Slices that are short enough stay as they are. The factor of the others is rounded into the dtype."""
+    others = [axis for axis in range(x.ndim) if axis != dim % x.ndim]
+    length, error = norm_of(lines(x.data, others), p, x.dtype)
+    relative = error / length + gamma(DIVIDE + 2, x.dtype) + stored(x.dtype)
+    unchanged = length * (1 + relative) <= maxnorm
+
+    def judge(rows: Data, guard: float) -> Expected:
+        factor = np.where(length > maxnorm, maxnorm / (length + guard), 1)
+        slack = np.where(unchanged | (length == 0), 0, relative * factor + underflow(x.dtype))
+        lost = ~np.isfinite(length + error) | (length > dtypes.format_of(dtypes.compute_type(x.dtype)).max)
+        scaled = within(rows * factor, x.dtype, np.abs(rows) * slack, "a scaling by a norm")
+        return scaled.unspecified_where(lost & ~np.isnan(rows))
+
+    return along(x, dim, lambda rows: judge(rows, _RENORM_GUARD).or_else(judge(rows, 0.0)))

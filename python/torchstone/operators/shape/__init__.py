@@ -1,0 +1,1 @@
+"""Views, copies, casts, joins and factories."""

@@ -1,0 +1,113 @@
+"""Operators that join several tensors into one, or split one into several."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import Array, Data, Expected, leaves, oracle
+from torchstone.operators.shape.cast_oracles import values_in
+from torchstone.operators.shape.moved_results import moved, movement
+
+
+def _joined(join: Callable[..., Data], tensors: Sequence[Array], *args: Any, **kwargs: Any) -> Expected:
+    """Every operand takes part in promotion, whatever its shape, and is cast as `to` would."""
+    dtype = reduce(torch.promote_types, (x.dtype for x in tensors))
+    parts = [values_in(x, dtype) for x in tensors]
+    result = moved(join([part.values for part in parts], *args, **kwargs), dtype)
+    if not any(part.alternatives for part in parts):
+        return result
+    others = [(part, *part.alternatives)[-1].values for part in parts]
+    return result.or_else(moved(join(others, *args, **kwargs), dtype))
+
+
+def _cat(parts: Sequence[Data], dim: int = 0) -> Data:
+    """A tensor of shape (0,) goes with any other."""
+    kept = [part for part in parts if part.shape != (0,)]
+    return np.concatenate(kept, dim) if kept else parts[0]
+
+
+def _block_diag(parts: Sequence[Data]) -> Data:
+    blocks = [np.atleast_2d(part) for part in parts]
+    result = np.zeros(np.sum([block.shape for block in blocks], axis=0), parts[0].dtype)
+    row = column = 0
+    for block in blocks:
+        result[row : row + block.shape[0], column : column + block.shape[1]] = block
+        row, column = row + block.shape[0], column + block.shape[1]
+    return result
+
+
+def _chunk_cat(parts: Sequence[Data], dim: int, num_chunks: int) -> Data:
+    """Each part is padded with zeros to a whole number of chunks, and chunk k of all parts forms row k."""
+    dim %= parts[0].ndim
+    rows = []
+    for part in parts:
+        padding = [(0, -size % num_chunks if axis == dim else 0) for axis, size in enumerate(part.shape)]
+        rows.append(np.pad(part, padding).reshape(*part.shape[:dim], num_chunks, -1))
+    return np.concatenate(rows, -1)
+
+
+_JOINS: dict[str, Callable[..., Data]] = {
+    "cat": _cat,
+    "stack": lambda parts, dim=0: np.stack(parts, dim),
+    "hstack": np.hstack,
+    "vstack": np.vstack,
+    "dstack": np.dstack,
+    "column_stack": np.column_stack,
+    "_chunk_cat": _chunk_cat,
+}
+for _name, _join in _JOINS.items():
+    oracle(_name)(partial(_joined, _join))
+
+
+@oracle("block_diag")
+def block_diag(*tensors: Array) -> Expected:
+    return _joined(_block_diag, tensors)
+
+
+@oracle("meshgrid")
+def meshgrid(*tensors: Any, indexing: Any = "ij") -> list[Expected]:
+    operands = list(leaves(tensors))
+    grids = np.meshgrid(*(x.data for x in operands), indexing=indexing, copy=False)
+    return [moved(grid, operands[0].dtype).maybe_viewing() for grid in grids]
+
+
+@oracle("cartesian_prod")
+def cartesian_prod(*tensors: Array) -> Expected:
+    if len(tensors) == 1:
+        return moved(tensors[0].data, tensors[0].dtype).maybe_viewing()
+    return moved(np.stack([grid.values.ravel() for grid in meshgrid(*tensors)], 1), tensors[0].dtype)
+
+
+@movement(copies=["combinations"])
+def combinations(x: Data, r: int = 2, with_replacement: bool = False) -> Data:
+    if not r:
+        return x[:0]
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    return x[np.fromiter(itertools.chain.from_iterable(choose(range(x.size), r)), np.intp).reshape(-1, r)]
+
+
+@movement(views=["split", "split_with_sizes"], copies=["split_with_sizes_copy"], either=["unsafe_split"])
+def split(x: Data, size: int | Sequence[int], dim: int = 0) -> list[Data]:
+    cuts = range(size, x.shape[dim], size or 1) if isinstance(size, int) else np.cumsum(size)[:-1]
+    return np.split(x, list(cuts), dim)
+
+
+@movement(views=["chunk"], either=["unsafe_chunk"])
+def chunk(x: Data, chunks: int, dim: int = 0) -> list[Data]:
+    """All but the last have the same size, so there may be fewer than were asked for."""
+    return split(x, -(-x.shape[dim] // chunks), dim) if x.shape[dim] else [x] * chunks
+
+
+@movement(views=["tensor_split"])
+def tensor_split(x: Data, where: Any, dim: int = 0) -> list[Data]:
+    return np.array_split(x, where.data.tolist() if isinstance(where, Array) else where, dim)
+
+
+movement(views=["hsplit"])(np.hsplit)
+movement(views=["vsplit"])(np.vsplit)
+movement(views=["dsplit"])(np.dsplit)
+movement(views=["unbind"], copies=["unbind_copy"])(lambda x, dim=0: list(np.moveaxis(x, dim, 0)))

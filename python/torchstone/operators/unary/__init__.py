@@ -1,0 +1,1 @@
+"""Elementary functions, roundings and predicates of one operand."""

@@ -1,0 +1,164 @@
+"""Elementary functions of one operand, each under its row of the budget table."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    Values,
+    budgeted,
+    budgets,
+    dtypes,
+    exact,
+    precise,
+    to_float,
+)
+from torchstone.operators.binary.power_oracles import power
+from torchstone.operators.elementwise.complex_edges import with_complex_edges
+from torchstone.operators.elementwise.periodic import elementwise_oracle
+
+_LN2 = np.log(np.longdouble(2))
+
+
+def promoted(x: Array) -> tuple[Data, torch.dtype]:
+    """The operand as a kernel sees it, and the result's dtype: an integer is rounded to float32 first."""
+    dtype = to_float(x.dtype)
+    return precise(x.data if dtype == x.dtype else dtypes.convert(x.data, dtype), dtype), dtype
+
+
+def step_error(row: str, size: Values, dtype: torch.dtype) -> Data:
+    """The error of one function inside a kernel for `dtype`, where its result has this size."""
+    inner = dtypes.compute_type(dtype)
+    return budgets()[row].ulps(inner) * dtypes.ulp(size, inner)
+
+
+def _reciprocal(z: Data) -> Data:
+    return np.where(np.isinf(z), 0, 1 / z) if np.iscomplexobj(z) else 1 / z
+
+
+def _exp2(z: Data) -> Data:
+    if not np.iscomplexobj(z):
+        return np.exp2(z)
+    return np.exp(dtypes.make_complex(z.real * _LN2, z.imag * _LN2))
+
+
+def _expm1(z: Data) -> Data:
+    if not np.iscomplexobj(z):
+        return np.expm1(z)
+    return np.where(np.abs(z.real) < 1, np.expm1(z), np.exp(z) - 1)  # only exp knows the limits
+
+
+def _log1p(z: Data) -> Data:
+    if not np.iscomplexobj(z):
+        return np.log1p(z)
+    x, y = z.real, z.imag  # NumPy's own rounds 1 + z, and so loses a small z
+    near = dtypes.make_complex(np.log1p(x * (2 + x) + y * y) / 2, np.arctan2(y, 1 + x))
+    return np.where(np.abs(z) < 0.5, near, np.log(dtypes.make_complex(1 + x, y)))
+
+
+FUNCTIONS: dict[str, Callable[[Data], Data]] = {
+    "exp": np.exp, "exp2": _exp2, "expm1": _expm1,
+    "log": np.log, "log2": np.log2, "log10": np.log10, "log1p": _log1p,
+    "sqrt": np.sqrt, "rsqrt": lambda z: _reciprocal(np.sqrt(z)), "reciprocal": _reciprocal,
+    "sin": np.sin, "cos": np.cos, "tan": np.tan, "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan,
+    "sinh": np.sinh, "cosh": np.cosh, "tanh": np.tanh,
+    "asinh": np.arcsinh, "acosh": np.arccosh, "atanh": np.arctanh,
+    "deg2rad": np.deg2rad, "rad2deg": np.rad2deg,
+}  # fmt: skip
+
+
+def _subnormal_modulus(z: Data, dtype: torch.dtype) -> Data:
+    """The relative error that |z| gets from the spacing of subnormal numbers."""
+    return step_error("abs", 0.0, dtypes.real_of(dtype)) / np.where(z == 0, np.inf, np.abs(z))
+
+
+def _through_modulus(z: Data, values: Data, dtype: torch.dtype) -> Data:
+    return np.abs(values) * _subnormal_modulus(z, dtype)
+
+
+def _through_logarithm(z: Data, values: Data, dtype: torch.dtype) -> Data:
+    """The logarithm of a rounded modulus or quotient near 1 has that rounding as its absolute error."""
+    return step_error("abs", 0.5, dtypes.real_of(dtype))
+
+
+def _through_exponent(z: Data, values: Data, dtype: torch.dtype) -> Data:
+    """2^z is exp(z ln 2), and two roundings of that exponent are a relative error of the result."""
+    return np.abs(values) * np.expm1(np.abs(z) * dtypes.format_of(dtypes.compute_type(dtype)).eps)
+
+
+def _near_poles(z: Data, values: Data, dtype: torch.dtype) -> Data:
+    """tanh divides by cosh 2x + cos 2y, which is 2 / |1 − tanh²| and cancels near a pole."""
+    share = step_error("cos", 0.5, dtypes.real_of(dtype)) * np.abs(1 - values * values)
+    return np.abs(values) * share / np.maximum(1 - share, 0)
+
+
+#: What the formula of a complex function adds to its budget, from the operand and the true result.
+_CANCELLATION: dict[str, Callable[[Data, Data, torch.dtype], Data]] = {
+    **dict.fromkeys(("atan", "atanh"), _through_logarithm),
+    **dict.fromkeys(
+        ("log", "log2", "log10"),
+        lambda z, values, dtype: _through_logarithm(z, values, dtype) + _subnormal_modulus(z, dtype),
+    ),
+    **dict.fromkeys(("sqrt", "rsqrt"), _through_modulus),
+    "exp2": _through_exponent,
+    "tanh": _near_poles,
+    "tan": lambda z, values, dtype: _near_poles(1j * z, 1j * values, dtype),
+}
+
+
+def elementary(name: str, x: Array) -> Expected:
+    """A real zero keeps the sign that C99's Annex F gives it."""
+    z, dtype = promoted(x)
+    values = FUNCTIONS[name](z)
+    if not dtype.is_complex:
+        return budgeted(name, values, dtype).with_signed_zeros(z == 0)
+    error = _CANCELLATION[name](z, values, dtype) if name in _CANCELLATION else None
+    expected = budgeted(name, values, dtype, error)
+    return with_complex_edges(expected.overflowing_where(np.isinf(expected.bound)), z)
+
+
+for _name in FUNCTIONS:
+    elementwise_oracle(_name)(partial(elementary, _name))
+
+
+@elementwise_oracle("square")
+def square(x: Array) -> Expected:
+    """It reaches a backend as `pow(x, 2)`, which need not multiply. So bool gives int64."""
+    if not dtypes.is_inexact(x.dtype):
+        return exact(x.data * x.data, torch.int64 if x.dtype == torch.bool else x.dtype)
+    z = precise(x.data, x.dtype)
+    return with_complex_edges(budgeted("square", z * z, x.dtype), z).or_else(power(x, 2))
+
+
+@elementwise_oracle("abs")
+def absolute(x: Array) -> Expected:
+    if x.dtype.is_complex:
+        return budgeted("abs", np.abs(precise(x.data, x.dtype)), dtypes.real_of(x.dtype))
+    return exact(np.abs(x.data), x.dtype)
+
+
+@elementwise_oracle("angle")
+def angle(x: Array) -> Expected:
+    """That of a real −0 is 0 in torch 2.14, and π in 2.16 as in NumPy. Both pass."""
+    z, dtype = promoted(x)
+    by_sign = budgeted("angle", np.angle(z), dtypes.real_of(dtype))
+    return by_sign if dtype.is_complex else budgeted("angle", np.angle(z + 0.0), dtype).or_else(by_sign)
+
+
+@elementwise_oracle("sign", "sgn")
+def sign(x: Array) -> Expected:
+    """The sign of NaN is NaN or 0. A complex number is divided by its modulus, which may be subnormal."""
+    if not x.dtype.is_complex:
+        signs = (x.data > 0).astype(np.int8) - (x.data < 0)
+        expected = exact(signs, x.dtype, signed_zeros=False)
+        return expected.overflowing_where(np.isnan(x.data)) if x.dtype.is_floating_point else expected
+    z = precise(x.data, x.dtype)
+    size = np.where(z == 0, np.inf, np.abs(z))
+    values = np.where(np.isinf(z), np.exp(1j * np.angle(z)), z / size)
+    expected = budgeted("sgn", values, x.dtype, _subnormal_modulus(z, x.dtype))
+    return with_complex_edges(expected.overflowing_where(np.isinf(z)), z)

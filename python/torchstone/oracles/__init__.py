@@ -1,1 +1,0 @@
-"""Expected values, from NumPy, SciPy and exact arithmetic. Nothing here touches the device."""

@@ -1,1 +1,0 @@
-"""Elementwise operators of two and three operands."""

@@ -1,1 +1,0 @@
-"""References for derivatives: autograd on the CPU in double precision, checked by finite differences."""

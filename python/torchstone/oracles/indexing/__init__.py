@@ -1,1 +1,0 @@
-"""Operators that read, write or find elements by their position or their order."""

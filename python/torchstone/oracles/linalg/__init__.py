@@ -1,1 +1,0 @@
-"""Oracles of matrix products, decompositions, solvers and matrix norms."""

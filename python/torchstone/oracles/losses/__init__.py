@@ -1,1 +1,0 @@
-"""Losses and distances. Each formula is the one PyTorch composes, and rounds after every step."""

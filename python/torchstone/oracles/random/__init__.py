@@ -1,1 +1,0 @@
-"""Random operators. Any stream is legal, so their oracles give a law and no values."""

@@ -1,1 +1,0 @@
-"""Reductions, order statistics, scans and the operators built from them."""

@@ -1,0 +1,1 @@
+"""What single suites need. Each suite imports its own part, beside `torchstone.judge`."""

@@ -1,0 +1,1 @@
+"""Runs collectives in a group of processes."""

@@ -1,0 +1,93 @@
+"""Runs a function through `torch.compile`, and beside that eagerly."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import torch
+
+from torchstone.accuracy.compare import check_true
+from torchstone.accuracy.expected import Expected, Mismatch
+from torchstone.core.arrays import Array, bits_of, leaves, map_leaves
+from torchstone.core.placement import Placed
+from torchstone.core.vocabulary import Capability, OracleKind
+from torchstone.device.device import Device
+from torchstone.judge.expect import Expect
+from torchstone.judge.scope import Scope, each
+from torchstone.judge.tensors import check_tensor
+from torchstone.support.compile import compilers
+
+Checks = Iterable[Mismatch | None]
+
+
+def _argument(placed: dict[Array, Placed], x: Any) -> Any:
+    return placed[x].tensor if isinstance(x, Array) else x
+
+
+class Program:
+    """Calling it calls the compiled function."""
+
+    def __init__(
+        self, device: Device, function: Callable[..., Any], backend: str, dynamic: bool | None
+    ) -> None:
+        def traced(*args: Any) -> Any:
+            return function(*args), torch.compiler.is_compiling()
+
+        self._device, self._eager = device, function
+        self._compiled = torch.compile(traced, backend=backend, fullgraph=True, dynamic=dynamic)
+
+    def __call__(self, *args: Any) -> Any:
+        results, was_compiled = self._compiled(*args)
+        if not was_compiled:
+            raise RuntimeError("torch.compile ran the function eagerly; is TORCHDYNAMO_DISABLE set?")
+        return results
+
+    def gives(self, when: str, args: tuple[Any, ...], *expected: Expected) -> Iterator[Mismatch | None]:
+        """Compiled and eager results are as expected, and both leave the operands' storage alike."""
+        memories = []
+        for way, function in (("eager", self._eager), ("compiled", self)):
+            placed = {
+                x: Placed(x, x.layout, self._device.torch) for x in leaves(args) if isinstance(x, Array)
+            }
+            tensors = map_leaves(partial(_argument, placed), args)
+            for n, (result, wanted) in enumerate(zip(leaves(function(*tensors)), expected, strict=True)):
+                yield from check_tensor(self._device, f"{when}, {way} result {n}", result, wanted)
+            memories.append([bits_of(x.base).tobytes() for x in placed.values()])
+        yield check_true(f"{when}, the operands' storage ends as it does eagerly", memories[0] == memories[1])
+
+
+def each_compiler(
+    dtypes: Iterable[torch.dtype] = (torch.float32,), needs: Iterable[Capability] = ()
+) -> Scope:
+    """One case that only traces, and one for the device's own compiler."""
+    return each(
+        lambda: ("aot_eager", "own"), tuple(dtypes), needs=[Capability.COMPILE, *needs], timeout_factor=10
+    )
+
+
+def compiling(
+    expect: Expect,
+    subject: str,
+    *,
+    using: Iterable[torch.dtype] = (),
+    needs: Iterable[Capability] = (),
+    kind: OracleKind = OracleKind.INDEPENDENT,
+) -> Callable[[Callable[..., Checks]], None]:
+    """Makes a subcase of a generator that takes `compile(function, dynamic=None) -> Program`."""
+    named = expect.claims.profile.compiler if subject == "own" else subject
+    needs = [*needs, *[Capability.COMPILER] * (subject == "own")]
+
+    def compile(function: Callable[..., Any], dynamic: bool | None = None) -> Program:
+        return Program(expect.device, function, named or compilers.INDUCTOR, dynamic)
+
+    def subcase(check: Callable[..., Checks]) -> None:
+        def isolated() -> Checks:
+            if reason := compilers.obstacle(named, expect.device.torch.type):
+                expect.unverified(reason)
+                return
+            with compilers.isolated():
+                yield from check(compile)
+
+        expect.that(check.__name__.replace("_", "-"), isolated, kind, using=using, needs=needs)
+
+    return subcase

@@ -1,0 +1,1 @@
+"""Sparse, nested, quantized and 8-bit tensors."""

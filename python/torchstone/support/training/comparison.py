@@ -1,0 +1,95 @@
+"""Compares a program's run on the device with its reference, and names the call where they part."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+
+import torch
+
+from torchstone.accuracy.compare import compare
+from torchstone.accuracy.expected import Expected, Mismatch
+from torchstone.core.errors import describe_exception
+from torchstone.core.vocabulary import Capability, OracleKind, Symptom
+from torchstone.device import heap
+from torchstone.device.device import Device
+from torchstone.device.lockstep import first_difference
+from torchstone.judge.expect import Expect
+from torchstone.judge.inspection import SuiteError
+from torchstone.support.training.programs import Place, Program, Results
+from torchstone.support.training.reference import RandomError, arrays, expectations
+
+
+class Judge:
+    """Holds programs to one reference, which is computed when a subcase first needs it."""
+
+    def __init__(
+        self, expect: Expect, reference: Program, using: Iterable[torch.dtype] = (), products: bool = True
+    ) -> None:
+        self._products = products
+        self._expect, self._reference, self._using = expect, reference, (torch.float32, *using)
+
+    @cached_property
+    def _expected(self) -> dict[str, Expected] | None:
+        try:
+            return expectations(self._reference, self._products)
+        except RandomError:
+            return None
+        except Exception as error:
+            raise SuiteError("the reference in float64 failed") from error
+
+    def subcase(
+        self,
+        name: str,
+        program: Program | None = None,
+        *,
+        needs: Iterable[Capability] = (),
+        only: Callable[[str], bool] = lambda name: True,
+    ) -> None:
+        """`program`, by default the reference itself, gives the results whose names `only` picks."""
+
+        def check() -> Iterable[Mismatch | None]:
+            if self._expected is None:
+                self._expect.unverified("the results are random")
+                return ()
+            wanted = {name: x for name, x in self._expected.items() if only(name)}
+            return verdicts(program or self._reference, self._expect.device, wanted)
+
+        self._expect.that(
+            name, check, OracleKind.WIDER, using=self._using, needs=needs, before=lambda: self._expected
+        )
+
+
+def verdicts(program: Program, device: Device, expected: dict[str, Expected]) -> Iterator[Mismatch | None]:
+    """One for each result, but only the first with each symptom: a wrong call spoils all that follows."""
+    run = partial(program, Place(device.torch, torch.float32))
+    with device.watcher, heap.poisoned:
+        results = run()
+    seen: set[Symptom] = set()
+    for mismatch in _compared(results, device, expected):
+        if mismatch is None:
+            yield None
+        elif mismatch.symptom not in seen:
+            yield (
+                mismatch if seen else replace(mismatch, message=f"{mismatch.message}; {_cause(run, device)}")
+            )
+            seen.add(mismatch.symptom)
+
+
+def _compared(results: Results, device: Device, expected: dict[str, Expected]) -> Iterator[Mismatch | None]:
+    found = arrays(results)
+    for name, wanted in expected.items():
+        if name not in found:
+            yield Mismatch(Symptom.STRUCTURE, f"{name} is missing")
+        elif results[name].ndim and not device.holds(results[name]):  # optimizers count steps on the host
+            yield Mismatch(Symptom.DEVICE, f"{name} is on {results[name].device}, not on {device.torch}")
+        else:
+            mismatches = compare(found[name], wanted)
+            yield from (mismatch.at(f"{name}: ") for mismatch in mismatches) if mismatches else [None]
+
+
+def _cause(run: Callable[[], Results], device: Device) -> str:
+    try:
+        difference = first_difference(run, device)
+    except Exception as error:  # the mismatch stands, whatever a second run does
+        return f"the search for the first operator that differs failed: {describe_exception(error)}"
+    return str(difference or "no operator differs when it is repeated alone")

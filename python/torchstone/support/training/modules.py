@@ -1,0 +1,122 @@
+"""The samples of PyTorch's module database, as programs."""
+
+import random
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.modules.lazy import LazyModuleMixin
+
+from torchstone.catalogue.draw import Draw
+from torchstone.core import ids
+from torchstone.core.arrays import leaves, map_leaves
+from torchstone.support.training.batches import BATCHED
+from torchstone.support.training.programs import Place, Results, uniform
+
+
+@cache
+def database() -> dict[str, Any]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        from torch.testing._internal.common_modules import module_db
+
+    return {info.name: info for info in module_db}
+
+
+def names() -> list[str]:
+    return list(database())
+
+
+def has_modes(name: str) -> bool:
+    return bool(getattr(database()[name], "train_and_eval_differ", False))
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A module on the host, and the arguments of a call."""
+
+    label: str
+    module: nn.Module
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    @property
+    def operands(self) -> list[Tensor]:
+        found = leaves((self.args, self.kwargs))
+        return list({id(x): x for x in found if isinstance(x, Tensor)}.values())
+
+    @property
+    def dtypes(self) -> list[torch.dtype]:
+        return [x.dtype for x in (*self.operands, *self.module.buffers())]
+
+    @property
+    def has_products(self) -> bool:
+        return any(x.ndim > 1 for x in self.module.parameters())
+
+    def run(self, place: Place, *, training: bool, gradients: bool) -> Results:
+        module = place.module(self.module).train(training)
+        inputs = {id(x): place.tensor(x).requires_grad_(x.requires_grad) for x in self.operands}
+        results = Results()
+        with torch.set_grad_enabled(gradients):
+            # A module may work in place, which a leaf does not allow. One tensor given twice stays one.
+            copies = {key: x.clone() for key, x in inputs.items()}
+            args, kwargs = map_leaves(lambda x: copies.get(id(x), x), (self.args, self.kwargs))
+            outputs = [x for x in leaves(module(*args, **kwargs)) if isinstance(x, Tensor)]
+        for index, output in enumerate(outputs):
+            results.keep(f"output {index}", output)
+        for name, buffer in module.named_buffers():
+            results.keep(f"the buffer {name}", buffer)
+        if gradients and (outputs := [x for x in outputs if x.requires_grad]):
+            draw = Draw("incoming gradients")
+            torch.autograd.backward(outputs, [place.tensor(uniform(draw, x.shape)) for x in outputs])
+            named = {f"input {index}": x for index, x in enumerate(inputs.values())}
+            for name, leaf in (named | dict(module.named_parameters())).items():
+                if leaf.requires_grad:
+                    results.keep_gradient(f"the gradient of {name}", leaf)
+        return results
+
+
+def is_forward(result: str) -> bool:
+    return not result.startswith("the gradient")
+
+
+def samples(name: str, *, training: bool) -> list[Sample]:
+    """Samples are made on the CPU and all at once, so neither the device nor a call can affect them."""
+    seed = ids.seed("modules", name, training)
+    torch.default_generator.manual_seed(seed)
+    random.seed(seed)
+    found = list(_samples(name, training))
+    for sample in found:
+        _prepare(sample, Draw(f"modules/{name}/{sample.label}"))
+    return found
+
+
+def _samples(name: str, training: bool) -> Iterator[Sample]:
+    info = database()[name]
+    options = {"device": "cpu", "dtype": torch.float32, "requires_grad": True, "training": training}
+    for index, given in enumerate(info.module_inputs_func(info, **options)):
+        if given.forward_input is not None:
+            module = info.module_cls(*given.constructor_input.args, **given.constructor_input.kwargs)
+            yield Sample(f"#{index}", module, given.forward_input.args, given.forward_input.kwargs)
+    if name in BATCHED:
+        for label, module, args, kwargs in BATCHED[name](info.module_cls, Draw(f"modules/{name}")):
+            yield Sample(label, module, args, kwargs)
+
+
+@torch.no_grad()
+def _prepare(sample: Sample, draw: Draw) -> None:
+    """Take chance out of the module, and move its state from the zeros and ones that hide mistakes."""
+    if isinstance(sample.module, LazyModuleMixin):
+        sample.module(*sample.args, **sample.kwargs)
+    for part in sample.module.modules():
+        if isinstance(part, nn.Dropout):
+            part.p = 0.0
+        elif isinstance(part, nn.MultiheadAttention | nn.RNNBase):
+            part.dropout = 0.0
+    statistics = [x for name, x in sample.module.named_buffers() if "running_" in name]
+    for tensor in (*sample.module.parameters(), *statistics):
+        tensor += uniform(draw, tensor.shape, 0.25)

@@ -1,0 +1,54 @@
+"""A program is many calls that can run anywhere: on the device, or on the CPU as its own reference."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from torchstone.catalogue.draw import Draw, Size
+from torchstone.core.arrays import Array, tensor_of
+from torchstone.device.modes import without_modes
+
+_M = TypeVar("_M", bound=nn.Module)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a program runs. Its data starts on the host in float32, and is copied here for each run."""
+
+    device: torch.device
+    dtype: torch.dtype
+
+    def tensor(self, source: Tensor) -> Tensor:
+        dtype = self.dtype if source.is_floating_point() else source.dtype
+        return source.detach().to(self.device, dtype, copy=True)
+
+    def module(self, source: _M) -> _M:
+        with without_modes():
+            own = copy.deepcopy(source)
+        return own.to(self.device, self.dtype)
+
+
+class Results(dict[str, Tensor]):
+    """What a program computed, by name and in order."""
+
+    def keep(self, name: str, tensor: Tensor) -> None:
+        self[name] = tensor.detach().clone()
+
+    def keep_gradient(self, name: str, leaf: Tensor) -> None:
+        """For an operand without effect, autograd may give either zeros or no gradient."""
+        self.keep(name, torch.zeros_like(leaf) if leaf.grad is None else leaf.grad)
+
+
+Program = Callable[[Place], Results]
+
+
+def on_host(values: Array) -> Tensor:
+    return tensor_of(values.bits, values.dtype)
+
+
+def uniform(draw: Draw, size: Size, limit: float = 1) -> Tensor:
+    return on_host(draw.ordinary(size, torch.float32, -limit, limit))

@@ -1,1 +1,0 @@
-"""Runs PyTorch's own test files, unmodified, under a profile."""
