@@ -32,11 +32,12 @@ def encoded(x: Any) -> Iterator[bytes]:
         else:
             yield repr(x.tolist()).encode() if x.dtype.hasobject else x.tobytes()
     elif dataclasses.is_dataclass(x) and not isinstance(x, type):
-        if "_hash" not in vars(x):
+        memo = getattr(x, "__dict__", {})
+        if "_hash" not in memo:
             # By position, and only those that are set, so that a new last field alters nothing.
             fields = enumerate((getattr(x, field.name), field.default) for field in dataclasses.fields(x))
-            vars(x)["_hash"] = digest([(n, value) for n, (value, default) in fields if value is not default])
-        yield vars(x)["_hash"]
+            memo["_hash"] = digest([(n, value) for n, (value, default) in fields if value is not default])
+        yield memo["_hash"]
     elif isinstance(x, Mapping):
         yield from encoded(list(x.items()))
     elif isinstance(x, list | tuple):
