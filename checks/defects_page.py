@@ -1,6 +1,8 @@
 """Writes docs/cpu-defects.md from the shipped CPU profile: `python checks/defects_page.py`."""
 
+import re
 import tomllib
+from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -8,39 +10,66 @@ PAGE = ROOT / "docs" / "cpu-defects.md"
 
 HEAD = """# Defects of PyTorch's CPU backend
 
-The shipped CPU profile has {count} waivers, for x86-64. `--profile none` reports them as failures. Unless
-its row says otherwise, a defect occurs in torch 2.13.0 with AVX2, both in the flake's runtime (`nix`) and in
-PyTorch's CPU wheel (`wheel`). `nix-amx` is `nix` on a processor with AMX. `other` is any other build or
-release, such as the wheel with AVX-512. The causes are model-labelled, from the results and PyTorch's source.
+The shipped CPU profile has {count} waivers, for x86-64; `--profile none` reports them as failures. Each entry
+names one affected operator, and [the waivers](../python/torchstone/profile/shipped/cpu) name them all.
+The causes are model-labelled, from the results and PyTorch's source. `python checks/defects_page.py` writes
+this page.
+
+A defect occurs in torch 2.13.0 with AVX2, in both the flake's runtime (`nix`) and PyTorch's CPU wheel, unless
+its label limits it to certain releases or environments. `nix-amx` is `nix` on a processor with AMX. `other`
+is any other build or release, such as the wheel with AVX-512.
 
 One defect has no waiver, because it crashes whichever call comes later. On Intel processors, the wheel's MKL
 corrupts the heap in `torch.fft.fft2(torch.ones(2, 1024, dtype=torch.complex128)[:, ::2])`. Set
 `MKL_CBWR=COMPATIBLE` to avoid it. The runtime `cpu_2_14` does, and `cpu` has no MKL.
-
-`python checks/defects_page.py` writes this page from `python/torchstone/profile/shipped/cpu/`.
 """
 
 
-def operators(waiver: dict) -> str:
-    segments = (text.split("/")[1].strip("{}") for text in waiver["ids"])
-    names = list(dict.fromkeys(name for segment in segments for name in segment.split(",")))
-    if any("{" in name or "}" in name for name in names):
-        names = list(dict.fromkeys(text.split("/")[1] for text in waiver["ids"]))
-    shown = ", ".join(f"`{name.replace('nn.functional.', '')}`" for name in names[:4])
-    return shown + (f" and {len(names) - 4} more" if len(names) > 4 else "")
+def expand(pattern: str) -> list[str]:
+    """`linalg.{det,solve}` is `linalg.det` and `linalg.solve`."""
+    if not (group := re.search(r"\{([^{}]*)\}", pattern)):
+        return [pattern]
+    before, after = pattern[: group.start()], pattern[group.end() :]
+    return [name for choice in group[1].split(",") for name in expand(before + choice + after)]
 
 
-def row(waiver: dict) -> str:
-    reason = " ".join(waiver["reason"].split())
-    for character in "\\|*_<[":
-        reason = reason.replace(character, f"\\{character}")
-    if "environments" in waiver:
-        reason += f" Only in `{'`, `'.join(waiver['environments'])}`."
+def operator(waiver: dict) -> str:
+    """Of the waiver's operators, the one that its reproducer calls, or else the first."""
+    if waiver["ids"][0].startswith("compile/"):
+        return "torch.compile"
+    segments = [text.split("/")[1].replace("nn.functional.", "") for text in waiver["ids"]]
+    names = [name for segment in segments for name in expand(segment)]
+    called = [name for name in names if f".{name}(" in waiver["reason"]]
+    return (called or names)[0]
+
+
+def label(waiver: dict) -> str:
+    limits = [f"`{name}`" for name in waiver.get("environments", [])]
     if "torch" in waiver:
-        reason += f" Only in torch `{'`, `'.join(waiver['torch'])}`."
-    if "link" in waiver:
-        reason += f" [Report]({waiver['link']})."
-    return f"| {operators(waiver)} | {reason} |\n"
+        limits.append("torch " + ", ".join(version.removesuffix(".*") for version in waiver["torch"]))
+    return f"`{operator(waiver)}`" + (f" ({', '.join(limits)})" if limits else "")
+
+
+def escaped(text: str) -> str:
+    return re.sub(r"([\\|*_<[])", r"\\\1", " ".join(text.split()))
+
+
+def is_limited(waiver: dict) -> bool:
+    return "environments" in waiver or "torch" in waiver
+
+
+def entries(waivers: list[dict]) -> str:
+    """One for each defect. Waivers that differ only in their reproducers share an entry."""
+    reproducers: dict[tuple[str, str, str], list[str]] = {}
+    for waiver in waivers:
+        statement, _, reproducer = escaped(waiver["reason"]).removesuffix(".").partition(": ")
+        link = f" [Report]({waiver['link']})." if "link" in waiver else ""
+        reproducers.setdefault((label(waiver), statement, link), []).append(reproducer)
+    text = ""
+    for (name, statement, link), found in reproducers.items():
+        examples = "; ".join(filter(None, dict.fromkeys(found)))
+        text += f"- {name}: {statement}{': ' if examples else ''}{examples}.{link}\n"
+    return text
 
 
 def title(family: str) -> str:
@@ -54,10 +83,12 @@ def page() -> str:
         path.stem: tomllib.loads(path.read_text(encoding="utf-8")).get("waivers", []) for path in files
     }
     text = HEAD.format(count=sum(map(len, families.values())))
+    # A limited waiver with the reason of an unlimited one only adds subcases to a defect that is listed.
+    general = {waiver["reason"] for waiver in chain(*families.values()) if not is_limited(waiver)}
     for family, waivers in families.items():
-        if waivers:
-            text += f"\n## {title(family)}\n\n| Operators | Defect |\n|---|---|\n"
-            text += "".join(dict.fromkeys(map(row, waivers)))
+        listed = [waiver for waiver in waivers if not (is_limited(waiver) and waiver["reason"] in general)]
+        if listed:
+            text += f"\n## {title(family)}\n\n{entries(listed)}"
     return text
 
 
