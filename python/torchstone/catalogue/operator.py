@@ -93,11 +93,15 @@ class Operator:
         """Whether a limitation removes this axis or suite."""
         return what in self._left_out and any(x.covers(dtype) for x in self._left_out[what])
 
+    def extra_generators(self, axis: Axis) -> list[Generator]:
+        """Those that `extra_calls` has added to its family's."""
+        names = self._names if self.family is None or self.family.variants else [self.full_name]
+        return [generate for name in names for generate in EXTRA_CALLS.get((name, axis), ())]
+
     def _generators(self, axis: Axis, dtype: torch.dtype) -> list[Generator]:
         if self.leaves_out(axis, dtype):
             return []
-        names = self._names if self.family is None or self.family.variants else [self.full_name]
-        found = [generate for name in names for generate in EXTRA_CALLS.get((name, axis), ())]
+        found = self.extra_generators(axis)
         old = ((name, *source) for name in self._names for source in SOURCES.get((name, axis), ()))
         legacy: Any = [g for n, g, d, v in old if (d is None or dtype in d) and (v or n == self.full_name)]
         found = legacy + found

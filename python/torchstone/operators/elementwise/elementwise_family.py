@@ -11,6 +11,7 @@ import torch
 
 from torchstone.operators import (
     EMPTY,
+    NOT_WRITTEN,
     PERIOD,
     RANKS,
     TAILS,
@@ -22,6 +23,7 @@ from torchstone.operators import (
     Data,
     Draw,
     Family,
+    Limitation,
     Operator,
     Size,
     Traits,
@@ -126,6 +128,10 @@ class Elementwise(Family):
 
     def traits(self) -> Traits:
         return Traits(elementwise=True, keeps_format=self.keeps_format)
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        if len(self.operands) == 1 and not op.extra_generators("errors"):
+            yield Limitation("errors", NOT_WRITTEN)
 
     def supplies(self, axis: Axis, op: Operator, dtype: torch.dtype) -> bool:
         if len(self.operands) > 1:
