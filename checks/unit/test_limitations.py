@@ -1,5 +1,6 @@
 """Whatever an operator's cases leave out has a reason, and no reason outlives its gap."""
 
+import limitations_page
 import pytest
 import torch
 
@@ -7,7 +8,7 @@ from torchstone.catalogue import opinfo
 from torchstone.catalogue.family import EXTRA_CALLS
 from torchstone.catalogue.limitations import LIMITATIONS, NOT_WRITTEN
 from torchstone.core import dtypes, ids
-from torchstone.operators import catalogue
+from torchstone.operators import Call, Family, Limitation, Operator, catalogue
 from torchstone.runner import plan
 
 #: Every operator has these, in every dtype. `long` does for `batched`, since both are for large tensors.
@@ -85,3 +86,31 @@ def test_no_limitation_hides_calls_that_were_written():
             for axis in limitation.axes if limitation.reason == NOT_WRITTEN and not limitation.part else ():
                 lost = filter(limitation.covers, supported(op)) if hasattr(op.family, axis) else ()
                 assert not any(op.family.supplies(axis, op, dtype) for dtype in lost), (op, axis)
+
+
+class Thin(Family):
+    def typical(self, op, dtype, draw):
+        yield Call("always", draw.ordinary(3, dtype))
+        if dtype == torch.float32:
+            yield Call("single", draw.ordinary(5, dtype))
+
+    values = sizes = batched = typical
+
+
+def test_a_gap_without_a_reason_is_found():
+    op = Operator(catalogue()["nn.functional.glu"].info, {})
+    op.family = Thin()
+    assert {"no errors in torch.float32", "fewer sizes in torch.bfloat16 than in float32"} < set(gaps(op))
+
+    op = Operator(op.info, {})
+    op.family = Thin()
+    thinned = Limitation(
+        ("typical", "values", "sizes", "batched"), "why", part="one", except_in=[torch.float32]
+    )
+    op.limitations = [Limitation("errors", NOT_WRITTEN), thinned]
+    assert gaps(op) == []
+    assert thinned.text(dtypes.FLOATS) == "one, except in float32: why"
+
+
+def test_the_page_of_limitations_is_current():
+    assert limitations_page.PAGE.read_text(encoding="utf-8") == limitations_page.page()

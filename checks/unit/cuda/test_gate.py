@@ -18,9 +18,9 @@ from faults.isolation import in_fork
 from torchstone import testing
 from torchstone.core.errors import Exit, UnverifiedError
 from torchstone.device import gate
-from torchstone.device.cuda import probe as cuda
+from torchstone.device.cuda import probe
 
-BUILD = cuda.Build((13, 2), ("sm_75", "sm_80", "sm_90a", "sm_100f", "compute_120"))
+BUILD = probe.Build((13, 2), ("sm_75", "sm_80", "sm_90a", "sm_100f", "compute_120"))
 LAUNCH_FAILED = r"lists a GPU, but a kernel launch failed \(.+\). See whether nvidia-smi"
 HIDDEN = "CUDA_VISIBLE_DEVICES=.* hides the GPU.*Unset it"
 NO_CODE = "no code for the Model 1, of compute capability 6.1: it has sm_75 .*TORCH_CUDA_ARCH_LIST=6.1"
@@ -47,7 +47,7 @@ def libraries(tmp_path_factory):
 @pytest.fixture
 def machine(libraries, monkeypatch):
     """Calls a function in a fork that has loaded these libraries, which the loader then finds by name."""
-    monkeypatch.setattr(cuda.Build, "installed", lambda: BUILD)
+    monkeypatch.setattr(probe.Build, "installed", lambda: BUILD)
     for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
         monkeypatch.delenv(name, raising=False)
 
@@ -129,7 +129,7 @@ def test_among_unlike_gpus_the_launch_says_which_lacks_code(machine, monkeypatch
     def launch(device):
         raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
 
-    monkeypatch.setattr(cuda, "launch", launch)
+    monkeypatch.setattr(probe, "launch", launch)
     assert re.search(NO_CODE, machine(refusal, **MIXED))
 
 
@@ -146,20 +146,20 @@ def test_among_unlike_gpus_the_launch_says_which_lacks_code(machine, monkeypatch
     ],
 )
 def test_which_gpus_an_architecture_runs_on(architecture, runs, does_not):
-    build, kind = cuda.Build((13, 0), (architecture,)), architecture.partition("_")[0]
+    build, kind = probe.Build((13, 0), (architecture,)), architecture.partition("_")[0]
     assert [capability for capability in runs + does_not if build.has(kind, capability)] == runs
 
 
 def test_a_gpu_that_computes_passes_whatever_nvml_says(machine, monkeypatch):
-    launch = cuda.launch
-    monkeypatch.setattr(cuda, "launch", lambda device: launch(torch.device("cpu")))
-    assert machine(lambda: cuda.require(torch.device("cuda")), FAKE_INIT=999) is None
+    launch = probe.launch
+    monkeypatch.setattr(probe, "launch", lambda device: launch(torch.device("cpu")))
+    assert machine(lambda: probe.require(torch.device("cuda")), FAKE_INIT=999) is None
 
 
 def test_the_launch_reads_its_values_back(monkeypatch):
     monkeypatch.setattr(torch, "arange", torch.zeros)
     with pytest.raises(RuntimeError, match="wrong values"):
-        cuda.launch(torch.device("cpu"))
+        probe.launch(torch.device("cpu"))
 
 
 def test_facts(machine, monkeypatch):

@@ -71,7 +71,7 @@ def _selection(parser: argparse.ArgumentParser, *, own: bool = True) -> None:
         for name, text in (("suite", "suite"), ("op", "operator"), ("dtype", "dtype")):
             many(f"--{name}", dest=f"{name}s", metavar="NAME", help=f"only this {text}; repeatable")
     many("--case", dest="cases", metavar="ID-OR-GLOB", help="only these ids; repeatable")
-    text = f"only tests of these classes: {', '.join(Hardware)}" + "; default: ACCELERATOR" * (not own)
+    text = f"only tests of these classes: {', '.join(Hardware)}{'' if own else '; default: ACCELERATOR'}"
     many(
         "--hw-classification",
         dest="hardware",
@@ -126,7 +126,9 @@ def _add_running_commands(command: _Command) -> None:
         "--file", dest="files", action="append", default=[], metavar="NAME", help="only this file; repeatable"
     )
     add("--other-version", action="store_true", help="accept the tests of another release of PyTorch")
-    command("list", "show what would run, and why the rest would not", _backend, _selection)
+    command(
+        "list", "show what would run, and what the profile and the families leave out", _backend, _selection
+    )
     command("coverage", "list the ATen overloads that no case reaches", _backend, _selection, _execution)
     add = command("doctor", "check a backend's registration, step by step", _backend).add_argument
     add("--timeout", type=_seconds, default=300, metavar="SECONDS", help="for each step; default: 300")

@@ -71,7 +71,9 @@ class Device:
             for x in call.operands
         }
         run = Run(call, operands)
-        for output in outputs if call.form is Form.OUT else ():
+        if call.form is not Form.OUT:
+            return run
+        for output in outputs:
             layout = call.out_layout if call.out_layout.suits(output.shape, output.dtype) else DENSE
             run.outs.append(
                 Placed(poison((0,) if layout is PLAIN else output.shape, output.dtype), layout, self.torch)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from torchstone.core.errors import AbsentError, UnverifiedError, describe_exception
-from torchstone.device.cuda import probe as cuda
+from torchstone.device.cuda import probe
 from torchstone.device.device import Device
 
 #: What `import_backend` has loaded, for a process that this one starts to load as well.
@@ -74,7 +74,7 @@ def _require_present(device: torch.device) -> None:
     if device.type == "meta":
         raise UnverifiedError("it computes no values")
     if _is_nvidia(device):
-        cuda.require(device)
+        probe.require(device)
     module: Any = getattr(torch, device.type, None)
     if hasattr(module, "is_available") and not module.is_available():
         raise AbsentError(f"torch.{device.type}.is_available() is False")
@@ -94,7 +94,7 @@ def device_facts(device: Device) -> dict[str, str]:
     facts = {"device": str(device.torch)}
     module = device.module
     if _is_nvidia(device.torch):
-        facts |= cuda.facts(device.torch)
+        facts |= probe.facts(device.torch)
     elif hasattr(module, "get_device_name"):
         try:
             facts["device_name"] = str(module.get_device_name(device.torch.index))

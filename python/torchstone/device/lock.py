@@ -166,4 +166,5 @@ def run_with_gpu_lock(
             return function(*args, **kwargs)
         finally:
             if synchronize := getattr(getattr(torch, device.type, None), "synchronize", None):
-                synchronize(*[device] * (device.type != "mps"))  # that of MPS takes no device
+                arguments = [] if device.type == "mps" else [device]  # that of MPS takes no device
+                synchronize(*arguments)

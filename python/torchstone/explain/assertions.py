@@ -179,10 +179,8 @@ class Assertions:
             error = 8 * dtypes.format_of(x.dtype).eps * np.abs(data[np.isfinite(data)]).max(initial=0)
             return within(data, x.dtype, error, "").maybe_viewing()
 
-        lines = (
-            list(self._tree("result", result, map_leaves(near, run.result))) if run.result is not None else []
-        )
-        yield from [
-            "# The result is not unique. These values are the CPU's, which have the property."
-        ] * bool(lines)
-        yield from lines
+        if run.result is not None and (
+            lines := list(self._tree("result", result, map_leaves(near, run.result)))
+        ):
+            yield "# The result is not unique. These values are the CPU's, which have the property."
+            yield from lines

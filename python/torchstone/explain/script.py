@@ -122,13 +122,16 @@ def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Ca
 
 
 def _preamble(device: Device, imports: Sequence[str], body: str) -> Iterator[str]:
-    yield from ["import base64", "import zlib"] * ("unpack(" in body)
-    yield from ["from math import inf, nan"] * bool(re.search(r"\b(inf|nan)\b", body))
+    if "unpack(" in body:
+        yield from ("import base64", "import zlib")
+    if re.search(r"\b(inf|nan)\b", body):
+        yield "from math import inf, nan"
     yield "import torch"
     for module, _, function in (text.partition(":") for text in imports):
         is_name = all(part.isidentifier() for part in module.split("."))
         yield f"import {module}" if is_name else f"__import__({module!r})"
-        yield from [f"{module}.{function}()"] * bool(function)
+        if function:
+            yield f"{module}.{function}()"
     yield f"\ndevice = torch.device({str(device.torch)!r})"
     if device.torch.type == "cuda":
         yield "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"

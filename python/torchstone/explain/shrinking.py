@@ -158,9 +158,8 @@ class Shrinker:
                 passing = _least_failing(half, count, lambda n, start=start: window(start, n))  # type: ignore[misc]
                 position, dim = dims[0]
                 if (count := self._call.operands[position].shape[dim]) > 2:
-                    where = f" along dimension {dim} of {_name(call, position)}" * (
-                        call.operands[position].ndim > 1
-                    )
+                    has_several = call.operands[position].ndim > 1
+                    where = f" along dimension {dim} of {_name(call, position)}" if has_several else ""
                     yield f"from {count:,} elements{where}; {passing:,} pass"
                 return
 

@@ -6,7 +6,7 @@ A test's directory is its suite, and its name less `test_` is its axis. It may a
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import TypedDict, TypeVar, Unpack
 
 import torch
 
@@ -51,73 +51,43 @@ class Scope:
         return test
 
 
-def operators(
-    *,
-    having: Axis | None = None,
-    where: Applies = lambda op, dtype: True,
-    level: Level = Level.STANDARD,
-    smoke: Collection[torch.dtype] = (),
-    prefer: Collection[torch.dtype] | None = None,
-    needs: Collection[Capability] = (),
-    alone: bool = False,
-    accelerators_only: bool = False,
-    devices: Collection[str] | None = None,
-    timeout_factor: float = 1,
-) -> Scope:
-    """Make a test one case for each operator and dtype.
+class Options(TypedDict, total=False):
+    #: The lowest level that runs it, except that the dtypes in `smoke` run at every level.
+    level: Level
+    smoke: Collection[torch.dtype]
+    #: One case for each operator, in the first of these dtypes that applies.
+    prefer: Collection[torch.dtype] | None
+    #: Without these capabilities, its cases are unclaimed.
+    needs: Collection[Capability]
+    #: It takes so much memory that no other case may run beside it.
+    alone: bool
+    accelerators_only: bool
+    #: Only these device types have such cases.
+    devices: Collection[str] | None
+    #: A subcase may take so many times the timeout.
+    timeout_factor: float
 
-    having: only where the operator's family supplies calls for this axis.
-    where: only where this is true.
-    level: the lowest level that runs it, except that the dtypes in `smoke` run at every level.
-    prefer: one case for each operator, in the first of these dtypes that applies.
-    needs: without these capabilities, its cases are unclaimed.
-    alone: it takes so much memory that no other case may run beside it.
-    accelerators_only: the CPU has no such cases.
-    devices: only these device types have such cases.
-    patience: a subcase may take so many times the timeout.
-    """
+
+def operators(
+    *, having: Axis | None = None, where: Applies | None = None, **options: Unpack[Options]
+) -> Scope:
+    """Make a test one case for each operator and dtype `where` it applies, `having` calls for that axis."""
 
     def applies(op: Operator, dtype: torch.dtype) -> bool:
-        return (having is None or op.has(having, dtype)) and where(op, dtype)
+        return (having is None or op.has(having, dtype)) and (where is None or where(op, dtype))
 
-    return Scope(applies, level, smoke, prefer, needs, alone, accelerators_only, devices, timeout_factor)
+    return Scope(applies, **options)
 
 
-def once(
-    *,
-    level: Level = Level.STANDARD,
-    needs: Collection[Capability] = (),
-    accelerators_only: bool = False,
-    devices: Collection[str] | None = None,
-    timeout_factor: float = 1,
-) -> Scope:
+def once(**options: Unpack[Options]) -> Scope:
     """Make a test a single case, `suite/axis`."""
-    return Scope(
-        None,
-        level,
-        needs=needs,
-        accelerators_only=accelerators_only,
-        devices=devices,
-        timeout_factor=timeout_factor,
-    )
+    return Scope(None, **options)
 
 
 def each(
     subjects: Callable[[], Iterable[str]],
     dtypes: Collection[torch.dtype] = (torch.float32,),
-    *,
-    level: Level = Level.STANDARD,
-    needs: Collection[Capability] = (),
-    devices: Collection[str] | None = None,
-    timeout_factor: float = 1,
+    **options: Unpack[Options],
 ) -> Scope:
     """Make a test one case, `suite/subject/dtype/axis`, for each of `subjects()` and each dtype."""
-    return Scope(
-        None,
-        level,
-        needs=needs,
-        devices=devices,
-        timeout_factor=timeout_factor,
-        subjects=subjects,
-        dtypes=dtypes,
-    )
+    return Scope(None, subjects=subjects, dtypes=dtypes, **options)

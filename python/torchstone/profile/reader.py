@@ -153,7 +153,9 @@ class _Reader:
             raise self.error(token, error, entry) from None
 
     def _require_known(self, kind: str, names: Any, known: Iterable[str], entry: _Entry = None) -> None:
-        for name in names if isinstance(names, dict | list | tuple) else ():
+        if not isinstance(names, dict | list | tuple):
+            return
+        for name in names:
             if isinstance(name, str) and name not in known:
                 raise self.error(name, unknown(kind, name, map(str, known)), entry)
 
@@ -203,8 +205,9 @@ class _Reader:
         self._require_known("key", table.get("upstream"), Upstream.__struct_fields__)
         self._require_known("capability", table.get("capabilities"), list(Capability))
         for array, kind in _ARRAYS.items():
-            entries = table.get(array)
-            for number, entry in enumerate(entries if isinstance(entries, list) else ()):
+            if not isinstance(entries := table.get(array), list):
+                continue
+            for number, entry in enumerate(entries):
                 if isinstance(entry, dict):
                     self._require_known("key", entry, kind.__struct_encode_fields__, (array, number))
                     self._require_known("symptom", entry.get("symptoms"), WAIVABLE, (array, number))

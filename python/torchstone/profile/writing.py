@@ -22,7 +22,8 @@ def array(key: str, texts: Iterable[str]) -> str:
         return line
     lines = [""]
     for item in items:
-        lines += [""] * bool(lines[-1] and len(lines[-1]) + len(item) > 102)
+        if lines[-1] and len(lines[-1]) + len(item) > 102:
+            lines.append("")
         lines[-1] += f"{item}, "
     return "\n".join([f"{key} = [", *(f"    {line.rstrip()}" for line in lines), "]"])
 

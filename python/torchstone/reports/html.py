@@ -32,9 +32,12 @@ def _case(record: Record) -> list[Any]:
     """Its id, outcome, operator, dtype, errors in ULP and details; trailing blanks are left out."""
     details = [*wording.failure(record), *filter(None, [record.reason])]
     details += [f"waived: {x.subcase} [{x.symptom}]" for x in record.waived[:5]]
-    details += [f"falls back to the CPU: {', '.join(record.fallbacks)}"] * bool(record.fallbacks)
-    details += [f"output: {record.log}"] * bool(record.log)
-    details += [f"script: {record.script}"] * bool(record.script)
+    if record.fallbacks:
+        details.append(f"falls back to the CPU: {', '.join(record.fallbacks)}")
+    if record.log:
+        details.append(f"output: {record.log}")
+    if record.script:
+        details.append(f"script: {record.script}")
     outcome = list(Outcome).index(record.outcome)
     ulp = None if record.outcome.fails_run else record.ulp  # it is that of the elements that passed
     row = [printable(record.id), outcome, record.op, record.dtype, ulp, list(map(printable, details))]

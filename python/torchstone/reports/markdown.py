@@ -26,7 +26,8 @@ def render(results: Results, causes: Sequence[Cause]) -> str:
     lines += _block([wording.heading(results), *wording.totals(results), *wording.notes(results)])
     if limits := wording.limits(results):
         shown = [f"{wording.limit(x)[:200]} ({wording.reach(x)})" for x in limits[:_MOST_LIMITS]]
-        shown += [f"… and {len(limits) - _MOST_LIMITS} more"] * (len(limits) > _MOST_LIMITS)
+        if len(limits) > _MOST_LIMITS:
+            shown.append(f"… and {len(limits) - _MOST_LIMITS} more")
         lines += ["### Declared limits", "", *_block(shown)]
     if broken := [control for control in results.controls if control.outcome is not Outcome.PASSED]:
         lines += ["### Negative controls that did not hold", "", *_block(control.id for control in broken)]

@@ -38,7 +38,8 @@ def _require_one_run(shards: Mapping[str, Results]) -> None:
         unlike = differences(_whole(first.contract), _whole(results.contract))
         facts = first.environment.keys() & results.environment.keys() - set(_MAY_DIFFER)
         unlike += sorted(key for key in facts if first.environment[key] != results.environment[key])
-        unlike += ["number of shards"] * (shard[1] != (first.contract.selection.shard or shard)[1])
+        if shard[1] != (first.contract.selection.shard or shard)[1]:
+            unlike.append("number of shards")
         if unlike:
             raise UsageError(f"{name} does not match {first_name} in its {', '.join(unlike)}")
         if shard[0] in seen:

@@ -22,7 +22,7 @@ def summarize(
     contract = results.contract
     command = ["torchstone", "upstream" if contract.upstream else "run", "--backend", contract.backend]
     command += [word for module in contract.imports for word in ("--import", module)]
-    command += [*options, *["--level", "full"] * (contract.selection.level is Level.FULL)]
+    command += [*options, "--level", "full"] if contract.selection.level is Level.FULL else options
 
     lines = [wording.heading(results), ""]
     for control in results.controls:
@@ -41,7 +41,8 @@ def summarize(
             "",
         ]
     lines += [*_limits(results), *(line[:600] for line in wording.notes(results)), *wording.totals(results)]
-    lines += [f"Given up: {diagnosis}"] * bool(diagnosis)
+    if diagnosis:
+        lines.append(f"Given up: {diagnosis}")
     lines += [f"Verdict: {wording.verdict(results)}"]
     return "".join(printable(line) + "\n" for line in lines)
 

@@ -57,7 +57,8 @@ def totals(results: Results) -> Iterator[str]:
     held = sum(control.outcome is Outcome.PASSED for control in results.controls)
     yield f"Negative controls: {held} of {len(results.controls)} held"
     counts = [f"{number:,} {outcome}" for outcome, number in results.counts.items() if number]
-    counts += [f"{results.not_run:,} not run"] * bool(results.not_run)
+    if results.not_run:
+        counts.append(f"{results.not_run:,} not run")
     checks = sum(record.checks for record in results.cases)
     yield f"Cases: {', '.join(counts) or 'none'}; {checks:,} results compared"
     if kinds := Counter(record.oracle for record in results.cases if record.oracle):
@@ -103,7 +104,8 @@ def failure(record: Record) -> Iterator[str]:
 
 def spread(cause: Cause) -> Iterator[str]:
     if len(cause.records) > 1:
-        where = [f"of {some(cause.operators)}"] * bool(cause.operators)
-        where += [f"in {some(cause.dtypes)}"] * bool(cause.dtypes)
+        where = [f"of {some(cause.operators)}"] if cause.operators else []
+        if cause.dtypes:
+            where.append(f"in {some(cause.dtypes)}")
         yield " ".join([f"{cause.title}: {counted(len(cause.records), 'case')}", *where])
         yield from (f"others: {text}" for text in cause.other_conditions)

@@ -9,26 +9,31 @@ from typing import Any
 
 from torchstone.accuracy.budgets import budgets
 from torchstone.core import numerics
+from torchstone.core.errors import TorchstoneError
 from torchstone.operators.loading import load_oracles
 
 #: Modules, and packages with all their modules.
 _GUARDED = (
-    "core", "accuracy", "catalogue.calls", "catalogue.oracles", "operators.references", "device",
+    "core", "accuracy", "catalogue", "operators.references", "device",
     "profile.claims", "judge", "explain", "runner", "support",
 )  # fmt: skip
 
 
-def _guarded_modules() -> list[str]:
+def guarded_modules() -> list[str]:
+    """A path that matches nothing is an error, or a module that moved would go unguarded."""
     found = []
     for path in _GUARDED:
-        importlib.import_module(f"torchstone.{path}")  # raises if it has moved, and so would be unguarded
+        try:
+            importlib.import_module(f"torchstone.{path}")
+        except ModuleNotFoundError as error:
+            raise TorchstoneError(f"cannot guard {path} against backends: {error}") from error
         found += [name for name in sys.modules if f"{name}.".startswith(f"torchstone.{path}.")]
     return sorted(found)
 
 
 def _namespaces() -> Iterator[tuple[str, Mapping[str, Any]]]:
     yield "budgets", budgets()
-    for name in _guarded_modules():
+    for name in guarded_modules():
         yield name, vars(sys.modules[name])
         for key, value in vars(sys.modules[name]).items():
             if isinstance(value, type) and value.__module__ == name:

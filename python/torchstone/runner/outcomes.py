@@ -65,8 +65,6 @@ def conclude(
     elif not result.checks and result.unclaimed and not result.unverified:
         record.outcome, record.reason = Outcome.UNCLAIMED, min(result.unclaimed)
     elif not result.checks:
-        record.outcome, record.reason = (
-            Outcome.UNVERIFIED,
-            min(result.unverified, default="no subcase applies"),
-        )
+        record.outcome = Outcome.UNVERIFIED
+        record.reason = min(result.unverified, default="no subcase applies")
     return record

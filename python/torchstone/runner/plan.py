@@ -105,7 +105,9 @@ def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator]
             supported, differentiable = op.dtypes(device_type), op.backward_dtypes(device_type)
             for test in listed:
                 cases += _cases_of(test, op, differentiable if test.suite == "gradients" else supported)
-    for test in sorted(listed, key=lambda test: -test.scope.timeout_factor) if operators is None else ():
+    if operators is not None:
+        return cases
+    for test in sorted(listed, key=lambda test: -test.scope.timeout_factor):
         if test.scope.subjects:
             cases += [
                 Case(f"{test.suite}/{name}/{dtypes.name_of(dtype)}/{test.axis}", test, None, dtype, name)

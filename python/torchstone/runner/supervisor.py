@@ -140,12 +140,10 @@ class _Worker:
     def cause_of_death(self) -> str:
         self.process.join(5)
         code = self.process.exitcode
-        if code is None or code >= 0:
-            return (
-                "the process closed its connection"
-                if code is None
-                else f"the process exited with status {code}"
-            )
+        if code is None:
+            return "the process closed its connection"
+        if code >= 0:
+            return f"the process exited with status {code}"
         hint = ", as happens when memory runs out" if -code == signal.SIGKILL else ""
         return f"the process died of signal {-code} ({signal.strsignal(-code)}){hint}"
 
@@ -258,8 +256,5 @@ class Supervisor:
             raise UnverifiedError(
                 f"backend {self._setup.backend!r} is unavailable: while it loaded, {cause}{details}"
             )
-        return (
-            Done(worker.task, Failure(worker.heartbeat.subcase, symptom, cause), output)
-            if worker.task
-            else None
-        )
+        failure = Failure(worker.heartbeat.subcase, symptom, cause)
+        return Done(worker.task, failure, output) if worker.task else None

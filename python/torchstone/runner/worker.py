@@ -29,7 +29,7 @@ from torchstone.operators.loading import load_oracles
 from torchstone.operators.patches import following_patches, pytorch_functions
 from torchstone.profile.claims import Claims
 from torchstone.runner.case_plugin import CasePlugin
-from torchstone.runner.integrity import Fingerprint
+from torchstone.runner.integrity import Fingerprint, guarded_modules
 from torchstone.runner.isolation import isolate, sealed_pytest
 from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
 
@@ -46,6 +46,7 @@ _UNUSED_PLUGINS = (
 def preload() -> None:
     """Do in the supervisor what every worker would otherwise do again."""
     load_oracles()
+    guarded_modules()
     pytorch_functions()
     for name in set(default_plugins) - set(_UNUSED_PLUGINS):
         importlib.import_module(f"_pytest.{name}")

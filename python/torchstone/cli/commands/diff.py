@@ -25,7 +25,9 @@ def main(given: Namespace) -> Exit:
     lines = []
     for how, names in worse.items():
         lines += [f"Regression, {wording.counted(len(names), 'case')}: {how}"]
-        lines += [f"  {name}" for name in names[:_MOST_IDS]] + ["  …"] * (len(names) > _MOST_IDS)
+        lines += [f"  {name}" for name in names[:_MOST_IDS]]
+        if len(names) > _MOST_IDS:
+            lines.append("  …")
     lines += [f"Shrunk: {text}" for text in shrunk]
     if better := changes.improvements(old, new):
         lines += [f"Now passing, {wording.counted(len(better), 'case')}: {wording.some(better, 3)}"]

@@ -69,7 +69,7 @@ def _blame_for_import(seconds: float) -> str:
 def main(given: Namespace) -> Exit:
     backend, imports = backend_of(given)
     steps, printed = _examine([backend, *imports], given.timeout, {})
-    lines = [f"{step.state:8}{step.name}{': ' * bool(step.detail)}{step.detail}" for step in steps]
+    lines = [f"{step.state:8}{step.name}{': ' if step.detail else ''}{step.detail}" for step in steps]
     if failed := steps[-1].state == "FAILED":
         lines += [f"        | {line[:200]}" for line in printed]
         lines += [_blame_for_import(given.timeout)] if steps[-1].name == "import torch" else []

@@ -40,10 +40,13 @@ def main(given: Namespace) -> Exit:
 def _lines(backend: str, imports: tuple[str, ...], found: "Survey") -> Iterator[str]:
     yield "# This leaves out what the backend lacks, and nothing that it gets wrong. Widen it over time."
     yield from ("format = 1", f"device = {writing.string(backend)}")
-    yield from [writing.array("imports", imports)] * bool(imports)
+    if imports:
+        yield writing.array("imports", imports)
     yield writing.array("dtypes", found.dtypes)
-    yield from [writing.array("operators", found.operators)] * found.lacks_operators
-    yield from ["", "[capabilities]"] * bool(found.lacking)
+    if found.lacks_operators:
+        yield writing.array("operators", found.operators)
+    if found.lacking:
+        yield from ("", "[capabilities]")
     for name, sign in found.lacking.items():
         yield from (writing.comment(sign[:104]), f"{name} = false")
     for types, operators in found.gaps.items():

@@ -1,4 +1,4 @@
-"""`torchstone list`: what would run, and why the rest would not. It opens no device."""
+"""`torchstone list`: what would run, and what the profile and the families leave out. It opens no device."""
 
 import sys
 from argparse import Namespace
@@ -56,5 +56,6 @@ def _gaps(op: "Operator", device_type: str, has_oracle: bool) -> Iterator[tuple[
         yield "no-oracle", "it is compared with the CPU in double precision"
     supported = op.dtypes(device_type)
     for limitation in op.limitations:
-        for axis in limitation.axes if any(map(limitation.covers, supported)) else ():
-            yield f"{'fewer' if limitation.part else 'without'}-{axis}", limitation.text(supported)
+        if any(map(limitation.covers, supported)):
+            word = "fewer" if limitation.part else "without"
+            yield from ((f"{word}-{axis}", limitation.text(supported)) for axis in limitation.axes)

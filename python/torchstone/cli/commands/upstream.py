@@ -69,7 +69,8 @@ def main(given: Namespace) -> Exit:
                     )
                     yield from (pair for pair in found if pair[0].id != whole or index == 1)
 
-        rerun = ["--tests", str(given.tests), *["--other-version"] * given.other_version]
+        rerun = ["--tests", str(given.tests)]
+        rerun += ["--other-version"] if given.other_version else []
         rerun += ["--profile", given.profile] if given.profile else []
         rerun += [word for name in hardware for word in ("--hw-classification", name)]
         return recording.finish(records(), rerun)

@@ -21,7 +21,7 @@ from torchstone.core.dtypes import Data
 from torchstone.core.errors import describe_exception
 from torchstone.core.vocabulary import OracleKind
 from torchstone.operators import Calls
-from torchstone.operators.gradients import related_passes as related
+from torchstone.operators.gradients import related_passes
 from torchstone.operators.gradients.derivatives import forward_mode, reverse_mode
 from torchstone.operators.gradients.double_precision import cpu_values, lacks_formula, widened
 from torchstone.operators.gradients.finite_differences import Differences, differentiable, typical_size
@@ -71,8 +71,8 @@ def backward(call: Call, *, thorough: bool = False, again: bool = False) -> Call
     yield from _answered(whole, partial(_gradients, differences, incoming))
     if not thorough or not whole.expected or whole.expected is _UNKNOWN_DOMAIN:
         return
-    yield from related.other_passes(of, incoming, whole.expected)
-    yield from related.from_nan(of, incoming, whole.expected.kind)
+    yield from related_passes.other_passes(of, incoming, whole.expected)
+    yield from related_passes.from_nan(of, incoming, whole.expected.kind)
     if all(mask.all() for mask in masks) and any(mask.ndim for mask in masks):
         uniform = [array(np.full(x.shape, 0.75), x.dtype).laid_out(layouts.EXPANDED) for x in incoming]
         yield from _answered(
@@ -84,7 +84,7 @@ def backward_of_rows(call: Call) -> Calls:
     """For a batched call, the gradients at many times its rows."""
     for whole in backward(call):
         if of := differentiable(call):
-            yield from related.of_many_rows(of, whole.args[2], reference(whole))
+            yield from related_passes.of_many_rows(of, whole.args[2], reference(whole))
 
 
 def forward(call: Call, *, nested: bool = False) -> Calls:

@@ -26,10 +26,12 @@ _FINEST_EPS = 2.0**-33
 _JITTERS = 4
 
 
-def derivative_errors(derived: Call, values: Sequence[Data], of: Differences, draw: Draw) -> list[Data]:
+def derivative_errors(
+    derived: Call, values: Sequence[Data], differences: Differences, draw: Draw
+) -> list[Data]:
     """A few roundings of each value, plus how far it moves when every operand is off by a rounding."""
     operands = [x for x in derived.operands if dtypes.is_inexact(x.dtype)]
-    types = {x.dtype for x in operands} | {x.dtype for x in of.outputs} | of.casts
+    types = {x.dtype for x in operands} | {x.dtype for x in differences.outputs} | differences.casts
     coarsest = max(types, key=lambda dtype: dtypes.format_of(dtype).eps)
     form = dtypes.format_of(coarsest)
     eps = max(form.eps, _FINEST_EPS)
@@ -40,14 +42,16 @@ def derivative_errors(derived: Call, values: Sequence[Data], of: Differences, dr
     compute_eps = dtypes.format_of(dtypes.compute_type(coarsest)).eps
     roundings += math.sqrt(terms) * compute_eps / eps
     # What the results themselves may be off takes in TF32, conditioning and earlier cancellation.
-    inherited = max(_relative_bound(output) for output in of.outputs)
+    inherited = max(_relative_bound(output) for output in differences.outputs)
 
-    terms_size = _size_of_terms(derived, of)
+    terms_size = _size_of_terms(derived, differences)
     # Of an operator that is new in this torch, no more is assumed than that it is fairly stable in norm.
     is_new = oracle_of(derived.op) is None
     errors = []
     shifts = _shift_from_numbers(derived, values, dtypes.compute_type(dtypes.real_of(coarsest)))
-    for value, movement, shift in zip(values, _movement(derived, values, of, eps, draw), shifts, strict=True):
+    for value, movement, shift in zip(
+        values, _movement(derived, values, differences, eps, draw), shifts, strict=True
+    ):
         size = np.abs(value) + max(typical_size(value), terms_size)
         size = size + is_new * np.abs(finite_part(value)).max(initial=0)
         error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + shift
@@ -78,13 +82,15 @@ def _joint_size(arrays: Iterable[Data]) -> tuple[float, int]:
     return typical_size(flat), flat.size
 
 
-def _size_of_terms(derived: Call, of: Differences) -> float:
+def _size_of_terms(derived: Call, differences: Differences) -> float:
     """A derivative that cancels to nothing still carries the rounding of terms of about this size."""
-    results, count = _joint_size(output.values for output in of.outputs)
-    inputs, input_count = _joint_size(x.data for x in of.inputs)
+    results, count = _joint_size(output.values for output in differences.outputs)
+    inputs, input_count = _joint_size(x.data for x in differences.inputs)
     seeds, _ = _joint_size(seed.data for seed in derived.args[2])
-    if of.of.call.derived_from:  # the first derivative may have cancelled too, but its bound has not
-        slack = max(typical_size(np.asarray(x.bound)) / dtypes.format_of(x.dtype).eps for x in of.outputs)
+    if differences.of.call.derived_from:  # the first derivative may have cancelled too, but its bound has not
+        slack = max(
+            typical_size(np.asarray(x.bound)) / dtypes.format_of(x.dtype).eps for x in differences.outputs
+        )
         results = max(results, min(slack / (4 * _ROUNDINGS), seeds))
     size = seeds * results / inputs if inputs else 0.0
     is_backward = derived.derived_from is not None and derived.derived_from[0] == "backward"
@@ -92,10 +98,12 @@ def _size_of_terms(derived: Call, of: Differences) -> float:
     return size or seeds
 
 
-def _movement(derived: Call, values: Sequence[Data], of: Differences, eps: float, draw: Draw) -> list[Data]:
+def _movement(
+    derived: Call, values: Sequence[Data], differences: Differences, eps: float, draw: Draw
+) -> list[Data]:
     movement = [np.zeros(value.shape) for value in values]
     rng = draw.rng("jitter")
-    sizes: dict[Array, Any] = {x: finite_part(x.data) for x in (*of.inputs, *derived.args[2])}
+    sizes: dict[Array, Any] = {x: finite_part(x.data) for x in (*differences.inputs, *derived.args[2])}
     if derived.op.traits.normwise or oracle_of(derived.op) is None:
         sizes |= {x: np.abs(finite_part(x.data)).max(initial=0) for x in derived.origin.operands[:1]}
     for _ in range(_JITTERS):
@@ -122,14 +130,13 @@ def _shift_from_numbers(derived: Call, values: Sequence[Data], dtype: torch.dtyp
     return [0.0] * len(values)
 
 
-def expected_derivative(of: Differences, values: Data, dtype: torch.dtype, error: Data) -> Expected:
+def expected_derivative(differences: Differences, values: Data, dtype: torch.dtype, error: Data) -> Expected:
     """A formula may overflow near the end of the range, and wherever a result that it uses did."""
     source = "autograd in double precision, checked by finite differences"
-    expected = within(values, dtype, error, source).unspecified_where(
-        ~(np.isfinite(values) & np.isfinite(error))
-    )
+    is_known = np.isfinite(values) & np.isfinite(error)
+    expected = within(values, dtype, error, source).unspecified_where(~is_known)
     overflows = np.abs(values) > dtypes.format_of(dtype).max / 16
-    for output in of.outputs:
+    for output in differences.outputs:
         lost = ~(np.abs(output.values) < dtypes.format_of(output.dtype).max / 16) | output.may_overflow
         overflows = overflows | (lost if lost.shape == values.shape else lost.any())
     return expected.overflowing_where(overflows).maybe_viewing()

@@ -80,7 +80,7 @@ class _Session:
         for item in session.items:
             name = ids.label(encodable(item.nodeid).replace("::", "/").replace("[", "/"))
             name = f"{self._setup.suite}/{name}"
-            if listed := self._describe(name + f"#{len(items)}" * (name in items), item):
+            if listed := self._describe(f"{name}#{len(items)}" if name in items else name, item):
                 items[listed.id] = item
                 self._listing.tests.append(listed)
         while (job := self._connection.recv()) is not None:

@@ -73,10 +73,12 @@ class TestDirectory:
             *named,
             *((x, None, None) for x in profile.upstream.bypass_device_restrictions),
         ):
-            if name and name not in self._classes:
+            if not name:
+                continue
+            if name not in self._classes:
                 raise NoMatchError(str(unknown("test class", name, self._classes)), name, entry)
-            for test in tests or () if name else ():
-                if test not in (known := self._classes[str(name)]):
+            for test in tests or ():
+                if test not in (known := self._classes[name]):
                     raise NoMatchError(str(unknown(f"test of {name}", test, known)), test, entry)
 
 
