@@ -12,11 +12,11 @@ MOST_NAMES = 3
 
 HEAD = """# What each operator's cases leave out
 
-Every gap in a family's calls is declared with its reason. `torchstone list --op NAME` prints an operator's gaps
-with their dtypes, and `torchstone list | grep without-errors` every operator with one gap.
-[Suites](suites.md) describes the axes, and the dtypes that a test itself chooses. The axis `batched` supplies the
-calls of `many-rows`, `row-layouts`, `backward-rows`, `large` and `huge`. `checks/limitations_page.py` writes this
-page.
+A family declares each gap, with the reason. `torchstone list --op NAME` prints an operator's gaps
+with their dtypes, and `torchstone list | grep without-errors` names every operator with that gap.
+[Suites](suites.md) describes the axes, and the dtypes that each test chooses. `batched` supplies the calls
+of `many-rows`, `row-layouts`, `backward-rows`, `large` and `huge`. † marks a gap in only some dtypes.
+`checks/limitations_page.py` writes this page.
 """
 
 
@@ -50,7 +50,6 @@ def page() -> str:
     unwritten = [row[:2] for row in rows if row[2] == NOT_WRITTEN]
     return (
         HEAD
-        + "\n† marks a gap in only some dtypes.\n"
         + section("Excluded", "Operators, Reason", ((names(x), reason) for reason, x in excluded.items()))
         + section("Not written yet", "Left out, Operators", unwritten)
         + section(
