@@ -13,9 +13,8 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
-from torchstone.operators.spatial import average_pooling_oracles as average_pooling
-from torchstone.operators.spatial import convolution_oracles as convolution
-from torchstone.operators.spatial import max_pooling_oracles as max_pooling
+from torchstone.operators.spatial import pooling_oracles
+from torchstone.operators.spatial.convolution_oracles import convolution, transposed_convolution
 from torchstone.operators.spatial.grid_sample_oracles import grid_sample
 from torchstone.operators.spatial.interpolation_oracles import interpolate
 from torchstone.operators.spatial.padding_oracles import padded
@@ -34,7 +33,7 @@ def accepts(expected, values):
 
 def test_convolution_is_the_sum_of_its_terms(draw):
     x, w, b = (draw.integers(shape, F64) for shape in ((2, 4, 5, 6), (6, 2, 2, 3), 6))
-    got = convolution.convolution(x, w, b, (2, 1), (1, 2), (1, 2), 2).values
+    got = convolution(x, w, b, (2, 1), (1, 2), (1, 2), 2).values
     want = np.zeros((2, 6, 3, 6)) + b.data[:, None, None]
     for o, i, j, c, p, q in np.ndindex(6, 3, 6, 2, 2, 3):
         row, column = 2 * i - 1 + p, j - 2 + 2 * q
@@ -46,7 +45,7 @@ def test_convolution_is_the_sum_of_its_terms(draw):
 @pytest.mark.parametrize("padding", [0, 1, 5])
 def test_transposed_convolution_scatters_each_element(draw, padding):
     x, w = draw.integers((1, 4, 7), F64), draw.integers((4, 3, 3), F64)
-    got = convolution.transposed_convolution(x, w, None, 3, padding, 2, 2, 2).values
+    got = transposed_convolution(x, w, None, 3, padding, 2, 2, 2).values
     full = np.zeros((6, 25))
     for c, i, o, p in np.ndindex(4, 7, 3, 3):
         full[c // 2 * 3 + o, 3 * i + 2 * p] += x.data[0, c, i] * w.data[c, o, p]
@@ -55,7 +54,7 @@ def test_transposed_convolution_scatters_each_element(draw, padding):
 
 def test_convolution_admits_a_fourier_transform_but_no_dropped_term(draw):
     x, w = draw.integers((1, 1, 64), F32, 1, 3), draw.integers((1, 1, 9), F32, 1, 3)
-    expected = convolution.convolution(x, w)
+    expected = convolution(x, w)
     spectra = (np.fft.rfft(part.astype(np.float32), 128) for part in (x.data, w.data[..., ::-1]))
     transformed = np.fft.irfft(math.prod(spectra))[..., 8:64]
     assert not np.array_equal(transformed, expected.values)
@@ -65,7 +64,7 @@ def test_convolution_admits_a_fourier_transform_but_no_dropped_term(draw):
 
 def test_convolution_rejects_a_16_bit_accumulator():
     ones = array(np.ones((1, 4099, 1)), torch.float16)
-    expected = convolution.convolution(ones, ones)
+    expected = convolution(ones, ones)
     assert accepts(expected, [[[4099]]])
     assert not accepts(expected, np.ones((1, 4099, 1), np.float16).cumsum(axis=1)[:, -1:])
 
@@ -73,7 +72,7 @@ def test_convolution_rejects_a_16_bit_accumulator():
 def test_nan_may_spread_through_its_own_sample_only(draw):
     x = draw.integers((2, 1, 9), F32).data
     x[0, 0, 0] = np.nan
-    expected = convolution.convolution(array(x, F32), draw.integers((1, 1, 3), F32))
+    expected = convolution(array(x, F32), draw.integers((1, 1, 3), F32))
     assert accepts(expected, np.where([[[True]], [[False]]], np.nan, expected.values))
     assert not accepts(expected, np.full(expected.shape, np.nan))
     assert not accepts(expected, np.nan_to_num(expected.values))
@@ -86,14 +85,14 @@ def test_average_pooling_divides_by_the_right_count(draw, ceil_mode, with_paddin
     for start in range(-1, 8 if ceil_mode else 6, 2):
         inside = x.data[0, max(start, 0) : start + 3]
         want.append(inside.sum() / (min(start + 3, 9) - start if with_padding else len(inside)))
-    got = average_pooling.average_pool(1, x, 3, 2, 1, ceil_mode, with_padding)
+    got = pooling_oracles.average_pool(1, x, 3, 2, 1, ceil_mode, with_padding)
     assert got.values[0] == pytest.approx(want, rel=1e-13)
 
 
 def test_a_long_mean_of_few_terms_shows_a_dropped_one():
     data = np.zeros((1, 70_000))
     data[0, [0, -1]] = 1000, 1
-    expected = average_pooling.adaptive_average_pool(1, array(data, F32), 1)
+    expected = pooling_oracles.adaptive_average_pool(1, array(data, F32), 1)
     assert accepts(expected, [[1001 / 70_000]])
     assert not accepts(expected, [[1000 / 70_000]])
 
@@ -101,7 +100,7 @@ def test_a_long_mean_of_few_terms_shows_a_dropped_one():
 @pytest.mark.parametrize("size", [(3, 3), (7, 2)])
 def test_adaptive_maxima_and_their_indices(draw, size):
     x = draw.ordinary((5, 5), F64)
-    values, indices = max_pooling.adaptive_max_pool(2, x, size, True)
+    values, indices = pooling_oracles.adaptive_max_pool(2, x, size, True)
     for place in np.ndindex(size):
         window = tuple(
             slice(5 * i // n, math.ceil(Fraction(5 * i + 5, n))) for i, n in zip(place, size, strict=True)
@@ -113,14 +112,14 @@ def test_adaptive_maxima_and_their_indices(draw, size):
     ("indices", "valid"), [([0, 2], True), ([1, 2], True), ([2, 2], False), ([0, 3], False)]
 )
 def test_any_tied_index_within_the_window_passes(indices, valid):
-    answer = max_pooling.max_pool(1, array([[5, 5, 5, 1]], F32), 2, return_indices=True)
+    answer = pooling_oracles.max_pool(1, array([[5, 5, 5, 1]], F32), 2, return_indices=True)
     assert any(answer.check(None, array([indices], torch.int64))) != valid
 
 
 def test_fractional_windows_follow_the_samples():
     x = array(np.arange(10).reshape(1, 1, 10), F32)
     pools = (
-        max_pooling.fractional_max_pool(2, x, (1, 2), (1, 4), None, False, array([[[u, 0]]], F32))
+        pooling_oracles.fractional_max_pool(2, x, (1, 2), (1, 4), None, False, array([[[u, 0]]], F32))
         for u in (0.125, 0.3)
     )
     assert [pool.values.ravel().tolist() for pool in pools] == [[1, 4, 6, 9], [1, 4, 7, 9]]

@@ -1,7 +1,7 @@
 """Convolutions, as matrix products with the unfolded input."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,14 +13,11 @@ from torchstone.operators import (
     Array,
     Data,
     Expected,
-    dot_error,
+    bounds,
     dtypes,
     exact,
-    factor_sizes,
     finite_part,
     oracle,
-    quantum,
-    roundoff,
     spoiled,
     within,
 )
@@ -36,14 +33,7 @@ Ints = tuple[int, ...]
 
 
 def _correlate(
-    x: Data,
-    filters: Data,
-    *,
-    spread: Ints,
-    pads: list[tuple[int, int]],
-    stride: Ints,
-    dilation: Ints,
-    groups: int,
+    x: Data, filters: Data, *, spread: Ints, pads: Sequence[Ints], stride: Ints, dilation: Ints, groups: int
 ) -> Data:
     """The input's elements lie `spread` apart among zeros. A negative pad crops."""
     rank = len(pads)
@@ -71,12 +61,12 @@ def _transform_factor(kernel: Ints, steps: Ints) -> int:
 
 
 def _convolved(
-    x: Array, filters: Data, bias: Array | None, convolve: Convolve, transform: int, *, scatters: bool
+    x: Array, filters: Data, bias: Array | None, convolve: Convolve, steps: Ints, *, scatters: bool
 ) -> Expected:
     """An inner product in any order, or a transform whose error scales with the whole sample.
 
     The bias may be added by a second kernel, after a rounding. A transposed convolution may store its
-    product for each position of the kernel, and then add them up.
+    product for each position of the kernel, and then add them up. `steps` are the strides and dilations.
     """
     dtype, rank = x.dtype, filters.ndim - 2
     batch = x.data if x.ndim == filters.ndim else x.data[None]
@@ -88,13 +78,13 @@ def _convolved(
     data, weights, shift = map(finite_part, (batch, filters, offset))
     inner = tuple(range(1, rank + 2))
     product = convolve(data, weights)
-    magnitude = (convolve(factor_sizes(data, dtype), factor_sizes(weights, dtype)) + np.abs(shift)) * (
-        _GAUSS if dtype.is_complex else 1
-    )
-    error = dot_error(magnitude, weights[0].size + 1, dtype, step=quantum(data, weights, shift))
+    magnitude = convolve(bounds.factor_sizes(data, dtype), bounds.factor_sizes(weights, dtype))
+    magnitude = (magnitude + np.abs(shift)) * (_GAUSS if dtype.is_complex else 1)
+    error = bounds.dot_error(magnitude, weights[0].size + 1, dtype, step=bounds.quantum(data, weights, shift))
     largest = np.abs(data).max(axis=inner, keepdims=True, initial=0)
     norms = np.sqrt(np.square(np.abs(weights)).sum(axis=inner)).reshape(-1, *[1] * rank)
-    error = error + transform * roundoff(dtype) * largest * norms
+    transform = _transform_factor(filters.shape[2:], steps)
+    error = error + transform * bounds.roundoff(dtype) * largest * norms
     if dtype != dtypes.compute_type(dtype):
         stored = 4 if dtype == torch.complex32 else int(scatters)
         error = error + stored * dtypes.format_of(dtype).eps / 2 * magnitude
@@ -106,9 +96,8 @@ def _convolved(
         return expected
 
     bad_data, bad_weights, bad_shift = (~np.isfinite(part) for part in (batch, filters, offset))
-    hits = convolve(1.0 * bad_data, np.ones(filters.shape)) + convolve(
-        np.ones(batch.shape), 1.0 * bad_weights
-    )
+    hits = convolve(1.0 * bad_data, np.ones(filters.shape))
+    hits += convolve(np.ones(batch.shape), 1.0 * bad_weights)
     near = bad_data.any(axis=inner, keepdims=True) | bad_weights.any(axis=inner).reshape(norms.shape)
     return spoiled(expected, ((hits > 0) | bad_shift)[like_x], near[like_x])
 
@@ -123,19 +112,15 @@ def convolution(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Expected:
-    kernel = weight.shape[2:]
+    kernel, ones = weight.shape[2:], (1,) * (weight.ndim - 2)
     stride, dilation = per_dim(stride, len(kernel)), per_dim(dilation, len(kernel))
     if padding == "same":
         totals = [step * (size - 1) for size, step in zip(kernel, dilation, strict=True)]
         pads = [(total // 2, total - total // 2) for total in totals]
     else:
         pads = [(pad, pad) for pad in per_dim(0 if padding == "valid" else padding, len(kernel))]
-    convolve = partial(
-        _correlate, spread=(1,) * len(kernel), pads=pads, stride=stride, dilation=dilation, groups=groups
-    )
-    return _convolved(
-        x, weight.data, bias, convolve, _transform_factor(kernel, stride + dilation), scatters=False
-    )
+    convolve = partial(_correlate, spread=ones, pads=pads, stride=stride, dilation=dilation, groups=groups)
+    return _convolved(x, weight.data, bias, convolve, stride + dilation, scatters=False)
 
 
 @oracle("nn.functional.conv_transpose1d", "nn.functional.conv_transpose2d", "nn.functional.conv_transpose3d")
@@ -151,20 +136,14 @@ def transposed_convolution(
 ) -> Expected:
     """The convolution of the spread-out input with mirrored filters, whose two channel dimensions swap."""
     inputs, outputs, *kernel = weight.shape
-    rank = len(kernel)
+    rank, ones = len(kernel), (1,) * len(kernel)
     stride, padding, extra, dilation = (per_dim(v, rank) for v in (stride, padding, output_padding, dilation))
     margins = [step * (size - 1) - pad for size, step, pad in zip(kernel, dilation, padding, strict=True)]
     pads = [(margin, margin + more) for margin, more in zip(margins, extra, strict=True)]
-    mirrored = np.flip(weight.data, tuple(range(2, 2 + rank)))
-    filters = (
-        mirrored.reshape(groups, -1, outputs, *kernel).swapaxes(1, 2).reshape(-1, inputs // groups, *kernel)
-    )
-    convolve = partial(
-        _correlate, spread=stride, pads=pads, stride=(1,) * rank, dilation=dilation, groups=groups
-    )
-    return _convolved(
-        x, filters, bias, convolve, _transform_factor(tuple(kernel), stride + dilation), scatters=True
-    )
+    mirrored = np.flip(weight.data, tuple(range(2, 2 + rank))).reshape(groups, -1, outputs, *kernel)
+    filters = mirrored.swapaxes(1, 2).reshape(-1, inputs // groups, *kernel)
+    convolve = partial(_correlate, spread=stride, pads=pads, stride=ones, dilation=dilation, groups=groups)
+    return _convolved(x, filters, bias, convolve, stride + dilation, scatters=True)
 
 
 @oracle("nn.functional.unfold")

@@ -68,7 +68,7 @@ class Adaptive:
         return np.where(positions < ends[:, None], positions, OUTSIDE)
 
 
-Windows = tuple[Sliding | Adaptive, ...]
+Window = Sliding | Adaptive
 
 
 def sliding(
@@ -79,9 +79,7 @@ def sliding(
     dilation: Any = 1,
     ceil_mode: bool = False,
 ) -> tuple[Sliding, ...]:
-    columns = (
-        per_dim(value, len(plane)) for value in (kernel_size, stride or kernel_size, padding, dilation)
-    )
+    columns = (per_dim(x, len(plane)) for x in (kernel_size, stride or kernel_size, padding, dilation))
     return tuple(Sliding(n, k, s, p, d, ceil_mode) for n, k, s, p, d in zip(plane, *columns, strict=True))
 
 
@@ -105,7 +103,7 @@ def flat_taps(plane: Sequence[int], tables: Sequence[Data]) -> Data:
 
 
 @lru_cache(maxsize=32)
-def taps_of(windows: Windows) -> Data:
+def taps_of(windows: tuple[Window, ...]) -> Data:
     return flat_taps([window.size for window in windows], [window.taps() for window in windows])
 
 

@@ -13,12 +13,7 @@ import torch
 from torchstone.operators import Array, Data, Expected, dtypes, exact, finite_part, oracle, spoiled, within
 from torchstone.operators.spatial.filters import CUBIC, LINEAR, Filter
 from torchstone.operators.spatial.geometry import OUTSIDE, flat_taps, with_outside
-
-#: In the order of the numbers that the native operators take.
-MODES = ("bilinear", "nearest", "bicubic")
-PADDINGS = ("zeros", "border", "reflection")
-#: With a grid of multiples of this and a small plane, coordinates are exact even in 16 bits.
-EXACT_STEP = 1 / 16
+from torchstone.operators.spatial.grid_sample_calls import EXACT_STEP, MODES, PADDINGS
 
 
 def _unit(dtype: torch.dtype) -> float:
@@ -71,29 +66,26 @@ def _nearest(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]])
     """A coordinate halfway between two elements takes the even one."""
     choices = []
     for dim, (positions, drift) in zip(dims, located, strict=True):
-        true, *others = (
-            dim.taps(np.rint(dim.fold(positions) + side * drift))[..., None] for side in (0, -1, 1)
-        )
+        folded = dim.fold(positions)
+        true, *others = (dim.taps(np.rint(folded + side * drift))[..., None] for side in (0, -1, 1))
         if dim.padding != "zeros":
             others = [np.where(other == OUTSIDE, true, other) for other in others]
         choices.append([true, *(other for other in others if (other != true).any())])
-    options = (
-        exact(_gather(x.data, tables)[..., 0], x.dtype, signed_zeros=False)
-        for tables in itertools.product(*choices)
-    )
+    elements = (_gather(x.data, tables)[..., 0] for tables in itertools.product(*choices))
+    options = (exact(values, x.dtype, signed_zeros=False) for values in elements)
     lost = reduce(np.logical_or, (drift >= 1 for _, drift in located))
     return reduce(Expected.or_else, options).unspecified_where(lost[:, None])
 
 
-def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]], shape: Filter) -> Expected:
+def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]], kind: Filter) -> Expected:
     """The drift of each coordinate times the steepest slope in the plane, and the roundings of the sum."""
     tables, weights = [], np.ones((*located[0][0].shape, 1))
     for dim, (positions, _) in zip(dims, located, strict=True):
         # The cubic pads each of its taps, and the linear filter the point itself.
-        centres = (positions if shape is CUBIC else dim.fold(positions))[..., None]
-        whole = np.floor(centres) + np.arange(1 - shape.radius, 1 + shape.radius)
+        centres = (positions if kind is CUBIC else dim.fold(positions))[..., None]
+        whole = np.floor(centres) + np.arange(1 - kind.radius, 1 + kind.radius)
         tables.append(dim.taps(dim.fold(whole)))
-        weights = weights[..., None] * shape.weigh(whole - centres)[..., None, :]
+        weights = weights[..., None] * kind.weigh(whole - centres)[..., None, :]
         weights = weights.reshape(*positions.shape, math.prod(weights.shape[-2:]))
 
     def weighed(elements: Data, factors: Data) -> Data:
@@ -104,7 +96,7 @@ def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]]
     largest = np.abs(data).max(axis=tuple(range(2, x.ndim)))[..., None]
     drift = sum(drift for _, drift in located)
     # The slopes of a cubic's four weights add up to 3, and the weights of the other dimension to 1.375.
-    steepest, noise = (3 * 1.375, shape.noise) if shape is CUBIC else (2, 0)
+    steepest, noise = (3 * 1.375, kind.noise) if kind is CUBIC else (2, 0)
     slack = unit * ((weights.shape[-1] + 3 * len(dims)) * np.abs(weights) + noise / 2)
     error = weighed(np.abs(elements), slack) + steepest * largest * np.expand_dims(drift, 1)
     expected = within(weighed(elements, weights), x.dtype, error, "weights from rounded coordinates")
@@ -116,12 +108,8 @@ def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]]
 
 
 def _reshaped(expected: Expected, shape: tuple[int, ...]) -> Expected:
-    def fitted(value: Data) -> Data:
-        return np.broadcast_to(value, expected.shape).reshape(shape)
-
-    arrays: dict[str, Any] = {
-        name: fitted(value) for name, value in vars(expected).items() if isinstance(value, np.ndarray)
-    }
+    arrays: dict[str, Any] = {name: x for name, x in vars(expected).items() if isinstance(x, np.ndarray)}
+    arrays = {name: np.broadcast_to(x, expected.shape).reshape(shape) for name, x in arrays.items()}
     alternatives = tuple(_reshaped(other, shape) for other in expected.alternatives)
     return replace(expected, alternatives=alternatives, **arrays)
 

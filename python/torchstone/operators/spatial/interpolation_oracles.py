@@ -14,18 +14,17 @@ from torchstone.operators import (
     Data,
     Expected,
     anything,
+    bounds,
     dtypes,
     exact,
     finite_part,
-    gamma,
     oracle,
-    roundoff,
     spoiled,
     within,
 )
-from torchstone.operators.spatial.average_pooling_oracles import adaptive_average_pool
 from torchstone.operators.spatial.filters import CUBIC, LINEAR, SMOOTH_CUBIC, Filter
 from torchstone.operators.spatial.geometry import per_dim
+from torchstone.operators.spatial.pooling_oracles import adaptive_average_pool
 from torchstone.operators.spatial.separable import Matrix, across, along, matrix
 
 #: A source coordinate takes this many roundings: two for the scale, its product, and the half-pixel shift.
@@ -56,16 +55,11 @@ def _resizes(x: Array, size: Any, factors: Any, align_corners: bool | None) -> l
     return found
 
 
-def _has_shortcut(resize: _Resize, *ratios: int) -> bool:
-    """Some kernels see from the sizes alone that they can copy or double, and then ignore the factor."""
-    return any(resize.count == ratio * resize.size > 1 and resize.step * ratio != 1 for ratio in ratios)
-
-
 def _nearest_choices(resize: _Resize, shift: float) -> list[Data]:
     """The true sources first. Every dtype may find them in float32, which matters next to a boundary."""
     positions = (np.arange(resize.count) + shift) * resize.step
     rounds = resize.step * 64 % 1 != 0 or resize.size > 2**16
-    play = _COORDINATE * roundoff(torch.float32) * rounds
+    play = _COORDINATE * bounds.roundoff(torch.float32) * rounds
     true, *others = (
         np.minimum((positions * (1 + change)).astype(np.int64), resize.size - 1)
         for change in (2.0**-50, -play, play)
@@ -75,10 +69,8 @@ def _nearest_choices(resize: _Resize, shift: float) -> list[Data]:
 
 def _nearest(x: Array, resizes: list[_Resize], shift: float) -> Expected:
     choices = itertools.product(*(_nearest_choices(resize, shift) for resize in resizes))
-    return reduce(
-        Expected.or_else,
-        (exact(x.data[np.ix_(*map(np.arange, x.shape[:2]), *sources)], x.dtype) for sources in choices),
-    )
+    options = (exact(x.data[np.ix_(*map(np.arange, x.shape[:2]), *sources)], x.dtype) for sources in choices)
+    return reduce(Expected.or_else, options)
 
 
 @dataclass(frozen=True)
@@ -93,30 +85,29 @@ class _Pass:
 
 
 @lru_cache(maxsize=64)
-def _pass(resize: _Resize, shape: Filter, align_corners: bool, antialias: bool, dtype: torch.dtype) -> _Pass:
+def _pass(resize: _Resize, kind: Filter, align_corners: bool, antialias: bool, dtype: torch.dtype) -> _Pass:
     working = dtype if dtype.is_floating_point else torch.float32
-    unit = float(gamma(1, working))
+    unit = float(bounds.gamma(1, working))
     outputs = np.arange(resize.count)[:, None]
     # Antialiasing centres its windows on half-pixels even when the step comes from aligned corners.
-    centres = (
-        outputs * resize.step if align_corners and not antialias else (outputs + 0.5) * resize.step - 0.5
-    )
+    shift = 0.0 if align_corners and not antialias else 0.5
+    centres = (outputs + shift) * resize.step - shift
     stretch = max(resize.step, 1) if antialias else 1
-    reach = math.ceil(shape.radius * stretch)
+    reach = math.ceil(kind.radius * stretch)
     taps = np.floor(centres).astype(np.int64) + np.arange(-reach, reach + 2)
     distances = (taps - centres) / stretch
     drift = _COORDINATE * unit * (np.abs(centres) + 1 + reach * antialias) / stretch
-    weights, read = shape.weigh(distances), np.abs(distances) <= shape.radius + drift
-    slack = (shape.slope * drift + shape.noise * unit) * read
+    weights, read = kind.weigh(distances), np.abs(distances) <= kind.radius + drift
+    slack = (kind.slope * drift + kind.noise * unit) * read
     if antialias:  # the window ends at the edge, and what remains is normalised
         inside = (taps >= 0) & (taps < resize.size)
         weights, slack = weights * inside, slack * inside
         total = weights.sum(axis=1, keepdims=True)
         weights = weights / total
         slack = (slack + np.abs(weights) * slack.sum(axis=1, keepdims=True)) / np.abs(total)
-    slack = slack + np.abs(weights) * gamma(2 * reach * (1 + antialias) + 2, working)
+    slack = slack + np.abs(weights) * bounds.gamma(2 * reach * (1 + antialias) + 2, working)
     if dtype in dtypes.HALVES:  # a weight is stored in 16 bits, and a linear one may be 1 less the other
-        complement = dtypes.format_of(dtype).eps / 4 if shape is LINEAR else 0
+        complement = dtypes.format_of(dtype).eps / 4 if kind is LINEAR else 0
         slack = slack + (dtypes.ulp(weights, dtype) / 2 + complement) * read
     elif dtype == torch.uint8:
         slack = slack + _FIXED_POINT * read
@@ -153,12 +144,14 @@ def _resized(x: Array, resizes: list[_Resize], mode: str, align_corners: bool, a
     counts = [resize.count for resize in resizes]
     if mode == "area":
         return adaptive_average_pool(len(counts), x, counts)
-    if any(_has_shortcut(resize, 1, *[2] * mode.startswith("nearest")) for resize in resizes):
+    # Some kernels see from the sizes alone that they can copy or double, and then ignore the factor.
+    ratios = (1, 2) if mode.startswith("nearest") else (1,)
+    if any(r.count == ratio * r.size > 1 and r.step * ratio != 1 for r in resizes for ratio in ratios):
         return anything((*x.shape[:2], *counts), x.dtype)
     if mode.startswith("nearest"):
         return _nearest(x, resizes, 0.5 if mode == "nearest-exact" else 0.0)
-    shape = (SMOOTH_CUBIC if antialias else CUBIC) if mode == "bicubic" else LINEAR
-    return _filtered(x, [_pass(resize, shape, align_corners, antialias, x.dtype) for resize in resizes])
+    kind = (SMOOTH_CUBIC if antialias else CUBIC) if mode == "bicubic" else LINEAR
+    return _filtered(x, [_pass(resize, kind, align_corners, antialias, x.dtype) for resize in resizes])
 
 
 @oracle("nn.functional.interpolate", "nn.functional.upsample_nearest")

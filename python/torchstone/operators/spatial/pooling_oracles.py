@@ -1,8 +1,8 @@
-"""Maxima over sliding, adaptive and fractional windows, and the operators that use their indices."""
+"""Means and maxima over sliding, adaptive and fractional windows."""
 
 import math
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator
+from functools import lru_cache, partial, reduce
 from typing import Any
 
 import numpy as np
@@ -20,16 +20,60 @@ from torchstone.operators import (
     dtypes,
     exact,
     oracle,
-    summed,
+    sum_error,
+    within,
 )
 from torchstone.operators.spatial import geometry
-from torchstone.operators.spatial.geometry import OUTSIDE, flattened, per_dim, taps_of, with_outside
+from torchstone.operators.spatial.geometry import OUTSIDE, adaptive, flattened, per_dim, sliding, taps_of
+from torchstone.operators.spatial.separable import Matrix, across, matrix
+
+
+@lru_cache(maxsize=256)
+def _adder(window: geometry.Window) -> Matrix:
+    taps = window.taps()
+    return matrix(window.size, taps, (taps != OUTSIDE).astype(np.int64))
+
+
+def _mean(x: Array, windows: tuple[geometry.Window, ...], divisor: Values = None) -> Expected:
+    """A sum in any order, divided once for each dimension or term by term. Adding a zero rounds nothing."""
+    adders = [_adder(window) for window in windows]
+    counts = reduce(np.multiply.outer, [np.diff(adder.indptr) for adder in adders])
+    divisor = counts if divisor is None else divisor
+    total = across(x.data, adders)
+    if not dtypes.is_inexact(x.dtype):
+        return exact((total - np.fmod(total, divisor)) // divisor, x.dtype)
+    magnitude = across(np.abs(x.data), adders)
+    terms = min(counts.max(initial=0), np.count_nonzero(x.data))
+    error = sum_error(magnitude / np.abs(divisor), terms, x.dtype, roundings=len(windows) + 1)
+    expected = within(total / divisor, x.dtype, error, "a mean in any order")
+    limit = dtypes.format_of(dtypes.compute_type(x.dtype)).max
+    return expected.overflowing_where(math.isfinite(np.abs(x.data).max(initial=0)) and magnitude > limit)
+
+
+def average_pool(
+    rank: int,
+    x: Array,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> Expected:
+    windows = sliding(x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode)
+    if divisor_override is None and count_include_pad:
+        return _mean(x, windows, reduce(np.multiply.outer, [window.padded_lengths() for window in windows]))
+    return _mean(x, windows, divisor_override)
+
+
+def adaptive_average_pool(rank: int, x: Array, output_size: Any) -> Expected:
+    return _mean(x, adaptive(x.shape[-rank:], output_size))
 
 
 def _maxima(x: Array, rank: int, taps: Data, return_indices: bool, unknown: Values = False) -> Any:
     """NaN is the greatest value. Of equal maxima, the index may name any that lies in the window."""
     least = -np.inf if x.dtype.is_floating_point else dtypes.range_of(x.dtype)[0]
-    planes = with_outside(x.data, rank, least)
+    planes = geometry.with_outside(x.data, rank, least)
     taps = np.moveaxis(taps, -1, -rank - 1)  # NumPy is slow to reduce a short last dimension
     if taps.ndim == rank + 1:
         windows = planes.take(taps, axis=-1)
@@ -46,10 +90,8 @@ def _maxima(x: Array, rank: int, taps: Data, return_indices: bool, unknown: Valu
 
     def check(_: Array, indices: Array) -> Iterator[Mismatch | None]:
         named = winners & (taps == np.expand_dims(indices.data, within_window))
-        empty = ~winners.any(axis=within_window)
-        yield check_true(
-            "the index names a maximum of its window", named.any(axis=within_window) | empty | unknown
-        )
+        right, empty = named.any(axis=within_window), ~winners.any(axis=within_window)
+        yield check_true("the index names a maximum of its window", right | empty | unknown)
 
     return Satisfies((values, anything(values.shape, torch.int64)), check)
 
@@ -64,12 +106,12 @@ def max_pool(
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Any:
-    windows = geometry.sliding(x.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
+    windows = sliding(x.shape[-rank:], kernel_size, stride, padding, dilation, ceil_mode)
     return _maxima(x, rank, taps_of(windows), return_indices)
 
 
 def adaptive_max_pool(rank: int, x: Array, output_size: Any, return_indices: bool = False) -> Any:
-    return _maxima(x, rank, taps_of(geometry.adaptive(x.shape[-rank:], output_size)), return_indices)
+    return _maxima(x, rank, taps_of(adaptive(x.shape[-rank:], output_size)), return_indices)
 
 
 def _fractional_starts(room: int, count: int, samples: Data, dtype: torch.dtype) -> tuple[Data, Data]:
@@ -98,18 +140,14 @@ def fractional_max_pool(
     """Without samples, only the first and last window of each dimension are known."""
     planes, plane = x.shape[:-rank], x.shape[-rank:]
     if output_size is None:
-        output_size = [
-            int(size * ratio) for size, ratio in zip(plane, per_dim(output_ratio, rank), strict=True)
-        ]
-    samples = (
-        np.zeros((*planes, rank)) if _random_samples is None else _random_samples.data.reshape(*planes, rank)
-    )
+        output_size = [int(size) for size in np.multiply(plane, per_dim(output_ratio, rank))]
+    shape = (*planes, rank)
+    samples = np.zeros(shape) if _random_samples is None else _random_samples.data.reshape(shape)
     if rank == 2:  # here alone, the width's sample comes first
         samples = samples[..., ::-1]
     tables, unknown = [], np.zeros((), np.bool_)
-    for dim, (kernel, count) in enumerate(
-        zip(per_dim(kernel_size, rank), per_dim(output_size, rank), strict=True)
-    ):
+    kernels, counts = per_dim(kernel_size, rank), per_dim(output_size, rank)
+    for dim, (kernel, count) in enumerate(zip(kernels, counts, strict=True)):
         starts, unsure = _fractional_starts(plane[dim] - kernel, count, samples[..., dim], x.dtype)
         if _random_samples is None:
             unsure[..., 1:-1] = True
@@ -118,46 +156,10 @@ def fractional_max_pool(
     return _maxima(x, rank, geometry.flat_taps(plane, tables), return_indices, unknown)
 
 
-def _places(indices: Array, rank: int, shape: Sequence[int]) -> Data:
-    """Indices into each plane, as positions in a flattened tensor of this shape."""
-    starts = np.arange(math.prod(shape[:-rank])).reshape(*shape[:-rank], 1) * math.prod(shape[-rank:])
-    return (flattened(indices.data, rank) + starts).ravel()
-
-
-def max_unpool(
-    rank: int,
-    x: Array,
-    indices: Array,
-    kernel_size: Any,
-    stride: Any = None,
-    padding: Any = 0,
-    output_size: Sequence[int] | None = None,
-) -> Expected:
-    """Where different values have one index, the result is open."""
-    if output_size is None:
-        windows = geometry.sliding(x.shape[-rank:], kernel_size, stride, padding)
-        output_size = [(w.size - 1) * w.stride + w.kernel - 2 * w.padding for w in windows]
-    shape = (*x.shape[:-rank], *output_size[-rank:])
-    places, values = _places(indices, rank, shape), x.data.ravel()
-    result, contested = np.zeros(math.prod(shape)), np.zeros(math.prod(shape), np.bool_)
-    result[places] = values
-    contested[places[result[places].view(np.int64) != values.view(np.int64)]] = True
-    return exact(result.reshape(shape), x.dtype).unspecified_where(contested.reshape(shape))
-
-
-@oracle("max_pool2d_with_indices_backward")
-def max_pool_backward(gradient: Array, x: Array, *arguments: Any) -> Expected:
-    places = _places(arguments[-1], 2, x.shape)
-    total, magnitude, terms = (
-        np.bincount(places, weights, x.size).reshape(x.shape)
-        for weights in (gradient.data.ravel(), np.abs(gradient.data).ravel(), None)
-    )
-    return summed(1.0 * total, magnitude, terms, x.dtype)
-
-
 for _rank in (1, 2, 3):
+    oracle(f"nn.functional.avg_pool{_rank}d")(partial(average_pool, _rank))
+    oracle(f"nn.functional.adaptive_avg_pool{_rank}d")(partial(adaptive_average_pool, _rank))
     oracle(f"nn.functional.max_pool{_rank}d")(partial(max_pool, _rank))
     oracle(f"nn.functional.adaptive_max_pool{_rank}d")(partial(adaptive_max_pool, _rank))
-    oracle(f"nn.functional.max_unpool{_rank}d")(partial(max_unpool, _rank))
 for _rank in (2, 3):
     oracle(f"nn.functional.fractional_max_pool{_rank}d")(partial(fractional_max_pool, _rank))
