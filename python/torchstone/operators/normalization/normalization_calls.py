@@ -1,7 +1,7 @@
 """Batch, instance, group, layer, RMS and local response normalisation."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -9,30 +9,43 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    TAILS,
-    THRESHOLDS,
+    NOT_WRITTEN,
+    SAVES_TIME,
     Array,
     Call,
     Calls,
     Draw,
+    Family,
+    Limitation,
     Operator,
     Shape,
-    calls,
+    Traits,
+    describe,
     dtypes,
+    extra_calls,
     layouts,
-    old_describe,
+    leave_out,
+    sizes,
 )
 
+_FUNCTIONAL_BATCH, _FUNCTIONAL_GROUP = "nn.functional.batch_norm", "nn.functional.group_norm"
 _UPDATING = "_batch_norm_with_update"
 _NATIVE_BATCH = ("native_batch_norm", "_native_batch_norm_legit", _UPDATING)
-_BATCH = ("nn.functional.batch_norm", *_NATIVE_BATCH)
+_BATCH = (_FUNCTIONAL_BATCH, *_NATIVE_BATCH)
 _INSTANCE, _RMS = "nn.functional.instance_norm", "nn.functional.rms_norm"
 _NATIVE_GROUP, _NATIVE_LAYER = "native_group_norm", "native_layer_norm"
-_GROUP = ("nn.functional.group_norm", _NATIVE_GROUP)
+_GROUP = (_FUNCTIONAL_GROUP, _NATIVE_GROUP)
 _LAYER = ("nn.functional.layer_norm", _NATIVE_LAYER, _RMS)
 _RUNNING = (*_BATCH, _INSTANCE)
-_ALL = (*_RUNNING, *_GROUP, *_LAYER)
-_LOCAL = "nn.functional.local_response_norm"
+
+_FEWER_WIDTHS = Limitation("sizes", SAVES_TIME, part="most widths above 257", except_in=[torch.float32])
+#: Past rank 3, `local_response_norm` pools in three dimensions.
+_LOW_RANKS = Limitation(
+    ("typical", "sizes"),
+    "PyTorch's CPU lacks it, so a backend need not have it",
+    part="ranks above 3",
+    only_in=dtypes.HALVES,
+)
 
 
 def _portable(function: Callable[..., Any], *args: Any) -> tuple[torch.Tensor, ...]:
@@ -42,28 +55,12 @@ def _portable(function: Callable[..., Any], *args: Any) -> tuple[torch.Tensor, .
     only cuDNN knows the size of its reserve.
     """
     result, *saved = function(*args)
-    in_training = all(argument is not False for argument in args)
-    return result, *(part.to(dtypes.compute_type(part.dtype)) for part in saved[: 2 * in_training])
+    if any(argument is False for argument in args):  # in evaluation
+        return (result,)
+    return result, *(part.to(dtypes.compute_type(part.dtype)) for part in saved[:2])
 
 
-for _name in (*_NATIVE_BATCH, _NATIVE_GROUP, _NATIVE_LAYER):
-    old_describe(_name, function=partial(_portable, getattr(torch.ops.aten, _name)))
-old_describe(
-    *_NATIVE_BATCH, without={"out": "the dtype and shape of the saved statistics depend on the device"}
-)
-old_describe(*_BATCH, keeps_format=True, gradient_keeps_format=True)
-old_describe(
-    _NATIVE_GROUP,
-    layout_sensitive=True,
-    without=dict.fromkeys(("layouts", "backward-layouts"), "it takes only dense operands"),
-)
-# On every device, autograd's formula needs a weight.
-old_describe(_UPDATING, differentiated=lambda call: None if call.args[1] is None else call)
-# The default epsilon depends on the dtype, so a reference in double precision would have another.
-old_describe(_RMS, differentiated=lambda call: call if len(call.args) == 4 else None)
-
-
-class _Norms:
+class _CallMaker:
     """Makes calls of one operator. Each statistic covers at least the last dimension of the input."""
 
     def __init__(self, op: Operator, dtype: torch.dtype, draw: Draw) -> None:
@@ -85,24 +82,24 @@ class _Norms:
         eps: float = 0.01,
         groups: int = 1,
         dims: int = 1,
-        kept: torch.dtype | None = None,
+        parameter_dtype: torch.dtype | None = None,
     ) -> Call:
-        name, draw, kept = self._name, self._draw, kept or self._dtype
+        name, draw, dtype = self._name, self._draw, parameter_dtype or self._dtype
         shape = x.shape[-dims:] if name in _LAYER else x.shape[1:2]
-        affine = [draw.ordinary(shape, kept) if wanted else None for wanted in (weight, bias)]
+        affine = [draw.ordinary(shape, dtype) if wanted else None for wanted in (weight, bias)]
         if name in _LAYER:
             return Call(label, x, shape, *affine[: 1 if name == _RMS else 2], eps)
         if name == _NATIVE_GROUP:
             return Call(label, x, *affine, *x.shape[:2], math.prod(x.shape[2:]), groups, eps)
         if name in _GROUP:
             return Call(label, x, groups, *affine, eps)
-        statistics: list[Array | None] = [
-            draw.ordinary(shape, kept, low, 3).as_written() for low in (-3, 0.25)
-        ]
+        statistics: list[Any] = [draw.ordinary(shape, dtype, low, 3).as_written() for low in (-3, 0.25)]
         if not running:
             statistics = [] if name == "_native_batch_norm_legit" else [None, None]
+        if name == _UPDATING:
+            return Call(label, x, *affine, *statistics, momentum, eps)
         if name in _NATIVE_BATCH:
-            return Call(label, x, *affine, *statistics, *[training] * (name != _UPDATING), momentum, eps)
+            return Call(label, x, *affine, *statistics, training, momentum, eps)
         return Call(label, x, *statistics, *affine, training, momentum, eps)
 
 
@@ -110,108 +107,100 @@ def _modes(op: Operator) -> dict[str, bool]:
     return {"": True, "-evaluation": False} if op.name in _RUNNING and op.name != _UPDATING else {"": True}
 
 
-@calls("typical", *_ALL)
-def typical(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    make = _Norms(op, dtype, draw)
-    for mode, training in _modes(op).items():
-        yield make(f"general{mode}", make.input((2, 6, 3, 7)), groups=2, dims=2, training=training)
-    yield make(
-        "bare", make.input((3, 5, 19)), weight=False, bias=False, running=op.name == _UPDATING, groups=5
-    )
-    yield make("volume", make.input((2, 3, 2, 3, 8)), bias=False, eps=0.5, momentum=0.9)
-    if op.name != _INSTANCE:
-        yield make("matrix", make.input((7, 18)), groups=3)
+class Normalization(Family):
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield _FEWER_WIDTHS
+        if len(_modes(op)) > 1:
+            yield Limitation("sizes", SAVES_TIME, part="evaluation of 4096 elements or more")
+        if op.name in (*_NATIVE_BATCH, _INSTANCE):
+            yield Limitation("sizes", "PyTorch's CPU refuses it in training", part="an empty batch")
 
-
-@calls("values", *_ALL)
-def values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    make = _Norms(op, dtype, draw)
-    x = make.input((2, 4, 2, 5))
-    form = dtypes.format_of(dtype)
-    # The squares of these leave the range of float16; in other dtypes, of a type narrower than theirs.
-    scale = 2.0 ** {torch.float16: 9, torch.float64: 200}.get(dtypes.real_of(dtype), 40)
-    inputs = {
-        "large-mean": x.data + 2.0 ** (form.digits - 1 if dtype in dtypes.HALVES else form.digits // 2 + 1),
-        "constant": np.full(x.shape, 2.5),
-        "zero": np.zeros(x.shape),
-        "large": x.data * scale,
-        "small": x.data / scale,
-    }
-    if not dtype.is_complex:
-        inputs |= {name: draw.sprinkled(x, [float(name)], share=0).data for name in ("nan", "inf")}
-    for label, data in inputs.items():
-        eps = 2.0**-12 / scale**2 if label == "small" and dtype != torch.float16 else 1e-5
-        # A running variance in float16 can hold only a small share of the large one.
-        options: dict[str, Any] = {
-            "groups": 2,
-            "dims": 2,
-            "eps": eps,
-            "momentum": 2.0**-10 if label == "large" else 0.3,
-        }
-        yield make(label, x.with_values(data), **options)
-        if op.name != _NATIVE_GROUP:
-            yield make(
-                f"{label}-channels-last", x.with_values(data).laid_out(layouts.CHANNELS_LAST), **options
-            )
-        if label in ("nan", "inf") and len(_modes(op)) > 1:
-            yield make(f"{label}-evaluation", x.with_values(data), training=False)
-
-
-@calls("sizes", *_ALL)
-def sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    make = _Norms(op, dtype, draw)
-    longer = THRESHOLDS if dtype == torch.float32 else (255, 256, 257, 1024, 1025, 4097, 65537)
-    shapes: dict[str, Shape] = {
-        f"width={n}": (2, 2, n) if n < 1000 else (1, 1, n) for n in (*TAILS[1:], 12, 768, *longer)
-    }
-    shapes |= {f"channels={n}": (2, n, 2, 3) for n in (*TAILS, 257, 1025)}
-    shapes |= {f"batch={n}": (n, 2, 3) for n in (1, 17, 129, 1025)}
-    shapes |= {"rank=6": (2, 3, 2, 1, 2, 3), "many-planes": (257, 257, 2)}
-    if op.name != _INSTANCE:
-        shapes |= {f"rows={n}": (n, 3) for n in (2, 33, 4097)}
-    if op.name not in (*_NATIVE_BATCH, _INSTANCE):
-        shapes["batch=0"] = (0, 2, 3)
-    if op.name in _LAYER:
-        shapes |= {"width=1": (3, 1), "vector": (7,)}
-    for label, shape in shapes.items():
-        x = draw.ordinary(shape, dtype, -3, 5)  # a sum that keeps growing stalls a narrow accumulator
-        if label.startswith(
-            "width"
-        ):  # a last element that weighs as much as the rest cannot be dropped unseen
-            x = x.with_values(
-                np.concatenate([x.data[..., :-1], x.data[..., -1:] + 2 * math.isqrt(shape[-1])], -1)
-            )
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        make = _CallMaker(op, dtype, draw)
         for mode, training in _modes(op).items():
-            if training or x.size < 2**12:
-                groups = 1 if x.ndim < 3 else math.gcd(shape[1], 6 * 257)
-                # This epsilon keeps the gradient well conditioned even where a statistic has two elements.
-                yield make(label + mode, x, training=training, groups=groups, eps=0.5)
+            yield make(f"general{mode}", make.input((2, 6, 3, 7)), groups=2, dims=2, training=training)
+        x = make.input((3, 5, 19))
+        yield make("bare", x, weight=False, bias=False, running=op.name == _UPDATING, groups=5)
+        yield make("volume", make.input((2, 3, 2, 3, 8)), bias=False, eps=0.5, momentum=0.9)
+        if op.name != _INSTANCE:
+            yield make("matrix", make.input((7, 18)), groups=3)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        make = _CallMaker(op, dtype, draw)
+        x = make.input((2, 4, 2, 5))
+        digits = dtypes.format_of(dtype).digits
+        # The squares of these leave the range of float16; in other dtypes, of a type narrower than theirs.
+        scale = 2.0 ** {torch.float16: 9, torch.float64: 200}.get(dtypes.real_of(dtype), 40)
+        inputs = {
+            "large-mean": x.data + 2.0 ** (digits - 1 if dtype in dtypes.HALVES else digits // 2 + 1),
+            "constant": np.full(x.shape, 2.5),
+            "zero": np.zeros(x.shape),
+            "large": x.data * scale,
+            "small": x.data / scale,
+        }
+        if not dtype.is_complex:
+            inputs |= {name: draw.sprinkled(x, [float(name)], share=0).data for name in ("nan", "inf")}
+        for label, data in inputs.items():
+            eps = 2.0**-12 / scale**2 if label == "small" and dtype != torch.float16 else 1e-5
+            # A running variance in float16 can hold only a small share of the large one.
+            momentum = 2.0**-10 if label == "large" else 0.3
+            options: dict[str, Any] = {"groups": 2, "dims": 2, "eps": eps, "momentum": momentum}
+            x = x.with_values(data)
+            yield make(label, x, **options)
+            if op.name != _NATIVE_GROUP:
+                yield make(f"{label}-channels-last", x.laid_out(layouts.CHANNELS_LAST), **options)
+            if label in ("nan", "inf") and len(_modes(op)) > 1:
+                yield make(f"{label}-evaluation", x, training=False)
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        make = _CallMaker(op, dtype, draw)
+        main = sorted((*sizes.MAIN_THRESHOLDS, 1024, 65537))
+        widths = (*sizes.TAILS[1:], 12, 768, *(main if _FEWER_WIDTHS.covers(dtype) else sizes.THRESHOLDS))
+        shapes: dict[str, Shape] = {f"width={n}": (2, 2, n) if n < 1000 else (1, 1, n) for n in widths}
+        shapes |= {f"channels={n}": (2, n, 2, 3) for n in (*sizes.TAILS, 257, 1025)}
+        shapes |= {f"batch={n}": (n, 2, 3) for n in (1, 17, 129, 1025)}
+        shapes |= {"rank=6": (2, 3, 2, 1, 2, 3), "many-planes": (257, 257, 2)}
+        if op.name != _INSTANCE:
+            shapes |= {f"rows={n}": (n, 3) for n in (2, 33, 4097)}
+        if op.name not in (*_NATIVE_BATCH, _INSTANCE):
+            shapes["batch=0"] = (0, 2, 3)
+        if op.name in _LAYER:
+            shapes |= {"width=1": (3, 1), "vector": (7,)}
+        for label, shape in shapes.items():
+            x = draw.ordinary(shape, dtype, -3, 5)  # a sum that keeps growing stalls a narrow accumulator
+            if label.startswith("width"):
+                # A last element that weighs as much as the rest cannot be dropped unseen.
+                last = x.data[..., -1:] + 2 * math.isqrt(shape[-1])
+                x = x.with_values(np.concatenate([x.data[..., :-1], last], -1))
+            for mode, training in _modes(op).items():
+                if training or x.size < 2**12:
+                    groups = 1 if x.ndim < 3 else math.gcd(shape[1], 6 * 257)
+                    # This epsilon keeps the gradient well conditioned even for a statistic of two elements.
+                    yield make(label + mode, x, training=training, groups=groups, eps=0.5)
+
+    def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        make = _CallMaker(op, dtype, draw)
+        x = make.input((3, 12, 2, 4))
+        for mode, training in _modes(op).items():
+            yield make(f"weight-only{mode}", x, bias=False, training=training)
+            yield make(f"bias-only{mode}", x, weight=False, training=training)
+            yield make(f"eps=3{mode}", x, eps=3.0, training=training)
+            if op.name in _BATCH and dtype in dtypes.HALVES:
+                yield make(f"float32-parameters{mode}", x, parameter_dtype=torch.float32, training=training)
+        if op.name in _RUNNING:
+            yield from (make(f"momentum={momentum}", x, momentum=momentum) for momentum in (0.0, 1.0))
+        if op.name in _GROUP:
+            yield from (make(f"groups={groups}", x, groups=groups) for groups in (3, 4, 12))
+        if op.name in _LAYER:
+            yield from (make(f"dims={dims}", x, dims=dims) for dims in (3, 4))
+        if op.name.startswith("nn."):  # so small a spread that the default epsilon matters
+            call = make("default-eps", x.with_values(x.data / 2**12))
+            yield Call(call.label, *call.args[: -2 if op.name in _RUNNING else -1])
 
 
-@calls("arguments", *_ALL)
-def arguments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    make = _Norms(op, dtype, draw)
-    x = make.input((3, 12, 2, 4))
-    for mode, training in _modes(op).items():
-        yield make(f"weight-only{mode}", x, bias=False, training=training)
-        yield make(f"bias-only{mode}", x, weight=False, training=training)
-        yield make(f"eps=3{mode}", x, eps=3.0, training=training)
-        if op.name in _BATCH and dtype in dtypes.HALVES:
-            yield make(f"float32-parameters{mode}", x, kept=torch.float32, training=training)
-    if op.name in _RUNNING:
-        yield from (make(f"momentum={momentum}", x, momentum=momentum) for momentum in (0.0, 1.0))
-    if op.name in _GROUP:
-        yield from (make(f"groups={groups}", x, groups=groups) for groups in (3, 4, 12))
-    if op.name in _LAYER:
-        yield from (make(f"dims={dims}", x, dims=dims) for dims in (3, 4))
-    if op.name.startswith("nn."):  # so small a spread that the default epsilon matters
-        call = make("default-eps", x.with_values(x.data / 2**12))
-        yield Call(call.label, *call.args[: -2 if op.name in _RUNNING else -1])
-
-
-@calls("errors", *(name for name in _ALL if name.startswith("nn.")), _NATIVE_LAYER)
-def errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    make = _Norms(op, dtype, draw)
+@extra_calls("errors", _FUNCTIONAL_BATCH, _FUNCTIONAL_GROUP, _INSTANCE, *_LAYER)
+def invalid_calls(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make = _CallMaker(op, dtype, draw)
     valid = make("", make.input((2, 6, 5)), groups=2)
     for position, operand in enumerate(valid.operands[1:], 1):
         short = operand.with_values(operand.data[:-1])
@@ -225,48 +214,65 @@ def errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield make("evaluation-without-statistics", valid.args[0], running=False, training=False)
 
 
-@calls("batched", "nn.functional.batch_norm", _INSTANCE, _GROUP[0], *_LAYER)
-def batched(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    make, training = _Norms(op, dtype, draw), op.name not in _BATCH
+@extra_calls("batched", _FUNCTIONAL_BATCH, _FUNCTIONAL_GROUP, _INSTANCE, *_LAYER)
+def independent_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make, training = _CallMaker(op, dtype, draw), op.name not in _BATCH
     yield make("rows", make.input((5, 2, 7)).as_batch(), training=training, running=not training)
 
 
-def _local_shape(shape: Shape, dtype: torch.dtype) -> Shape:
-    """Past rank 3 it pools in three dimensions, which PyTorch's CPU cannot in 16 bits."""
-    return (*shape[:2], math.prod(shape[2:])) if dtype in dtypes.HALVES else shape
+def _image(shape: Shape, dtype: torch.dtype, draw: Draw) -> Array:
+    return draw.ordinary((*shape[:2], math.prod(shape[2:])) if _LOW_RANKS.covers(dtype) else shape, dtype)
 
 
-@calls("typical", _LOCAL)
-def typical_local(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call(
-        "general", draw.ordinary(_local_shape((2, 7, 3, 5), dtype), dtype), 3, alpha=0.3, beta=0.6, k=1.5
-    )
-    yield Call("even", draw.ordinary((2, 7, 9), dtype), 4, alpha=0.7)
-    yield Call("defaults", draw.ordinary((2, 7, 9), dtype, -90, 90), 5)
+class LocalResponseNorm(Family):
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield _LOW_RANKS
+        yield Limitation("values", "integers have no NaN or infinity", except_in=dtypes.FLOATS)
+
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("general", _image((2, 7, 3, 5), dtype, draw), 3, alpha=0.3, beta=0.6, k=1.5)
+        yield Call("even", draw.ordinary((2, 7, 9), dtype), 4, alpha=0.7)
+        yield Call("defaults", draw.ordinary((2, 7, 9), dtype, -90, 90), 5)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for name in ("0", "nan", "inf"):
+            yield Call(name, draw.sprinkled(draw.ordinary((2, 9, 7), dtype), [float(name)]), 3, alpha=0.3)
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("batch=0", draw.ordinary((0, 3, 5), dtype), 2)
+        for length in (*sizes.TAILS, 257, 4097):
+            yield Call(f"channels={length}", draw.ordinary((2, length, 3), dtype), 5, alpha=0.3)
+            yield Call(f"width={length}", _image((1, 3, 2, length), dtype, draw), 2, alpha=0.3)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("rank", draw.ordinary((3, 5), dtype), 2)
+        yield Call("size=0", draw.ordinary((2, 3, 5), dtype), 0)
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("rows", draw.ordinary((3, 7, 5), dtype).as_batch(), 3, alpha=0.3)
 
 
-@calls("values", _LOCAL, dtypes=dtypes.FLOATS)
-def local_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for name in ("0", "nan", "inf"):
-        yield Call(name, draw.sprinkled(draw.ordinary((2, 9, 7), dtype), [float(name)]), 3, alpha=0.3)
+Normalization().register(*_RUNNING, *_GROUP, *_LAYER)
+LocalResponseNorm().register("nn.functional.local_response_norm")
+describe(Traits(keeps_format=True, gradient_keeps_format=True), *_BATCH)
+for _name in (*_NATIVE_BATCH, _NATIVE_GROUP, _NATIVE_LAYER):
+    describe(Traits(function=partial(_portable, getattr(torch.ops.aten, _name))), _name)
+leave_out(Limitation("out", "the dtype and shape of saved statistics depend on the device"), *_NATIVE_BATCH)
+leave_out(Limitation("errors", NOT_WRITTEN), *_NATIVE_BATCH, _NATIVE_GROUP)
 
+_MIXES_ROWS = "its statistics mix the rows of a batch"
+leave_out(Limitation("batched", _MIXES_ROWS, part="training"), _FUNCTIONAL_BATCH)
+leave_out(Limitation("batched", _MIXES_ROWS), _UPDATING)
+leave_out(Limitation("batched", NOT_WRITTEN), "native_batch_norm", "_native_batch_norm_legit")
 
-@calls("sizes", _LOCAL)
-def local_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("batch=0", draw.ordinary((0, 3, 5), dtype), 2)
-    for length in (*TAILS, 257, 4097):
-        yield Call(f"channels={length}", draw.ordinary((2, length, 3), dtype), 5, alpha=0.3)
-        yield Call(
-            f"width={length}", draw.ordinary(_local_shape((1, 3, 2, length), dtype), dtype), 2, alpha=0.3
-        )
+describe(Traits(layout_sensitive=True), _NATIVE_GROUP)
+leave_out(Limitation(("layouts", "backward-layouts"), "it takes only dense operands"), _NATIVE_GROUP)
+leave_out(Limitation("batched", "the number of rows is one of its arguments"), _NATIVE_GROUP)
 
+describe(Traits(differentiated=lambda call: None if call.args[1] is None else call), _UPDATING)
+leave_out(Limitation("gradients", "autograd refuses it on every device", part="no weight"), _UPDATING)
 
-@calls("errors", _LOCAL)
-def local_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("rank", draw.ordinary((3, 5), dtype), 2)
-    yield Call("size=0", draw.ordinary((2, 3, 5), dtype), 0)
-
-
-@calls("batched", _LOCAL)
-def batched_local(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("rows", draw.ordinary((3, 7, 5), dtype).as_batch(), 3, alpha=0.3)
+describe(Traits(differentiated=lambda call: call if len(call.args) == 4 else None), _RMS)
+_OTHER_EPSILON = "it depends on the dtype, so a reference in double precision would have another"
+leave_out(Limitation("gradients", _OTHER_EPSILON, part="the default epsilon"), _RMS)
+leave_out(Limitation("values", NOT_WRITTEN, part="NaN and infinity", only_in=dtypes.COMPLEX), _RMS)

@@ -9,19 +9,7 @@ import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    Reference,
-    Values,
-    dtypes,
-    exact,
-    gamma,
-    oracle,
-    sum_error,
-    within,
-)
+from torchstone.operators import Array, Data, Expected, Reference, bounds, dtypes, exact, oracle, within
 
 _SOURCE = "statistics summed in any order, without cancellation"
 #: Adding epsilon, which is itself rounded, and a reciprocal square root that is off by 2 ULP.
@@ -31,7 +19,7 @@ _RSQRT = 6
 @dataclass(frozen=True)
 class _Statistic:
     values: Data
-    error: Values = 0.0
+    error: dtypes.Values = 0.0
 
     def stored(self, dtype: torch.dtype) -> "_Statistic":
         """After a rounding into `dtype`."""
@@ -45,7 +33,8 @@ class _Statistic:
 
 def _roundings(count: int, dtype: torch.dtype) -> float:
     """The relative error of so many elementwise steps, each of which rounds to `dtype` itself."""
-    return count * dtypes.format_of(dtype).eps / 2 if dtype in dtypes.HALVES else float(gamma(count, dtype))
+    unit = dtypes.format_of(dtype).eps / 2
+    return count * unit if dtype in dtypes.HALVES else float(bounds.gamma(count, dtype))
 
 
 def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_Statistic, _Statistic]:
@@ -61,34 +50,32 @@ def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_St
 
     mean = average(data)
     variance = average(np.square(data - mean))
-    drift = sum_error(average(np.abs(data)), count, dtype, roundings=3)
-    error = sum_error(variance, count, dtype, roundings=6) + drift * (2 * np.sqrt(variance) + drift)
+    drift = bounds.sum_error(average(np.abs(data)), count, dtype, roundings=3)
+    error = bounds.sum_error(variance, count, dtype, roundings=6) + drift * (2 * np.sqrt(variance) + drift)
     return _Statistic(mean, drift), _Statistic(variance, error)
 
 
 def _inverse_deviation(variance: _Statistic, eps: float, dtype: torch.dtype) -> _Statistic:
     values = 1 / np.sqrt(variance.values + eps)
     largest = 1 / np.sqrt(np.maximum(variance.values - variance.error, 0) + eps)
-    return _Statistic(values, largest - values + largest * gamma(_RSQRT, dtype))
+    return _Statistic(values, largest - values + largest * bounds.gamma(_RSQRT, dtype))
 
 
 def _normalized(
-    x: Array, data: Data, mean: _Statistic, scale: _Statistic, weight: Values, bias: Values
+    x: Array, data: Data, mean: _Statistic, scale: _Statistic, weight: dtypes.Values, bias: dtypes.Values
 ) -> Expected:
     """A kernel may fold the mean into the bias, so its roundings scale with |x| + |mean|."""
     centred = data - mean.values
-    spread = mean.error + gamma(4, x.dtype) * (np.abs(data) + np.abs(mean.values))
+    spread = mean.error + bounds.gamma(4, x.dtype) * (np.abs(data) + np.abs(mean.values))
     error = (spread * (scale.values + scale.error) + np.abs(centred) * scale.error) * np.abs(weight)
-    error = error + gamma(2, x.dtype) * np.abs(bias)
+    error = error + bounds.gamma(2, x.dtype) * np.abs(bias)
     values = centred * scale.values * weight + bias
     return within(values.reshape(x.shape), x.dtype, error.reshape(x.shape), _SOURCE)
 
 
-def _affine(weight: Array | None, bias: Array | None, shape: Sequence[int]) -> tuple[Values, Values]:
-    return (
-        1.0 if weight is None else weight.data.reshape(shape),
-        0.0 if bias is None else bias.data.reshape(shape),
-    )
+def _affine(weight: Array | None, bias: Array | None, shape: Sequence[int]) -> tuple[Any, Any]:
+    factor = 1.0 if weight is None else weight.data.reshape(shape)
+    return factor, 0.0 if bias is None else bias.data.reshape(shape)
 
 
 def _saved(x: Array, shape: Sequence[int], *statistics: _Statistic) -> tuple[Expected, ...]:
@@ -99,16 +86,13 @@ def _updated(running: Array, batch: _Statistic, momentum: float) -> Expected:
     """Each sample's update may be stored, before their mean is taken."""
     old = running.data.reshape(1, -1, 1)
     size = np.abs(old) * (1 + abs(momentum)) + np.abs(momentum * batch.values)
-    error = (
-        abs(momentum) * batch.error
-        + (_roundings(4, running.dtype) + gamma(len(batch.values), running.dtype)) * size
-    )
+    relative = _roundings(4, running.dtype) + bounds.gamma(len(batch.values), running.dtype)
+    error = abs(momentum) * batch.error + relative * size
     each = _Statistic((1 - momentum) * old + momentum * batch.values, error)
     if len(batch.values) > 1:
         each = each.stored(running.dtype)
-    return _Statistic(each.values.mean(axis=0), each.error.mean(axis=0)).expected(
-        running.shape, running.dtype
-    )
+    mean = _Statistic(each.values.mean(axis=0), each.error.mean(axis=0))
+    return mean.expected(running.shape, running.dtype)
 
 
 def _by_channel(
@@ -124,15 +108,14 @@ def _by_channel(
         return Reference((exact(x.data, x.dtype),))
     weight, bias, running_mean, running_var = parameters
     data = x.data.reshape(*x.shape[:2], math.prod(x.shape[2:]))
-    kept = next((parameter.dtype for parameter in parameters if parameter is not None), x.dtype)
+    stored_in = next((parameter.dtype for parameter in parameters if parameter is not None), x.dtype)
     updates: dict[Array, Any] = {}
     if training:
         mean, variance = _moments(data, dims, x.dtype)
-        mean = mean.stored(kept)
+        mean = mean.stored(stored_in)
         # Deviations may be taken from the stored mean.
-        variance = _Statistic(
-            variance.values, variance.error + mean.error**2 + _roundings(2, kept) * variance.values
-        )
+        error = variance.error + mean.error**2 + _roundings(2, stored_in) * variance.values
+        variance = _Statistic(variance.values, error)
         if running_mean is not None and running_var is not None:
             count = x.size // mean.values.size
             unbiased = _Statistic(*(part * count / (count - 1) for part in (variance.values, variance.error)))
@@ -142,16 +125,18 @@ def _by_channel(
         assert running_mean is not None
         assert running_var is not None
         mean, variance = (_Statistic(part.data.reshape(1, -1, 1)) for part in (running_mean, running_var))
-    scale = _inverse_deviation(variance, eps, x.dtype).stored(kept)
+    scale = _inverse_deviation(variance, eps, x.dtype).stored(stored_in)
     result = _normalized(x, data, mean, scale, *_affine(weight, bias, (x.shape[1], 1)))
-    if kept in dtypes.HALVES:
+    if stored_in in dtypes.HALVES:
         shift = _affine(weight, bias, (-1, *[1] * (x.ndim - 2)))[1]
-        result = replace(result, bound=result.bound + _roundings(5, kept) * np.abs(result.values - shift))
+        result = replace(
+            result, bound=result.bound + _roundings(5, stored_in) * np.abs(result.values - shift)
+        )
     saved = _saved(x, (mean.values.size,), mean, scale) if training else ()
     return Reference((result, *saved), updates=updates)
 
 
-def _first(answer: Reference) -> Reference:
+def _without_saved(answer: Reference) -> Reference:
     return Reference(answer.result[0], updates=answer.updates)
 
 
@@ -177,7 +162,8 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Reference:
-    return _first(_by_channel(x, (0, 2), (weight, bias, running_mean, running_var), training, momentum, eps))
+    parameters = weight, bias, running_mean, running_var
+    return _without_saved(_by_channel(x, (0, 2), parameters, training, momentum, eps))
 
 
 @oracle("nn.functional.instance_norm")
@@ -191,9 +177,8 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Reference:
-    return _first(
-        _by_channel(x, (2,), (weight, bias, running_mean, running_var), use_input_stats, momentum, eps)
-    )
+    parameters = weight, bias, running_mean, running_var
+    return _without_saved(_by_channel(x, (2,), parameters, use_input_stats, momentum, eps))
 
 
 @oracle("native_group_norm")
@@ -221,9 +206,8 @@ def native_group_norm(
 def group_norm(
     x: Array, num_groups: int, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
 ) -> Expected:
-    return native_group_norm(
-        x, weight, bias, x.shape[0], x.shape[1], math.prod(x.shape[2:]), num_groups, eps
-    )[0]
+    batch, channels, *plane = x.shape
+    return native_group_norm(x, weight, bias, batch, channels, math.prod(plane), num_groups, eps)[0]
 
 
 @oracle("native_layer_norm")
@@ -259,8 +243,8 @@ def rms_norm(
     squares = np.square(x.data)
     power, magnitude = (terms.sum(axis=dims, keepdims=True) / count for terms in (squares, np.abs(squares)))
     power = power + eps
-    drift = sum_error(magnitude, count, x.dtype, roundings=2 + cost)
-    relative = 1 / np.sqrt(1 - drift / np.abs(power)) - 1 + gamma(cost * (_RSQRT + 2), x.dtype)
+    drift = bounds.sum_error(magnitude, count, x.dtype, roundings=2 + cost)
+    relative = 1 / np.sqrt(1 - drift / np.abs(power)) - 1 + bounds.gamma(cost * (_RSQRT + 2), x.dtype)
     values = x.data / np.sqrt(power) * (1 if weight is None else weight.data)
     on_branch_cut = (power.real < 0) & (np.abs(power.imag) <= drift)
     return within(values, x.dtype, relative * np.abs(values), _SOURCE).unspecified_where(on_branch_cut)
@@ -280,5 +264,5 @@ def local_response_norm(
     values = x.data / base**beta
     # The CPU also rounds k and beta, and takes some powers in two steps. CUDA's pow is off by 4 ULP.
     stores = abs(beta) * (5 + np.abs(np.log(base))) + 2
-    relative = stores * dtypes.format_of(dtype).eps / 2 + gamma(abs(beta) * (size + 3) + 8, dtype)
+    relative = stores * dtypes.format_of(dtype).eps / 2 + bounds.gamma(abs(beta) * (size + 3) + 8, dtype)
     return within(values, dtype, np.expm1(relative) * np.abs(values), "six kernels that each round")
