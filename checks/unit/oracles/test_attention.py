@@ -13,8 +13,8 @@ from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
 from torchstone.operators.attention.attention_oracles import (
+    _Bounded,
     _softmax,
-    _Tensor,
     multi_head_attention,
     scaled_dot_product_attention,
 )
@@ -48,7 +48,7 @@ def test_a_masked_row_is_zero():
 
 def test_a_weight_is_bounded_over_every_choice_of_uncertain_scores():
     scores, error = np.array([641.318, 632.755, 7.16]), np.array([74.4, 29.9, 0.67])
-    weights = _softmax(_Tensor(scores, error), F64)
+    weights = _softmax(_Bounded(scores, error), F64)
     for signs in itertools.product((-1, 1), repeat=3):
         possible = scipy.special.softmax(scores + error * signs)
         assert (np.abs(possible - weights.values) <= weights.error).all()

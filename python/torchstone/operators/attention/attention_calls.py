@@ -6,28 +6,30 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Calls, Draw, Operator, Shape, array, calls, dtypes, old_describe
+from torchstone.operators import (
+    NOT_WRITTEN,
+    Array,
+    Call,
+    Calls,
+    Draw,
+    Family,
+    Limitation,
+    Operator,
+    Shape,
+    Traits,
+    array,
+    describe,
+    dtypes,
+    leave_out,
+    sizes,
+)
 
 _ATTENTION = "nn.functional.scaled_dot_product_attention"
 _MULTI_HEAD = "nn.functional.multi_head_attention_forward"
-#: Lengths around the tiles of fused kernels. 192 is half a tile of 128 past a whole one.
-_LENGTHS = (1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129, 192, 257)
 
 
 def _without_dropout(call: Call) -> Call | None:
-    """Each sample with dropout has a twin without."""
     return None if call.kwargs.get("dropout_p") or call.kwargs.get("training") else call
-
-
-for _name in (_ATTENTION, _MULTI_HEAD):
-    old_describe(
-        _name, function=getattr(torch.nn.functional, _name.rpartition(".")[2]), adapt_sample=_without_dropout
-    )
-old_describe(
-    "torch.ops.aten._flash_attention_forward",
-    "torch.ops.aten._efficient_attention_forward",
-    excluded="a private entry to a CUDA kernel, which scaled_dot_product_attention reaches",
-)
 
 
 def _operands(
@@ -36,126 +38,113 @@ def _operands(
     """The last value is large, so that it shows among many even in 16 bits."""
     query, key = (draw.ordinary((*batch, length, width), dtype, -1.5, 1.5) for length in (queries, keys))
     value = draw.ordinary(key.shape, dtype)
-    return (
-        query,
-        key,
-        value.with_values(value.data * np.where(np.arange(keys) < keys - 1, 1, 1 + keys // 8)[:, None]),
-    )
+    factors = np.where(np.arange(keys) < keys - 1, 1, 1 + keys // 8)
+    return query, key, value.with_values(value.data * factors[:, None])
 
 
-def _kept(shape: Shape, draw: Draw) -> Array:
+def _keep_mask(shape: Shape, draw: Draw) -> Array:
     """A boolean mask in which every row keeps a key."""
     always = np.arange(shape[-1]) == draw.indices((*shape[:-1], 1), shape[-1]).data
     return array(draw.mask(shape, 0.6).data | always, torch.bool)
 
 
-@calls("typical", _ATTENTION)
-def typical(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    query, key, value = _operands(dtype, draw)
-    yield Call("float-mask", query, key, value, draw.ordinary((2, 3, 5, 7), dtype, -2, 2), scale=0.3)
-    yield Call("plain", query, key, value)
-    yield Call("bool-mask", query, key, value, _kept((2, 1, 5, 7), draw))
-    yield Call("causal", *_operands(dtype, draw, queries=9, keys=9), is_causal=True)
-    grouped = draw.ordinary((2, 6, 5, 8), dtype, -1.5, 1.5)
-    yield Call("grouped", grouped, key, value, enable_gqa=True)
-    yield Call("unfused", *_operands(dtype, draw, (3,), width=5)[:2], draw.ordinary((3, 7, 9), dtype))
+class Attention(Family):
+    def traits(self) -> Traits:
+        function = torch.nn.functional.scaled_dot_product_attention
+        return Traits(function=function, adapt_sample=_without_dropout)
 
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        query, key, value = _operands(dtype, draw)
+        yield Call("float-mask", query, key, value, draw.ordinary((2, 3, 5, 7), dtype, -2, 2), scale=0.3)
+        yield Call("plain", query, key, value)
+        yield Call("bool-mask", query, key, value, _keep_mask((2, 1, 5, 7), draw))
+        yield Call("causal", *_operands(dtype, draw, queries=9, keys=9), is_causal=True)
+        grouped = draw.ordinary((2, 6, 5, 8), dtype, -1.5, 1.5)
+        yield Call("grouped", grouped, key, value, enable_gqa=True)
+        yield Call("unfused", *_operands(dtype, draw, (3,), width=5)[:2], draw.ordinary((3, 7, 9), dtype))
 
-@calls("values", _ATTENTION)
-def values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for keys in (7, 70):
-        operands = query, key, value = _operands(dtype, draw, (1, 2), keys=keys)
-        kept = _kept((5, keys), draw).data
-        emptied = kept & (np.arange(5) != 2)[:, None]
-        masks = {
-            "masked-row": array(emptied, torch.bool),
-            "minus-inf-row": array(np.where(emptied, 0, -np.inf), dtype),
-            "only-last-key": array(np.tile(np.arange(keys) == keys - 1, (5, 1)), torch.bool),
-            "lowest": array(np.where(kept, 0, -dtypes.format_of(dtype).max), dtype),
-            "all-far-below-zero": array(np.full(kept.shape, -200), dtype),
-        }
-        for name, mask in masks.items():
-            yield Call(f"{name}-{keys}", *operands, mask)
-        # The bare products overflow float16, and the exponentials of the scores every dtype.
-        large = query.with_values(query.data * 200), key.with_values(key.data * 200)
-        yield Call(f"large-scores-{keys}", *large, value)
-        yield Call(f"large-products-{keys}", *large, value, scale=2.0**-16)
-        yield Call(f"equal-scores-{keys}", query.with_values(0 * query.data), key, value)
-        for position, operand in enumerate(operands):
-            spoilt = draw.sprinkled(operand, [math.nan], share=0)
-            yield Call(f"{position}=nan-{keys}", *(spoilt if x is operand else x for x in operands))
-    query, key, value = _operands(dtype, draw, (1, 2), 32, 32, 32)
-    identity = value.with_values(np.broadcast_to(np.eye(32), value.shape).copy())
-    yield Call("dropout", query, key, identity, dropout_p=0.25)
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for keys in (7, 70):
+            operands = query, key, value = _operands(dtype, draw, (1, 2), keys=keys)
+            kept = _keep_mask((5, keys), draw).data
+            emptied = kept & (np.arange(5) != 2)[:, None]
+            masks = {
+                "masked-row": array(emptied, torch.bool),
+                "minus-inf-row": array(np.where(emptied, 0, -np.inf), dtype),
+                "only-last-key": array(np.tile(np.arange(keys) == keys - 1, (5, 1)), torch.bool),
+                "lowest": array(np.where(kept, 0, -dtypes.format_of(dtype).max), dtype),
+                "all-far-below-zero": array(np.full(kept.shape, -200), dtype),
+            }
+            for name, mask in masks.items():
+                yield Call(f"{name}-{keys}", *operands, mask)
+            # The bare products overflow float16, and the exponentials of the scores every dtype.
+            large = query.with_values(query.data * 200), key.with_values(key.data * 200)
+            yield Call(f"large-scores-{keys}", *large, value)
+            yield Call(f"large-products-{keys}", *large, value, scale=2.0**-16)
+            yield Call(f"equal-scores-{keys}", query.with_values(0 * query.data), key, value)
+            for position, operand in enumerate(operands):
+                spoilt = draw.sprinkled(operand, [math.nan], share=0)
+                yield Call(f"{position}=nan-{keys}", *(spoilt if x is operand else x for x in operands))
+        query, key, value = _operands(dtype, draw, (1, 2), 32, 32, 32)
+        identity = value.with_values(np.broadcast_to(np.eye(32), value.shape).copy())
+        yield Call("dropout", query, key, identity, dropout_p=0.25)
 
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for length in sizes.SEQUENCES:
+            heads = (1, 2 if length < 100 else 1)
+            yield Call(f"causal={length}", *_operands(dtype, draw, heads, length, length), is_causal=True)
+            operands = _operands(dtype, draw, heads, queries=length)
+            yield Call(f"queries={length}", *operands, _keep_mask((length, 7), draw))
+        for length in (*sizes.SEQUENCES, 511, 512, 513, 1025, 4097):
+            operands = _operands(dtype, draw, (1, 2), queries=3, keys=length)
+            yield Call(f"keys={length}", *operands)
+            yield Call(f"masked-keys={length}", *operands, draw.ordinary((3, length), dtype, -2, 2))
+        for length in (64, 65, 192):  # exp(-logsumexp) overflows in the padding of a tile
+            mask = array(np.where(np.arange(length) % 2, 0, -128)[:, None] + np.zeros(length), dtype)
+            yield Call(f"low-rows={length}", *_operands(dtype, draw, (1, 1), length, length, 16), mask)
+        for width in (1, 3, 7, 9, 16, 24, 32, 33, 64, 72, 80, 96, 128, 256, 257):
+            yield Call(f"width={width}", *_operands(dtype, draw, (1, 2), width=width))
+        for batch in ((), (0, 2), (1, 1), (1, 33), (65, 1), (2, 1, 3)):
+            yield Call(f"batch={batch}", *_operands(dtype, draw, batch))
+        yield Call("queries=0", *_operands(dtype, draw, queries=0))
+        yield Call("keys=0", *_operands(dtype, draw, keys=0))
+        yield Call("causal-heads", *_operands(dtype, draw, (1, 4), 64, 64, 64), is_causal=True)
+        yield Call("causal-long", *_operands(dtype, draw, (1, 1), 33, 600), is_causal=True)
+        yield Call("decoding", *_operands(dtype, draw, (1, 2), 1, 1100, 64))
 
-@calls("sizes", _ATTENTION)
-def sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for length in _LENGTHS:
-        heads = (1, 2 if length < 100 else 1)
-        yield Call(f"causal={length}", *_operands(dtype, draw, heads, length, length), is_causal=True)
-        yield Call(
-            f"queries={length}", *_operands(dtype, draw, heads, queries=length), _kept((length, 7), draw)
-        )
-    for length in (*_LENGTHS, 511, 512, 513, 1025, 4097):
-        operands = _operands(dtype, draw, (1, 2), queries=3, keys=length)
-        yield Call(f"keys={length}", *operands)
-        yield Call(f"masked-keys={length}", *operands, draw.ordinary((3, length), dtype, -2, 2))
-    for length in (64, 65, 192):  # exp(-logsumexp) overflows in the padding of a tile
-        mask = array(np.where(np.arange(length) % 2, 0, -128)[:, None] + np.zeros(length), dtype)
-        yield Call(f"low-rows={length}", *_operands(dtype, draw, (1, 1), length, length, 16), mask)
-    for width in (1, 3, 7, 9, 16, 24, 32, 33, 64, 72, 80, 96, 128, 256, 257):
-        yield Call(f"width={width}", *_operands(dtype, draw, (1, 2), width=width))
-    for batch in ((), (0, 2), (1, 1), (1, 33), (65, 1), (2, 1, 3)):
-        yield Call(f"batch={batch}", *_operands(dtype, draw, batch))
-    yield Call("queries=0", *_operands(dtype, draw, queries=0))
-    yield Call("keys=0", *_operands(dtype, draw, keys=0))
-    yield Call("causal-heads", *_operands(dtype, draw, (1, 4), 64, 64, 64), is_causal=True)
-    yield Call("causal-long", *_operands(dtype, draw, (1, 1), 33, 600), is_causal=True)
-    yield Call("decoding", *_operands(dtype, draw, (1, 2), 1, 1100, 64))
+    def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        operands = query, key, _ = _operands(dtype, draw)
+        for shape in ((5, 7), (1, 7), (3, 5, 7), (2, 1, 1, 7), (1, 3, 5, 7), (2, 3, 5, 7)):
+            yield Call(f"bool-mask={shape}", *operands, attn_mask=_keep_mask(shape, draw), scale=0.5)
+            yield Call(f"float-mask={shape}", *operands, attn_mask=draw.ordinary(shape, dtype, -2, 2))
+        for scale in (0.0, 1.0, 2.5, -0.4):
+            yield Call(f"scale={scale}", *operands, scale=scale)
+        for queries, keys in ((3, 9), (9, 3), (2, 9)):
+            operands = _operands(dtype, draw, (2, 2), queries, keys)
+            yield Call(f"causal={queries}x{keys}", *operands, is_causal=True, scale=0.7)
+        many = draw.ordinary((2, 6, 7, 8), dtype, -1.5, 1.5)
+        for heads in (1, 2, 3, 6):
+            _, *shared = _operands(dtype, draw, (2, heads))
+            yield Call(f"grouped={heads}-causal", many, *shared, is_causal=True, enable_gqa=True)
+            mask = _keep_mask((2, 6, 7, 7), draw)
+            yield Call(f"grouped={heads}-masked", many, *shared, mask, enable_gqa=True)
+        yield Call("wider-value", query, key, draw.ordinary((2, 3, 7, 16), dtype))
+        yield Call("shared-keys", query, *_operands(dtype, draw, (1, 3))[1:])
+        yield Call("shared-heads", query, *_operands(dtype, draw, (2, 1))[1:])
+        yield Call("self", key, key, key)
 
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        operands = query, key, value = _operands(dtype, draw)
+        yield Call("key-width", query, key.with_values(key.data[..., :4]), value)
+        yield Call("value-dtype", query, key, array(value.data, torch.float16))
+        yield Call("mask-shape", *operands, _keep_mask((5, 6), draw))
+        yield Call("mask-dtype", *operands, draw.integers((5, 7), torch.int64))
+        yield Call("heads", query, *_operands(dtype, draw, (2, 2))[1:])
+        yield Call("heads-do-not-divide", query, *_operands(dtype, draw, (2, 2))[1:], enable_gqa=True)
+        yield Call("rank", *(draw.ordinary(8, dtype) for _ in range(3)))
 
-@calls("arguments", _ATTENTION)
-def arguments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    operands = query, key, _ = _operands(dtype, draw)
-    for shape in ((5, 7), (1, 7), (3, 5, 7), (2, 1, 1, 7), (1, 3, 5, 7), (2, 3, 5, 7)):
-        yield Call(f"bool-mask={shape}", *operands, attn_mask=_kept(shape, draw), scale=0.5)
-        yield Call(f"float-mask={shape}", *operands, attn_mask=draw.ordinary(shape, dtype, -2, 2))
-    for scale in (0.0, 1.0, 2.5, -0.4):
-        yield Call(f"scale={scale}", *operands, scale=scale)
-    for queries, keys in ((3, 9), (9, 3), (2, 9)):
-        yield Call(
-            f"causal={queries}x{keys}",
-            *_operands(dtype, draw, (2, 2), queries, keys),
-            is_causal=True,
-            scale=0.7,
-        )
-    many = draw.ordinary((2, 6, 7, 8), dtype, -1.5, 1.5)
-    for heads in (1, 2, 3, 6):
-        _, *shared = _operands(dtype, draw, (2, heads))
-        yield Call(f"grouped={heads}-causal", many, *shared, is_causal=True, enable_gqa=True)
-        yield Call(f"grouped={heads}-masked", many, *shared, _kept((2, 6, 7, 7), draw), enable_gqa=True)
-    yield Call("wider-value", query, key, draw.ordinary((2, 3, 7, 16), dtype))
-    yield Call("shared-keys", query, *_operands(dtype, draw, (1, 3))[1:])
-    yield Call("shared-heads", query, *_operands(dtype, draw, (2, 1))[1:])
-    yield Call("self", key, key, key)
-
-
-@calls("errors", _ATTENTION)
-def errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    operands = query, key, value = _operands(dtype, draw)
-    yield Call("key-width", query, key.with_values(key.data[..., :4]), value)
-    yield Call("value-dtype", query, key, array(value.data, torch.float16))
-    yield Call("mask-shape", *operands, _kept((5, 6), draw))
-    yield Call("mask-dtype", *operands, draw.integers((5, 7), torch.int64))
-    yield Call("heads", query, *_operands(dtype, draw, (2, 2))[1:])
-    yield Call("heads-do-not-divide", query, *_operands(dtype, draw, (2, 2))[1:], enable_gqa=True)
-    yield Call("rank", *(draw.ordinary(8, dtype) for _ in range(3)))
-
-
-@calls("batched", _ATTENTION)
-def batched(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("rows", *(x.as_batch() for x in _operands(dtype, draw, (3, 2))), is_causal=True)
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("rows", *(x.as_batch() for x in _operands(dtype, draw, (3, 2))), is_causal=True)
 
 
 def _layer(
@@ -185,9 +174,8 @@ def _layer(
     widths = (width, width + 1, width + 3) if separate else (width,) * 3
     inputs = [small(length, *batch, size) for length, size in zip((queries, keys, keys), widths, strict=True)]
     if separate:
-        options |= {
-            f"{name}_proj_weight": matrix(width, size) for name, size in zip("qkv", widths, strict=True)
-        }
+        for name, size in zip("qkv", widths, strict=True):
+            options[f"{name}_proj_weight"] = matrix(width, size)
     return Call(
         label,
         *(inputs[min(index, sources - 1)] for index in range(3)),
@@ -205,44 +193,56 @@ def _layer(
     )
 
 
-@calls("typical", _MULTI_HEAD)
-def typical_layer(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield _layer("general", dtype, draw, attn_mask=draw.ordinary((3, 5), dtype, -1, 1), extra_keys=True)
-    padding = array(~_kept((2, 5), draw).data, torch.bool)
-    yield _layer("fused", dtype, draw, width=16, sources=2, key_padding_mask=padding, need_weights=False)
+class MultiHeadAttention(Family):
+    def traits(self) -> Traits:
+        function = torch.nn.functional.multi_head_attention_forward
+        return Traits(function=function, adapt_sample=_without_dropout)
+
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield _layer("general", dtype, draw, attn_mask=draw.ordinary((3, 5), dtype, -1, 1), extra_keys=True)
+        padding = array(~_keep_mask((2, 5), draw).data, torch.bool)
+        yield _layer("fused", dtype, draw, width=16, sources=2, key_padding_mask=padding, need_weights=False)
+
+    def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        future = array(~np.tri(5, dtype=np.bool_), torch.bool)
+        variants: dict[str, dict[str, Any]] = {
+            "self": {"sources": 1, "queries": 5, "biases": False},
+            "causal": {"queries": 5, "attn_mask": future, "is_causal": True},
+            "unbatched": {"batch": (), "extra_keys": True},
+            "separate": {"use_separate_proj_weight": True},
+            "each-head": {"heads": 3, "average_attn_weights": False},
+            "mask-by-head": {"attn_mask": array(~_keep_mask((4, 3, 5), draw).data, torch.bool)},
+            "both-masks": {
+                "attn_mask": draw.ordinary((3, 5), dtype),
+                "key_padding_mask": draw.ordinary((2, 5), dtype),
+            },
+            "static": {f"static_{name}": draw.ordinary((4, 7, 3), dtype, -1, 1) for name in "kv"},
+        }
+        for label, options in variants.items():
+            yield _layer(label, dtype, draw, **options)
+            yield _layer(f"{label}-fused", dtype, draw, need_weights=False, **options)
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for index, length in enumerate((1, 17, 63, 64, 65, 129)):
+            options: dict[str, Any] = {"batch": (1,), "need_weights": index % 2 == 0}
+            yield _layer(f"length={length}", dtype, draw, queries=length, keys=length, **options)
+            yield _layer(f"width={length}", dtype, draw, width=length, heads=math.gcd(length, 24), **options)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield _layer("heads-do-not-divide", dtype, draw, heads=4)
+        yield _layer("mask-shape", dtype, draw, attn_mask=draw.mask((5, 3)))
+        yield _layer("causal-without-mask", dtype, draw, is_causal=True)
 
 
-@calls("arguments", _MULTI_HEAD)
-def layer_arguments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    future = array(~np.tri(5, dtype=np.bool_), torch.bool)
-    variants: dict[str, dict[str, Any]] = {
-        "self": {"sources": 1, "queries": 5, "biases": False},
-        "causal": {"queries": 5, "attn_mask": future, "is_causal": True},
-        "unbatched": {"batch": (), "extra_keys": True},
-        "separate": {"use_separate_proj_weight": True},
-        "each-head": {"heads": 3, "average_attn_weights": False},
-        "mask-by-head": {"attn_mask": array(~_kept((4, 3, 5), draw).data, torch.bool)},
-        "both-masks": {
-            "attn_mask": draw.ordinary((3, 5), dtype),
-            "key_padding_mask": draw.ordinary((2, 5), dtype),
-        },
-        "static": {f"static_{name}": draw.ordinary((4, 7, 3), dtype, -1, 1) for name in "kv"},
-    }
-    for label, options in variants.items():
-        yield _layer(label, dtype, draw, **options)
-        yield _layer(f"{label}-fused", dtype, draw, need_weights=False, **options)
-
-
-@calls("sizes", _MULTI_HEAD)
-def layer_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for index, length in enumerate((1, 17, 63, 64, 65, 129)):
-        options: dict[str, Any] = {"batch": (1,), "need_weights": index % 2 == 0}
-        yield _layer(f"length={length}", dtype, draw, queries=length, keys=length, **options)
-        yield _layer(f"width={length}", dtype, draw, width=length, heads=math.gcd(length, 24), **options)
-
-
-@calls("errors", _MULTI_HEAD)
-def layer_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield _layer("heads-do-not-divide", dtype, draw, heads=4)
-    yield _layer("mask-shape", dtype, draw, attn_mask=draw.mask((5, 3)))
-    yield _layer("causal-without-mask", dtype, draw, is_causal=True)
+Attention().register(_ATTENTION)
+MultiHeadAttention().register(_MULTI_HEAD)
+_MASKED_NAN = "whether a NaN that is masked, or on no path, reaches the result is open"
+leave_out(Limitation("outliers", _MASKED_NAN), _ATTENTION, _MULTI_HEAD)
+leave_out(Limitation("samples", "each has a twin that is kept", part="dropout"), _ATTENTION, _MULTI_HEAD)
+leave_out(Limitation(("values", "batched"), NOT_WRITTEN), _MULTI_HEAD)
+leave_out(Limitation("arguments", NOT_WRITTEN, part="dropout"), _MULTI_HEAD)
+describe(
+    Traits(excluded="a private entry to a CUDA kernel, which scaled_dot_product_attention reaches"),
+    "torch.ops.aten._flash_attention_forward",
+    "torch.ops.aten._efficient_attention_forward",
+)

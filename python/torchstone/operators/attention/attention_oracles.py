@@ -35,31 +35,31 @@ _DEVIATIONS = 7
 
 
 @dataclass(frozen=True)
-class _Tensor:
+class _Bounded:
     """True values, and how far the device's can be from them."""
 
     values: Data
     error: Data
 
     @classmethod
-    def of(cls, values: Data) -> "_Tensor":
+    def of(cls, values: Data) -> "_Bounded":
         return cls(values, np.zeros(values.shape))
 
-    def moved(self, move: Callable[[Data], Data]) -> "_Tensor":
-        return _Tensor(move(self.values), move(self.error))
+    def mapped(self, change: Callable[[Data], Data]) -> "_Bounded":
+        return _Bounded(change(self.values), change(self.error))
 
-    def stored(self, dtype: torch.dtype) -> "_Tensor":
-        return _Tensor(self.values, self.error + dtypes.ulp(np.abs(self.values) + self.error, dtype) / 2)
+    def stored(self, dtype: torch.dtype) -> "_Bounded":
+        return _Bounded(self.values, self.error + dtypes.ulp(np.abs(self.values) + self.error, dtype) / 2)
 
     def expected(self, dtype: torch.dtype) -> Expected:
         return within(self.values, dtype, self.error, _SOURCE)
 
 
-def _product(left: _Tensor, right: _Tensor, dtype: torch.dtype, roundings: int = 0) -> _Tensor:
+def _product(left: _Bounded, right: _Bounded, dtype: torch.dtype, roundings: int = 0) -> _Bounded:
     left_size, right_size = np.abs(left.values), np.abs(right.values) + right.error
     carried = left.error @ right_size + (left_size @ right.error if right.error.any() else 0)
     own = dot_error((left_size + left.error) @ right_size, left.values.shape[-1] + roundings, dtype)
-    return _Tensor(left.values @ right.values, carried + own)
+    return _Bounded(left.values @ right.values, carried + own)
 
 
 def _additive(mask: Array, keep: bool) -> Data:
@@ -67,11 +67,11 @@ def _additive(mask: Array, keep: bool) -> Data:
     return np.where(mask.data == keep, 0, -np.inf) if mask.dtype == torch.bool else mask.data
 
 
-def _scores(query: _Tensor, key: _Tensor, scale: float, bias: Values, dtype: torch.dtype) -> _Tensor:
+def _scores(query: _Bounded, key: _Bounded, scale: float, bias: Values, dtype: torch.dtype) -> _Bounded:
     """The scale may be applied to the product, or its square root to both factors."""
-    raw = _product(query, key.moved(np.matrix_transpose), dtype, _PRODUCT + 4)
+    raw = _product(query, key.mapped(np.matrix_transpose), dtype, _PRODUCT + 4)
     values = raw.values * scale + bias
-    return _Tensor(values, np.broadcast_to(raw.error * abs(scale), values.shape))
+    return _Bounded(values, np.broadcast_to(raw.error * abs(scale), values.shape))
 
 
 def _others(terms: Data) -> Data:
@@ -82,7 +82,7 @@ def _others(terms: Data) -> Data:
     return sums
 
 
-def _softmax(scores: _Tensor, dtype: torch.dtype) -> _Tensor:
+def _softmax(scores: _Bounded, dtype: torch.dtype) -> _Bounded:
     """A weight is largest when its own score is too high and all others too low. A masked row gives zeros."""
     live = scores.values != -np.inf
     top = scores.values.max(axis=-1, keepdims=True, initial=-np.inf)
@@ -94,34 +94,32 @@ def _softmax(scores: _Tensor, dtype: torch.dtype) -> _Tensor:
     weights = middle / np.where(total == 0, 1, total)
     most, least = np.fmin(high / (high + _others(low)), 1), np.fmax(low / (low + _others(high)), 0)
     error = np.maximum(most - weights, weights - least) + gamma(live.shape[-1] + 2, dtype) * most
-    return _Tensor(weights, np.where(live, error + dtypes.format_of(dtypes.compute_type(dtype)).tiny, 0))
+    return _Bounded(weights, np.where(live, error + dtypes.format_of(dtypes.compute_type(dtype)).tiny, 0))
 
 
-def _attend(weights: _Tensor, value: _Tensor, dtype: torch.dtype) -> _Tensor:
+def _attend(weights: _Bounded, value: _Bounded, dtype: torch.dtype) -> _Bounded:
     """A flash kernel rounds its unnormalised weights to 16 bits, in the product and perhaps in their sum."""
     if dtype in dtypes.HALVES:
         form = dtypes.format_of(dtype)
         rounding = form.eps * (weights.values + weights.error) + form.subnormal * (weights.error > 0)
-        weights = _Tensor(weights.values, weights.error + rounding)
+        weights = _Bounded(weights.values, weights.error + rounding)
     return _product(weights, value, dtype, _PRODUCT)
 
 
-def _with_dropout(result: _Tensor, value: Array, rate: float) -> Expected | Satisfies:
+def _with_dropout(result: _Bounded, value: Array, rate: float) -> Expected | Satisfies:
     """With the identity for values, the result shows each weight: dropped, or scaled up."""
     shape, dtype = result.values.shape, value.dtype
     if value.shape[-1] != value.shape[-2] or (value.data != np.eye(value.shape[-1])).any():
         return anything(shape, dtype)
-    kept = result.moved(lambda part: part / (1 - rate)).stored(dtype).expected(dtype)
+    kept = result.mapped(lambda part: part / (1 - rate)).stored(dtype).expected(dtype)
 
     def check(got: Array) -> Iterator[Mismatch | None]:
         live = result.values > result.error
         count, dropped = live.sum(), (got.data[live] == 0).sum()
         # Flash kernels draw 8 random bits for each weight.
         allowed = _DEVIATIONS * math.sqrt(count * rate * (1 - rate)) + count / 256
-        yield check_true(
-            f"about {rate:g} of {count} weights are dropped, not {dropped}",
-            abs(dropped - rate * count) <= allowed,
-        )
+        statement = f"about {rate:g} of {count} weights are dropped, not {dropped}"
+        yield check_true(statement, abs(dropped - rate * count) <= allowed)
 
     return Satisfies(kept.or_else(exact(np.zeros(shape), dtype, signed_zeros=False)), check)
 
@@ -144,25 +142,25 @@ def scaled_dot_product_attention(
     if is_causal:
         bias = np.where(np.tri(query.shape[-2], key.shape[-2], dtype=np.bool_), 0, -np.inf)
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    weights = _softmax(_scores(_Tensor.of(query.data), _Tensor.of(keys), scale, bias, dtype), dtype)
-    result = _attend(weights, _Tensor.of(values), dtype)
+    weights = _softmax(_scores(_Bounded.of(query.data), _Bounded.of(keys), scale, bias, dtype), dtype)
+    result = _attend(weights, _Bounded.of(values), dtype)
     return _with_dropout(result, value, dropout_p) if dropout_p else result.expected(dtype)
 
 
-def _linear(x: _Tensor, weight: Data, bias: Data | None, dtype: torch.dtype) -> _Tensor:
+def _linear(x: _Bounded, weight: Data, bias: Data | None, dtype: torch.dtype) -> _Bounded:
     """The bias may be added by a second kernel."""
-    product = _product(x, _Tensor.of(weight.T), dtype, 1).stored(dtype)
+    product = _product(x, _Bounded.of(weight.T), dtype, 1).stored(dtype)
     if bias is None:
         return product
     error = product.error + gamma(weight.shape[1], dtype) * np.abs(bias)
-    return _Tensor(product.values + bias, error).stored(dtype)
+    return _Bounded(product.values + bias, error).stored(dtype)
 
 
-def _extended(x: _Tensor, row: Values, dim: int) -> _Tensor:
+def _extended(x: _Bounded, row: Values, dim: int) -> _Bounded:
     shape = list(x.values.shape)
     shape[dim] = 1
     pairs = (x.values, np.broadcast_to(row, shape)), (x.error, np.zeros(shape))
-    return _Tensor(*(np.concatenate(pair, axis=dim) for pair in pairs))
+    return _Bounded(*(np.concatenate(pair, axis=dim) for pair in pairs))
 
 
 @oracle("nn.functional.multi_head_attention_forward")
@@ -196,21 +194,18 @@ def multi_head_attention(
     else:
         matrices = np.split(in_proj_weight.data, 3)
 
-    def project(index: int, x: Array, extra: Array | None = None, static: Array | None = None) -> _Tensor:
+    def project(index: int, x: Array, extra: Array | None = None, static: Array | None = None) -> _Bounded:
         """Of shape (batch, heads, positions, width of a head)."""
         if static is not None:
-            return _Tensor.of(static.data.reshape(batch, heads, *static.shape[1:]))
-        rows = _linear(
-            _Tensor.of(x.data.reshape(len(x.data), batch, -1)), matrices[index], biases[index], dtype
-        )
+            return _Bounded.of(static.data.reshape(batch, heads, *static.shape[1:]))
+        rows = _Bounded.of(x.data.reshape(len(x.data), batch, -1))
+        rows = _linear(rows, matrices[index], biases[index], dtype)
         rows = rows if extra is None else _extended(rows, extra.data, 0)
-        return rows.moved(lambda part: part.reshape(len(part), batch, heads, -1).transpose(1, 2, 0, 3))
+        return rows.mapped(lambda part: part.reshape(len(part), batch, heads, -1).transpose(1, 2, 0, 3))
 
     q = project(0, query)
-    k, v = (
-        project(1, key, bias_k, options.get("static_k")),
-        project(2, value, bias_v, options.get("static_v")),
-    )
+    k = project(1, key, bias_k, options.get("static_k"))
+    v = project(2, value, bias_v, options.get("static_v"))
     if add_zero_attn:
         k, v = _extended(k, 0.0, 2), _extended(v, 0.0, 2)
     bias = np.zeros((batch, heads, length, k.values.shape[2]))
@@ -221,23 +216,21 @@ def multi_head_attention(
         bias[..., : mask.shape[-1]] += _additive(mask, keep=False).reshape(batch, 1, 1, -1)
 
     scale = math.sqrt(heads / width)
-    scores = _scores(q.moved(lambda part: part * scale).stored(dtype), k, 1.0, bias, dtype)
+    scores = _scores(q.mapped(lambda part: part * scale).stored(dtype), k, 1.0, bias, dtype)
     # The masks' sum and the bare product may each be stored before they are added.
     spare = dtypes.ulp(bias, dtype) + dtypes.ulp(scores.values - bias, dtype) / 2
-    weights = _softmax(_Tensor(scores.values, scores.error + spare).stored(dtype), dtype)
+    weights = _softmax(_Bounded(scores.values, scores.error + spare).stored(dtype), dtype)
     mixed = _attend(weights, v, dtype).stored(dtype)
-    joined = mixed.moved(lambda part: part.transpose(2, 0, 1, 3).reshape(*query.shape))
-    result = _linear(
-        joined, out_proj_weight.data, None if out_proj_bias is None else out_proj_bias.data, dtype
-    )
+    joined = mixed.mapped(lambda part: part.transpose(2, 0, 1, 3).reshape(*query.shape))
+    out_bias = None if out_proj_bias is None else out_proj_bias.data
+    result = _linear(joined, out_proj_weight.data, out_bias, dtype)
     # A score past the dtype's range spoils all that follows.
     risky = (np.abs(scores.values) + scores.error > dtypes.format_of(dtype).max)[bias > -np.inf].any()
     output = result.expected(dtype).overflowing_where(risky)
     if not need_weights:
         return output, None
     if average_attn_weights:
-        weights = weights.stored(dtype).moved(lambda part: part.mean(axis=1))
-        weights = _Tensor(weights.values, weights.error + gamma(heads + 1, dtype) * weights.values)
-    return output, weights.moved(lambda part: part if query.ndim == 3 else part[0]).expected(
-        dtype
-    ).overflowing_where(risky)
+        weights = weights.stored(dtype).mapped(lambda part: part.mean(axis=1))
+        weights = _Bounded(weights.values, weights.error + gamma(heads + 1, dtype) * weights.values)
+    weights = weights.mapped(lambda part: part if query.ndim == 3 else part[0])
+    return output, weights.expected(dtype).overflowing_where(risky)
