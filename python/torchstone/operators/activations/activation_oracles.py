@@ -1,59 +1,22 @@
 """Activation functions. All of them give NaN for NaN, and the sign of a zero result is open."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import numpy as np
 import torch
 from scipy import special
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    budgeted,
-    budgets,
-    dtypes,
-    exact,
-    numerics,
-    oracle,
-    precise,
-    within,
-)
+from torchstone.operators import Array, Data, Expected, budgeted, budgets, dtypes, exact, oracle, within
 from torchstone.operators.elementwise.complex_edges import with_complex_edges
 from torchstone.operators.elementwise.periodic import elementwise_oracle
-from torchstone.operators.unary.unary_oracles import elementary, promoted, step_error
+from torchstone.operators.special.conditioning import exp_underflow, promoted, spacing, step_error
+from torchstone.operators.unary.unary_oracles import elementary, logistic, with_poles
 
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 #: Beyond this, the gate of gelu is exactly 0 or 1 in every dtype.
 _GELU_SATURATES = 10
-
-
-def _inner(dtype: torch.dtype) -> dtypes.Format:
-    return dtypes.format_of(dtypes.compute_type(dtype))
-
-
-def _underflow(dtype: torch.dtype) -> Data | float:
-    """The absolute error of an exponential whose result is not a normal number."""
-    return _inner(dtype).tiny if numerics.declared.get().flush_to_zero else step_error("exp", 0.0, dtype)
-
-
-def _logistic(z: Data, dtype: torch.dtype) -> tuple[Data, Data]:
-    """1 / (1 + e^−z), and the error of that formula beyond its budget.
-
-    It gives 0 once the exponential overflows. Near a complex pole the sum cancels, which leaves the
-    exponential's error multiplied by |σ(1 − σ)|.
-    """
-    negative = z.real < 0
-    small = np.exp(np.where(negative, z, -z))
-    values = np.where(negative, small, 1) / (1 + small)
-    size = np.abs(values)
-    error = np.where(size < 4 / _inner(dtype).max, size, 0)
-    if not dtype.is_complex:
-        return values, error
-    share = step_error("exp", 0.5, dtype) * np.abs(1 - values) * (size > 1)
-    return values, error + size * share / np.maximum(1 - share, 0)
 
 
 def _gated(row: str, z: Data, gate: Data, gate_error: Data | float, dtype: torch.dtype) -> Expected:
@@ -63,28 +26,17 @@ def _gated(row: str, z: Data, gate: Data, gate_error: Data | float, dtype: torch
     return budgeted(row, np.where(closed, 0, z * gate), dtype, size * gate_error).overflowing_where(closed)
 
 
-def _with_poles(expected: Expected, z: Data) -> Expected:
-    return with_complex_edges(expected.overflowing_where(np.isinf(expected.bound)), z)
-
-
-@elementwise_oracle("sigmoid")
-def sigmoid(x: Array) -> Expected:
-    z, dtype = promoted(x)
-    values, error = _logistic(z, dtype)
-    return _with_poles(budgeted("sigmoid", values, dtype, error), z)
-
-
 @elementwise_oracle("nn.functional.silu")
 def silu(x: Array) -> Expected:
     z, dtype = promoted(x)
-    return _with_poles(_gated("silu", z, *_logistic(z, dtype), dtype), z)
+    return with_poles(_gated("silu", z, *logistic(z, dtype), dtype), z)
 
 
 @oracle("nn.functional.glu")
 def glu(x: Array, dim: int = -1) -> Expected:
     """An infinity times a gate that has underflowed is NaN."""
-    first, second = np.split(precise(x.data, x.dtype), 2, dim)
-    gate, error = _logistic(second, x.dtype)
+    first, second = np.split(promoted(x)[0], 2, dim)
+    gate, error = logistic(second, x.dtype)
     expected = budgeted("glu", first * gate, x.dtype, np.abs(first) * error)
     return expected.overflowing_where(np.isinf(first))
 
@@ -94,7 +46,7 @@ def gelu(x: Array, approximate: str = "none") -> Expected:
     """The gate is (1 + erf) / 2 or (1 + tanh) / 2, so its error is absolute however small it is."""
     z, dtype = promoted(x)
     if approximate == "tanh":
-        gate, _ = _logistic(2 * np.sqrt(2 / np.pi) * (z + 0.044715 * z * z * z), dtype)
+        gate, _ = logistic(2 * np.sqrt(2 / np.pi) * (z + 0.044715 * z * z * z), dtype)
     else:
         gate = special.ndtr(x.data)
     error = np.where(np.abs(z) < _GELU_SATURATES, step_error("gelu_gate", 0.5, dtype) / 2, gate * (z < 0))
@@ -105,12 +57,12 @@ def gelu(x: Array, approximate: str = "none") -> Expected:
 def mish(x: Array) -> Expected:
     z, dtype = promoted(x)
     gate = np.tanh(np.logaddexp(0, z))
-    return _gated("mish", z, gate, np.minimum(gate, _underflow(dtype)), dtype)
+    return _gated("mish", z, gate, np.minimum(gate, exp_underflow(dtype)), dtype)
 
 
 def _ramp(z: Data, dtype: torch.dtype) -> tuple[Data, Data]:
     """The hard sigmoid, and what it loses near −3 when evaluated as x / 6 + 1 / 2."""
-    return np.clip(z + 3, 0, 6) / 6, np.where(np.abs(z) <= 3, _inner(dtype).eps / 2, 0)
+    return np.clip(z + 3, 0, 6) / 6, np.where(np.abs(z) <= 3, spacing(dtype) / 2, 0)
 
 
 @elementwise_oracle("nn.functional.hardsigmoid")
@@ -136,11 +88,9 @@ def softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Expected:
     """βx carries two roundings into the exponential, and may meet the threshold before or after them."""
     z, dtype = promoted(x)
     smooth = np.logaddexp(0, beta * z) / beta
-    moved = 0.0 if beta == 1 else _inner(dtype).eps * np.abs(z) * _logistic(beta * z, dtype)[0]
-    error = moved + _underflow(dtype) / abs(beta)
-
-    def rounded(values: Any) -> Data:
-        return dtypes.convert(values, dtypes.compute_type(dtype))
+    moved = 0.0 if beta == 1 else spacing(dtype) * np.abs(z) * logistic(beta * z, dtype)[0]
+    error = moved + exp_underflow(dtype) / abs(beta)
+    rounded = partial(dtypes.convert, dtype=dtypes.compute_type(dtype))
 
     def switching(linear: Data) -> Expected:
         return budgeted("softplus", np.where(linear, z, smooth), dtype, error)
@@ -150,25 +100,21 @@ def softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Expected:
     return expected if np.array_equal(linear, as_rounded) else expected.or_else(switching(as_rounded))
 
 
-def _exponential_unit(x: Array, alpha: float, scale: float = 1.0, width: float = 1.0) -> Expected:
+@elementwise_oracle("nn.functional.elu")
+def elu(x: Array, alpha: float = 1.0, *, scale: float = 1.0, width: float = 1.0) -> Expected:
     z, dtype = promoted(x)
     values = scale * np.where(z > 0, z, alpha * np.expm1(z / width))
-    return budgeted("elu", values, dtype, abs(alpha) * _underflow(dtype))
-
-
-@elementwise_oracle("nn.functional.elu")
-def elu(x: Array, alpha: float = 1.0) -> Expected:
-    return _exponential_unit(x, alpha)
+    return budgeted("elu", values, dtype, abs(alpha) * exp_underflow(dtype))
 
 
 @elementwise_oracle("nn.functional.celu")
 def celu(x: Array, alpha: float = 1.0) -> Expected:
-    return _exponential_unit(x, alpha, width=alpha)
+    return elu(x, alpha, width=alpha)
 
 
 @elementwise_oracle("nn.functional.selu")
 def selu(x: Array) -> Expected:
-    return _exponential_unit(x, _SELU_ALPHA, _SELU_SCALE)
+    return elu(x, _SELU_ALPHA, scale=_SELU_SCALE)
 
 
 @elementwise_oracle("nn.functional.softsign")
@@ -179,12 +125,9 @@ def softsign(x: Array) -> Expected:
     expected = budgeted("softsign", np.where(np.isinf(z), limit, z / (np.abs(z) + 1)), dtype)
     if dtypes.is_inexact(x.dtype):
         return with_complex_edges(expected.overflowing_where(np.isinf(z)), z)
-    most = dtypes.range_of(x.dtype)[1]
-    return (
-        expected
-        if x.dtype == torch.bool
-        else expected.unspecified_where(np.abs(x.data.astype(object)) >= most)
-    )
+    if x.dtype == torch.bool:
+        return expected
+    return expected.unspecified_where(np.abs(x.data.astype(object)) >= dtypes.range_of(x.dtype)[1])
 
 
 @elementwise_oracle("nn.functional.tanhshrink")
@@ -206,9 +149,9 @@ def leaky_relu(x: Array, negative_slope: float = 0.01) -> Expected:
 @oracle("nn.functional.prelu")
 def prelu(x: Array, weight: Array) -> Expected:
     """A zero may take either branch, which matters to a weight that is not finite."""
-    z = precise(x.data, x.dtype)
+    z, dtype = promoted(x)
     slopes = weight.data.reshape((-1, *[1] * (x.ndim - 2)) if x.ndim > 1 else ())
-    expected = budgeted("leaky_relu", np.where(z > 0, z, z * slopes), x.dtype)
+    expected = budgeted("leaky_relu", np.where(z > 0, z, z * slopes), dtype)
     return expected.unspecified_where((z == 0) & ~np.isfinite(slopes))
 
 
@@ -219,13 +162,13 @@ def _with_scalars(build: Callable[..., Expected], dtype: torch.dtype, *scalars: 
     return build(*wide) if wide == narrow else build(*wide).or_else(build(*narrow))
 
 
-def _selected(values: Data, dtype: torch.dtype) -> Expected:
-    return exact(values, dtype, signed_zeros=False)
+def _selected(select: Callable[..., Data], dtype: torch.dtype, *scalars: float) -> Expected:
+    return _with_scalars(lambda *held: exact(select(*held), dtype, signed_zeros=False), dtype, *scalars)
 
 
 @elementwise_oracle("nn.functional.relu")
 def relu(x: Array) -> Expected:
-    return _selected(np.maximum(x.data, 0), x.dtype)
+    return exact(np.maximum(x.data, 0), x.dtype, signed_zeros=False)
 
 
 @elementwise_oracle("nn.functional.relu6")
@@ -237,23 +180,17 @@ def relu6(x: Array) -> Expected:
 def hardtanh(x: Array, min_val: float = -1.0, max_val: float = 1.0) -> Expected:
     """For integers, the limits are truncated. A negative one does not wrap around in an unsigned dtype."""
     min_val = max(min_val, 0) if x.dtype == torch.uint8 else min_val
-    return _with_scalars(lambda *ends: _selected(np.clip(x.data, *ends), x.dtype), x.dtype, min_val, max_val)
+    return _selected(lambda low, high: np.clip(x.data, low, high), x.dtype, min_val, max_val)
 
 
 @elementwise_oracle("nn.functional.threshold")
 def threshold(x: Array, threshold: float, value: float) -> Expected:
-    def build(limit: Data, fill: Data) -> Expected:
-        return _selected(np.where(x.data <= limit, fill, x.data), x.dtype)
-
-    return _with_scalars(build, x.dtype, threshold, value)
+    return _selected(lambda limit, fill: np.where(x.data <= limit, fill, x.data), x.dtype, threshold, value)
 
 
 @elementwise_oracle("nn.functional.hardshrink")
 def hardshrink(x: Array, lambd: float = 0.5) -> Expected:
-    def build(limit: Data) -> Expected:
-        return _selected(np.where(np.abs(x.data) <= limit, 0, x.data), x.dtype)
-
-    return _with_scalars(build, x.dtype, lambd)
+    return _selected(lambda limit: np.where(np.abs(x.data) <= limit, 0, x.data), x.dtype, lambd)
 
 
 @elementwise_oracle("nn.functional.softshrink")
@@ -262,6 +199,6 @@ def softshrink(x: Array, lambd: float = 0.5) -> Expected:
 
     def build(limit: Data) -> Expected:
         values = z - np.clip(z, -limit, limit)
-        return within(values, dtype, _inner(dtype).eps / 2 * np.abs(values), "one subtraction")
+        return within(values, dtype, spacing(dtype) / 2 * np.abs(values), "one subtraction")
 
     return _with_scalars(build, dtype, lambd)

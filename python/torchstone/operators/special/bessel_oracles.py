@@ -1,4 +1,4 @@
-"""Bessel functions, and Airy's."""
+"""Bessel functions, Airy's, and sinc, which is a spherical Bessel function of πx."""
 
 from collections.abc import Callable
 from functools import partial
@@ -53,22 +53,15 @@ def _oscillating(function: Function, x: Data, dtype: torch.dtype) -> Expected:
     return or_nan(conditioned("bessel_jy", values, dtype, scale), at_infinity)
 
 
-FORMULAS = {
-    ("special.i0e",): partial(_scaled, "i0", special.i0e),
-    ("special.i1e",): partial(_scaled, "i1", special.i1e),
-    ("i0", "special.modified_bessel_i0"): partial(_growing, "i0", special.i0e),
-    ("special.i1", "special.modified_bessel_i1"): partial(_growing, "i1", special.i1e),
-    ("special.scaled_modified_bessel_k0",): partial(_scaled, "bessel_k", _k0e),
-    ("special.scaled_modified_bessel_k1",): partial(_scaled, "bessel_k", _k1e),
-    ("special.modified_bessel_k0",): partial(_decaying, _k0e),
-    ("special.modified_bessel_k1",): partial(_decaying, _k1e),
-    ("special.bessel_j0",): partial(_oscillating, special.j0),
-    ("special.bessel_j1",): partial(_oscillating, special.j1),
-    ("special.bessel_y0",): partial(_oscillating, special.y0),
-    ("special.bessel_y1",): partial(_oscillating, special.y1),
-}
-for names, formula in FORMULAS.items():
-    of_one(*names)(formula)
+of_one("special.i0e")(partial(_scaled, "i0", special.i0e))
+of_one("special.i1e")(partial(_scaled, "i1", special.i1e))
+of_one("i0", "special.modified_bessel_i0")(partial(_growing, "i0", special.i0e))
+of_one("special.i1", "special.modified_bessel_i1")(partial(_growing, "i1", special.i1e))
+for _kind, _function in {"k0": _k0e, "k1": _k1e}.items():
+    of_one(f"special.scaled_modified_bessel_{_kind}")(partial(_scaled, "bessel_k", _function))
+    of_one(f"special.modified_bessel_{_kind}")(partial(_decaying, _function))
+for _kind in ("j0", "j1", "y0", "y1"):
+    of_one(f"special.bessel_{_kind}")(partial(_oscillating, getattr(special, _kind)))
 
 
 @of_one("special.spherical_bessel_j0")
@@ -111,7 +104,5 @@ def airy_ai(x: Data, dtype: torch.dtype) -> Expected:
     values[near] = special.airy(x[near])[0]
     series = np.where(size < 2.1, 4 * np.exp(phase), 0)
     scale = series + (4 + 4 * phase) * np.where(x < -1, amplitude, np.abs(values))
-    expected = conditioned("airy_ai", values, dtype, scale).overflowing_where(
-        (x < 0) & (phase > largest(dtype) / 4)
-    )
-    return or_nan(expected, np.isinf(x))
+    expected = conditioned("airy_ai", values, dtype, scale)
+    return or_nan(expected.overflowing_where((x < 0) & (phase > largest(dtype) / 4)), np.isinf(x))

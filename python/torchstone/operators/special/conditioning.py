@@ -1,7 +1,6 @@
-"""What the oracles of special functions share."""
+"""What the oracles of inexact functions share: operands as kernels see them, and the errors of steps."""
 
 from collections.abc import Callable
-from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,13 @@ from torchstone.operators import (
     Array,
     Data,
     Expected,
-    Oracle,
     Values,
     budgeted,
+    budgets,
     dtypes,
     exact,
     numerics,
+    precise,
     result_type,
     roundoff,
     to_float,
@@ -44,6 +44,17 @@ def largest(dtype: torch.dtype) -> float:
     return dtypes.format_of(dtypes.compute_type(dtype)).max
 
 
+def step_error(row: str, size: Values, dtype: torch.dtype) -> Data:
+    """The error of one function inside a kernel for `dtype`, where its result has this size."""
+    inner = dtypes.compute_type(dtype)
+    return budgets()[row].ulps(inner) * dtypes.ulp(size, inner)
+
+
+def exp_underflow(dtype: torch.dtype) -> Data | float:
+    """The absolute error of an exponential whose result is not a normal number."""
+    return underflow(dtype) if numerics.declared.get().flush_to_zero else step_error("exp", 0.0, dtype)
+
+
 def conditioned(row: str, values: Values, dtype: torch.dtype, scale: Values) -> Expected:
     """Under that row of the table, plus `scale` times `spacing`, for rounded arguments and cancellation."""
     return budgeted(row, values, dtype, spacing(dtype) * scale)
@@ -56,27 +67,32 @@ def or_nan(expected: Expected, mask: Values) -> Expected:
     return expected.or_else(exact(np.where(mask, np.nan, expected.values), expected.dtype))
 
 
-def of_one(*names: str) -> Callable[[Formula], Oracle]:
+def _as_float(x: Array) -> tuple[Data, torch.dtype]:
+    dtype = to_float(x.dtype)
+    return x.data if dtype == x.dtype else dtypes.convert(x.data, dtype), dtype
+
+
+def promoted(x: Array) -> tuple[Data, torch.dtype]:
+    """The operand as a kernel sees it, and the result's dtype: an integer is rounded to float32 first."""
+    values, dtype = _as_float(x)
+    return precise(values, dtype), dtype
+
+
+def of_one(*names: str) -> Callable[[Formula], Formula]:
     """Register `formula(x, dtype, …)`, which gets the operand's values as cast to the result's dtype."""
 
-    def register(formula: Formula) -> Oracle:
-        @wraps(formula)
-        def on_array(x: Array, *args: Any, **kwargs: Any) -> Expected:
-            dtype = to_float(x.dtype)
-            return formula(
-                x.data if dtype == x.dtype else dtypes.convert(x.data, dtype), dtype, *args, **kwargs
-            )
-
-        return elementwise_oracle(*names)(on_array)
+    def register(formula: Formula) -> Formula:
+        elementwise_oracle(*names)(lambda x, *args, **kwargs: formula(*_as_float(x), *args, **kwargs))
+        return formula
 
     return register
 
 
-def of_two(*names: str) -> Callable[[Formula], Oracle]:
+def of_two(*names: str) -> Callable[[Formula], Formula]:
     """Register `formula(x, y, dtype)`. Operands may be cast to the result's dtype, or to its compute type."""
 
-    def register(formula: Formula) -> Oracle:
-        @wraps(formula)
+    def register(formula: Formula) -> Formula:
+        @elementwise_oracle(*names)
         def on_operands(x: Any, y: Any) -> Expected:
             dtype = to_float(result_type(x, y))
 
@@ -89,6 +105,6 @@ def of_two(*names: str) -> Callable[[Formula], Oracle]:
                 return expected.or_else(formula(*cast(torch.float32), dtype))
             return expected
 
-        return elementwise_oracle(*names)(on_operands)
+        return formula
 
     return register

@@ -32,32 +32,30 @@ def _log_gamma(x: Values) -> Data:
     return values
 
 
-def _lgamma(x: Data, dtype: torch.dtype) -> Expected:
+@of_one("lgamma")
+def lgamma(x: Data, dtype: torch.dtype) -> Expected:
     """The error is absolute at the zeros 1 and 2. Below 0, the terms of the reflection formula cancel."""
     reflected = 3 + np.abs(_log_gamma(-x)) + np.abs(np.log(np.abs(x * _to_integer(x))))
     cancelling = np.where((x < -2) & (x > -24) & (x != np.rint(x)), 4 * reflected, 2)
     return conditioned("lgamma", _log_gamma(x), dtype, np.where((x == 1) | (x == 2), 0, cancelling))
 
 
-lgamma = of_one("lgamma")(_lgamma)
-
-
 @of_one("mvlgamma")
 def mvlgamma(x: Data, dtype: torch.dtype, p: int) -> Expected:
     """PyTorch composes it of a shift, lgamma, a sum and a constant, and each step rounds."""
     shifted = x[..., None] - np.arange(p) / 2
-    terms = _lgamma(shifted, dtype)
+    terms = lgamma(shifted, dtype)
     moved = np.abs(special.digamma(shifted) * (dtypes.convert(shifted, dtype) - shifted))
     constant = p * (p - 1) / 4 * math.log(math.pi)
     total, size = terms.values.sum(-1), np.abs(terms.values).sum(-1)
     error = (terms.bound + 2 * np.nan_to_num(moved)).sum(-1) + p * spacing(dtype) * size
     error = error + dtypes.ulp(total, dtype) + dtypes.ulp(constant, dtype)
-    return within(total + constant, dtype, error, "lgamma and the steps around it").unspecified_where(
-        x <= (p - 1) / 2
-    )
+    expected = within(total + constant, dtype, error, "lgamma and the steps around it")
+    return expected.unspecified_where(x <= (p - 1) / 2)
 
 
-def _digamma(x: Data, dtype: torch.dtype) -> Expected:
+@of_one("digamma")
+def digamma(x: Data, dtype: torch.dtype) -> Expected:
     """Below 10, up to ten rounded terms cancel against log 10. Below 0, the argument of a tangent rounds."""
     angle = np.pi * _to_integer(x)
     positive = special.digamma(np.where(x < 0, 1 - x, x))
@@ -66,9 +64,6 @@ def _digamma(x: Data, dtype: torch.dtype) -> Expected:
     reflection = np.minimum(-x, 1) * np.pi / np.abs(np.sin(angle)) * np.pi / np.abs(np.sin(angle))
     scale = np.where(x < 10, 10, 0) + np.where(x < 0, 4 * np.abs(positive) + 2 * reflection, 0)
     return conditioned("digamma", values, dtype, scale)
-
-
-digamma = of_one("digamma")(_digamma)
 
 
 def _hurwitz(s: Values, q: Data) -> tuple[Data, Data]:
@@ -92,7 +87,7 @@ def _series_error(s: Values, q: Data, magnitude: Data, dtype: torch.dtype) -> Da
 def polygamma(x: Data, dtype: torch.dtype, n: int) -> Expected:
     """±n!·ζ(n + 1, x), with n! from exp(lgamma). Order 1 may use reflection, which rounds πx."""
     if n == 0:
-        return _digamma(x, dtype)
+        return digamma(x, dtype)
     factorial = float(math.factorial(n))
     total, magnitude = _hurwitz(n + 1, x)
     error = _series_error(n + 1, x, magnitude, dtype) + spacing(dtype) * 8 * math.log(factorial) * magnitude
@@ -137,5 +132,5 @@ def _incomplete(a: Data, x: Data, dtype: torch.dtype, *, upper: bool) -> Expecte
     return expected.unspecified_where((np.isnan(a) | np.isnan(x)) & (np.isinf(a) | np.isinf(x) | (x == 0)))
 
 
-igamma = of_two("igamma")(partial(_incomplete, upper=False))
-igammac = of_two("igammac")(partial(_incomplete, upper=True))
+of_two("igamma")(partial(_incomplete, upper=False))
+of_two("igammac")(partial(_incomplete, upper=True))

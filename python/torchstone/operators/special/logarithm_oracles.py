@@ -1,5 +1,7 @@
 """Logarithms of probabilities."""
 
+from functools import reduce
+
 import numpy as np
 import torch
 
@@ -28,10 +30,7 @@ def logit(x: Data, dtype: torch.dtype, eps: float | None = None) -> Expected:
         for to in (torch.float64, dtypes.compute_type(dtype), dtype)
         for rounded in (eps, dtypes.convert(eps, to))
     }
-    first, *others = (_log_odds(_limited(x, low, high), dtype) for low, high in sorted(limits))
-    for other in others:
-        first = first.or_else(other)
-    return first
+    return reduce(Expected.or_else, (_log_odds(_limited(x, *ends), dtype) for ends in sorted(limits)))
 
 
 @of_one("special.entr")
@@ -42,6 +41,5 @@ def entr(x: Data, dtype: torch.dtype) -> Expected:
 
 @of_two("special.xlog1py")
 def xlog1py(x: Data, y: Data, dtype: torch.dtype) -> Expected:
-    logarithm = np.log1p(precise(y, dtype))
-    values = np.where((x == 0) & ~np.isnan(y), 0, x * logarithm)
+    values = np.where((x == 0) & ~np.isnan(y), 0, x * np.log1p(precise(y, dtype)))
     return budgeted("xlog1py", values, dtype)

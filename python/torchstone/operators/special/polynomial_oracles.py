@@ -28,15 +28,15 @@ class Recurrence:
         """The degree is truncated, and a negative one gives 0."""
         degree = np.trunc(n)
         wide = precise(x, dtype)
-        point, reach = (2 * wide - 1, 2 * np.abs(wide) + 1) if self.shifted else (wide, np.abs(wide))
-        values, error, peak = self._recur(point, reach, degree)
+        point, size = (2 * wide - 1, 2 * np.abs(wide) + 1) if self.shifted else (wide, np.abs(wide))
+        values, error, peak = self._recur(point, size, degree)
         if self.denominator:
             error = error + self._trigonometric_error(point, degree, self.denominator)
         error = np.nan_to_num(spacing(dtype) * error + _STEP * np.abs(degree) * underflow(dtype), nan=0)
         expected = within(values, dtype, error, "the recurrence, with each step's roundings")
         return expected.overflowing_where(~(peak < largest(dtype)) & ~np.isnan(x))
 
-    def _recur(self, x: Data, reach: Data, degree: Data) -> tuple[Data, Data, Data]:
+    def _recur(self, x: Data, size: Data, degree: Data) -> tuple[Data, Data, Data]:
         """The value; each step's roundings times their weight in it, summed; and the greatest term."""
         before, current = np.zeros_like(x), np.ones_like(x)
         values, peak = np.where(degree == 0, current, before), before
@@ -44,7 +44,7 @@ class Recurrence:
         for k in range(int(degree.max(initial=0))):
             slope, shift, back, divisor = self.step(k)
             factor = (slope * x + shift) / divisor
-            terms = (abs(slope) * reach + abs(shift)) * np.abs(current) + back * np.abs(before)
+            terms = (abs(slope) * size + abs(shift)) * np.abs(current) + back * np.abs(before)
             terms = np.where(k < degree, terms, 0)
             before, current = current, factor * current - back * before / divisor
             values, peak = np.where(degree == k + 1, current, values), np.maximum(peak, terms)

@@ -22,28 +22,14 @@ _POSITION = 4
 Shape = Callable[..., tuple[Data, Data]]
 
 
-def _window(name: str) -> Callable[[Shape], Shape]:
-    def register(shape: Shape) -> Shape:
-        @oracle(f"signal.windows.{name}")
-        def window(
-            length: int, *, sym: bool = True, dtype: torch.dtype | None = None, **options: Any
-        ) -> Expected:
-            dtype = dtype or torch.float32
-            own = {
-                key: value
-                for key, value in options.items()
-                if key not in ("device", "layout", "requires_grad")
-            }
-            span = length - 1 if sym or length == 1 else length
-            values, error = shape(np.arange(length, dtype=np.longdouble), span, **own)
-            return within(values, dtype, spacing(dtype) * error + 4 * underflow(dtype), "a window's steps")
-
-        return shape
-
-    return register
+def _expected(shape: Shape, length: int, *, sym: bool = True, **options: Any) -> Expected:
+    dtype = options.get("dtype") or torch.float32
+    own = {key: x for key, x in options.items() if key not in ("dtype", "device", "layout", "requires_grad")}
+    span = length - 1 if sym or length == 1 else length
+    values, error = shape(np.arange(length, dtype=np.longdouble), span, **own)
+    return within(values, dtype, spacing(dtype) * error + 4 * underflow(dtype), "a window's steps")
 
 
-@_window("general_cosine")
 def general_cosine(index: Data, span: int, a: Sequence[float]) -> tuple[Data, Data]:
     angle = (2 * PI * index / max(span, 1)).astype(np.float64)
     values = sum((-1) ** k * weight * np.cos(k * angle) for k, weight in enumerate(a))
@@ -51,48 +37,49 @@ def general_cosine(index: Data, span: int, a: Sequence[float]) -> tuple[Data, Da
     return np.where(span, values, 1), np.asarray(error)
 
 
-@_window("general_hamming")
 def general_hamming(index: Data, span: int, alpha: float = 0.54) -> tuple[Data, Data]:
     return general_cosine(index, span, (alpha, 1 - alpha))
 
 
-_COSINE_SUMS = {
-    "hamming": (0.54, 0.46),
-    "hann": (0.5, 0.5),
-    "blackman": (0.42, 0.5, 0.08),
-    "nuttall": (0.3635819, 0.4891775, 0.1365995, 0.0106411),
-}
-for name, weights in _COSINE_SUMS.items():
-    _window(name)(partial(general_cosine, a=weights))
-
-
-@_window("bartlett")
 def bartlett(index: Data, span: int) -> tuple[Data, Data]:
     return np.where(span, 1 - np.abs(2 * index / span - 1), 1), np.asarray(_POSITION)
 
 
-@_window("cosine")
 def cosine(index: Data, span: int) -> tuple[Data, Data]:
     return np.sin((PI * (index + 0.5) / (span + 1)).astype(np.float64)), np.asarray(np.pi * _POSITION + 4)
 
 
-@_window("exponential")
 def exponential(index: Data, span: int, center: float | None = None, tau: float = 1.0) -> tuple[Data, Data]:
     distance = np.abs(index - (span / 2 if center is None else center)) / tau
     values = np.exp(-distance)
     return values, values * (_POSITION * distance.max(initial=0) + 4)
 
 
-@_window("gaussian")
 def gaussian(index: Data, span: int, std: float = 1.0) -> tuple[Data, Data]:
     distance = np.abs(index - span / 2) / std
     values = np.exp(-distance * distance / 2)
     return values, values * ((_POSITION + 1) * distance.max(initial=0) * (distance + 1) + 4)
 
 
-@_window("kaiser")
 def kaiser(index: Data, span: int, beta: float = 12.0) -> tuple[Data, Data]:
     """I₀(√z)/I₀(β), where z = β² − k² has an absolute error, and log I₀(√z) a slope below 1/max(4, 2√z)."""
     root = beta * np.sqrt(1 - np.square(2 * index / span - 1)) if span else np.full_like(index, beta)
     values = special.i0e(root.astype(np.float64)) / special.i0e(beta) * np.exp(root - beta)
     return values, values * ((2 * _POSITION + 2) * beta**2 / np.maximum(4, 2 * root) + 2 * beta + 24)
+
+
+_SHAPES: dict[str, Shape] = {
+    "bartlett": bartlett,
+    "cosine": cosine,
+    "exponential": exponential,
+    "gaussian": gaussian,
+    "kaiser": kaiser,
+    "general_cosine": general_cosine,
+    "general_hamming": general_hamming,
+    "hamming": partial(general_cosine, a=(0.54, 0.46)),
+    "hann": partial(general_cosine, a=(0.5, 0.5)),
+    "blackman": partial(general_cosine, a=(0.42, 0.5, 0.08)),
+    "nuttall": partial(general_cosine, a=(0.3635819, 0.4891775, 0.1365995, 0.0106411)),
+}
+for _name, _shape in _SHAPES.items():
+    oracle(f"signal.windows.{_name}")(partial(_expected, _shape))

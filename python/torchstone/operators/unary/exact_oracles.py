@@ -20,8 +20,8 @@ _PREDICATES: dict[str, Callable[[Data], Data]] = {
 }
 
 
-def _predicate(function: Callable[[Data], Data], x: Array) -> Expected:
-    return exact(function(x.data), torch.bool)
+def _exactly(function: Callable[[Data], Data], x: Array, dtype: torch.dtype | None = None) -> Expected:
+    return exact(function(x.data), dtype or x.dtype)
 
 
 def _whole(function: Callable[[Data], Data], x: Array) -> Expected:
@@ -29,7 +29,9 @@ def _whole(function: Callable[[Data], Data], x: Array) -> Expected:
 
 
 for _name, _function in _PREDICATES.items():
-    elementwise_oracle(_name)(partial(_predicate, _function))
+    elementwise_oracle(_name)(partial(_exactly, _function, dtype=torch.bool))
+elementwise_oracle("neg")(partial(_exactly, np.negative))
+elementwise_oracle("bitwise_not")(partial(_exactly, np.invert))
 for _name, _function in {"ceil": np.ceil, "floor": np.floor, "trunc": np.trunc}.items():
     elementwise_oracle(_name)(partial(_whole, _function))
 
@@ -39,16 +41,6 @@ def signbit(x: Array) -> Expected:
     """A 16-bit NaN is widened first, and a conversion need not keep its sign."""
     expected = exact(np.signbit(x.data), torch.bool)
     return expected.unspecified_where(np.isnan(x.data)) if x.dtype in dtypes.HALVES else expected
-
-
-@elementwise_oracle("neg")
-def neg(x: Array) -> Expected:
-    return exact(-x.data, x.dtype)
-
-
-@elementwise_oracle("bitwise_not")
-def bitwise_not(x: Array) -> Expected:
-    return exact(~x.data, x.dtype)
 
 
 @elementwise_oracle("conj_physical")
@@ -74,9 +66,8 @@ def nan_to_num(
 ) -> Expected:
     if x.dtype.is_complex:
         parts = (Array(part, dtypes.real_of(x.dtype)) for part in (x.data.real, x.data.imag))
-        return exact(
-            dtypes.make_complex(*(nan_to_num(p, nan, posinf, neginf).values for p in parts)), x.dtype
-        )
+        real, imag = (nan_to_num(part, nan, posinf, neginf).values for part in parts)
+        return exact(dtypes.make_complex(real, imag), x.dtype)
     if not x.dtype.is_floating_point:
         return exact(x.data, x.dtype)
     most = dtypes.format_of(x.dtype).max

@@ -6,35 +6,13 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    Values,
-    budgeted,
-    budgets,
-    dtypes,
-    exact,
-    precise,
-    to_float,
-)
+from torchstone.operators import Array, Data, Expected, budgeted, dtypes, exact, precise
 from torchstone.operators.binary.power_oracles import power
 from torchstone.operators.elementwise.complex_edges import with_complex_edges
 from torchstone.operators.elementwise.periodic import elementwise_oracle
+from torchstone.operators.special.conditioning import largest, promoted, spacing, step_error
 
 _LN2 = np.log(np.longdouble(2))
-
-
-def promoted(x: Array) -> tuple[Data, torch.dtype]:
-    """The operand as a kernel sees it, and the result's dtype: an integer is rounded to float32 first."""
-    dtype = to_float(x.dtype)
-    return precise(x.data if dtype == x.dtype else dtypes.convert(x.data, dtype), dtype), dtype
-
-
-def step_error(row: str, size: Values, dtype: torch.dtype) -> Data:
-    """The error of one function inside a kernel for `dtype`, where its result has this size."""
-    inner = dtypes.compute_type(dtype)
-    return budgets()[row].ulps(inner) * dtypes.ulp(size, inner)
 
 
 def _reciprocal(z: Data) -> Data:
@@ -88,7 +66,7 @@ def _through_logarithm(z: Data, values: Data, dtype: torch.dtype) -> Data:
 
 def _through_exponent(z: Data, values: Data, dtype: torch.dtype) -> Data:
     """2^z is exp(z ln 2), and two roundings of that exponent are a relative error of the result."""
-    return np.abs(values) * np.expm1(np.abs(z) * dtypes.format_of(dtypes.compute_type(dtype)).eps)
+    return np.abs(values) * np.expm1(np.abs(z) * spacing(dtype))
 
 
 def _near_poles(z: Data, values: Data, dtype: torch.dtype) -> Data:
@@ -111,6 +89,11 @@ _CANCELLATION: dict[str, Callable[[Data, Data, torch.dtype], Data]] = {
 }
 
 
+def with_poles(expected: Expected, z: Data) -> Expected:
+    """So near a pole that the bound is infinite, the result need not be finite."""
+    return with_complex_edges(expected.overflowing_where(np.isinf(expected.bound)), z)
+
+
 def elementary(name: str, x: Array) -> Expected:
     """A real zero keeps the sign that C99's Annex F gives it."""
     z, dtype = promoted(x)
@@ -118,12 +101,35 @@ def elementary(name: str, x: Array) -> Expected:
     if not dtype.is_complex:
         return budgeted(name, values, dtype).with_signed_zeros(z == 0)
     error = _CANCELLATION[name](z, values, dtype) if name in _CANCELLATION else None
-    expected = budgeted(name, values, dtype, error)
-    return with_complex_edges(expected.overflowing_where(np.isinf(expected.bound)), z)
+    return with_poles(budgeted(name, values, dtype, error), z)
 
 
 for _name in FUNCTIONS:
     elementwise_oracle(_name)(partial(elementary, _name))
+
+
+def logistic(z: Data, dtype: torch.dtype) -> tuple[Data, Data]:
+    """1 / (1 + e^−z), and the error of that formula beyond its budget.
+
+    It gives 0 once the exponential overflows. Near a complex pole the sum cancels, which leaves the
+    exponential's error multiplied by |σ(1 − σ)|.
+    """
+    negative = z.real < 0
+    small = np.exp(np.where(negative, z, -z))
+    values = np.where(negative, small, 1) / (1 + small)
+    size = np.abs(values)
+    error = np.where(size < 4 / largest(dtype), size, 0)
+    if not dtype.is_complex:
+        return values, error
+    share = step_error("exp", 0.5, dtype) * np.abs(1 - values) * (size > 1)
+    return values, error + size * share / np.maximum(1 - share, 0)
+
+
+@elementwise_oracle("sigmoid")
+def sigmoid(x: Array) -> Expected:
+    z, dtype = promoted(x)
+    values, error = logistic(z, dtype)
+    return with_poles(budgeted("sigmoid", values, dtype, error), z)
 
 
 @elementwise_oracle("square")
