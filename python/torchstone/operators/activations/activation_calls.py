@@ -5,7 +5,7 @@ are not representable, which shows a kernel that holds them in too narrow a type
 """
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -30,33 +30,21 @@ from torchstone.operators import (
     sizes,
     special_values,
 )
-from torchstone.operators.elementwise.elementwise_family import Elementwise
-from torchstone.operators.elementwise.smooth_operands import QUARTER_TURNS, Smooth, edges, kinks, together
-
-Options = Mapping[str, Mapping[str, Any]]
+from torchstone.operators.elementwise.elementwise_family import Elementwise, Options
+from torchstone.operators.elementwise.smooth_operands import EXP_POINTS, Smooth, edges, kinks, together
 
 
-def _each(keyword: str, *values: Any) -> Options:
-    return {f"{keyword}={value}": {keyword: value} for value in values} | {"default": {}}
-
-
-def _fixed(options: Options) -> Callable[[torch.dtype], Options]:
-    return lambda dtype: options
+def _each(keyword: str, *values: Any) -> Callable[[torch.dtype], Options]:
+    return lambda dtype: {f"{keyword}={value}": {keyword: value} for value in values} | {"default": {}}
 
 
 def _limits(dtype: torch.dtype) -> Options:
     if dtype.is_floating_point:
-        return {
-            "around-zero": {"min_val": -2.03, "max_val": 1.53},
-            "positive": {"min_val": 0.5, "max_val": 3.0},
-            "default": {},
-        }
-    wide = dtypes.range_of(dtype)[1] // 2 + 2
-    return {
-        "around-zero": {"min_val": -2, "max_val": 3},
-        "wide": {"min_val": -wide, "max_val": wide},
-        "default": {},
-    }
+        ends = {"around-zero": (-2.03, 1.53), "positive": (0.5, 3.0)}
+    else:
+        wide = dtypes.range_of(dtype)[1] // 2 + 2
+        ends = {"around-zero": (-2, 3), "wide": (-wide, wide)}
+    return {name: {"min_val": low, "max_val": high} for name, (low, high) in ends.items()} | {"default": {}}
 
 
 def _thresholds(dtype: torch.dtype) -> Options:
@@ -72,29 +60,28 @@ _SOFTPLUS: Options = {
     "threshold=200": {"threshold": 200.0},
     "default": {},
 }
+_SOFTPLUS_POINTS = together(edges(), kinks(0.5, 2.6 / 1.7, 20, 100, 200))
 _SATURATING = Smooth(-6, 6, edges())
 _PIECEWISE = Smooth(points=kinks(0.5, 1, 1.53, 2.03, 3))
 
 _ACTIVATIONS = {
     "relu": Elementwise([Smooth()]),
     "relu6": Elementwise([Smooth(-4, 9, kinks(6))]),
-    "leaky_relu": Elementwise([Smooth()], _fixed(_each("negative_slope", 0.3, 2.7, -1.1))),
+    "leaky_relu": Elementwise([Smooth()], _each("negative_slope", 0.3, 2.7, -1.1)),
     "hardtanh": Elementwise([_PIECEWISE], _limits),
     "threshold": Elementwise([_PIECEWISE], _thresholds),
-    "hardshrink": Elementwise([_PIECEWISE], _fixed(_each("lambd", 1.53, 0.0))),
-    "softshrink": Elementwise([_PIECEWISE], _fixed(_each("lambd", 1.53, 0.0))),
+    "hardshrink": Elementwise([_PIECEWISE], _each("lambd", 1.53, 0.0)),
+    "softshrink": Elementwise([_PIECEWISE], _each("lambd", 1.53, 0.0)),
     "hardsigmoid": Elementwise([_PIECEWISE]),
     "hardswish": Elementwise([_PIECEWISE]),
-    "elu": Elementwise([_SATURATING], _fixed(_each("alpha", 1.7))),
-    "celu": Elementwise([_SATURATING], _fixed(_each("alpha", 1.7))),
+    "elu": Elementwise([_SATURATING], _each("alpha", 1.7)),
+    "celu": Elementwise([_SATURATING], _each("alpha", 1.7)),
     "selu": Elementwise([_SATURATING]),
-    "gelu": Elementwise([_SATURATING], _fixed(_each("approximate", "none", "tanh"))),
-    "silu": Elementwise([Smooth(-6, 6, together(edges(), QUARTER_TURNS))]),
+    "gelu": Elementwise([_SATURATING], _each("approximate", "none", "tanh")),
+    "silu": Elementwise([Smooth(-6, 6, EXP_POINTS)]),
     "mish": Elementwise([_SATURATING]),
     "logsigmoid": Elementwise([_SATURATING]),
-    "softplus": Elementwise(
-        [Smooth(points=together(edges(), kinks(0.5, 2.6 / 1.7, 20, 100, 200)))], _fixed(_SOFTPLUS)
-    ),
+    "softplus": Elementwise([Smooth(points=_SOFTPLUS_POINTS)], lambda dtype: _SOFTPLUS),
     "softsign": Elementwise([Smooth()]),
     "tanhshrink": Elementwise([Smooth()]),
 }

@@ -10,12 +10,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    EMPTY,
     NOT_WRITTEN,
-    PERIOD,
-    RANKS,
-    TAILS,
-    THRESHOLDS,
     Array,
     Axis,
     Call,
@@ -30,14 +25,24 @@ from torchstone.operators import (
     array,
     dtypes,
     every_value,
+    sizes,
     special_values,
 )
+
+Points = Callable[[torch.dtype], Mapping[str, Sequence[Any]]]
+Options = Mapping[str, Mapping[str, Any]]
 
 _NARROW = (torch.uint8, torch.int8, torch.int16, *dtypes.HALVES)
 #: Special values fill whole vectors of any width, so a dense call never reaches a kernel's scalar tail.
 _VECTORS = 128
 #: Exponents that bound the bands of magnitudes. Each band is a subcase for each sign.
 _BANDS = (-1074, -1022, -512, -126, -64, -24, -14, -6, -1, 1, 3, 5, 7, 10, 16, 24, 32, 64, 128, 512, 1024)
+_SMALLER: dict[str, Size] = {"0d": (), "row": (37,), "column": (4, 1), "outer": (3, 1, 1)}
+_BROADCASTS: dict[str, Sequence[Size]] = {
+    "crosswise": [(3, 1, 37), (4, 1), (37,)],
+    # No two neighbouring dimensions can be merged, so a kernel has to index all seven.
+    "alternating": [(2, 1, 2, 1, 2, 1, 3), (2, 1, 3, 1, 2, 1)],
+}
 
 
 @dataclass(frozen=True)
@@ -46,7 +51,7 @@ class Operand:
     low: float = -4
     high: float = 4
     #: Its own classes of special values, by dtype: poles, branch points, the edge of overflow.
-    points: Callable[[torch.dtype], Mapping[str, Sequence[Any]]] = lambda dtype: {}
+    points: Points = lambda dtype: {}
     #: Maps any values to valid ones, where some are an error or undefined (an integer divisor of 0).
     valid: Callable[[Data, torch.dtype], Data] = lambda values, dtype: values
     #: Whether a Python number, or a 0-dim tensor on the CPU, can stand in its place.
@@ -98,10 +103,9 @@ def _complex_classes(draw: Draw, dtype: torch.dtype, *, alone: bool) -> dict[str
     if not alone:
         found = {"zero": crossed("zero", "zero"), "real": crossed("some", "zero")}
         found |= {"imaginary": crossed("zero", "some"), "tiny": crossed("tiny", "tiny")[::3]}
-        either = {
-            name: [crossed(name, "some")[::5], crossed("some", name)[::5]] for name in ("max", "inf", "nan")
-        }
-        return found | {name: np.concatenate(values) for name, values in either.items()}
+        for name in ("max", "inf", "nan"):
+            found[name] = np.concatenate([crossed(name, "some")[::5], crossed("some", name)[::5]])
+        return found
     found = {f"{first}+{second}j": crossed(first, second) for first in parts for second in parts}
     least, most = _exponents(dtype)
     for low, high in itertools.pairwise((-512, -64, -24, -6, -1, 1, 3, 7, 16, 64, 512)):
@@ -110,15 +114,11 @@ def _complex_classes(draw: Draw, dtype: torch.dtype, *, alone: bool) -> dict[str
     return found
 
 
-def _no_options(dtype: torch.dtype) -> Mapping[str, Mapping[str, Any]]:
-    return {"": {}}
-
-
 @dataclass(frozen=True)
 class Elementwise(Family):
     operands: Sequence[Operand] = (Operand(),)
     #: Named sets of keywords, by dtype. The first serves for sizes; each meets the special values.
-    options: Callable[[torch.dtype], Mapping[str, Mapping[str, Any]]] = _no_options
+    options: Callable[[torch.dtype], Options] = lambda dtype: {"": {}}
     #: Turns the operands into positional arguments, where they are not simply those.
     arrange: Callable[..., Sequence[Any]] = lambda *operands: operands
     #: The dtypes that the second operand may have beside a first of this one.
@@ -132,6 +132,8 @@ class Elementwise(Family):
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         if len(self.operands) == 1 and not op.extra_generators("errors"):
             yield Limitation("errors", NOT_WRITTEN)
+        if len(self.operands) > 2:
+            yield Limitation("values", NOT_WRITTEN, part="special values in three operands at once")
 
     def supplies(self, axis: Axis, op: Operator, dtype: torch.dtype) -> bool:
         if len(self.operands) > 1:
@@ -178,12 +180,11 @@ class Elementwise(Family):
             yield from self.with_each_option(f"{start:#06x}", dtype, [operand])
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        for shape in (*EMPTY, *RANKS):
+        for shape in (*sizes.EMPTY, *sizes.RANKS):
             yield self.call(f"shape={'x'.join(map(str, shape))}", dtype, self.ordinary(draw, shape, dtype))
-        period = self.ordinary(draw, PERIOD, dtype)
-        longest = [np.tile(x.data, max(THRESHOLDS) // PERIOD + 1) for x in period]
-        for length in (*TAILS, *THRESHOLDS):
-            operands = [replace(x, data=data[:length]) for x, data in zip(period, longest, strict=True)]
+        period = self.ordinary(draw, sizes.PERIOD, dtype)
+        for length in sizes.LENGTHS:
+            operands = [replace(x, data=np.resize(x.data, length)) for x in period]
             yield self.call(f"n={length}", dtype, operands)
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -194,26 +195,17 @@ class Elementwise(Family):
         full = self.ordinary(draw, (3, 4, 37), dtype)
         if all(operand == self.operands[0] for operand in self.operands):
             yield self.call("same-tensor", dtype, [full[0]] * len(full))
-        crosswise = zip(self.operands, itertools.cycle([(3, 1, 37), (4, 1), (37,)]), strict=False)
-        yield self.call(
-            "crosswise", dtype, [operand.ordinary(draw, shape, dtype) for operand, shape in crosswise]
-        )
-        # No two neighbouring dimensions can be merged, so a kernel has to index all seven.
-        alternating = zip(
-            self.operands, itertools.cycle([(2, 1, 2, 1, 2, 1, 3), (2, 1, 3, 1, 2, 1)]), strict=False
-        )
-        yield self.call("alternating", dtype, [x.ordinary(draw, shape, dtype) for x, shape in alternating])
+        for label, shapes in _BROADCASTS.items():
+            pairs = zip(self.operands, itertools.cycle(shapes), strict=False)
+            yield self.call(label, dtype, [operand.ordinary(draw, shape, dtype) for operand, shape in pairs])
         for position, operand in enumerate(self.operands):
-            others: dict[str, Any] = {
-                name: operand.ordinary(draw, shape, dtype)
-                for name, shape in (("0d", ()), ("row", (37,)), ("column", (4, 1)), ("outer", (3, 1, 1)))
-            }
+            others: dict[str, Any] = {name: operand.ordinary(draw, x, dtype) for name, x in _SMALLER.items()}
             if operand.cpu_scalar:
                 others["cpu-scalar"] = operand.ordinary(draw, (), dtype).on_host()
             if operand.number:
                 others["number"] = operand.ordinary(draw, (), dtype).data.item()
-            for partner in self.partners(dtype) if position == 1 else ():
-                if partner != dtype:
+            for partner in self.partners(dtype):
+                if position == 1 and partner != dtype:
                     others[f"{partner}"] = operand.ordinary(draw, full[0].shape, partner)
                     others[f"0d-{partner}"] = operand.ordinary(draw, (), partner)
             for name, other in others.items():
@@ -228,5 +220,5 @@ def _wide_range(draw: Draw, dtype: torch.dtype) -> Data:
     """Integers from the whole range, or floats whose products are in range."""
     if not dtypes.is_inexact(dtype):
         return draw.any_integers(1024, dtype).data
-    reach = min(_exponents(dtype)[1] // 2 - 1, 40)
-    return draw.magnitudes(1024, dtype, -reach, reach).data
+    exponent = min(_exponents(dtype)[1] // 2 - 1, 40)
+    return draw.magnitudes(1024, dtype, -exponent, exponent).data

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from torchstone.operators import PERIOD, Array, Expected, Oracle, leaves, map_leaves, oracle
+from torchstone.operators import Array, Expected, Oracle, leaves, map_leaves, oracle, sizes
 
 
 def elementwise_oracle(*names: str) -> Callable[[Oracle], Oracle]:
@@ -19,7 +19,7 @@ def elementwise_oracle(*names: str) -> Callable[[Oracle], Oracle]:
             arrays = [x for x in leaves((args, kwargs)) if isinstance(x, Array)]
             if not arrays or not all(_is_periodic(x) and x.shape == arrays[0].shape for x in arrays):
                 return function(*args, **kwargs)
-            originals = {replace(x, data=x.data[:PERIOD]): x for x in arrays}
+            originals = {replace(x, data=x.data[: sizes.PERIOD]): x for x in arrays}
             short = {x: period for period, x in originals.items()}
             args, kwargs = map_leaves(lambda x: short[x] if isinstance(x, Array) else x, (args, kwargs))
             return map_leaves(lambda x: _extended(x, arrays[0].size, originals), function(*args, **kwargs))
@@ -31,7 +31,8 @@ def elementwise_oracle(*names: str) -> Callable[[Oracle], Oracle]:
 
 
 def _is_periodic(x: Array) -> bool:
-    return x.ndim == 1 and x.size > 2 * PERIOD and x.data[PERIOD:].tobytes() == x.data[:-PERIOD].tobytes()
+    period = sizes.PERIOD
+    return x.ndim == 1 and x.size > 2 * period and x.data[period:].tobytes() == x.data[:-period].tobytes()
 
 
 def _extended(expected: Any, length: int, originals: dict[Array, Array]) -> Any:
@@ -41,7 +42,7 @@ def _extended(expected: Any, length: int, originals: dict[Array, Array]) -> Any:
         raise TypeError(f"an elementwise oracle gave {expected!r} for a valid call")
 
     def tiled(x: Any) -> Any:
-        return np.tile(x, length // PERIOD + 1)[:length] if np.ndim(x) else x
+        return np.tile(x, length // sizes.PERIOD + 1)[:length] if np.ndim(x) else x
 
     fields = ("values", "bound", "signed_zeros", "unspecified", "may_overflow")
     return replace(

@@ -9,11 +9,9 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Draw, Size, Values, dtypes
-from torchstone.operators.elementwise.elementwise_family import Operand
+from torchstone.operators.elementwise.elementwise_family import Operand, Points
 
-Points = Callable[[torch.dtype], Mapping[str, Sequence[Any]]]
-
-LN2 = 0.6931471805599453
+_LN2 = 0.6931471805599453
 
 
 @dataclass(frozen=True)
@@ -27,15 +25,14 @@ class Smooth(Operand):
         if not dtypes.is_inexact(dtype):
             low = 0 if dtype == torch.bool else math.floor(self.low)
             return draw.integers(size, dtype, low, math.ceil(self.high))
-        if not dtype.is_complex:
-            return self.with_values(
-                _clear(draw.ordinary(size, torch.float64, self.low, self.high).data), dtype
-            )
-        z = draw.ordinary(size, torch.complex128, -3, 3).data
-        return self.with_values(dtypes.make_complex(_clear(z.real), _clear(z.imag)), dtype)
+        if dtype.is_complex:
+            z = draw.ordinary(size, torch.complex128, -3, 3).data
+            return self.with_values(dtypes.make_complex(_off_halves(z.real), _off_halves(z.imag)), dtype)
+        x = draw.ordinary(size, torch.float64, self.low, self.high).data
+        return self.with_values(_off_halves(x), dtype)
 
 
-def _clear(values: Data) -> Data:
+def _off_halves(values: Data) -> Data:
     halves = np.floor(2 * values)
     return (halves + 0.1 + 0.8 * (2 * values - halves)) / 2
 
@@ -88,7 +85,7 @@ def _points(real: Callable[[torch.dtype], Mapping[str, Data]], across: Sequence[
     return points
 
 
-def edges(scale: float = LN2) -> Points:
+def edges(scale: float = _LN2) -> Points:
     """Both sides of where 2^(x / scale) overflows, turns subnormal, vanishes, and vanishes beside 1."""
 
     def real(dtype: torch.dtype) -> dict[str, Data]:
@@ -107,16 +104,7 @@ def edges(scale: float = LN2) -> Points:
 def _quarter_turns(dtype: torch.dtype) -> dict[str, Data]:
     far = np.ldexp(1.0, np.arange(5, 40))[:, None] + np.arange(3)
     far = far[far < dtypes.format_of(dtype).max / 2]
-    return {
-        "pi/2": near(np.arange(1, 9) * (math.pi / 2), dtype),
-        "far-pi/2": _signed(far * (math.pi / 2)),
-    }
-
-
-#: The zeros and poles of the circular functions, where the reduction of the argument shows.
-QUARTER_TURNS = _points(_quarter_turns, across=(0.0, 2.0**-10))
-#: The ends of a domain, or the branch points and both sides of the cuts from them.
-NEAR_ONE = _points(lambda dtype: {"near-one": near([1.0], dtype)}, across=(0.0, -0.0, 2.0**-12, -(2.0**-12)))
+    return {"pi/2": near(np.arange(1, 9) * (math.pi / 2), dtype), "far-pi/2": _signed(far * (math.pi / 2))}
 
 
 def kinks(*places: float) -> Points:
@@ -126,3 +114,9 @@ def kinks(*places: float) -> Points:
 
 def together(*sources: Points) -> Points:
     return lambda dtype: {name: values for source in sources for name, values in source(dtype).items()}
+
+
+#: `edges`, and the zeros and poles of the circular functions, where the reduction of the argument shows.
+EXP_POINTS = together(edges(), _points(_quarter_turns, across=(0.0, 2.0**-10)))
+#: The ends of a domain, or the branch points and both sides of the cuts from them.
+NEAR_ONE = _points(lambda dtype: {"near-one": near([1.0], dtype)}, across=(0.0, -0.0, 2.0**-12, -(2.0**-12)))

@@ -5,7 +5,7 @@ be fused, and the generic layouts take them down the other path.
 """
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,33 +13,52 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    PERIOD,
+    NOT_WRITTEN,
+    SAVES_TIME,
     Array,
     Call,
     Calls,
     Draw,
+    Family,
+    Limitation,
     Operator,
     Size,
+    Traits,
     array,
-    calls,
     category,
+    describe,
     dtypes,
+    extra_calls,
     layouts,
+    leave_out,
     leaves,
-    old_describe,
+    sizes,
     special_values,
     with_special_values,
 )
 from torchstone.operators.elementwise.elementwise_family import Operand
 from torchstone.operators.elementwise.smooth_operands import Smooth
-from torchstone.operators.foreach.foreach_oracles import PER_TENSOR, UNARY
-from torchstone.operators.special.special_calls import Flanks
-from torchstone.operators.unary.unary_calls import OPERANDS, SECOND_ORDER, STEPS
+from torchstone.operators.special.erf_calls import ERF
+from torchstone.operators.unary.unary_calls import OPERANDS, STEP_FUNCTIONS, ZERO_DERIVATIVE
+
+_UNARY = (
+    "abs", "acos", "asin", "atan", "ceil", "cos", "cosh", "erf", "erfc", "exp", "expm1", "floor", "frac",
+    "lgamma", "log", "log10", "log1p", "log2", "neg", "reciprocal", "round", "rsqrt", "sigmoid", "sign",
+    "sin", "sinh", "sqrt", "tan", "tanh", "trunc", "clone",
+)  # fmt: skip
+_OTHERS = ("add", "sub", "mul", "pow", "clamp_min", "clamp_max", "lerp", "addcmul", "addcdiv", "mm")
+#: The OpInfo that each foreach operator applies.
+PER_TENSOR = {f"_foreach_{name}": name for name in (*_UNARY, *_OTHERS)} | {
+    "_foreach_div": "div.no_rounding_mode",
+    "_foreach_maximum": "clamp_min",
+    "_foreach_minimum": "clamp_max",
+    "_foreach_norm": "linalg.vector_norm",
+    "_foreach_max": "amax",
+}
 
 #: CUDA gives each block this many elements, and one launch at most 110 tensors and 320 blocks.
-CHUNK = 65536
+_CHUNK = 65536
 _MANY = [1 + 5 * index % 13 for index in range(115)]
-_LONG_LIST_DTYPES = (torch.float32, torch.bfloat16, torch.int32)
 _SHAPE_LISTS: dict[str, Sequence[Size]] = {
     "one-tensor": [67],
     "ranks": [(), (3, 1, 5), (2, 1, 2, 3, 1, 2, 2, 3)],
@@ -49,6 +68,20 @@ _SHAPE_LISTS: dict[str, Sequence[Size]] = {
 _CLASSES = ("zero", "subnormal", "halves", "wide", "min", "max", "inf", "nan")
 _IN_EVERY_OVERLOAD = ("wide", "nan")
 
+_LIMITATIONS = (
+    # OpInfo's samples are long lists of square matrices, which are costly and add little in more dtypes.
+    Limitation("samples", SAVES_TIME, except_in=(torch.float32, torch.int64, torch.complex64)),
+    Limitation("method", "a list has no methods"),
+    Limitation("out", "Python has no out= form of it"),
+    Limitation("values", SAVES_TIME, part="some classes of special values"),
+    Limitation("sizes", NOT_WRITTEN, part="most lengths"),
+    Limitation("batched", NOT_WRITTEN),
+)
+_BOOL_SCALARS = Limitation(
+    "typical", "PyTorch's CPU has no such kernel", part="scalars", only_in=[torch.bool]
+)
+_LONG_LIST_DTYPES = (torch.float32, torch.bfloat16, torch.int32)
+
 
 def _number(dtype: torch.dtype, index: int = 0) -> Any:
     """Of the dtype's category. Ordinary values never tie with them, and their period divides no batch."""
@@ -57,19 +90,19 @@ def _number(dtype: torch.dtype, index: int = 0) -> Any:
 
 
 def _periodic(operand: Operand, draw: Draw, size: Size, dtype: torch.dtype) -> Array:
-    if not isinstance(size, int) or size <= PERIOD:
+    if not isinstance(size, int) or size <= sizes.PERIOD:
         return operand.ordinary(draw, size, dtype)
-    period = operand.ordinary(draw, PERIOD, dtype)
+    period = operand.ordinary(draw, sizes.PERIOD, dtype)
     return replace(period, data=np.resize(period.data, size))
 
 
 @dataclass(frozen=True)
-class Foreach:
+class Foreach(Family):
     """The calls of an operator that takes one list of tensors for each of `operands`."""
 
     operands: Sequence[Operand]
-    #: What else the last list can be: a `scalar`, `scalars` or a 0-dim `tensor`.
-    instead: Collection[str] = ()
+    #: What can stand for the last list: a `scalar`, `scalars` or a 0-dim `tensor`.
+    last_may_be: Collection[str] = ()
     #: Whether a scalar can stand for the first list.
     scalar_first: bool = False
     #: The keyword of a scalar that goes with the lists.
@@ -81,14 +114,20 @@ class Foreach:
     #: It changes the first list and has no other form.
     writes: bool = False
 
-    def register(self, *names: str) -> None:
-        calls("typical", *names)(self.typical)
-        calls("values", *names)(self.values)
-        calls("sizes", *names)(self.sizes)
-        calls("arguments", *names)(self.arguments)
-        calls("layouts", *names)(self.mixed_layouts)
-        calls("errors", *names)(self.errors)
-        calls("long-lists", *names)(self.long_lists)
+    @property
+    def _many_tensors(self) -> Limitation:
+        kept = _LONG_LIST_DTYPES if len(self.operands) > 1 else (torch.float32,)
+        return Limitation("long-lists", SAVES_TIME, part="lists of 115 tensors", except_in=kept)
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from (*_LIMITATIONS, self._many_tensors)
+        if self.writes:
+            yield Limitation(("inplace", "gradients"), "it only overwrites its operands")
+        if self.writes or op.info.inplace_variant:
+            axis = "layouts" if self.writes else "inplace"
+            yield Limitation(axis, "PyTorch refuses them in a list", part="writes to lazy views")
+        if not self.bool_scalars:
+            yield _BOOL_SCALARS
 
     def lists(self, draw: Draw, shapes: Sequence[Size], dtype: torch.dtype) -> list[list[Array]]:
         lists = [[_periodic(operand, draw, shape, dtype) for shape in shapes] for operand in self.operands]
@@ -96,37 +135,29 @@ class Foreach:
             lists[0] = [replace(x, written=True) for x in lists[0]]
         return lists
 
-    def overloads(self, lists: list[list[Array]]) -> dict[str, tuple[list[Any], dict[str, Any]]]:
-        """The arguments and keywords of each overload."""
+    def overloads(self, prefix: str, lists: list[list[Array]], only: Collection[str] = ()) -> Calls:
+        """A call of each overload, or of those named in `only`."""
         dtype = lists[0][0].dtype
         scalars = [_number(dtype, index) for index in range(len(lists[0]))]
         lasts = {"scalar": scalars[0], "scalars": scalars, "tensor": array(_number(dtype, 1), dtype)}
-        found: dict[str, tuple[list[Any], dict[str, Any]]] = {}
-        if self.keyword:
-            found[self.keyword] = lists, {self.keyword: _number(dtype, 2)}
-        found["lists"] = lists, {}
-        if self.bool_scalars or dtype != torch.bool:
-            found |= {name: ([*lists[:-1], lasts[name]], {}) for name in self.instead}
+        found: dict[str, Sequence[Any]] = {"lists": lists}
+        if self.bool_scalars or not _BOOL_SCALARS.covers(dtype):
+            found |= {name: [*lists[:-1], lasts[name]] for name in self.last_may_be}
         if self.keyword == "value":
-            found["scalars"] = [*lists, scalars], {}
-            found["scalars-tensor"] = [*lists, array(scalars, dtype).on_host()], {}
+            found["scalars"] = [*lists, scalars]
+            found["scalars-tensor"] = [*lists, array(scalars, dtype).on_host()]
         if self.scalar_first:
-            found["scalar-base"] = [scalars[0], *lists[1:]], {}
-        return found
-
-    def each_overload(
-        self, prefix: str, lists: list[list[Array]], only: Collection[str] | None = None
-    ) -> Calls:
-        for name, (args, kwargs) in self.overloads(lists).items():
-            if only is None or name in only:
-                yield Call(prefix + name, *args, **kwargs)
+            found["scalar-base"] = [scalars[0], *lists[1:]]
+        if self.keyword and not only:
+            yield Call(prefix + self.keyword, *lists, **{self.keyword: _number(dtype, 2)})
+        yield from (Call(prefix + name, *args) for name, args in found.items() if not only or name in only)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """The first call meets all pairs of layouts, so its lists have only one tensor."""
         yield Call("4d", *self.lists(draw, [(2, 3, 2, 11)], dtype))
-        yield from self.each_overload("", self.lists(draw, [(3, 37), (5, 7)], dtype))
+        yield from self.overloads("", self.lists(draw, [(3, 37), (5, 7)], dtype))
 
-    def mixed_layouts(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    def layouts(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """One tensor differs from those before it, which a kernel that looks at the first alone misses."""
         lists = self.lists(draw, [(3, 37), (5, 7)], dtype)
         for layout in (layouts.MISALIGNED, layouts.TRANSPOSED, layouts.STRIDED):
@@ -139,30 +170,29 @@ class Foreach:
         for name, values in special_values(dtype).items():
             if name in (["nan"] if dtype.is_complex else _CLASSES):
                 lists = [[draw.sprinkled(x, values, share=0.4)] for (x,) in ordinary]
-                only = None if name in _IN_EVERY_OVERLOAD else ("lists", "scalar")
-                yield from self.each_overload(f"{name}/", lists, only)
-                if only is None and "tensor" in self.instead:
+                only = () if name in _IN_EVERY_OVERLOAD else ("lists", "scalar")
+                yield from self.overloads(f"{name}/", lists, only)
+                if not only and "tensor" in self.last_may_be:
                     yield Call(f"{name}/in-the-tensor", ordinary[0], array(max(values), dtype))
         if dtypes.is_inexact(dtype):
             lists = [[x.with_values(draw.magnitudes(256, dtype, -6, 3).data)] for (x,) in ordinary]
             yield Call("magnitudes", *lists)
         elif dtype == torch.bool:
-            yield Call(
-                "constant", *([x.with_values(np.zeros(67)), x.with_values(np.ones(67))] for (x,) in ordinary)
-            )
+            lists = [[x.with_values(np.zeros(67)), x.with_values(np.ones(67))] for (x,) in ordinary]
+            yield Call("constant", *lists)
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for label, shapes in _SHAPE_LISTS.items():
             if not (self.refuses_empty and "empty" in label):
                 only = ("lists", "scalars") if label == "some-empty" else ("lists",)
-                yield from self.each_overload(f"{label}/", self.lists(draw, shapes, dtype), only)
+                yield from self.overloads(f"{label}/", self.lists(draw, shapes, dtype), only)
 
     def long_lists(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         only = ("lists", "scalars")
-        yield from self.each_overload("chunks/", self.lists(draw, [7, CHUNK + 37, 3], dtype), only)
-        yield from self.each_overload("long-first/", self.lists(draw, [CHUNK + 3, 5], dtype))
-        if dtype == torch.float32 or (dtype in _LONG_LIST_DTYPES and len(self.operands) > 1):
-            yield from self.each_overload("many/", self.lists(draw, _MANY, dtype), only)
+        yield from self.overloads("chunks/", self.lists(draw, [7, _CHUNK + 37, 3], dtype), only)
+        yield from self.overloads("long-first/", self.lists(draw, [_CHUNK + 3, 5], dtype))
+        if not self._many_tensors.covers(dtype):
+            yield from self.overloads("many/", self.lists(draw, _MANY, dtype), only)
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """Lists of several dtypes, and operands or scalars of another dtype than the first list."""
@@ -173,11 +203,11 @@ class Foreach:
         if len(own) == 2 and not self.writes:
             yield Call(f"1={other}", own[0], foreign[1])
             yield Call("same-list", own[0], own[0])
-        if len(own) == 2 and "scalar" in self.instead:
+        if len(own) == 2 and "scalar" in self.last_may_be:
             for number in (2, 0.5, 2049.0 if dtype.is_floating_point else 1):
                 yield Call(f"scalar={number}", own[0], number)
             yield Call("scalars=3_0.5", own[0], [3, 0.5])
-        if "tensor" in self.instead:
+        if "tensor" in self.last_may_be:
             yield Call("cpu-tensor", own[0], array(_number(dtype), dtype).on_host())
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -186,7 +216,7 @@ class Foreach:
         if len(lists) > 1:
             yield Call("short-list", *lists[:-1], lists[-1][:1])
             yield Call("other-shapes", *lists[:-1], lists[-1][::-1])
-        if "scalars" in self.instead:
+        if "scalars" in self.last_may_be:
             yield Call("short-scalars", *lists[:-1], [_number(dtype)])
         if self.refuses_empty:
             yield Call("empty-tensor", *self.lists(draw, [5, 0], dtype))
@@ -210,59 +240,52 @@ def _no_bool_scalar(call: Call) -> Call | None:
 
 
 def _no_bool_scalar_with_bools(call: Call) -> Call | None:
-    return _no_bool_scalar(call) if call.operands[0].dtype == torch.bool else call
+    return _no_bool_scalar(call) if _BOOL_SCALARS.covers(call.operands[0].dtype) else call
 
 
 def _no_shared_tensor(call: Call) -> Call | None:
-    """PyTorch's autograd, on every device, raises for the one tensor that goes with a whole list."""
     return None if isinstance(call.args[1], Array) and not call.args[1].host else call
 
 
 def _enough_rows(call: Call) -> Call | None:
-    """PyTorch's autograd, on every device, takes row i of the i-th tensor, and raises if there is none."""
+    """PyTorch's autograd takes row i of the i-th tensor."""
     return call if all(x.ndim and x.shape[0] > index for index, x in enumerate(call.args[0])) else None
 
 
-old_describe("_foreach_add", "_foreach_mul", "_foreach_div", differentiated=_no_shared_tensor)
-old_describe("_foreach_addcdiv", differentiated=_enough_rows)
-old_describe(
-    "_foreach_norm",
-    without=dict.fromkeys(("forward-mode", "double-forward"), "PyTorch's formula raises on every device"),
-)
-_CLAMPS = ("_foreach_clamp_min", "_foreach_clamp_max", "_foreach_maximum", "_foreach_minimum")
-old_describe("_foreach_sub", adapt_sample=_no_bool_scalar)
-old_describe(*_CLAMPS, adapt_sample=_no_bool_scalar_with_bools)
-old_describe(
-    *(f"_foreach_{name}" for name in STEPS),
-    without=dict.fromkeys(SECOND_ORDER, "its derivative is the constant 0"),
-)
-# In place is their only other form, and it needs a result of the operand's dtype.
-old_describe("_foreach_abs", only={"forms": (torch.bool, *dtypes.INTEGERS, *dtypes.FLOATS)})
-_KEEP_INTEGERS = (*STEPS, "abs", "neg", "clone")
-old_describe(
-    *(f"_foreach_{name}" for name in (*UNARY, "div") if name not in _KEEP_INTEGERS),
-    only={"forms": dtypes.INEXACT},
-)
-
-#: OpInfo's samples are long lists of square matrices, which are costly and add little in more dtypes.
-_SAMPLED = {"samples": (torch.float32, torch.int64, torch.complex64)}
-_ONE_FORM = {"method": "a list has no methods", "out": "Python has no out= form of it"}
 for _foreach, _name in PER_TENSOR.items():
-    old_describe(
-        _foreach, dtypes_of=_name, elementwise=True, keeps_format=True, without=_ONE_FORM, only=_SAMPLED
-    )
+    describe(Traits(dtypes_of=_name, elementwise=True, keeps_format=True), _foreach)
 for _foreach in ("_foreach_zero", "_foreach_copy"):
-    old_describe(
-        _foreach,
-        only=_SAMPLED,
-        function=_returning_nothing(getattr(torch, f"{_foreach}_")),
-        without=_ONE_FORM | dict.fromkeys(("inplace", "gradients"), "it only overwrites its operands"),
-    )
+    describe(Traits(function=_returning_nothing(getattr(torch, f"{_foreach}_"))), _foreach)
+if hasattr(torch, "foreach"):  # OpInfo then calls its functions, which take `value` and `ord` only by keyword
+    describe(Traits(function=torch._foreach_norm), "_foreach_norm")
+    for _name in ("_foreach_addcmul", "_foreach_addcdiv"):
+        _function, _inplace = (_by_position(getattr(torch, name)) for name in (_name, f"{_name}_"))
+        describe(Traits(function=_function, inplace=_inplace), _name)
+
+_RAISES = "PyTorch's formula raises on every device"
+_SHARING = ("_foreach_add", "_foreach_mul", "_foreach_div")
+describe(Traits(differentiated=_no_shared_tensor), *_SHARING)
+leave_out(Limitation("gradients", _RAISES, part="one tensor given with a list"), *_SHARING)
+describe(Traits(differentiated=_enough_rows), "_foreach_addcdiv")
+leave_out(Limitation("gradients", _RAISES, part="lists whose tensor i has no row i"), "_foreach_addcdiv")
+leave_out(Limitation(("forward-mode", "double-forward"), _RAISES), "_foreach_norm")
+leave_out(ZERO_DERIVATIVE, *(f"_foreach_{name}" for name in STEP_FUNCTIONS))
+
+_CLAMPS = ("_foreach_clamp_min", "_foreach_clamp_max", "_foreach_maximum", "_foreach_minimum")
+describe(Traits(adapt_sample=_no_bool_scalar_with_bools), *_CLAMPS)
+describe(Traits(adapt_sample=_no_bool_scalar), "_foreach_sub")
+leave_out(Limitation("samples", "PyTorch refuses to subtract them", part="bool scalars"), "_foreach_sub")
+
+_PROMOTES = "its only other form is in place, and the result has another dtype"
+leave_out(Limitation("forms", _PROMOTES, only_in=dtypes.COMPLEX), "_foreach_abs")
+for _name in (*_UNARY, "div"):
+    if _name not in (*STEP_FUNCTIONS, "abs", "neg", "clone"):
+        leave_out(Limitation("forms", _PROMOTES, except_in=dtypes.INEXACT), f"_foreach_{_name}")
 
 _ANY = Smooth()
 _SCALARS = ("scalar", "scalars")
-_DOMAINS = OPERANDS | {"lgamma": Smooth(0, 8), "erf": Flanks(-3, 3, gap=0.2)}
-for _name in UNARY:
+_DOMAINS = OPERANDS | {"lgamma": Smooth(0, 8), "erf": ERF}
+for _name in _UNARY:
     Foreach([_DOMAINS.get(_name, _ANY)]).register(f"_foreach_{_name}")
 Foreach([_ANY, _ANY], (*_SCALARS, "tensor"), keyword="alpha").register("_foreach_add")
 Foreach([_ANY, _ANY], _SCALARS, keyword="alpha").register("_foreach_sub")
@@ -271,37 +294,38 @@ Foreach([_ANY, _ANY], _SCALARS, bool_scalars=False).register(*_CLAMPS)
 Foreach([Smooth(0, 4), Smooth(0, 3)], _SCALARS, scalar_first=True).register("_foreach_pow")
 Foreach([_ANY, _ANY, Smooth(-0.5, 1.5)], _SCALARS).register("_foreach_lerp")
 Foreach([_ANY, _ANY, _ANY], keyword="value").register("_foreach_addcmul", "_foreach_addcdiv")
-if hasattr(torch, "foreach"):  # OpInfo then calls its functions, which take `value` and `ord` only by keyword
-    old_describe("_foreach_norm", function=torch._foreach_norm)
-    for _name in ("_foreach_addcmul", "_foreach_addcdiv"):
-        old_describe(
-            _name,
-            function=_by_position(getattr(torch, _name)),
-            inplace=_by_position(getattr(torch, f"{_name}_")),
-        )
-_NORM = Foreach([_ANY])
-_NORM.register("_foreach_norm")
+Foreach([_ANY]).register("_foreach_norm")
 Foreach([Smooth(-100, 100)], refuses_empty=True).register("_foreach_max")
 Foreach([_ANY], writes=True).register("_foreach_zero")
 Foreach([_ANY, _ANY], writes=True).register("_foreach_copy")
 
 
-@calls("arguments", "_foreach_add")
+@extra_calls("arguments", "_foreach_add")
 def scaled_tensor(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     tensors = [_ANY.ordinary(draw, size, dtype) for size in (37, 6)]
     yield Call("tensor/alpha", tensors, array(_number(dtype), dtype), alpha=_number(dtype, 2))
 
 
-@calls("arguments", "_foreach_copy", dtypes=dtypes.INEXACT)
+_CONVERSIONS = Limitation("arguments", NOT_WRITTEN, part="sources of other dtypes", except_in=dtypes.INEXACT)
+_LONE_NAN = Limitation("values", NOT_WRITTEN, part="a lone NaN", except_in=dtypes.FLOATS)
+_PEAKS = Limitation("long-lists", NOT_WRITTEN, part="a peak in each chunk", except_in=dtypes.FLOATS)
+leave_out(_CONVERSIONS, "_foreach_copy")
+leave_out(_LONE_NAN, "_foreach_norm")
+leave_out(_PEAKS, "_foreach_norm", "_foreach_max")
+leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "_foreach_neg", "_foreach_max")
+
+
+@extra_calls("arguments", "_foreach_copy")
 def conversions(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    targets = [replace(array(np.full(size, 77), dtype), written=True) for size in (67, 6)]
-    for source in (*dtypes.FLOATS, torch.int32):
-        yield Call(f"from-{source}", targets, [draw.ordinary(x.shape, source) for x in targets])
+    if not _CONVERSIONS.covers(dtype):
+        targets = [replace(array(np.full(size, 77), dtype), written=True) for size in (67, 6)]
+        for source in (*dtypes.FLOATS, torch.int32):
+            yield Call(f"from-{source}", targets, [draw.ordinary(x.shape, source) for x in targets])
 
 
-@calls("arguments", "_foreach_norm")
+@extra_calls("arguments", "_foreach_norm")
 def orders(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    (tensors,) = _NORM.lists(draw, [(5, 37), 6], dtype)
+    tensors = [_ANY.ordinary(draw, size, dtype) for size in ((5, 37), 6)]
     for order in (0, 1, 2, 3.5, -1, math.inf, -math.inf):
         yield Call(f"ord={order}", tensors, order)
     yield Call("dtype=wider", tensors, dtype=torch.promote_types(dtype, torch.float64))
@@ -309,69 +333,68 @@ def orders(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("dtype=float32", tensors, dtype=torch.float32)
 
 
-@calls("values", "_foreach_norm", dtypes=dtypes.FLOATS)
+@extra_calls("values", "_foreach_norm")
 def lone_nan(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Gradient clipping relies on one NaN spoiling its own tensor's norm, and no other."""
-    (tensors,) = _NORM.lists(draw, [67, 129, 6], dtype)
-    tensors[1] = draw.sprinkled(tensors[1], [math.nan], share=0)
-    for order in (1, 2, math.inf):
-        yield Call(f"lone-nan/ord={order}", tensors, order)
+    if not _LONE_NAN.covers(dtype):
+        tensors = [_ANY.ordinary(draw, size, dtype) for size in (67, 129, 6)]
+        tensors[1] = draw.sprinkled(tensors[1], [math.nan], share=0)
+        for order in (1, 2, math.inf):
+            yield Call(f"lone-nan/ord={order}", tensors, order)
 
 
-@calls("long-lists", "_foreach_norm", "_foreach_max", dtypes=dtypes.FLOATS)
+@extra_calls("long-lists", "_foreach_norm", "_foreach_max")
 def peak_in_each_chunk(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """One element decides each result, so no chunk's share can be lost unseen."""
-    places = (2 * CHUNK + 4, CHUNK, CHUNK - 1, 0)
-    tensors = [
-        array((np.arange(2 * CHUNK + 5) == at) * (3 + index), dtype) for index, at in enumerate(places)
-    ]
-    for order in [(1,), (2,), (math.inf,)] if op.name == "_foreach_norm" else [()]:
-        yield Call("peaks" + "".join(f"/ord={x}" for x in order), tensors, *order)
+    if _PEAKS.covers(dtype):
+        return
+    peaks = [np.arange(2 * _CHUNK + 5) == at for at in (2 * _CHUNK + 4, _CHUNK, _CHUNK - 1, 0)]
+    tensors = [array(np.where(peak, 3 + index, 0), dtype) for index, peak in enumerate(peaks)]
+    if op.name == "_foreach_max":
+        yield Call("peaks", tensors)
+    else:
+        yield from (Call(f"peaks/ord={order}", tensors, order) for order in (1, 2, math.inf))
 
 
-@calls("long", "_foreach_neg", "_foreach_max", dtypes=[torch.float32])
+@extra_calls("long", "_foreach_neg", "_foreach_max")
 def many_blocks(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """A tensor that continues into a second launch."""
-    long = _periodic(_ANY, draw, 320 * CHUNK + 5, dtype)
+    long = _periodic(_ANY, draw, 320 * _CHUNK + 5, dtype)
     long.data[-1] = 9
     yield Call("two-launches", [_ANY.ordinary(draw, 7, dtype), long])
 
 
-def _products(label: str, sizes: Sequence[tuple[int, int, int]], dtype: torch.dtype, draw: Draw) -> Call:
+def _products(label: str, shapes: Sequence[tuple[int, int, int]], dtype: torch.dtype, draw: Draw) -> Call:
     """Whole numbers, whose products are exact."""
-    left = [draw.integers((rows, inner), dtype) for rows, inner, _ in sizes]
-    return Call(label, left, [draw.integers((inner, columns), dtype) for _, inner, columns in sizes])
+    left = [draw.integers((rows, inner), dtype) for rows, inner, _ in shapes]
+    return Call(label, left, [draw.integers((inner, columns), dtype) for _, inner, columns in shapes])
 
 
-@calls("typical", "_foreach_mm")
-def products(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    left, right = (
-        [draw.ordinary(shape, dtype) for shape in x] for x in ([(5, 19), (3, 2)], [(19, 7), (2, 9)])
-    )
-    yield Call("ordinary", left, right)
+class ForeachMm(Family):
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from (*_LIMITATIONS, Limitation("long-lists", SAVES_TIME, except_in=_LONG_LIST_DTYPES))
+
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        left = [draw.ordinary(shape, dtype) for shape in ((5, 19), (3, 2))]
+        yield Call("ordinary", left, [draw.ordinary(shape, dtype) for shape in ((19, 7), (2, 9))])
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        call = _products("whole", [(5, 19, 7), (3, 2, 9)], dtype, draw)
+        yield from with_special_values(call, draw, ["nan"] if dtypes.is_inexact(dtype) else ["wide", "max"])
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield _products("empty", [(0, 3, 2), (2, 0, 3), (2, 3, 4)], dtype, draw)
+        yield _products("alike", [(16, 32, 24)] * 3, dtype, draw)
+        yield _products("tails", [(1, 1, 1), (33, 129, 17), (65, 7, 1)], dtype, draw)
+        yield _products("wide", [(257, 3, 259), (2, 4099, 3)], dtype, draw)
+
+    def long_lists(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield _products("many", [(size, 8, 8) for size in _MANY], dtype, draw)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        left, right = _products("", [(2, 3, 4), (2, 5, 4)], dtype, draw).args
+        yield Call("short-list", left, right[:1])
+        yield Call("other-shapes", left, right[::-1])
 
 
-@calls("values", "_foreach_mm")
-def special_products(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    call = _products("whole", [(5, 19, 7), (3, 2, 9)], dtype, draw)
-    yield from with_special_values(call, draw, ["nan"] if dtypes.is_inexact(dtype) else ["wide", "max"])
-
-
-@calls("sizes", "_foreach_mm")
-def product_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield _products("empty", [(0, 3, 2), (2, 0, 3), (2, 3, 4)], dtype, draw)
-    yield _products("alike", [(16, 32, 24)] * 3, dtype, draw)
-    yield _products("tails", [(1, 1, 1), (33, 129, 17), (65, 7, 1)], dtype, draw)
-    yield _products("wide", [(257, 3, 259), (2, 4099, 3)], dtype, draw)
-
-
-@calls("long-lists", "_foreach_mm", dtypes=_LONG_LIST_DTYPES)
-def many_products(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield _products("many", [(size, 8, 8) for size in _MANY], dtype, draw)
-
-
-@calls("errors", "_foreach_mm")
-def invalid_products(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    left, right = _products("", [(2, 3, 4), (2, 5, 4)], dtype, draw).args
-    yield Call("short-list", left, right[:1])
-    yield Call("other-shapes", left, right[::-1])
+ForeachMm().register("_foreach_mm")

@@ -8,33 +8,7 @@ import numpy as np
 
 from torchstone.operators import Array, Reference, catalogue, exact, oracle, oracle_of
 from torchstone.operators.binary.operands import held
-
-UNARY = (
-    "abs", "acos", "asin", "atan", "ceil", "cos", "cosh", "erf", "erfc", "exp", "expm1", "floor", "frac",
-    "lgamma", "log", "log10", "log1p", "log2", "neg", "reciprocal", "round", "rsqrt", "sigmoid", "sign",
-    "sin", "sinh", "sqrt", "tan", "tanh", "trunc", "clone",
-)  # fmt: skip
-_NAMESAKES = (
-    *UNARY,
-    "add",
-    "sub",
-    "mul",
-    "pow",
-    "clamp_min",
-    "clamp_max",
-    "lerp",
-    "addcmul",
-    "addcdiv",
-    "mm",
-)
-#: The OpInfo that each foreach operator applies.
-PER_TENSOR = {f"_foreach_{name}": name for name in _NAMESAKES} | {
-    "_foreach_div": "div.no_rounding_mode",
-    "_foreach_maximum": "clamp_min",
-    "_foreach_minimum": "clamp_max",
-    "_foreach_norm": "linalg.vector_norm",
-    "_foreach_max": "amax",
-}
+from torchstone.operators.foreach.foreach_calls import PER_TENSOR
 
 
 def _for_each(name: str, *args: Any, **kwargs: Any) -> Any:

@@ -1,29 +1,31 @@
 """Elementary functions, roundings and predicates of one operand."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
 
-from torchstone.operators import Call, Calls, Draw, Operator, calls, dtypes, layouts, old_describe
-from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand
-from torchstone.operators.elementwise.smooth_operands import (
-    NEAR_ONE,
-    QUARTER_TURNS,
-    Mixed,
-    Smooth,
-    edges,
-    kinks,
-    together,
+from torchstone.operators import (
+    Call,
+    Calls,
+    Draw,
+    Limitation,
+    Operator,
+    Traits,
+    describe,
+    dtypes,
+    extra_calls,
+    layouts,
+    leave_out,
 )
-
-_EXPONENTIAL = together(edges(), QUARTER_TURNS)
+from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand, Options
+from torchstone.operators.elementwise.smooth_operands import EXP_POINTS, NEAR_ONE, Mixed, Smooth, edges, kinks
 
 #: These give a floating-point result for any operand.
 _ANALYTIC: dict[tuple[str, ...], Operand] = {
-    ("exp", "expm1", "sinh", "cosh", "tanh", "sin", "cos", "sigmoid"): Smooth(points=_EXPONENTIAL),
+    ("exp", "expm1", "sinh", "cosh", "tanh", "sin", "cos", "sigmoid"): Smooth(points=EXP_POINTS),
     ("exp2",): Smooth(points=edges(1.0)),
-    ("tan",): Smooth(-1.5, 1.5, _EXPONENTIAL),
+    ("tan",): Smooth(-1.5, 1.5, EXP_POINTS),
     ("log", "log2", "log10", "sqrt", "rsqrt"): Smooth(0, 8, NEAR_ONE),
     ("log1p",): Smooth(-1, 4, NEAR_ONE),
     ("asin", "acos", "atanh"): Smooth(-1, 1, NEAR_ONE),
@@ -43,12 +45,13 @@ for _name, _operand in OPERANDS.items():
     # The complex form of `angle` allocates a contiguous result in code that all backends share.
     Elementwise([_operand], variants=False, keeps_format=_name != "angle").register(_name)
 
-SECOND_ORDER = ("double-backward", "double-forward", "forward-over-backward")
-STEPS = ("ceil", "floor", "trunc", "round", "sign")
-old_describe(*STEPS, without=dict.fromkeys(SECOND_ORDER, "its derivative is the constant 0"))
-old_describe("sgn", "angle", only=dict.fromkeys(SECOND_ORDER, dtypes.COMPLEX))
+_SECOND_ORDER = ("double-backward", "double-forward", "forward-over-backward")
+ZERO_DERIVATIVE = Limitation(_SECOND_ORDER, "its derivative is the constant 0")
+STEP_FUNCTIONS = ("ceil", "floor", "trunc", "round", "sign")
+leave_out(ZERO_DERIVATIVE, *STEP_FUNCTIONS)
+leave_out(replace(ZERO_DERIVATIVE, except_in=dtypes.COMPLEX), "sgn", "angle")
 
-_REPLACEMENTS: dict[str, dict[str, Any]] = {
+_REPLACEMENTS: Options = {
     "all": {"nan": 1.3, "posinf": 70.7, "neginf": -9.1},
     "default": {},
     "posinf": {"posinf": 0.0},
@@ -56,13 +59,14 @@ _REPLACEMENTS: dict[str, dict[str, Any]] = {
 }
 Elementwise([Mixed()], lambda dtype: _REPLACEMENTS).register("nan_to_num")
 
-old_describe("jiterator_unary", excluded="it compiles CUDA source given by the caller, and is no operator")
+_NO_OPERATOR = Traits(excluded="it compiles CUDA source given by the caller, and is no operator")
+describe(_NO_OPERATOR, "jiterator_unary")
 
 
-def _to_decimals(decimals: int, reach: float, unit: float) -> Elementwise:
+def _to_decimals(decimals: int, limit: float, unit: float) -> Elementwise:
     """`unit` is a whole multiple of the last decimal whose odd halves are ties."""
-    operand = Smooth(-reach, reach, kinks(*(unit * (np.arange(6) + 0.5))))
-    return Elementwise([operand], lambda dtype: {"": {"decimals": decimals}})
+    operand = Smooth(-limit, limit, kinks(*(unit * (np.arange(6) + 0.5))))
+    return Elementwise([operand], lambda dtype: {"": {"decimals": decimals}}, variants=False)
 
 
 _to_decimals(0, 8, 1).register("round.decimals_0")
@@ -70,17 +74,18 @@ _to_decimals(3, 0.5, 0.125).register("round.decimals_3")
 _to_decimals(-3, 8000, 1000).register("round.decimals_neg_3")
 
 
-@calls("errors", *(name for names in _ANALYTIC for name in names))
+@extra_calls("errors", *(name for names in _ANALYTIC for name in names))
 def unfit_outputs(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x = draw.ordinary((3, 5), dtype)
     yield Call("integer-out", x, out=draw.integers((3, 5), torch.int64))
     yield Call("overlapping-out", x, out=x.with_values(np.zeros((3, 5))).laid_out(layouts.EXPANDED))
 
 
-_TESTS = ("isposinf", "isneginf", "signbit", "logical_not")
+#: The `out=` of these is a bool tensor or a pair, so it cannot be the operand shifted.
+_OTHER_OUT = ("isposinf", "isneginf", "signbit", "logical_not", "frexp")
 
 
-@calls("overlap", *(name for name in OPERANDS if name not in (*_TESTS, "frexp")), variants=False)
+@extra_calls("overlap", *(name for name in OPERANDS if name not in _OTHER_OUT))
 def shifted(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("shifted", OPERANDS[op.name].ordinary(draw, 197, dtype))
 
@@ -93,6 +98,6 @@ _UNDEFINED_FOR = {
 }
 
 
-@calls("errors", *_UNDEFINED_FOR)
+@extra_calls("errors", *_UNDEFINED_FOR)
 def undefined_dtype(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("undefined-dtype", draw.ordinary(5, _UNDEFINED_FOR[op.name]))
