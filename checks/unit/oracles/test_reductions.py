@@ -13,14 +13,16 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.oracles import ORACLES
 from torchstone.core.arrays import array
-from torchstone.operators.reductions import line_contents as contents
-from torchstone.operators.reductions import moment_oracles as moments
-from torchstone.operators.reductions import order_oracles as order
-from torchstone.operators.reductions import segment_oracles as segments
-from torchstone.operators.reductions import series_oracles as differences
-from torchstone.operators.reductions import softmax_oracles as exponentials
-from torchstone.operators.reductions import sum_oracles as sums
-from torchstone.operators.reductions import vector_norm_oracles as norms
+from torchstone.operators.reductions import (
+    line_contents,
+    moment_oracles,
+    order_oracles,
+    segment_oracles,
+    series_oracles,
+    softmax_oracles,
+    sum_oracles,
+    vector_norm_oracles,
+)
 
 F16, F32, F64 = torch.float16, torch.float32, torch.float64
 
@@ -93,7 +95,7 @@ def test_true_values_lie_within_a_narrow_bound(name, dtype):
 def test_several_dimensions_are_reduced_where_they_are_named():
     x = Draw("dims").integers((2, 3, 4), torch.int8, -128, 127)
     loop = [sum(int(x.data[i, j, k]) for i in range(2) for k in range(4)) for j in range(3)]
-    expected = sums.sum_(x, (-1, 0), True)
+    expected = sum_oracles.sum_(x, (-1, 0), True)
     assert (expected.dtype, expected.shape) == (torch.int64, (1, 3, 1))
     assert expected.values.ravel().tolist() == loop
 
@@ -102,18 +104,18 @@ def test_several_dimensions_are_reduced_where_they_are_named():
 @pytest.mark.parametrize(
     ("name", "held"),
     [
-        ("sum", contents.TERMS),
-        ("mean", contents.TERMS),
-        ("prod", contents.FACTORS),
-        ("var", contents.SPREAD),
-        ("norm", contents.SPREAD),
-        ("logsumexp", contents.LOGITS),
-        ("amax", contents.HIGHEST),
-        ("median", contents.MIDDLE),
+        ("sum", line_contents.TERMS),
+        ("mean", line_contents.TERMS),
+        ("prod", line_contents.FACTORS),
+        ("var", line_contents.SPREAD),
+        ("norm", line_contents.SPREAD),
+        ("logsumexp", line_contents.LOGITS),
+        ("amax", line_contents.HIGHEST),
+        ("median", line_contents.MIDDLE),
     ],
 )
 def test_a_lost_last_element_is_rejected(name, held, dtype):
-    x = line(held.sharp, 4097, dtype)
+    x = line(held.sensitive, 4097, dtype)
     expected = ORACLES[name](x, dim=None)
     assert accepts(expected, expected.values)
     assert not accepts(expected, ORACLES[name](x.with_values(x.data[:-1]), dim=None).values)
@@ -123,20 +125,20 @@ def test_a_sum_may_take_any_order_but_not_a_narrow_accumulator():
     x = Draw("sum").ordinary(3000, F16, 1, 4)
     single = x.data.astype(np.float32)
     for ordered in (single, np.sort(single), np.sort(single)[::-1]):
-        assert accepts(sums.sum_(x), np.cumsum(ordered)[-1])
-    assert not accepts(sums.sum_(x), np.cumsum(x.data.astype(np.float16))[-1])
+        assert accepts(sum_oracles.sum_(x), np.cumsum(ordered)[-1])
+    assert not accepts(sum_oracles.sum_(x), np.cumsum(x.data.astype(np.float16))[-1])
 
 
 def test_a_half_sum_may_not_overflow_on_the_way():
-    expected = sums.sum_(array([32000] * 4 + [-32000] * 4, F16))
+    expected = sum_oracles.sum_(array([32000] * 4 + [-32000] * 4, F16))
     assert accepts(expected, 0)
     assert not accepts(expected, math.inf)
 
 
 def test_a_half_scan_may_round_each_step_but_not_stall_when_it_counts():
     x, ones = Draw("scan").ordinary(300, F16), array(np.ones(4099), F16)
-    assert accepts(sums.cumsum(x, 0), np.cumsum(x.data.astype(np.float16)))
-    assert not accepts(sums.cumsum(ones, 0), np.cumsum(ones.data.astype(np.float16)))
+    assert accepts(sum_oracles.cumsum(x, 0), np.cumsum(x.data.astype(np.float16)))
+    assert not accepts(sum_oracles.cumsum(ones, 0), np.cumsum(ones.data.astype(np.float16)))
 
 
 def test_a_variance_may_be_welfords_but_not_the_textbook_formula():
@@ -156,29 +158,29 @@ def test_log_softmax_may_not_add_the_maximum_before_subtracting_it():
     x = array([-1e7, -1e7, -1e7 + 1], F32)
     single = x.data.astype(np.float32)
     logarithm = np.log(np.exp(single - single.max()).sum())
-    assert accepts(exponentials.log_softmax(x, 0), single - single.max() - logarithm)
-    assert not accepts(exponentials.log_softmax(x, 0), single - (single.max() + logarithm))
+    assert accepts(softmax_oracles.log_softmax(x, 0), single - single.max() - logarithm)
+    assert not accepts(softmax_oracles.log_softmax(x, 0), single - (single.max() + logarithm))
 
 
 def test_an_element_of_minus_infinity_has_no_probability_at_all():
-    expected = exponentials.softmax(array([0, -math.inf], F32), 0)
+    expected = softmax_oracles.softmax(array([0, -math.inf], F32), 0)
     assert accepts(expected, [1, 0])
     assert not accepts(expected, [1, 1e-40])
 
 
 def test_logcumsumexp_keeps_small_prefixes_before_a_large_element():
     data = [-math.inf, -2000.0, -2001.0, 3.0, 5000.0, 1.0]
-    assert accepts(exponentials.logcumsumexp(array(data, F64), 0), np.logaddexp.accumulate(data))
+    assert accepts(softmax_oracles.logcumsumexp(array(data, F64), 0), np.logaddexp.accumulate(data))
 
 
 def test_a_half_norm_may_not_overflow_in_its_squares():
-    expected = norms.vector_norm(array([300, 400], F16))
+    expected = vector_norm_oracles.vector_norm(array([300, 400], F16))
     assert accepts(expected, 500)
     assert not accepts(expected, math.inf)
 
 
 def test_renorm_leaves_short_slices_alone():
-    expected = norms.renorm(array([[3, 4], [0.3, 0.4]], F32), 2, 0, 1.0)
+    expected = vector_norm_oracles.renorm(array([[3, 4], [0.3, 0.4]], F32), 2, 0, 1.0)
     assert accepts(expected, [[0.6, 0.8], [0.3, 0.4]])
     assert not accepts(expected, [[0.6, 0.8], [0.6, 0.8]])
 
@@ -207,9 +209,9 @@ def test_a_tie_may_go_to_any_index_that_holds_the_value(name, values, indices, v
 
 
 def test_order_statistics_agree_with_sorting():
-    x = line(contents.distinct, 10, F64)
+    x = line(line_contents.distinct, 10, F64)
     ordered = sorted(x.data)
-    assert [order.kthvalue(x, k)[0].values for k in range(1, 11)] == ordered
+    assert [order_oracles.kthvalue(x, k)[0].values for k in range(1, 11)] == ordered
     assert ORACLES["median"](x).values == ordered[4]
     for how in ("linear", "lower", "higher", "nearest", "midpoint"):
         assert accepts(ORACLES["quantile"](x, 0.3, interpolation=how), np.quantile(x.data, 0.3, method=how))
@@ -222,15 +224,15 @@ def test_covariance_and_correlation_agree_with_numpy():
         draw.integers(7, torch.int64, 1, 4),
         draw.ordinary(7, F64, 1, 2),
     )
-    expected = moments.cov(x, correction=2, fweights=counts, aweights=weights)
+    expected = moment_oracles.cov(x, correction=2, fweights=counts, aweights=weights)
     assert accepts(expected, np.cov(x.data, ddof=2, fweights=counts.data, aweights=weights.data))
     assert not accepts(expected, np.cov(x.data, ddof=2, fweights=counts.data))
-    assert accepts(moments.corrcoef(x), np.corrcoef(x.data))
+    assert accepts(moment_oracles.corrcoef(x), np.corrcoef(x.data))
 
 
 def test_a_second_order_gradient_is_exact_for_a_parabola():
     places = np.array([0, 1, 1.5, 4, 4.25])
-    (expected,) = differences.gradient(array(places**2, F64), spacing=[array(places, F64)], edge_order=2)
+    (expected,) = series_oracles.gradient(array(places**2, F64), spacing=[array(places, F64)], edge_order=2)
     assert accepts(expected, 2 * places)
 
 
@@ -238,7 +240,9 @@ def test_a_second_order_gradient_is_exact_for_a_parabola():
 def test_segments_agree_with_a_loop(name, combine):
     x, ends = Draw("segments").ordinary(9, F64), [0, 4, 4, 9]
     loop = [reduce(combine, x.data[start:end], 0.5) for start, end in itertools.pairwise(ends)]
-    assert accepts(segments.segment_reduce(x, name, offsets=array(ends, torch.int64), initial=0.5), loop)
     assert accepts(
-        segments.segment_reduce(x, name, lengths=array(np.diff(ends), torch.int64), initial=0.5), loop
+        segment_oracles.segment_reduce(x, name, offsets=array(ends, torch.int64), initial=0.5), loop
+    )
+    assert accepts(
+        segment_oracles.segment_reduce(x, name, lengths=array(np.diff(ends), torch.int64), initial=0.5), loop
     )

@@ -22,7 +22,7 @@ class Contents:
     #: Smooth, general values.
     typical: Fill
     #: However long the line, one element lost or counted twice puts the result outside its bound.
-    sharp: Fill
+    sensitive: Fill
     #: The value that changes no result. The longest lines are mostly this, which keeps their bound tight.
     neutral: float | None = None
     #: What special values are planted among, if not typical ones.
@@ -42,12 +42,12 @@ def _places(draw: Draw, size: Size) -> tuple[Data, Data]:
     return np.arange(count), places
 
 
-def ordinary(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
-    reach = 4 if dtypes.is_inexact(dtype) else 100
-    return draw.ordinary(size, dtype, -reach, reach).data
+def _ordinary(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
+    limit = 4 if dtypes.is_inexact(dtype) else 100
+    return draw.ordinary(size, dtype, -limit, limit).data
 
 
-def small(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
+def _small(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     return draw.ordinary(size, dtype).data
 
 
@@ -77,12 +77,12 @@ def _cancelling(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     return draw.integers(size, dtype, 1, most).data * np.where(np.arange(length) < length // 2, 1, -1)
 
 
-def walk(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
+def _walk(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     """Steps between whole numbers, so that the sum of every run is exact in the dtype itself."""
     if not dtypes.is_inexact(dtype):
         return draw.any_integers(size, dtype).data
-    reach = 2 ** (dtypes.format_of(dtype).digits - 3)
-    return np.diff(draw.integers(size, dtype, -reach, reach).data, prepend=0)
+    limit = 2 ** (dtypes.format_of(dtype).digits - 3)
+    return np.diff(draw.integers(size, dtype, -limit, limit).data, prepend=0)
 
 
 def _units(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
@@ -153,7 +153,7 @@ def _votes(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
 
 
 def _repeats(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
-    few = ordinary(draw, (size[0], 5), dtype)
+    few = _ordinary(draw, (size[0], 5), dtype)
     return np.take_along_axis(few, draw.indices(size, 5).data, 1)
 
 
@@ -199,7 +199,7 @@ def _spiked(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
 def _logits(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     """A complex one has a small angle, so that sums of exponentials do not cancel."""
     real = draw.ordinary(size, dtypes.real_of(dtype), -2, 2).data
-    return dtypes.make_complex(real, small(draw, size, torch.float64) / 4) if dtype.is_complex else real
+    return dtypes.make_complex(real, _small(draw, size, torch.float64) / 4) if dtype.is_complex else real
 
 
 def _one_heavy(sign: int, draw: Draw, size: Size, dtype: torch.dtype) -> Data:
@@ -229,22 +229,22 @@ def _shrinking(fill: Fill, draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     return fill(draw, size, dtype) / np.where(np.arange(size[0]) % 2, 64, 1)[:, None]
 
 
-TERMS = Contents(ordinary, _cancelling, neutral=0)
-STEPS = Contents(ordinary, walk, neutral=0)
+TERMS = Contents(_ordinary, _cancelling, neutral=0)
+STEPS = Contents(_ordinary, _walk, neutral=0)
 FACTORS = Contents(_factors, _few_factors)
 HIGHEST = Contents(distinct, partial(_peaks, 1))
 LOWEST = Contents(distinct, partial(_peaks, -1))
 MIDDLE = Contents(distinct, _around_middle)
 VOTES = Contents(_repeats, _votes)
-BITS = Contents(ordinary, ordinary)
+BITS = Contents(_ordinary, _ordinary)
 ALL = Contents(_all_but_one, _all_but_one, background=_nonzero)
 ANY = Contents(_none_but_one, _none_but_one, background=_zeros)
 COUNTS = Contents(_some_zeros, _nonzero)
 SPREAD = Contents(distinct, _spiked, neutral=0)
 LOGITS = Contents(_logits, partial(_one_heavy, 1), neutral=-math.inf)
-COSTS = replace(LOGITS, sharp=partial(_one_heavy, -1), neutral=math.inf)
+COSTS = replace(LOGITS, sensitive=partial(_one_heavy, -1), neutral=math.inf)
 RUNNING_LOGITS = Contents(_logits, _few_logits)
 RISING = Contents(distinct, partial(_climbing, 1))
 FALLING = Contents(distinct, partial(_climbing, -1))
 UNEQUAL = Contents(partial(_shrinking, distinct), partial(_shrinking, _spiked))
-SAMPLES = Contents(small, _spiked)
+SAMPLES = Contents(_small, _spiked)

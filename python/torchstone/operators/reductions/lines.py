@@ -1,4 +1,4 @@
-"""Brings the elements that an operator combines into the last axis, where the oracles work on them."""
+"""Brings each line, the elements that an operator combines, into the last axis for the oracles."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,9 @@ import torch
 
 from torchstone.operators import Array, Data, Expected, Values, array, dtypes
 
+#: The values of `dim=` and `dtype=`.
 Dim = int | Sequence[int] | None
+Dtype = torch.dtype | None
 
 
 def axes_of(dim: Dim, rank: int) -> tuple[int, ...]:
@@ -31,7 +33,7 @@ def put_back(data: Values, x: Array, dim: int) -> Data:
     return np.moveaxis(data, -1, dim if x.ndim else 0).reshape(x.shape)
 
 
-def along(x: Array, dim: int, judge: Callable[[Data], Expected]) -> Expected:
+def map_lines(x: Array, dim: int, judge: Callable[[Data], Expected]) -> Expected:
     """What `judge` expects of the lines of `x`, for a result with the shape of `x`."""
 
     def restored(expected: Expected) -> Expected:
@@ -45,11 +47,11 @@ def along(x: Array, dim: int, judge: Callable[[Data], Expected]) -> Expected:
     return restored(judge(lines(x.data, dim)))
 
 
-def cast(x: Array, dtype: torch.dtype | None) -> Array:
+def cast(x: Array, dtype: Dtype) -> Array:
     """`dtype=` converts the operand before anything is computed."""
     return x if dtype is None or dtype == x.dtype else array(x.data, dtype)
 
 
-def widened(x: Array, dtype: torch.dtype | None) -> Array:
+def widened(x: Array, dtype: Dtype) -> Array:
     """Without `dtype=`, sums and products take integers and bool to int64."""
     return cast(x, dtype or (x.dtype if dtypes.is_inexact(x.dtype) else torch.int64))

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, dtypes, gamma, oracle
-from torchstone.operators.reductions.estimates import DIVIDE, SQRT, Estimate, bounded, root_error, underflow
 from torchstone.operators.reductions.lines import Dim, lines
+from torchstone.operators.reductions.rounding import DIVIDE, SQRT, Tracked, bounded, root_error, underflow
 
 
 def correction_of(unbiased: bool | None, correction: float | None) -> float:
@@ -71,18 +71,18 @@ for _name in ("var", "std", "var_mean", "std_mean"):
     oracle(_name)(partial(_variance, _name.startswith("std"), _name.endswith("mean")))
 
 
-def _covariance(x: Array, correction: int, fweights: Array | None, aweights: Array | None) -> Estimate:
+def _covariance(x: Array, correction: int, fweights: Array | None, aweights: Array | None) -> Tracked:
     """The documented formula, one kernel for each step."""
-    rows = Estimate.of(np.atleast_2d(x.data), x.dtype)
-    given = [Estimate.of(w.data.reshape(-1), w.dtype) for w in (fweights, aweights) if w is not None]
+    rows = Tracked.of(np.atleast_2d(x.data), x.dtype)
+    given = [Tracked.of(w.data.reshape(-1), w.dtype) for w in (fweights, aweights) if w is not None]
     weights = given[0] * given[1] if len(given) == 2 else next(iter(given), None)
-    total = weights.sum() if weights else Estimate.of(rows.value.shape[1], torch.int64)
+    total = weights.sum() if weights else Tracked.of(rows.value.shape[1], torch.int64)
     centred = rows - ((rows * weights if weights else rows).sum() / total)[:, None]
     if weights and aweights is not None and correction:
         freedom = total - (weights * given[-1]).sum() * correction / total
     else:
         freedom = total - correction
-    return centred.gram(centred * weights if weights else centred) / freedom.at_least(0)
+    return centred.gram(centred * weights if weights else centred) / freedom.clamp_min(0)
 
 
 @oracle("cov")

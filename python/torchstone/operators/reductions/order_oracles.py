@@ -21,10 +21,10 @@ from torchstone.operators import (
     oracle,
     within,
 )
-from torchstone.operators.reductions.estimates import underflow
 from torchstone.operators.reductions.lines import Dim, lines, put_back
+from torchstone.operators.reductions.rounding import underflow
 
-Pick = Callable[..., Data]
+_Pick = Callable[..., Data]
 
 
 def _picked(values: Data, dtype: torch.dtype) -> Expected:
@@ -39,17 +39,17 @@ def _at(rows: Data, indices: Data) -> Data:
     return np.take_along_axis(rows, np.asarray(indices)[..., None], -1)[..., 0]
 
 
-def extreme(pick: Pick, x: Array, dim: Dim = None, keepdim: bool = False) -> Expected:
+def extreme(pick: _Pick, x: Array, dim: Dim = None, keepdim: bool = False) -> Expected:
     return _picked(pick(lines(x.data, dim, keepdim), -1), x.dtype)
 
 
-def place(pick: Pick, x: Array, dim: Dim = None, keepdim: bool = False) -> Expected:
+def arg_extreme(pick: _Pick, x: Array, dim: Dim = None, keepdim: bool = False) -> Expected:
     """The first of equal extremes, as documented. NaN is the extreme in both directions."""
     return exact(pick(lines(x.data, dim, keepdim), -1), torch.int64)
 
 
-def _with_place(pick: Pick, x: Array, dim: int, keepdim: bool = False) -> tuple[Expected, Expected]:
-    indices = place(pick, x, dim, keepdim)
+def _with_place(pick: _Pick, x: Array, dim: int, keepdim: bool = False) -> tuple[Expected, Expected]:
+    indices = arg_extreme(pick, x, dim, keepdim)
     return _picked(_at(lines(x.data, dim, keepdim), indices.values), x.dtype), indices
 
 
@@ -77,12 +77,10 @@ def _running(pick: np.ufunc, x: Array, dim: int) -> Any:
     return Satisfies((results[0], results[1].unspecified_where(True)), check)
 
 
-for _name, _value, _index, _pair in (
-    ("max", np.max, np.argmax, np.maximum),
-    ("min", np.min, np.argmin, np.minimum),
-):
+_EXTREMES = {"max": (np.max, np.argmax, np.maximum), "min": (np.min, np.argmin, np.minimum)}
+for _name, (_value, _index, _pair) in _EXTREMES.items():
     oracle(f"a{_name}", f"{_name}.reduction_no_dim")(partial(extreme, _value))
-    oracle(f"arg{_name}")(partial(place, _index))
+    oracle(f"arg{_name}")(partial(arg_extreme, _index))
     oracle(f"{_name}.reduction_with_dim")(partial(_with_place, _index))
     oracle(f"cum{_name}")(partial(_running, _pair))
 
@@ -178,11 +176,9 @@ def _quantile(
     last = np.maximum((~np.isnan(ordered)).sum(-1) - 1, 0)
     ordered = np.broadcast_to(ordered, (*levels.shape, *ordered.shape))
     held = np.multiply.outer(dtypes.convert(levels, x.dtype), last)
-    first, *others = (
-        _interpolated(ordered, ranks, interpolation, x.dtype)
-        for ranks in (np.multiply.outer(levels, last), held, dtypes.convert(held, x.dtype))
-    )
-    return first.or_else(others[0]).or_else(others[1])
+    candidates = np.multiply.outer(levels, last), held, dtypes.convert(held, x.dtype)
+    first, second, third = (_interpolated(ordered, ranks, interpolation, x.dtype) for ranks in candidates)
+    return first.or_else(second).or_else(third)
 
 
 oracle("quantile")(partial(_quantile, False))

@@ -1,116 +1,125 @@
-"""The reductions and order statistics."""
+"""Sums, products, extremes and their scans; order statistics; variances."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
 from torchstone.operators import (
-    TAILS,
     Array,
     Call,
     Calls,
     Data,
     Draw,
+    Family,
+    Limitation,
     Operator,
     array,
-    calls,
     dtypes,
-    with_special_values,
+    extra_calls,
+    leave_out,
+    sizes,
 )
-from torchstone.operators.reductions import line_contents as contents
-from torchstone.operators.reductions import special_lines as special
-from torchstone.operators.reductions.reduction_family import Along, Reach
+from torchstone.operators.reductions import line_contents, special_lines
+from torchstone.operators.reductions.line_contents import Fill, Size
+from torchstone.operators.reductions.reduction_family import NO_NAN, NO_ROWS, ReductionSpec, float_casts, scan
 
-ONE: Sequence[Reach] = ("one",)
-WHOLE: Sequence[Reach] = ("whole",)
-WHOLE_OR_ONE: Sequence[Reach] = ("whole", "one")
-ALL_KEPT = {"dim": None, "keepdim": True}
-NO_DIMS = {"dim": ()}
-ORDERS = (2, 1, math.inf, 3.0, 0, -math.inf, 0.5, -1.5)
+_ALL_KEPT = {"dim": None, "keepdim": True}
+_NO_DIMS = {"dim": ()}
 
 
-def inexact_casts(dtype: torch.dtype) -> Sequence[torch.dtype]:
-    return (torch.complex64, torch.complex128) if dtype.is_complex else dtypes.FLOATS
-
-
-def any_casts(dtype: torch.dtype) -> Sequence[torch.dtype]:
+def _any_casts(dtype: torch.dtype) -> Sequence[torch.dtype]:
     integers = () if dtype.is_complex else (torch.int64, torch.int32, torch.int8, torch.uint8)
-    return (*inexact_casts(dtype), *integers)
+    return (*float_casts(dtype), *integers)
 
 
-def wider_casts(dtype: torch.dtype) -> Sequence[torch.dtype]:
-    return [target for target in inexact_casts(dtype) if torch.promote_types(dtype, target) == target]
+def _sum_casts(dtype: torch.dtype) -> Sequence[torch.dtype]:
+    targets = (*_any_casts(dtype), torch.bool)
+    return targets if dtypes.is_inexact(dtype) else (*targets, torch.complex64)
 
 
-def _with_nans(draw: Draw, size: contents.Size, dtype: torch.dtype, fill: contents.Fill) -> Data:
+def _with_nans(draw: Draw, size: Size, dtype: torch.dtype, fill: Fill) -> Data:
     data = fill(draw, size, dtype)
     gaps = draw.mask(size, 0.15).data & (np.arange(size[1]) < size[1] - 1)
     return np.where(gaps, np.nan, data) if dtypes.is_inexact(dtype) else data
 
 
-def skipping_nan(family: Along) -> Along:
+def _skipping_nan(spec: ReductionSpec) -> ReductionSpec:
     """The same operator with NaN in its ordinary operands."""
-    plain = family.contents
-    typical, sharp = (partial(_with_nans, fill=fill) for fill in (plain.typical, plain.sharp))
-    return replace(family, contents=replace(plain, typical=typical, sharp=sharp, background=plain.typical))
+    plain = spec.contents
+    typical, sensitive = (partial(_with_nans, fill=fill) for fill in (plain.typical, plain.sensitive))
+    contents = replace(plain, typical=typical, sensitive=sensitive, background=plain.typical)
+    return replace(spec, contents=contents)
 
 
-def masked(family: Along, **changes: Any) -> Along:
-    """The counterpart in `torch.masked`, which Python composes of plain operators."""
-    plain: dict[str, Any] = {"further": (), "invalid": (), "refused_dtypes": (), "outs": 0}
-    return replace(family, **(plain | changes), masked=True, derived=True)
+_SUM = ReductionSpec(line_contents.TERMS, more_options=[_ALL_KEPT, _NO_DIMS], casts=_any_casts)
+replace(_SUM, casts=_sum_casts, out_count=1, long_in=[torch.float32, torch.int32]).register("sum")
+_skipping_nan(_SUM).register("nansum")
+_SUM.masked().register("masked.sum")
+
+_MEAN = replace(_SUM, casts=float_casts, invalid=[{"dtype": torch.int64}], refused_dtypes=[torch.int64])
+_MEAN.register("mean")
+_skipping_nan(replace(_MEAN, is_composite=True)).register("nanmean")
+_MEAN.masked().register("masked.mean")
+
+_PROD = ReductionSpec(line_contents.FACTORS, ["whole", "one"], casts=_any_casts, out_count=1)
+_PROD.register("prod")
+_PROD.masked(dim_kinds=_SUM.dim_kinds, casts=float_casts).register("masked.prod")
+
+scan(line_contents.STEPS, casts=_any_casts, long_in=[torch.float32, torch.int32]).register("cumsum")
+scan(line_contents.FACTORS, casts=_any_casts, long_in=[torch.int32]).register("cumprod")
+scan(line_contents.STEPS, casts=_any_casts).masked().register("masked.cumsum")
+scan(line_contents.FACTORS, casts=_any_casts).masked().register("masked.cumprod")
 
 
-SUM = Along(contents.TERMS, further=(ALL_KEPT, NO_DIMS), casts=any_casts)
-replace(
-    SUM,
-    casts=lambda dtype: (
-        *any_casts(dtype),
-        torch.bool,
-        *(() if dtypes.is_inexact(dtype) else (torch.complex64,)),
-    ),
-    outs=1,
-    long_in=(torch.float32, torch.int32),
-).register("sum")
-skipping_nan(SUM).register("nansum")
-masked(SUM).register("masked.sum")
+@extra_calls("values", "cumsum")
+def _counts(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    if dtype in dtypes.HALVES:  # one 16-bit accumulator stops counting at 256 or 2048
+        yield Call("count", array(np.ones(4 * 2 ** dtypes.format_of(dtype).digits + 1), dtype), 0)
 
-MEAN = replace(SUM, casts=inexact_casts, invalid=[{"dtype": torch.int64}], refused_dtypes=[torch.int64])
-MEAN.register("mean")
-skipping_nan(replace(MEAN, derived=True)).register("nanmean")
-masked(MEAN).register("masked.mean")
 
-PROD = Along(contents.FACTORS, WHOLE_OR_ONE, casts=any_casts, outs=1)
-PROD.register("prod")
-masked(PROD, reach=SUM.reach, casts=inexact_casts).register("masked.prod")
+@extra_calls("typical", "cumprod", "prod")
+def _zero_factors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Backward cannot divide by a zero factor, so it takes another path: lines with none, one and two."""
+    if dtypes.is_inexact(dtype):
+        data = line_contents.FACTORS.typical(draw, (6, 5), dtype)
+        data[(1, 2, 3, 4, 4), (0, 2, 4, 1, 3)] = 0
+        yield Call("zeros", array(data, dtype, broadcastable=True), 1)
+        yield Call("zeros+outer", array(data.T.copy(), dtype, broadcastable=True), 0)
 
-Along(contents.ALL, further=(ALL_KEPT, NO_DIMS)).register("all")
-Along(contents.ANY, further=(ALL_KEPT, NO_DIMS)).register("any")
-Along(contents.COUNTS, keepdim=False, further=[NO_DIMS]).register("count_nonzero")
-Along(contents.BITS, empty="error", undefined=["nan"], invalid=[{"mode": 1}]).register("hash_tensor")
 
-for _name, _contents in (("max", contents.HIGHEST), ("min", contents.LOWEST)):
-    _extreme = Along(_contents, empty="error", refused_dtypes=[torch.complex64])
-    _place = replace(_extreme, reach=WHOLE_OR_ONE, further=[ALL_KEPT])
-    replace(_extreme, further=({"keepdim": True}, NO_DIMS)).register(f"a{_name}")
-    replace(_extreme, reach=WHOLE).register(f"{_name}.reduction_no_dim")
-    replace(_extreme, reach=ONE).register(f"{_name}.reduction_with_dim")
-    _place.register(f"arg{_name}")
-    masked(_extreme).register(f"masked.a{_name}")
-    masked(_place).register(f"masked.arg{_name}")
-Along(contents.HIGHEST, WHOLE_OR_ONE, empty="error", further=[ALL_KEPT]).register("aminmax")
+ReductionSpec(line_contents.ALL, more_options=[_ALL_KEPT, _NO_DIMS]).register("all")
+ReductionSpec(line_contents.ANY, more_options=[_ALL_KEPT, _NO_DIMS]).register("any")
+ReductionSpec(line_contents.COUNTS, keepdim=False, more_options=[_NO_DIMS]).register("count_nonzero")
+_HASH = ReductionSpec(line_contents.BITS, empty="error", invalid=[{"mode": 1}], omitted=[NO_NAN])
+_HASH.register("hash_tensor")
 
+for _name, _contents in (("max", line_contents.HIGHEST), ("min", line_contents.LOWEST)):
+    _extreme = ReductionSpec(_contents, empty="error", refused_dtypes=[torch.complex64])
+    _index = replace(_extreme, dim_kinds=["whole", "one"], more_options=[_ALL_KEPT])
+    replace(_extreme, more_options=[{"keepdim": True}, _NO_DIMS]).register(f"a{_name}")
+    replace(_extreme, dim_kinds=["whole"]).register(f"{_name}.reduction_no_dim")
+    replace(_extreme, dim_kinds=["one"]).register(f"{_name}.reduction_with_dim")
+    _index.register(f"arg{_name}")
+    _extreme.masked().register(f"masked.a{_name}")
+    _index.masked().register(f"masked.arg{_name}")
+_AMINMAX = ReductionSpec(line_contents.HIGHEST, ["whole", "one"], empty="error", more_options=[_ALL_KEPT])
+_AMINMAX.register("aminmax")
+
+_TIES = Limitation("batched", "its lines have ties, and repeated rows need a unique result")
+scan(line_contents.RISING, omitted=[replace(_TIES, only_in=[torch.bool])]).register("cummax")
+scan(line_contents.FALLING, omitted=[replace(_TIES, only_in=[torch.bool])]).register("cummin")
+ReductionSpec(line_contents.VOTES, ["one"], empty="error", omitted=[NO_NAN, _TIES]).register("mode")
+
+_NO_MEDIAN = Limitation("sizes", "PyTorch does not define the result", part="empty lines")
+_MEDIAN = ReductionSpec(line_contents.MIDDLE, ["whole", "one"], empty="unspecified", omitted=[_NO_MEDIAN])
 # A kernel that ignores a stride of 0 must stay within the guarded storage, to fail the same way each time.
-MEDIAN = Along(contents.MIDDLE, WHOLE_OR_ONE, empty="unspecified", outs=2, typical_length=23)
-MEDIAN.register("median")
-skipping_nan(MEDIAN).register("nanmedian")
-masked(MEDIAN, reach=ONE, typical_length=37).register("masked.median")
-Along(contents.VOTES, ONE, empty="error", undefined=["nan"], batched_in=()).register("mode")
+replace(_MEDIAN, out_count=2, typical_length=23).register("median")
+_skipping_nan(replace(_MEDIAN, out_count=2, typical_length=23)).register("nanmedian")
+_MEDIAN.masked(dim_kinds=["one"]).register("masked.median")
 
 
 def _rank(x: Array, length: int, draw: Draw) -> tuple[int]:
@@ -120,16 +129,16 @@ def _rank(x: Array, length: int, draw: Draw) -> tuple[int]:
     return (max(choices[int(draw.rng("rank", x.shape).integers(len(choices)))], 1),)
 
 
-Along(contents.MIDDLE, ONE, others=_rank, empty="error").register("kthvalue")
+ReductionSpec(line_contents.MIDDLE, ["one"], more_args=_rank, empty="error").register("kthvalue")
 
 
-@calls("errors", "kthvalue")
+@extra_calls("errors", "kthvalue")
 def _ranks_outside(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     for k in (-1, 0, 6):
         yield Call(f"k={k}", draw.ordinary((7, 5), dtype), k)
 
 
-@calls("values", "kthvalue")
+@extra_calls("values", "kthvalue")
 def _every_rank(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x = draw.ordinary((3, 9), dtype)
     if dtype.is_floating_point:
@@ -138,182 +147,99 @@ def _every_rank(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call(f"k={k}", x, k)
 
 
-_INTERPOLATIONS = ("linear", "lower", "higher", "nearest", "midpoint")
-QUANTILE = Along(
-    contents.MIDDLE,
-    WHOLE_OR_ONE,
-    options=[
-        {"q": q, "interpolation": how}
-        for q, how in zip((0.5, 0.3, 0.55, 0.9, 0.2), _INTERPOLATIONS, strict=True)
-    ],
-    further=[ALL_KEPT, {"q": 0.0}, {"q": 1.0}],
+_LEVELS = {"linear": 0.5, "lower": 0.3, "higher": 0.55, "nearest": 0.9, "midpoint": 0.2}
+_QUANTILE = ReductionSpec(
+    line_contents.MIDDLE,
+    ["whole", "one"],
+    options=[{"q": q, "interpolation": how} for how, q in _LEVELS.items()],
+    more_options=[_ALL_KEPT, {"q": 0.0}, {"q": 1.0}],
     invalid=[{"q": -0.01}, {"q": 1.01}, {"interpolation": "cubic"}],
     refused_dtypes=[torch.int64],
     empty="refused",
-    # PyTorch refuses more than 2^24 elements.
-    batched_in=(),
-    long_in=(),
+    omitted=[Limitation(("batched", "long"), "PyTorch refuses more than 2^24 elements")],
 )
-QUANTILE.register("quantile")
-skipping_nan(QUANTILE).register("nanquantile")
+_QUANTILE.register("quantile")
+_skipping_nan(_QUANTILE).register("nanquantile")
+leave_out(Limitation("outliers", "it refuses NaN in some calls"), "quantile", "nanquantile")
 
 
-@calls("typical", "quantile", "nanquantile")
+@extra_calls("typical", "quantile", "nanquantile")
 def _several_levels(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    x = array(contents.distinct(draw, (15, 11), dtype).reshape(3, 5, 11), dtype, broadcastable=True)
+    x = array(line_contents.distinct(draw, (15, 11), dtype).reshape(3, 5, 11), dtype, broadcastable=True)
     levels = array([0.77, 0.13, 0.52, 0.96], dtype, broadcastable=True)
     yield Call("levels", x, levels, dim=-1)
     yield Call("levels+keepdim", x, levels, dim=1, keepdim=True, interpolation="midpoint")
 
 
-@calls("arguments", "quantile", "nanquantile")
+@extra_calls("arguments", "quantile", "nanquantile")
 def _levels_on_ranks(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Levels that fall exactly on an element, or halfway between two."""
-    x = array(contents.distinct(draw, (3, 9), dtype), dtype, broadcastable=True)
-    for how in _INTERPOLATIONS[1:4]:
+    x = array(line_contents.distinct(draw, (3, 9), dtype), dtype, broadcastable=True)
+    for how in ("lower", "higher", "nearest"):
         yield Call(f"sixteenths+{how}", x, array(np.arange(17) / 16, dtype), dim=1, interpolation=how)
     yield Call("level=0-dim", x, array(0.3, dtype), dim=1)
 
 
-VARIANCE = Along(
-    contents.SPREAD,
+_DRIFT = Limitation("long", "a running mean may round at every element, so no bound there says anything")
+_SHORT = Limitation("sizes", "a variance of 0 / 0 would spoil the mean's gradient", part="lengths 0 and 1")
+_MOMENT = ReductionSpec(line_contents.SPREAD, refused_dtypes=[torch.int64])
+_VARIANCE = replace(
+    _MOMENT,
     options=[{}, {"correction": 0}, {"correction": 0.5}],
-    further=[
-        ALL_KEPT,
+    more_options=[
+        _ALL_KEPT,
         {"dim": 1, "unbiased": True},
         {"dim": 2, "unbiased": False},
         *({"dim": 0, "correction": n} for n in (2, -2)),
     ],
-    refused_dtypes=[torch.int64],
-    long_in=(),  # a running mean may round at every element, so no bound there says anything
 )
-_NAMES = ("var", "std", "var_mean", "std_mean")
-VARIANCE.register(*_NAMES[:2])
-# Gradients are taken of these calls, and a variance of 0 / 0 would spoil that of the mean.
-replace(VARIANCE, shortest=2).register(*_NAMES[2:])
-Along(
-    contents.SPREAD,
-    WHOLE,
-    options=[{"unbiased": True}, {"unbiased": False}],
-    derived=True,
-    refused_dtypes=[torch.int64],
-).register(*(f"{name}.unbiased" for name in _NAMES))
-masked(VARIANCE).register("masked.var", "masked.std")
+replace(_VARIANCE, omitted=[_DRIFT]).register("var", "std")
+replace(_VARIANCE, min_length=2, omitted=[_DRIFT, _SHORT]).register("var_mean", "std_mean")
+_VARIANCE.masked().register("masked.var", "masked.std")
+replace(
+    _MOMENT, dim_kinds=["whole"], options=[{"unbiased": True}, {"unbiased": False}], is_composite=True
+).register("var.unbiased", "std.unbiased", "var_mean.unbiased", "std_mean.unbiased")
 
 
-@calls("values", *_NAMES, variants=False)
+@extra_calls("values", "var", "std", "var_mean", "std_mean")
 def _no_freedom(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     for length, correction in ((0, 0), (0, 1), (1, 0), (1, 1), (3, 3), (3, 4)):
         x = draw.ordinary((5, length), dtype)
         yield Call(f"5x{length}+correction={correction}", x, 1, correction=correction)
 
 
-LOGSUMEXP = Along(contents.LOGITS, ("one", "several"))
-LOGSUMEXP.register("logsumexp")
-masked(LOGSUMEXP, reach=SUM.reach).register("masked.logsumexp")
-
-NORM = Along(
-    contents.SPREAD,
-    options=[{"ord": p} for p in ORDERS],
-    further=[ALL_KEPT],
-    casts=wider_casts,
-    typical_cast=False,  # PyTorch's forward-mode formula, which all backends share, ignores it
-    invalid=[{"dtype": torch.float16}, {"dtype": torch.complex64}],
-    refused_dtypes=[torch.int64],
-)
-NORM.register("linalg.vector_norm")
-# A negative order would count the zeros that stand for excluded elements.
-masked(NORM, options=NORM.options[:-1]).register("masked.norm")
-_SPELLING = replace(NORM, derived=True)
-replace(_SPELLING, options=[{"p": p} for p in ORDERS if math.isfinite(p)]).register("norm")
-replace(_SPELLING, options=[{"p": math.inf}, {"p": -math.inf}], empty="error").register("norm.inf")
-replace(_SPELLING, options=[{"p": "fro"}, {}], reach=WHOLE_OR_ONE, further=[{"dim": (0, 2)}]).register(
-    "norm.fro"
-)
-
-
-def _nearby(x: Array, length: int, draw: Draw) -> tuple[Array]:
-    return (draw.magnitudes(x.shape, x.dtype, -7, -5),)
-
-
-Along(
-    contents.SPREAD,
-    WHOLE,
-    options=[{"p": p} for p in ORDERS if p],  # with 0, PyTorch's backward formula raises on any device
-    others=_nearby,
-    derived=True,
-).register("dist")
-
-
-@calls("arguments", "dist")
-def _unlike_operands(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    x = draw.ordinary((3, 1, 7), dtype)
-    yield Call("broadcast", x, draw.ordinary((5, 1), dtype))
-    yield Call("0-dim", draw.ordinary((), dtype), x, 1)
-    yield Call("with-float32", x, draw.ordinary(7, torch.float32), 3)
-
-
-@calls("values", "dist")
-def _special_in_other(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    x = draw.ordinary(37, dtype)
-    yield Call("p=0", x, draw.sprinkled(x, [5], share=0.5), 0)
-    yield Call("same", x, x.with_values(x.data))
-    yield Call("close", x, x.with_values(x.data * (1 + 4 * dtypes.format_of(dtype).eps)))
-    yield from with_special_values(Call("pair", x, draw.ordinary(37, dtype)), draw, ("nan", "inf"))
-
-
-@calls("typical", "norm.nuc")
-def _matrices(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("batch", draw.ordinary((3, 5, 2, 7), dtype), "nuc", (1, 3))
-    yield Call("matrix", draw.ordinary((7, 5), dtype), "nuc")
-    yield Call("keepdim", draw.ordinary((5, 3, 7), dtype), "nuc", (-1, 0), True)
-
-
-@calls("sizes", "norm.nuc")
-def _matrix_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for height, width in ((0, 3), (1, 1), (1, 9), (9, 1), (33, 31), (3, 257), (257, 3)):
-        yield Call(f"{height}x{width}", draw.ordinary((height, width), dtype), "nuc")
-
-
-@calls("errors", "norm.nuc")
-def _not_matrices(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("vector", draw.ordinary(5, dtype), "nuc")
-    yield Call("dim=1_1", draw.ordinary((3, 5), dtype), "nuc", (1, 1))
-
-
-def _with_diagonal(shape: tuple[int, int], fill: contents.Fill, dtype: torch.dtype, draw: Draw) -> Call:
+def _with_diagonal(shape: tuple[int, int], fill: Fill, dtype: torch.dtype, draw: Draw) -> Call:
     data = draw.ordinary(shape, dtype).data.copy()
     if all(shape):
         data[np.diag_indices(min(shape))] = fill(draw, (1, min(shape)), dtype)[0]
     return Call("{}x{}".format(*shape), array(data, dtype, broadcastable=True))
 
 
-@calls("typical", "trace")
-def _traces(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for shape in ((7, 11), (11, 3), (13, 13)):
-        yield _with_diagonal(shape, contents.TERMS.typical, dtype, draw)
+class Trace(Family):
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for shape in ((7, 11), (11, 3), (13, 13)):
+            yield _with_diagonal(shape, line_contents.TERMS.typical, dtype, draw)
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        tails = ((n, n + n % 3) for n in sizes.TAILS)
+        for shape in ((0, 0), (0, 3), (2, 65537), (65537, 2), (513, 513), *tails):
+            yield _with_diagonal(shape, line_contents.TERMS.sensitive, dtype, draw)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Each class on the diagonal, and off it, where it must not matter."""
+        x = draw.ordinary((9, 9), dtype)
+        for name, pair in special_lines.planted_values(dtype).items():
+            for place, columns in (("on", (0, 8)), ("off", (1, 7))):
+                data = x.data.copy()
+                data[(0, 8), columns] = pair
+                yield Call(f"{name}+{place}", x.with_values(data))
+        for name, rows in special_lines.filled(draw, 1, dtype):
+            yield Call(name, x.with_values(np.diag(dtypes.convert(rows[0, 49:82], dtype))))
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for shape in ((), (3,), (3, 3, 3)):
+            yield Call(f"rank={len(shape)}", draw.ordinary(shape, dtype))
 
 
-@calls("sizes", "trace")
-def _trace_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for shape in ((0, 0), (0, 3), (2, 65537), (65537, 2), (513, 513), *((n, n + n % 3) for n in TAILS)):
-        yield _with_diagonal(shape, contents.TERMS.sharp, dtype, draw)
-
-
-@calls("values", "trace")
-def _trace_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """Each class on the diagonal, and off it, where it must not matter."""
-    x = draw.ordinary((9, 9), dtype)
-    for name, pair in special.planted_values(dtype).items():
-        for place, columns in (("on", (0, 8)), ("off", (1, 7))):
-            data = x.data.copy()
-            data[(0, 8), columns] = pair
-            yield Call(f"{name}+{place}", x.with_values(data))
-    for name, rows in special.filled(draw, 1, dtype):
-        yield Call(name, x.with_values(np.diag(dtypes.convert(rows[0, 49:82], dtype))))
-
-
-@calls("errors", "trace")
-def _trace_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for shape in ((), (3,), (3, 3, 3)):
-        yield Call(f"rank={len(shape)}", draw.ordinary(shape, dtype))
+Trace().register("trace")
+leave_out(NO_ROWS, "trace")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from torchstone.operators import Array, Expected, dtypes, exact, gamma, oracle, quantum
-from torchstone.operators.reductions.estimates import DIVIDE, bounded, stored
+from torchstone.operators.reductions.rounding import DIVIDE, bounded, store_error
 from torchstone.operators.reductions.sum_oracles import product, stepwise_error
 
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "max": -np.inf, "min": np.inf}
@@ -30,10 +30,9 @@ def segment_reduce(
     inner = (1,) * (data.ndim - axis - 1)
     starts, counts = (x.reshape(*x.shape, *inner) for x in (starts, counts))
     steps = np.arange(counts.max(initial=0))
-    places = np.where(steps < counts[..., None], starts[..., None] + steps, 0)
-    rows = np.where(
-        steps < counts[..., None], np.take_along_axis(data.data[..., None], places, axis), neutral
-    )
+    inside = steps < counts[..., None]
+    places = np.where(inside, starts[..., None] + steps, 0)
+    rows = np.where(inside, np.take_along_axis(data.data[..., None], places, axis), neutral)
     seed = np.full((*rows.shape[:-1], 1), dtypes.convert(neutral if initial is None else initial, dtype))
     rows = np.concatenate([seed, rows], -1)
     if reduce == "prod":
@@ -47,7 +46,6 @@ def segment_reduce(
     if reduce == "mean":
         divisor = counts if initial is None else np.maximum(counts, 1)
         value = value / divisor
-        error = error / divisor + np.nan_to_num(np.abs(value), posinf=0) * (
-            stored(dtype) + gamma(DIVIDE, dtype)
-        )
+        size = np.nan_to_num(np.abs(value), posinf=0)
+        error = error / divisor + size * (store_error(dtype) + gamma(DIVIDE, dtype))
     return bounded(value, error, dtype, "a sum in any order")

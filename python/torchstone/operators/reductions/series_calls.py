@@ -1,51 +1,50 @@
 """Operators on sampled series: differences, the trapezoidal rule, covariances and segments."""
 
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchstone.operators import (
-    TAILS,
+    NOT_WRITTEN,
     Array,
     Call,
     Calls,
     Draw,
+    Family,
+    Limitation,
     Operator,
     array,
-    calls,
     dtypes,
+    extra_calls,
+    leave_out,
+    sizes,
     with_special_values,
 )
-from torchstone.operators.reductions import line_contents as contents
-from torchstone.operators.reductions import special_lines as special
-from torchstone.operators.reductions.reduction_calls import ONE
-from torchstone.operators.reductions.reduction_family import Along
+from torchstone.operators.reductions import line_contents, special_lines
+from torchstone.operators.reductions.reduction_family import NO_ROWS, scan
 
 _TRAPEZOIDS = ("trapezoid", "trapz", "cumulative_trapezoid")
-_SERIES = Along(contents.SAMPLES, ONE, keepdim=False, derived=True, shortest=1)
+_series = partial(scan, is_composite=True, min_length=1)
 
-replace(
-    _SERIES,
-    contents=contents.TERMS,
-    options=[{}, {"n": 2}],
-    further=[{"n": 0}, {"n": 7}],
-    invalid=[{"n": -1}],
+_series(
+    line_contents.TERMS, options=[{}, {"n": 2}], more_options=[{"n": 0}, {"n": 7}], invalid=[{"n": -1}]
 ).register("diff")
-replace(_SERIES, options=[{}, {"dx": 0.3}], further=[{"dx": -2}], refused_dtypes=[torch.bool]).register(
-    *_TRAPEZOIDS
-)
-replace(
-    _SERIES,
+_series(
+    line_contents.SAMPLES, options=[{}, {"dx": 0.3}], more_options=[{"dx": -2}], refused_dtypes=[torch.bool]
+).register(*_TRAPEZOIDS)
+leave_out(Limitation("sizes", NOT_WRITTEN, part="empty lines"), "diff", *_TRAPEZOIDS)
+_series(
+    line_contents.SAMPLES,
     options=[{}, {"spacing": 0.3}],
-    further=[{}, {"edge_order": 2}, {"spacing": [0.5, -3.0], "dim": (2, 0), "edge_order": 2}],
+    more_options=[{}, {"edge_order": 2}, {"spacing": [0.5, -3.0], "dim": (2, 0), "edge_order": 2}],
     invalid=[{"edge_order": 0}, {"edge_order": 3}, {"spacing": [1.0, 2.0], "dim": (0,)}],
-    shortest=2,
+    min_length=2,
 ).register("gradient")
 
 
-@calls("typical", "diff")
+@extra_calls("typical", "diff")
 def _extended(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x, before, after = (draw.ordinary((3, length, 7), dtype) for length in (5, 2, 3))
     yield Call("prepend+append", x, 3, 1, before, after)
@@ -59,7 +58,7 @@ def _coordinates(shape: tuple[int, ...], dtype: torch.dtype, draw: Draw) -> Arra
     return array(np.cumsum(draw.ordinary(shape, real, 1, 2).data, -1), real)
 
 
-@calls("typical", *_TRAPEZOIDS)
+@extra_calls("typical", *_TRAPEZOIDS)
 def _at_coordinates(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     y = draw.ordinary((3, 5, 7), dtype)
     yield Call("x=vector", y, _coordinates((5,), dtype, draw), dim=1)
@@ -67,7 +66,7 @@ def _at_coordinates(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("x=broadcast", y, _coordinates((5, 7), dtype, draw))
 
 
-@calls("typical", "gradient")
+@extra_calls("typical", "gradient")
 def _uneven(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     y = draw.ordinary((3, 5, 7), dtype)
     spacing = [_coordinates((length,), dtype, draw) for length in (7, 5)]
@@ -75,63 +74,54 @@ def _uneven(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call(f"coordinates+edge_order={order}", y, spacing=spacing, dim=(2, 1), edge_order=order)
 
 
-@calls("errors", "diff", "gradient", *_TRAPEZOIDS)
+@extra_calls("errors", "diff", "gradient", *_TRAPEZOIDS)
 def _lengths_that_differ(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     other = draw.ordinary(4, dtype)
     keywords: dict[str, Any] = {"diff": {"prepend": other}, "gradient": {"spacing": [other], "dim": (1,)}}
     yield Call("mismatch", draw.ordinary((3, 5), dtype), **keywords.get(op.name, {"x": other}))
 
 
-def _weights(count: int, dtype: torch.dtype, draw: Draw) -> dict[str, Array]:
-    real = dtypes.real_of(dtype) if dtypes.is_inexact(dtype) else torch.float32
-    return {
-        "fweights": draw.integers(count, torch.int64, 1, 4),
-        "aweights": draw.ordinary(count, real, 0.25, 2),
-    }
+class Covariance(Family):
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("5x37", draw.ordinary((5, 37), dtype))
+        x = draw.ordinary((3, 7), dtype)
+        yield Call("3x7", x)
+        if op.name == "cov":
+            real = dtypes.real_of(dtype) if dtypes.is_inexact(dtype) else torch.float32
+            counts, shares = draw.integers(7, torch.int64, 1, 4), draw.ordinary(7, real, 0.25, 2)
+            yield Call("weights", x, correction=2, fweights=counts, aweights=shares)
+            yield Call("fweights", x, fweights=counts)
+            yield Call("aweights", x, aweights=shares)
+            yield Call("vector", draw.ordinary(11, dtype), correction=0)
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        lengths = (*sizes.TAILS[2::2], *sizes.MAIN_THRESHOLDS[2:])
+        for shape in ((1, 5), (65, 5), (129, 3), *((3, n) for n in lengths)):
+            data = line_contents.SPREAD.sensitive(draw, shape, dtype)
+            yield Call("{}x{}".format(*shape), array(data, dtype, broadcastable=True))
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        call = Call("5x9", draw.ordinary((5, 9), dtype))
+        yield from with_special_values(call, draw, ("nan", "inf", "zero"))
+        for name, rows in special_lines.filled(draw, 3, dtype):
+            if name in ("ties", "negative", "rising", "large-mean", "past-2^24"):
+                yield Call(name, array(rows[:, ::8], dtype, broadcastable=True))
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("rank=3", draw.ordinary((2, 3, 5), dtype))
+        yield Call("bool", draw.mask((3, 5)))
 
 
-@calls("typical", "cov", "corrcoef")
-def _observations(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("5x37", draw.ordinary((5, 37), dtype))
-    x = draw.ordinary((3, 7), dtype)
-    yield Call("3x7", x)
-    if op.name == "cov":
-        weights = _weights(7, dtype, draw)
-        yield Call("weights", x, correction=2, **weights)
-        yield from (Call(name, x, **{name: weight}) for name, weight in weights.items())
-        yield Call("vector", draw.ordinary(11, dtype), correction=0)
-
-
-@calls("sizes", "cov", "corrcoef")
-def _observation_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    shapes = ((1, 5), (65, 5), (129, 3), *((3, n) for n in (*TAILS[2::2], 257, 1025, 4097)))
-    for shape in shapes:
-        yield Call(
-            "{}x{}".format(*shape),
-            array(contents.SPREAD.sharp(draw, shape, dtype), dtype, broadcastable=True),
-        )
-
-
-@calls("values", "cov", "corrcoef")
-def _observation_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield from with_special_values(Call("5x9", draw.ordinary((5, 9), dtype)), draw, ("nan", "inf", "zero"))
-    for name, rows in special.filled(draw, 3, dtype):
-        if name in ("ties", "negative", "rising", "large-mean", "past-2^24"):
-            yield Call(name, array(rows[:, ::8], dtype, broadcastable=True))
-
-
-@calls("errors", "cov", "corrcoef")
-def _observation_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("rank=3", draw.ordinary((2, 3, 5), dtype))
-    yield Call("bool", draw.mask((3, 5)))
-
+Covariance().register("cov", "corrcoef")
+leave_out(NO_ROWS, "cov", "corrcoef")
+leave_out(Limitation("outliers", "it refuses NaN in some calls"), "cov")
 
 _REDUCTIONS = {
-    "sum": contents.STEPS,
-    "max": contents.HIGHEST,
-    "mean": contents.STEPS,
-    "min": contents.LOWEST,
-    "prod": contents.FACTORS,
+    "sum": line_contents.STEPS,
+    "max": line_contents.HIGHEST,
+    "mean": line_contents.STEPS,
+    "min": line_contents.LOWEST,
+    "prod": line_contents.FACTORS,
 }
 
 
@@ -145,46 +135,42 @@ def _segmented(op: Operator, label: str, x: Array, reduce: str, lengths: Array, 
     return Call(f"{label}+{reduce}", x, reduce, axis=lengths.ndim - 1, **keywords)
 
 
-@calls("typical", "_segment_reduce")
-def _segments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    each_row = array([[3, 1, 7], [0, 9, 2], [5, 6, 0]], torch.int64)
-    for reduce, held in _REDUCTIONS.items():
-        x = array(
-            held.typical(draw, (15, 11), dtype).reshape(3, 5, 11).swapaxes(1, 2), dtype, broadcastable=True
-        )
-        yield _segmented(op, "inner", x, reduce, each_row, initial=0.8125)
-        yield _segmented(op, "outer", x.with_values(x.data[0]), reduce, array([2, 5, 1, 3], torch.int32))
+class SegmentReduce(Family):
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        each_row = array([[3, 1, 7], [0, 9, 2], [5, 6, 0]], torch.int64)
+        for reduce, contents in _REDUCTIONS.items():
+            data = contents.typical(draw, (15, 11), dtype).reshape(3, 5, 11).swapaxes(1, 2)
+            x = array(data, dtype, broadcastable=True)
+            yield _segmented(op, "inner", x, reduce, each_row, initial=0.8125)
+            yield _segmented(op, "outer", x.with_values(x.data[0]), reduce, array([2, 5, 1, 3], torch.int32))
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Long segments, many segments, and wide rows."""
+        splits = {"tails": (0, *sizes.TAILS, 0), "long": (4097, 0, 1025), "many": (1, 2, 0, 3) * 1025}
+        for reduce, contents in _REDUCTIONS.items():
+            for name, split in {**splits, "one": (1,)}.items():
+                data, lengths = contents.sensitive(draw, (3, sum(split)), dtype), array(split, torch.int64)
+                for kind, values in (("vector", data[0]), ("matrix", data.T)):
+                    x = array(values, dtype, broadcastable=True)
+                    yield _segmented(op, f"{name}+{kind}", x, reduce, lengths, unsafe=kind == "matrix")
+            wide = array(contents.sensitive(draw, (4097, 5), dtype).T, dtype, broadcastable=True)
+            yield _segmented(op, "wide", wide, reduce, array([3, 2], torch.int64))
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        lengths = array([5, 1, 0, 17, 14], torch.int64)
+        for reduce, contents in _REDUCTIONS.items():
+            x = array(contents.typical(draw, (7, 37), dtype).T, dtype, broadcastable=True)
+            call = _segmented(op, "37x7", x, reduce, lengths)
+            yield from with_special_values(call, draw, ("nan", "inf", "zero"))
+            yield _segmented(op, "negative", x.with_values(-np.abs(x.data)), reduce, lengths)
 
 
-@calls("sizes", "_segment_reduce")
-def _segment_sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """Long segments, many segments, and wide rows."""
-    splits = {"tails": (0, *TAILS, 0), "long": (4097, 0, 1025), "many": (1, 2, 0, 3) * 1025, "one": (1,)}
-    for reduce, held in _REDUCTIONS.items():
-        for name, lengths in splits.items():
-            ends = np.cumsum(lengths)
-            data = held.sharp(draw, (3, int(ends[-1])), dtype)
-            for kind, values in (("vector", data[0]), ("matrix", data.T)):
-                x = array(values, dtype, broadcastable=True)
-                yield _segmented(
-                    op, f"{name}+{kind}", x, reduce, array(lengths, torch.int64), unsafe=kind == "matrix"
-                )
-        wide = array(held.sharp(draw, (4097, 5), dtype).T, dtype, broadcastable=True)
-        yield _segmented(op, "wide", wide, reduce, array([3, 2], torch.int64))
+SegmentReduce().register("_segment_reduce")
+leave_out(Limitation("batched", NOT_WRITTEN), "_segment_reduce")
+leave_out(Limitation("errors", NOT_WRITTEN), "_segment_reduce.offsets")
 
 
-@calls("values", "_segment_reduce")
-def _segment_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    lengths = array([5, 1, 0, 17, 14], torch.int64)
-    for reduce, held in _REDUCTIONS.items():
-        x = array(held.typical(draw, (7, 37), dtype).T, dtype, broadcastable=True)
-        yield from with_special_values(
-            _segmented(op, "37x7", x, reduce, lengths), draw, ("nan", "inf", "zero")
-        )
-        yield _segmented(op, "negative", x.with_values(-np.abs(x.data)), reduce, lengths)
-
-
-@calls("errors", "_segment_reduce.lengths")
+@extra_calls("errors", "_segment_reduce.lengths")
 def _segment_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x = draw.ordinary(5, dtype)
     yield _segmented(op, "unknown", x, "median", array([2, 3], torch.int64))

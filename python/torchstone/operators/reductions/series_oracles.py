@@ -8,20 +8,20 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Expected, dtypes, exact, oracle, result_type
-from torchstone.operators.reductions.estimates import Estimate, joined
 from torchstone.operators.reductions.lines import Dim, cast, lines
+from torchstone.operators.reductions.rounding import Tracked, joined
 from torchstone.operators.reductions.sum_oracles import running_sums
 
 
-def _lines(x: Array, dim: int) -> Estimate:
-    return Estimate.of(lines(x.data, dim), x.dtype)
+def _lines(x: Array, dim: int) -> Tracked:
+    return Tracked.of(lines(x.data, dim), x.dtype)
 
 
-def _restored(result: Estimate, dim: int, source: str) -> Expected:
+def _restored(result: Tracked, dim: int, source: str) -> Expected:
     return result.map(partial(np.moveaxis, source=-1, destination=dim)).expected(source)
 
 
-def _steps(x: Estimate) -> Estimate:
+def _steps(x: Tracked) -> Tracked:
     return x[..., 1:] - x[..., :-1]
 
 
@@ -35,13 +35,13 @@ def diff(
     whole = np.concatenate([cast(part, dtype).data for part in parts], dim)
     if not dtypes.is_inexact(dtype):
         return exact(np.diff(whole, n, dim), dtype)
-    result = Estimate.of(lines(whole, dim), dtype)
+    result = Tracked.of(lines(whole, dim), dtype)
     for _ in range(n):
         result = _steps(result)
     return _restored(result, dim, "a difference")
 
 
-def _even_slopes(y: Estimate, step: Any, edge_order: int) -> Estimate:
+def _even_slopes(y: Tracked, step: Any, edge_order: int) -> Tracked:
     inner = (y[..., 2:] - y[..., :-2]) / step / 2
     if edge_order == 1:
         return joined([_steps(y[..., :2]) / step, inner, _steps(y[..., -2:]) / step])
@@ -50,11 +50,11 @@ def _even_slopes(y: Estimate, step: Any, edge_order: int) -> Estimate:
     return joined([first / step, inner, last / step])
 
 
-def _uneven_slopes(y: Estimate, coordinates: Estimate, edge_order: int) -> Estimate:
+def _uneven_slopes(y: Tracked, coordinates: Tracked, edge_order: int) -> Tracked:
     """The slopes of the parabola through each three neighbours."""
     steps = _steps(coordinates)
 
-    def parabola(points: Estimate, gaps: Estimate, at: int) -> Estimate:
+    def parabola(points: Tracked, gaps: Tracked, at: int) -> Tracked:
         left, right = gaps[:-1], gaps[1:]
         span = left + right
         numerators = (
@@ -62,10 +62,8 @@ def _uneven_slopes(y: Estimate, coordinates: Estimate, edge_order: int) -> Estim
             (right * -1, right - left, left),
             (right, span * -1, right * 2.0 + left),
         )[at]
-        a, b, c = (
-            top / bottom
-            for top, bottom in zip(numerators, (left * span, left * right, right * span), strict=True)
-        )
+        denominators = left * span, left * right, right * span
+        a, b, c = (top / bottom for top, bottom in zip(numerators, denominators, strict=True))
         return a * points[..., :-2] + b * points[..., 1:-1] + c * points[..., 2:]
 
     if edge_order == 1:
@@ -82,18 +80,18 @@ def gradient(x: Array, *, spacing: Any = None, dim: Dim = None, edge_order: int 
     results = []
     for axis, step in zip(dims, spacings, strict=True):
         if isinstance(step, Array):
-            slopes = _uneven_slopes(_lines(x, axis), Estimate.of(step.data, step.dtype), edge_order)
+            slopes = _uneven_slopes(_lines(x, axis), Tracked.of(step.data, step.dtype), edge_order)
         else:
             slopes = _even_slopes(_lines(x, axis), step, edge_order)
         results.append(_restored(slopes, axis, "a difference quotient"))
     return tuple(results)
 
 
-def _doubled_areas(y: Array, x: Array, dim: int) -> Estimate:
+def _doubled_areas(y: Array, x: Array, dim: int) -> Tracked:
     """Integers are added and multiplied in their own dtype, where they wrap."""
     heights = _lines(y, dim)
     places = x.data if x.ndim == 1 else lines(x.data.reshape((1,) * (y.ndim - x.ndim) + x.shape), dim)
-    return (heights[..., :-1] + heights[..., 1:]) * _steps(Estimate.of(places, x.dtype))
+    return (heights[..., :-1] + heights[..., 1:]) * _steps(Tracked.of(places, x.dtype))
 
 
 @oracle("trapezoid", "trapz")
@@ -114,7 +112,7 @@ def cumulative_trapezoid(y: Array, x: Array | None = None, *, dx: float = 1, dim
     heights = _lines(y, dim)
     areas = _doubled_areas(y, x, dim) if x is not None else (heights[..., :-1] + heights[..., 1:]) * (dx / 2)
     if dtypes.is_inexact(areas.dtype):
-        sums = Estimate.rounded(*running_sums(areas.value, areas.dtype, areas.error), areas.dtype)
+        sums = Tracked.rounded(*running_sums(areas.value, areas.dtype, areas.error), areas.dtype)
     else:
-        sums = Estimate.of(np.cumsum(areas.value, -1, np.int64), torch.int64)
+        sums = Tracked.of(np.cumsum(areas.value, -1, np.int64), torch.int64)
     return _restored(sums if x is None else sums / 2.0, dim, "a scan of trapezoids")

@@ -8,20 +8,9 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    Values,
-    dtypes,
-    gamma,
-    oracle,
-    sum_error,
-    to_float,
-    within,
-)
-from torchstone.operators.reductions.estimates import DIVIDE, EXP, LOG, bounded, stored, underflow
-from torchstone.operators.reductions.lines import Dim, along, cast, lines
+from torchstone.operators import Array, Data, Expected, dtypes, gamma, oracle, sum_error, to_float, within
+from torchstone.operators.reductions.lines import Dim, Dtype, cast, lines, map_lines
+from torchstone.operators.reductions.rounding import DIVIDE, EXP, LOG, bounded, store_error, underflow
 
 #: exp(d) is off by |d| roundings for each rounding of d: the subtraction, and two for a change to base 2.
 _ARGUMENT = 3
@@ -31,7 +20,7 @@ _FLOOR = -750.0
 _TURNS = 3
 
 
-def _log_error(relative: Values) -> Data:
+def _log_error(relative: Data) -> Data:
     return -np.log1p(-np.minimum(relative, 1))
 
 
@@ -41,15 +30,15 @@ def _finite_or_zero(data: Data) -> Data:
 
 def _on_any_branch(expected: Expected, turns: int) -> Expected:
     """A complex logarithm is defined up to whole turns."""
-    for turn in range(-turns, turns + 1) if expected.dtype.is_complex else ():
-        if turn:
-            bound = expected.bound + abs(turn) * 4 * math.tau * stored(expected.dtype)
+    for turn in range(-turns, turns + 1):
+        if turn and expected.dtype.is_complex:
+            bound = expected.bound + abs(turn) * 4 * math.tau * store_error(expected.dtype)
             other = Expected(expected.values + turn * math.tau * 1j, expected.dtype, bound)
             expected = expected.or_else(other)
     return expected
 
 
-def log_of_sum(rows: Data, dtype: torch.dtype) -> tuple[Data, Data]:
+def _log_of_sum(rows: Data, dtype: torch.dtype) -> tuple[Data, Data]:
     """Five kernels, each rounding into `dtype`: subtract the maximum, exp, sum, log, add the maximum."""
     top = _finite_or_zero(rows.real.max(-1, initial=-np.inf))
     shifted = rows - top[..., None]
@@ -57,11 +46,11 @@ def log_of_sum(rows: Data, dtype: torch.dtype) -> tuple[Data, Data]:
     sizes, total = np.abs(terms), terms.sum(-1)
     magnitude, count = sizes.sum(-1), (shifted.real > _FLOOR).sum(-1)
     functions = gamma((EXP + LOG) * (3 if dtype.is_complex else 1), dtype)
-    depth = np.minimum(np.abs(shifted.real), -_FLOOR) * (stored(dtype) + gamma(_ARGUMENT - 1, dtype))
-    slack = (sizes * np.expm1(depth)).sum(-1) + (functions + 2 * stored(dtype)) * magnitude
+    depth = np.minimum(np.abs(shifted.real), -_FLOOR) * (store_error(dtype) + gamma(_ARGUMENT - 1, dtype))
+    slack = (sizes * np.expm1(depth)).sum(-1) + (functions + 2 * store_error(dtype)) * magnitude
     slack = slack + sum_error(magnitude, count, dtype) + count * underflow(dtype)
     logarithm = np.log(total)
-    error = _log_error(slack / np.abs(total)) + (functions + stored(dtype)) * np.abs(logarithm)
+    error = _log_error(slack / np.abs(total)) + (functions + store_error(dtype)) * np.abs(logarithm)
     error = np.where(magnitude + slack > dtypes.format_of(dtype).max, np.inf, error)
     return top + logarithm, np.where(np.isfinite(logarithm), error, 0)
 
@@ -69,7 +58,7 @@ def log_of_sum(rows: Data, dtype: torch.dtype) -> tuple[Data, Data]:
 @oracle("logsumexp")
 def logsumexp(x: Array, dim: Dim, keepdim: bool = False) -> Expected:
     x = cast(x, to_float(x.dtype))
-    value, error = log_of_sum(lines(x.data, dim, keepdim), x.dtype)
+    value, error = _log_of_sum(lines(x.data, dim, keepdim), x.dtype)
     return _on_any_branch(bounded(value, error, x.dtype, "a shifted sum of exponentials"), 1)
 
 
@@ -85,15 +74,14 @@ def _running_log_of_sum(rows: Data, dtype: torch.dtype) -> Expected:
     changes = (peak[..., 1:] != peak[..., :-1]).any(tuple(range(rows.ndim - 1)))
     for start, end in itertools.pairwise([0, *(np.flatnonzero(changes) + 1), rows.shape[-1]]):
         if start:
-            sums[..., start] += sums[..., start - 1] * np.exp(
-                np.minimum(level[..., start - 1] - level[..., start], 0)
-            )
+            rescale = np.exp(np.minimum(level[..., start - 1] - level[..., start], 0))
+            sums[..., start] += sums[..., start - 1] * rescale
         sums[..., start:end] = np.cumsum(sums[..., start:end], -1)
     total, magnitude = sums[0], sums[1].real
     value, count = level + np.log(total), np.cumsum(rows.real > -np.inf, -1)
-    reach = np.abs(level + np.log(magnitude)) + 1
+    size = np.abs(level + np.log(magnitude)) + 1
     angle = np.maximum.accumulate(np.abs(rows.imag), -1) + math.tau if dtype.is_complex else 0.0
-    step = stored(dtype) * (reach + angle) + gamma((EXP + LOG) * (3 if dtype.is_complex else 1), dtype)
+    step = store_error(dtype) * (size + angle) + gamma((EXP + LOG) * (3 if dtype.is_complex else 1), dtype)
     error = count * step
     if dtype.is_complex:
         error = _log_error(np.expm1(error) * magnitude / np.abs(total))
@@ -104,10 +92,10 @@ def _running_log_of_sum(rows: Data, dtype: torch.dtype) -> Expected:
 
 @oracle("logcumsumexp")
 def logcumsumexp(x: Array, dim: int) -> Expected:
-    return along(x, dim, partial(_running_log_of_sum, dtype=x.dtype))
+    return map_lines(x, dim, partial(_running_log_of_sum, dtype=x.dtype))
 
 
-def _softmax(rows: Data, dtype: torch.dtype, *, log: bool, safe: bool = False) -> Expected:
+def _softmax(rows: Data, dtype: torch.dtype, *, log: bool, safe: bool) -> Expected:
     """One kernel in the accumulation type. The error does not grow with the size of the maximum.
 
     A term exp(d) is off by `_ARGUMENT`·|d| roundings and two exponentials, since an online sum rescales.
@@ -126,7 +114,8 @@ def _softmax(rows: Data, dtype: torch.dtype, *, log: bool, safe: bool = False) -
     value = terms / total
     error = value * (slack + gamma(1, dtype) * (_ARGUMENT * (depth + np.log(total)) + EXP + DIVIDE))
     if dtype in dtypes.HALVES:  # the exponentials may wait in the result until their sum is known
-        error = error + value * stored(dtype) + np.where(rows > -np.inf, underflow(dtype), 0) / (2 * total)
+        lost = np.where(rows > -np.inf, underflow(dtype), 0)
+        error = error + value * store_error(dtype) + lost / (2 * total)
     # A masked element is exactly 0. Others that small may be flushed by a fast exponential.
     tiny = dtypes.format_of(dtypes.compute_type(dtype)).tiny
     error = error + np.where((value < tiny) & (rows > -np.inf), tiny, 0)
@@ -136,25 +125,20 @@ def _softmax(rows: Data, dtype: torch.dtype, *, log: bool, safe: bool = False) -
 
 
 @oracle("softmax")
-def softmax(x: Array, dim: int, dtype: torch.dtype | None = None, *, log: bool = False) -> Expected:
+def softmax(x: Array, dim: int, dtype: Dtype = None, *, log: bool = False, safe: bool = False) -> Expected:
+    """With `safe`, a line of nothing but −inf gives zeros."""
     x = cast(x, dtype)
-    return along(x, dim, partial(_softmax, dtype=x.dtype, log=log))
+    return map_lines(x, dim, partial(_softmax, dtype=x.dtype, log=log, safe=safe))
 
 
 log_softmax = oracle("log_softmax")(partial(softmax, log=True))
+oracle("torch.ops.aten._safe_softmax.default")(partial(softmax, safe=True))
 
 
 @oracle("nn.functional.softmin")
-def softmin(x: Array, dim: int, dtype: torch.dtype | None = None) -> Expected:
+def softmin(x: Array, dim: int, dtype: Dtype = None) -> Expected:
     """The operand is negated in its own dtype, where integers wrap."""
     return softmax(replace(x, data=np.asarray(-x.data)), dim, dtype)
-
-
-@oracle("torch.ops.aten._safe_softmax.default")
-def safe_softmax(x: Array, dim: int, dtype: torch.dtype | None = None) -> Expected:
-    """A line of nothing but −inf gives zeros."""
-    x = cast(x, dtype)
-    return along(x, dim, partial(_softmax, dtype=x.dtype, log=False, safe=True))
 
 
 @oracle("_softmax_backward_data")
@@ -167,13 +151,11 @@ def softmax_backward(grad: Array, output: Array, dim: int, input_dtype: torch.dt
         products = g * y
         sizes = np.abs(products)
         magnitude, count = sizes.sum(-1, keepdims=True), g.shape[-1]
-        slack = sum_error(magnitude, count, dtype, roundings=3) + stored(dtype) * magnitude
+        slack = sum_error(magnitude, count, dtype, roundings=3) + store_error(dtype) * magnitude
         error = np.abs(y) * (slack + count * underflow(dtype))
-        error = error + (stored(dtype) + gamma(2, dtype)) * sizes + underflow(dtype)
+        error = error + (store_error(dtype) + gamma(2, dtype)) * sizes + underflow(dtype)
         value = y * (g - products.sum(-1, keepdims=True))
-        expected = within(value, input_dtype, error, "the gradient of a softmax")
-        return expected.unspecified_where(
-            np.isfinite(g).all(-1, keepdims=True) & (np.abs(g) + magnitude > largest)
-        )
+        overflows = np.isfinite(g).all(-1, keepdims=True) & (np.abs(g) + magnitude > largest)
+        return within(value, input_dtype, error, "the gradient of a softmax").unspecified_where(overflows)
 
-    return along(grad, dim, judge)
+    return map_lines(grad, dim, judge)

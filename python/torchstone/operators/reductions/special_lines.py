@@ -12,9 +12,9 @@ from torchstone.operators import Data, Draw, dtypes
 #: Four vectors of bytes and a tail.
 LENGTH = 131
 #: First, last, in the tail, at the end of the vectors, and within them.
-PLACES = (0, LENGTH - 1, LENGTH - 3, LENGTH - 4, 1, 45)
+_PLACES = (0, LENGTH - 1, LENGTH - 3, LENGTH - 4, 1, 45)
 #: The classes of `filled` that every operator meets in every dtype.
-FOREMOST = ("ties", "negative", "any", "large-mean", "far-below", "large", "out-and-back")
+MAIN_CLASSES = ("ties", "negative", "any", "large-mean", "far-below", "large", "out-and-back")
 
 
 def planted_values(dtype: torch.dtype) -> dict[str, tuple[Any, Any]]:
@@ -38,15 +38,16 @@ def planted_values(dtype: torch.dtype) -> dict[str, tuple[Any, Any]]:
 
 def planted(background: Data, first: Any, second: Any) -> Data:
     """A line for each value at each place; one with both, one with nothing else, and the rest untouched."""
-    data, count = background.copy(), len(PLACES)
-    data[range(count), PLACES] = first
-    data[range(count, 2 * count), PLACES] = second
+    count = len(_PLACES)
+    data = np.resize(background, (2 * count + 3, LENGTH))
+    data[range(count), _PLACES] = first
+    data[range(count, 2 * count), _PLACES] = second
     data[2 * count, [7, -2]] = first, second
     data[2 * count + 1] = first
     return data
 
 
-def telling_lines(name: str) -> dict[str, int]:
+def lone_lines(name: str) -> dict[str, int]:
     """The lines of `planted` that are worth a call of their own, for this class."""
     lines = {"first": 0, "last": 1, "tail": 8, "inside": 11, "both": 12, "all": 13}
     chosen = ("first", "last", "all") if name in ("+inf", "-inf", "min", "max") else ("last", "both")
@@ -91,7 +92,4 @@ def _inexact(draw: Draw, size: tuple[int, int], dtype: torch.dtype) -> Iterator[
     # The squares of these, and the partial sums of the next, leave the range of float16.
     yield "large", 1000 * noise
     yield "tiny", noise / 8192
-    yield (
-        "out-and-back",
-        np.sign(LENGTH // 2 - np.arange(LENGTH)) * 32000 + (np.arange(size[0]) * 16)[:, None],
-    )
+    yield "out-and-back", 32000 * np.sign(LENGTH // 2 - np.arange(LENGTH)) + 16 * np.arange(size[0])[:, None]

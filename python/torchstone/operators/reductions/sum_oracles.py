@@ -7,26 +7,23 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, Values, bounds, dtypes, exact, oracle
-from torchstone.operators.reductions.estimates import DIVIDE, Estimate, bounded, stored, underflow
-from torchstone.operators.reductions.lines import Dim, along, cast, lines, widened
-
-
-def total(terms: Data, dtype: torch.dtype) -> Expected:
-    """Adding zero never rounds, so only the other terms count."""
-    if not dtypes.is_inexact(dtype):
-        return exact(terms.sum(-1), dtype)
-    count = np.count_nonzero(terms, axis=-1)
-    return bounds.summed(terms.sum(-1), np.abs(terms).sum(-1), count, dtype, step=bounds.quantum(terms))
+from torchstone.operators.reductions.lines import Dim, Dtype, cast, lines, map_lines, widened
+from torchstone.operators.reductions.rounding import DIVIDE, Tracked, bounded, store_error, underflow
 
 
 @oracle("sum")
-def sum_(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Expected:
+def sum_(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None) -> Expected:
+    """Adding zero never rounds, so only the other terms count."""
     x = widened(x, dtype)
-    return total(lines(x.data, dim, keepdim), x.dtype)
+    terms = lines(x.data, dim, keepdim)
+    if not dtypes.is_inexact(x.dtype):
+        return exact(terms.sum(-1), x.dtype)
+    count = np.count_nonzero(terms, axis=-1)
+    return bounds.summed(terms.sum(-1), np.abs(terms).sum(-1), count, x.dtype, step=bounds.quantum(terms))
 
 
 @oracle("nansum")
-def nansum(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Expected:
+def nansum(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None) -> Expected:
     return sum_(x.with_values(np.where(np.isnan(x.data), 0, x.data)), dim, keepdim, dtype=dtype)
 
 
@@ -36,7 +33,7 @@ def trace(x: Array) -> Expected:
 
 
 @oracle("mean")
-def mean(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Expected:
+def mean(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None) -> Expected:
     """The sum in the accumulation type, divided by the count or multiplied by its reciprocal."""
     x = cast(x, dtype)
     terms = lines(x.data, dim, keepdim)
@@ -49,26 +46,24 @@ def mean(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype
     return bounded(value, np.where(np.isfinite(terms).all(-1), error, 0), x.dtype, "a sum over its count")
 
 
-def mean_of_some(terms: Data, chosen: Data, dtype: torch.dtype) -> Expected:
+def mean_of_chosen(terms: Data, chosen: Data, dtype: torch.dtype) -> Expected:
     """Two kernels: the sum of the chosen terms and their count are each rounded into `dtype`."""
-    count = Estimate.of(chosen.sum(-1), torch.int64)
-    quotient = Estimate.of(np.where(chosen, terms, 0), dtype).sum() / count
+    count = Tracked.of(chosen.sum(-1), torch.int64)
+    quotient = Tracked.of(np.where(chosen, terms, 0), dtype).sum() / count
     error = np.where(count.value == 0, 0, quotient.error)  # 0 / 0 is NaN, with no doubt
-    return Estimate(quotient.value, error, dtype).expected("a sum over a count")
+    return Tracked(quotient.value, error, dtype).expected("a sum over a count")
 
 
 @oracle("nanmean")
-def nanmean(
-    x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
-) -> Expected:
+def nanmean(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None) -> Expected:
     x = cast(x, dtype)
     terms = lines(x.data, dim, keepdim)
-    return mean_of_some(terms, ~np.isnan(terms), x.dtype)
+    return mean_of_chosen(terms, ~np.isnan(terms), x.dtype)
 
 
 def stepwise_error(magnitude: Values, count: Values, dtype: torch.dtype) -> Data:
     """The error of a sum whose every partial sum is rounded into `dtype` itself."""
-    error = np.expm1(np.maximum(count - 1, 0) * stored(dtype)) * magnitude + count * underflow(dtype)
+    error = np.expm1(np.maximum(count - 1, 0) * store_error(dtype)) * magnitude + count * underflow(dtype)
     return np.where(magnitude + error > dtypes.format_of(dtype).max, np.inf, error)
 
 
@@ -94,7 +89,7 @@ def running_sums(terms: Data, dtype: torch.dtype, carried: Values = 0.0) -> tupl
 
 
 @oracle("cumsum")
-def cumsum(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Expected:
+def cumsum(x: Array, dim: int, *, dtype: Dtype = None) -> Expected:
     x = widened(x, dtype)
 
     def judge(terms: Data) -> Expected:
@@ -102,7 +97,7 @@ def cumsum(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Expected:
             return exact(np.cumsum(terms, -1), x.dtype)
         return bounded(*running_sums(terms, x.dtype), x.dtype, "a scan in any grouping")
 
-    return along(x, dim, judge)
+    return map_lines(x, dim, judge)
 
 
 def product(factors: Data, dtype: torch.dtype, *, running: bool = False) -> Expected:
@@ -122,7 +117,7 @@ def product(factors: Data, dtype: torch.dtype, *, running: bool = False) -> Expe
     count = fold(np.add, ordinary & ((sizes != 1) | (factors.real * factors.imag != 0)))
     sizes = np.where(ordinary, sizes, 1)
     least, most = fold(np.multiply, np.minimum(sizes, 1)), fold(np.multiply, np.maximum(sizes, 1))
-    growth = np.expm1(np.maximum(count - 1, 0) * (3 if dtype.is_complex else 1) * stored(dtype))
+    growth = np.expm1(np.maximum(count - 1, 0) * (3 if dtype.is_complex else 1) * store_error(dtype))
     error = growth * np.abs(value) + np.where(least < form.tiny, count * underflow(dtype) * most, 0)
     finite = fold(np.logical_and, np.isfinite(factors))
     overflow_matters = (most * (1 + growth) > form.max) & ((least < 1) | fold(np.logical_or, factors == 0))
@@ -132,15 +127,15 @@ def product(factors: Data, dtype: torch.dtype, *, running: bool = False) -> Expe
 
 
 @oracle("prod")
-def prod(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None) -> Expected:
+def prod(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None) -> Expected:
     x = widened(x, dtype)
     return product(lines(x.data, dim, keepdim), x.dtype)
 
 
 @oracle("cumprod")
-def cumprod(x: Array, dim: int, *, dtype: torch.dtype | None = None) -> Expected:
+def cumprod(x: Array, dim: int, *, dtype: Dtype = None) -> Expected:
     x = widened(x, dtype)
-    return along(x, dim, partial(product, dtype=x.dtype, running=True))
+    return map_lines(x, dim, partial(product, dtype=x.dtype, running=True))
 
 
 @oracle("count_nonzero")

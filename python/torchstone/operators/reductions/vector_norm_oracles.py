@@ -5,30 +5,12 @@ import math
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    dtypes,
-    gamma,
-    oracle,
-    quantum,
-    result_type,
-    sum_error,
-    within,
-)
-from torchstone.operators.reductions.estimates import (
-    DIVIDE,
-    HYPOT,
-    POW,
-    SQRT,
-    Estimate,
-    bounded,
-    stored,
-    underflow,
-)
-from torchstone.operators.reductions.lines import Dim, along, axes_of, cast, lines
+from torchstone.operators import Array, Data, Expected, bounds, dtypes, gamma, oracle, result_type, within
+from torchstone.operators.reductions.lines import Dim, Dtype, axes_of, cast, lines, map_lines
+from torchstone.operators.reductions.rounding import DIVIDE, SQRT, Tracked, bounded, store_error, underflow
 
+#: In roundings of half an ULP. CUDA publishes errors of 3 ULP for hypot and 4 for pow.
+_HYPOT, _POW = 6, 8
 #: PyTorch's renorm adds this to the norm that it divides by. Its documentation does not.
 _RENORM_GUARD = 1e-7
 
@@ -43,9 +25,9 @@ def _power_norm(sizes: Data, p: float, dtype: torch.dtype) -> tuple[Data, Data]:
     regular = np.isfinite(top) & (top > 0)
     scaled = ((sizes / np.where(regular, top, 1)[..., None]) ** p).sum(-1)
     value, powers = np.where(regular, top * scaled ** (1 / p), top), top**p * scaled
-    slack = gamma(count + (2 if p == 2 else POW), dtype) + count * underflow(accumulator) / powers
+    slack = gamma(count + (2 if p == 2 else _POW), dtype) + count * underflow(accumulator) / powers
     # Rounding p and 1/p moves the result in proportion to its logarithm.
-    root = SQRT if p == 2 else POW + 2 * np.abs(np.log(value)) + np.abs(np.log(top))
+    root = SQRT if p == 2 else _POW + 2 * np.abs(np.log(value)) + np.abs(np.log(top))
     relative = np.expm1(-np.log1p(-np.minimum(slack, 0.5)) / abs(p)) + gamma(root + 1, dtype)
     lost = ~(slack < 0.5) | (powers * (1 + slack) > dtypes.format_of(accumulator).max)
     return value, np.where(regular, np.where(lost, np.inf, relative * value), 0)
@@ -56,17 +38,17 @@ def norm_of(rows: Data, p: float, dtype: torch.dtype, moved: float = 0.0) -> tup
     sizes = np.abs(rows)
     if p == 0:
         count = np.count_nonzero(sizes, axis=-1) * 1.0
-        return count, sum_error(count, count, dtype, step=1.0)
+        return count, bounds.sum_error(count, count, dtype, step=1.0)
     if math.isinf(p):
         value = sizes.max(-1, initial=0) if p > 0 else sizes.min(-1, initial=np.inf)
         error = np.zeros(())
     elif p == 1:
         value = sizes.sum(-1)
-        error = sum_error(value, np.count_nonzero(sizes, axis=-1), dtype, step=quantum(sizes))
+        error = bounds.sum_error(value, np.count_nonzero(sizes, axis=-1), dtype, step=bounds.quantum(sizes))
         error = np.where(np.isfinite(value), error, 0)
     else:
         value, error = _power_norm(sizes, p, dtype)
-    moved += float(gamma(HYPOT, dtype)) if dtype.is_complex else 0.0
+    moved += float(gamma(_HYPOT, dtype)) if dtype.is_complex else 0.0
     error = error + np.where(np.isfinite(value), moved * value, 0)
     if dtype.is_complex:  # a modulus may be the root of a sum of squares
         form = dtypes.format_of(dtypes.compute_type(dtype))
@@ -77,7 +59,7 @@ def norm_of(rows: Data, p: float, dtype: torch.dtype, moved: float = 0.0) -> tup
 
 @oracle("linalg.vector_norm")
 def vector_norm(
-    x: Array, ord: float = 2, dim: Dim = None, keepdim: bool = False, *, dtype: torch.dtype | None = None
+    x: Array, ord: float = 2, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None
 ) -> Expected:
     x = cast(x, dtype)
     return bounded(*norm_of(lines(x.data, dim, keepdim), ord, x.dtype), dtypes.real_of(x.dtype), "a norm")
@@ -94,12 +76,7 @@ def _nuclear(x: Array, dim: Dim, keepdim: bool) -> Expected:
 
 @oracle("norm")
 def norm(
-    x: Array,
-    p: float | str | None = None,
-    dim: Dim = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
+    x: Array, p: float | str | None = None, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None
 ) -> Expected:
     if p == "nuc":
         return _nuclear(cast(x, dtype), dim, keepdim)
@@ -111,16 +88,15 @@ def dist(x: Array, other: Array, p: float = 2) -> Expected:
     """The differences are rounded first."""
     dtype = result_type(x, other)
     gaps = np.reshape(cast(x, dtype).data - cast(other, dtype).data, -1)
-    expected = bounded(
-        *norm_of(gaps, p, dtype, stored(dtype)), dtypes.real_of(dtype), "a norm of differences"
-    )
+    value, error = norm_of(gaps, p, dtype, store_error(dtype))
+    expected = bounded(value, error, dtypes.real_of(dtype), "a norm of differences")
     return expected.overflowing_where((np.abs(gaps[np.isfinite(gaps)]) > dtypes.format_of(dtype).max).any())
 
 
 @oracle("nn.functional.normalize")
 def normalize(x: Array, p: float = 2.0, dim: Dim = 1, eps: float = 1e-12) -> Expected:
-    length = Estimate.rounded(*norm_of(lines(x.data, dim, True), p, x.dtype), dtypes.real_of(x.dtype))
-    return (Estimate.of(x.data, x.dtype) / length.at_least(float(eps))).expected("a quotient by a norm")
+    length = Tracked.rounded(*norm_of(lines(x.data, dim, True), p, x.dtype), dtypes.real_of(x.dtype))
+    return (Tracked.of(x.data, x.dtype) / length.clamp_min(float(eps))).expected("a quotient by a norm")
 
 
 @oracle("renorm")
@@ -128,7 +104,7 @@ def renorm(x: Array, p: float, dim: int, maxnorm: float) -> Expected:
     """Slices that are short enough stay as they are. The factor of the others is rounded into the dtype."""
     others = [axis for axis in range(x.ndim) if axis != dim % x.ndim]
     length, error = norm_of(lines(x.data, others), p, x.dtype)
-    relative = error / length + gamma(DIVIDE + 2, x.dtype) + stored(x.dtype)
+    relative = error / length + gamma(DIVIDE + 2, x.dtype) + store_error(x.dtype)
     unchanged = length * (1 + relative) <= maxnorm
 
     def judge(rows: Data, guard: float) -> Expected:
@@ -138,4 +114,4 @@ def renorm(x: Array, p: float, dim: int, maxnorm: float) -> Expected:
         scaled = within(rows * factor, x.dtype, np.abs(rows) * slack, "a scaling by a norm")
         return scaled.unspecified_where(lost & ~np.isnan(rows))
 
-    return along(x, dim, lambda rows: judge(rows, _RENORM_GUARD).or_else(judge(rows, 0.0)))
+    return map_lines(x, dim, lambda rows: judge(rows, _RENORM_GUARD).or_else(judge(rows, 0.0)))

@@ -1,0 +1,90 @@
+"""Softmax and the logarithms of sums of exponentials."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from torchstone.operators import (
+    NOT_WRITTEN,
+    Array,
+    Call,
+    Calls,
+    Draw,
+    Limitation,
+    Operator,
+    array,
+    dtypes,
+    extra_calls,
+    with_special_values,
+)
+from torchstone.operators.reductions.line_contents import COSTS, LOGITS, RUNNING_LOGITS, SPREAD
+from torchstone.operators.reductions.reduction_family import Keywords, ReductionSpec, scan
+
+ReductionSpec(LOGITS, ["one", "several"]).register("logsumexp")
+ReductionSpec(LOGITS).masked().register("masked.logsumexp")
+_CANCELS = "its backward subtracts two such scans, which cancel more as the line grows"
+_SHORT_BACKWARD = Limitation(("backward-sizes", "backward-large"), _CANCELS)
+scan(RUNNING_LOGITS, omitted=[_SHORT_BACKWARD]).register("logcumsumexp")
+
+
+def _working_type(dtype: torch.dtype) -> Keywords:
+    """Float16 to float32 has a kernel of its own on CUDA."""
+    return {"dtype": torch.float64 if dtypes.real_of(dtype).itemsize > 2 else torch.float32}
+
+
+_SOFTMAX = scan(LOGITS, casts=lambda dtype: () if dtype.is_complex else dtypes.FLOATS)
+_WITH_DTYPE = replace(_SOFTMAX, required=_working_type, is_composite=True)
+_SOFTMIN = replace(_SOFTMAX, contents=COSTS, is_composite=True)
+replace(_SOFTMAX, refused_dtypes=[torch.int64]).register("softmax", "log_softmax")
+replace(_SOFTMIN, refused_dtypes=[torch.int64]).register("nn.functional.softmin")
+_WITH_DTYPE.register("softmax.with_dtype", "log_softmax.with_dtype")
+replace(_WITH_DTYPE, contents=COSTS).register("nn.functional.softmin.with_dtype")
+_SOFTMAX.masked().register("masked.softmax", "masked.log_softmax")
+_SOFTMIN.masked().register("masked.softmin")
+
+_SAFE = "torch.ops.aten._safe_softmax.default"
+_NO_CASTS = Limitation("values", NOT_WRITTEN, part="dtype= other than float32", except_in=dtypes.FLOATS)
+_MIXED = Limitation("gradients", "PyTorch's backward formula hands a kernel mixed dtypes", part="dtype=")
+scan(
+    LOGITS,
+    required=lambda dtype: {} if dtype.is_floating_point else {"dtype": torch.float32},
+    is_composite=True,
+    omitted=[_NO_CASTS, _MIXED],
+).register(_SAFE)
+
+
+@extra_calls("values", _SAFE)
+def _safe_casts(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """In this axis, because no gradient is taken of it."""
+    if not _NO_CASTS.covers(dtype):
+        for target in dtypes.FLOATS:
+            yield Call(f"dtype={target}", draw.integers((5, 37), dtype), 1, dtype=target)
+
+
+@extra_calls("typical", "softmax", "log_softmax", _SAFE)
+def _causal_scores(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    if dtype.is_floating_point:
+        scores = np.where(np.tri(7, 11, 2, np.bool_), draw.ordinary((3, 7, 11), dtype, -1, 1).data, -np.inf)
+        yield Call("causal", array(scores, dtype, broadcastable=True), -1)
+
+
+def _probabilities(grad: Array, length: int, draw: Draw) -> tuple[Array]:
+    """Positive, and about 1 in sum."""
+    scale = 2.0 ** -min(length.bit_length(), 12)
+    return (draw.ordinary(grad.shape, grad.dtype, scale, 2 * scale),)
+
+
+scan(
+    SPREAD,
+    more_args=_probabilities,
+    required=lambda dtype: {"input_dtype": dtype},
+    omitted=[Limitation("long", NOT_WRITTEN)],
+).register("_softmax_backward_data")
+
+
+@extra_calls("values", "_softmax_backward_data")
+def _special_probabilities(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    grad = replace(draw.ordinary((5, 37), dtype), broadcastable=False)
+    call = Call("output", grad, *_probabilities(grad, 37, draw), 1, dtype)
+    return with_special_values(call, draw, ("zero", "one", "subnormal", "nan"))
