@@ -3,32 +3,17 @@
 A GPU combines them atomically, in any order and in the tensor's own dtype, 16-bit ones included.
 """
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    Mismatch,
-    Satisfies,
-    Values,
-    check_true,
-    dtypes,
-    exact,
-    quantum,
-    within,
-)
+from torchstone.operators import Array, Data, Expected, Satisfies, check_true, dtypes, exact, quantum, within
 
 
-def _flat(x: Array, places: Data, values: Values) -> tuple[Data, Data]:
+def _flat(x: Array, places: Data, values: Data) -> tuple[Data, Data]:
     return np.ravel(places), np.broadcast_to(values, np.shape(places)).astype(x.data.dtype).ravel()
 
 
-def assigned(x: Array, places: Data, values: Values) -> Expected | Satisfies:
+def assigned(x: Array, places: Data, values: Data) -> Expected | Satisfies:
     """Of the values written to one place, any may remain."""
     places, values = _flat(x, places, values)
     result = x.data.flatten()
@@ -38,19 +23,18 @@ def assigned(x: Array, places: Data, values: Values) -> Expected | Satisfies:
     if not contested.any() or np.array_equal(result[places], values):
         return expected
 
-    def check(got: Array) -> Iterator[Mismatch | None]:
+    def explained(got: Array) -> Data:
         there = got.data.ravel()[places]
         same = (there == values) | ((there != there) & (values != values))
-        explained = np.bincount(places[same], minlength=x.size) > 0
-        yield check_true(
-            "an element holds one of the values written to it", (explained | ~contested).reshape(x.shape)
-        )
+        return ((np.bincount(places[same], minlength=x.size) > 0) | ~contested).reshape(x.shape)
 
-    return Satisfies(expected.unspecified_where(contested.reshape(x.shape)), check)
+    template = expected.unspecified_where(contested.reshape(x.shape))
+    claim = "an element holds one of the values written to it"
+    return Satisfies(template, lambda got: [check_true(claim, explained(got))])
 
 
 def combined(
-    x: Array, places: Data, values: Values, how: str, *, include_self: bool = True, roundings: int = 0
+    x: Array, places: Data, values: Data, how: str, *, include_self: bool = True, roundings: int = 0
 ) -> Expected:
     """`how` is sum, mean, prod, amax or amin. Each value may carry `roundings` errors of its own."""
     places, values = _flat(x, places, values)
@@ -68,7 +52,7 @@ def combined(
         function.at(result, places, rest)
         return result.reshape(x.shape)
 
-    functions: dict[str, Any] = {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
+    functions: dict[str, np.ufunc] = {"prod": np.multiply, "amax": np.maximum, "amin": np.minimum}
     result = fold(functions.get(how, np.add), start, values)
     touched, counts = touched.reshape(x.shape), np.maximum(counts, 1).reshape(x.shape)
     if not dtypes.is_inexact(x.dtype):
@@ -84,14 +68,13 @@ def combined(
     unit = form.eps * (1 if form.digits == 53 else 0.5) * (3 if x.dtype.is_complex else 1)
     growth = np.expm1((counts - 1 + roundings) * unit)
     if how == "prod":
-        reach = fold(np.multiply, np.maximum(np.abs(start), 1), np.maximum(np.abs(values), 1))
-        error = growth * np.abs(result) + counts * form.subnormal * reach
+        scale = fold(np.multiply, np.maximum(np.abs(start), 1), np.maximum(np.abs(values), 1))
+        error = growth * np.abs(result) + counts * form.subnormal * scale
     else:
-        reach = fold(np.add, np.abs(start), np.abs(values))
-        error = np.where(reach <= quantum(np.append(start, values)) * 2.0**form.digits, 0, growth * reach)
+        scale = fold(np.add, np.abs(start), np.abs(values))
+        error = np.where(scale <= quantum(np.append(start, values)) * 2.0**form.digits, 0, growth * scale)
     if how == "mean":
         result, error = result / counts, error / counts + 3 * form.eps * np.abs(result / counts)
-    expected = within(
-        result, x.dtype, np.where(touched, error, 0), f"a {how} in any order, in the dtype itself"
-    )
-    return expected.overflowing_where(touched & (reach > form.max) & (counts > 2) & np.isfinite(result))
+    error = np.where(touched, error, 0)
+    expected = within(result, x.dtype, error, f"a {how} in any order, in the dtype itself")
+    return expected.overflowing_where(touched & (scale > form.max) & (counts > 2) & np.isfinite(result))

@@ -1,46 +1,28 @@
 """Embeddings and bags of them. Their backward skips the padding row and may scale by frequency."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    Reference,
-    dtypes,
-    exact,
-    gamma,
-    oracle,
-    quantum,
-    sum_error,
-    within,
-)
+from torchstone.operators import Array, Data, Expected, Reference, bounds, dtypes, exact, oracle, within
 from torchstone.operators.gradients.gradient_oracles import gradient_oracle
 
 
-@dataclass(frozen=True)
 class _Table:
     """The weights once `max_norm` has shrunk the rows in use, and how far each may be off."""
 
-    weight: Array
-    values: Data
-    error: Data | None = None
-
-    @staticmethod
-    def of(weight: Array, indices: Array, max_norm: float | None, norm_type: float) -> "_Table":
+    def __init__(self, weight: Array, indices: Array, options: dict[str, Any]) -> None:
+        self.weight, self.values = weight, weight.data
+        self.error: Data | None = None
+        max_norm, norm_type = options.get("max_norm"), options.get("norm_type", 2)
         if max_norm is None:
-            return _Table(weight, weight.data)
+            return
         norms = (np.abs(weight.data) ** norm_type).sum(1, keepdims=True) ** (1 / norm_type)
         used = np.isin(np.arange(len(norms)), indices.data)[:, None]
-        values = weight.data * np.where(used & (norms > max_norm), max_norm / (norms + 1e-7), 1)
+        self.values = weight.data * np.where(used & (norms > max_norm), max_norm / (norms + 1e-7), 1)
         # A sum of powers and its root; then the norm, the scale and the product are each rounded.
-        relative = gamma(weight.shape[1] + 32, weight.dtype) + 1.5 * dtypes.format_of(weight.dtype).eps
-        return _Table(
-            weight, values, np.abs(values) * relative * (used & (norms > max_norm * (1 - relative)))
-        )
+        relative = bounds.gamma(weight.shape[1] + 32, weight.dtype) + 1.5 * dtypes.format_of(weight.dtype).eps
+        self.error = np.abs(self.values) * relative * (used & (norms > max_norm * (1 - relative)))
 
     def rows(self, index: Any) -> Expected:
         if self.error is None:
@@ -51,39 +33,29 @@ class _Table:
         return Reference(result, updates={} if self.error is None else {self.weight: self.rows(...)})
 
 
-def _counted(indices: Array, weight: Array, padding_idx: int | None) -> Data:
-    flat = indices.data.ravel()
-    return np.full(flat.shape, True) if padding_idx is None else flat != padding_idx % weight.shape[0]
+def _counted(weight: Array, indices: Array, options: dict[str, Any]) -> Data:
+    flat, padding = indices.data.ravel(), options.get("padding_idx")
+    return np.full(flat.shape, True) if padding is None else flat != padding % weight.shape[0]
 
 
-def _row_gradients(weight: Array, rows: Data, incoming: Data, counted: Data, *, by_frequency: bool) -> Data:
-    gradient = np.zeros(weight.shape)
+def _weight_gradient(weight: Array, indices: Array, incoming: Data, options: dict[str, Any]) -> Data:
+    """`incoming` has a row for each index."""
+    gradient, rows, counted = np.zeros(weight.shape), indices.data.ravel(), _counted(weight, indices, options)
     np.add.at(gradient, rows[counted], incoming[counted])
     frequency = np.bincount(rows, minlength=weight.shape[0])[:, None]
-    return gradient / np.maximum(frequency, 1) if by_frequency else gradient
+    return gradient / np.maximum(frequency, 1) if options.get("scale_grad_by_freq") else gradient
 
 
 @oracle("nn.functional.embedding")
-def embedding(
-    weight: Array, indices: Array, *, max_norm: float | None = None, norm_type: float = 2, **_: Any
-) -> Reference:
-    table = _Table.of(weight, indices, max_norm, norm_type)
+def embedding(weight: Array, indices: Array, **options: Any) -> Reference:
+    table = _Table(weight, indices, options)
     return table.reference(table.rows(indices.data))
 
 
 @gradient_oracle("nn.functional.embedding")
-def embedding_gradient(
-    incoming: list[Data],
-    weight: Array,
-    indices: Array,
-    *,
-    padding_idx: int | None = None,
-    scale_grad_by_freq: bool = False,
-    **_: Any,
-) -> dict[Array, Data]:
-    rows, counted = indices.data.ravel(), _counted(indices, weight, padding_idx)
-    each = incoming[0].reshape(rows.size, weight.shape[1])
-    return {weight: _row_gradients(weight, rows, each, counted, by_frequency=scale_grad_by_freq)}
+def embedding_gradient(incoming: list[Data], weight: Array, indices: Array, **options: Any) -> Any:
+    each = incoming[0].reshape(indices.size, weight.shape[1])
+    return {weight: _weight_gradient(weight, indices, each, options)}
 
 
 class _Bags:
@@ -97,12 +69,10 @@ class _Bags:
             starts = options["offsets"].data[: -1 if options.get("include_last_offset") else None]
         self.shape = (len(starts), weight.shape[1])
         self.bag = np.searchsorted(starts, np.arange(self.rows.size), "right") - 1
-        self.counted = _counted(indices, weight, options.get("padding_idx"))
+        self.counted = _counted(weight, indices, options)
         self.sizes = np.bincount(self.bag[self.counted], minlength=len(starts))[:, None]
         self.scales: Array | None = options.get("per_sample_weights")
-        self.factors = (
-            np.ones((self.rows.size, 1)) if self.scales is None else self.scales.data.reshape(-1, 1)
-        )
+        self.factors = 1.0 if self.scales is None else self.scales.data.reshape(-1, 1)
 
     def fold(self, function: np.ufunc, each: Data, start: float = 0) -> Data:
         result = np.full(self.shape, start, np.float64)
@@ -113,17 +83,15 @@ class _Bags:
 @oracle("nn.functional.embedding_bag")
 def embedding_bag(weight: Array, indices: Array, **options: Any) -> Reference:
     """A mean may round its sum to the dtype before dividing."""
-    table = _Table.of(weight, indices, options.get("max_norm"), options.get("norm_type", 2))
-    bags, dtype = _Bags(weight, indices, options), weight.dtype
+    table, bags, dtype = _Table(weight, indices, options), _Bags(weight, indices, options), weight.dtype
     terms = table.values[bags.rows] * bags.factors
     carried = np.zeros_like(terms) if table.error is None else table.error[bags.rows] * np.abs(bags.factors)
     if bags.mode == "max":
         largest = bags.fold(np.maximum, terms, -np.inf)
         return table.reference(within(largest, dtype, bags.fold(np.maximum, carried), "the greatest row"))
     total, magnitude = bags.fold(np.add, terms), bags.fold(np.add, np.abs(terms))
-    error = bags.fold(np.add, carried) + sum_error(
-        magnitude, bags.sizes, dtype, step=quantum(terms), roundings=1
-    )
+    rounding = bounds.sum_error(magnitude, bags.sizes, dtype, step=bounds.quantum(terms), roundings=1)
+    error = bags.fold(np.add, carried) + rounding
     if bags.mode == "mean":
         divisor = np.maximum(bags.sizes, 1)
         total, error = total / divisor, (error + 3 * dtypes.format_of(dtype).eps * np.abs(total)) / divisor
@@ -136,12 +104,7 @@ def embedding_bag_gradient(incoming: list[Data], weight: Array, indices: Array, 
     if bags.mode == "max":
         return NotImplemented  # its backward is its derivative
     each = (incoming[0] / np.maximum(bags.sizes, 1) if bags.mode == "mean" else incoming[0])[bags.bag]
-    by_frequency = options.get("scale_grad_by_freq", False)
-    gradients = {
-        weight: _row_gradients(
-            weight, bags.rows, each * bags.factors, bags.counted, by_frequency=by_frequency
-        )
-    }
+    gradients = {weight: _weight_gradient(weight, indices, each * bags.factors, options)}
     if bags.scales is not None:
         along = (each * weight.data[bags.rows]).sum(1) * bags.counted
         gradients[bags.scales] = along.reshape(bags.scales.shape)

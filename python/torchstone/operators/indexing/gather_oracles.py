@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, exact, leaves, oracle
-from torchstone.operators.indexing.places import elements_at, indexed_by, slices_at, subscript
+from torchstone.operators.indexing.places import clamped_places, elements_at, slices_at, subscript
 
 
 def _picked(x: Array, places: Data) -> Expected:
@@ -45,21 +45,12 @@ def getitem(x: Array, key: Any) -> Expected:
     return expected.maybe_viewing() if by_scalar_tensor else expected if copies else expected.viewing(x)
 
 
-def clamped(x: Array, indices: Sequence[Array | None]) -> list[Array | None]:
-    """The `_unsafe_masked` operators may be given any index where the mask is off."""
-    pairs = zip(indices, x.shape, strict=False)
-    return [
-        None if index is None else index.with_values(np.clip(index.data, -size, size - 1))
-        for index, size in pairs
-    ]
-
-
 @oracle("_unsafe_masked_index")
 def masked_index(x: Array, mask: Array, indices: Sequence[Array | None], fill: Any) -> Expected:
     filler = exact(fill, x.dtype).values
     if not x.size:
         return exact(np.broadcast_to(filler, mask.shape), x.dtype)
-    return exact(np.where(mask.data, x.data.ravel()[indexed_by(x, clamped(x, indices))], filler), x.dtype)
+    return exact(np.where(mask.data, x.data.ravel()[clamped_places(x, indices)], filler), x.dtype)
 
 
 @oracle("masked_select")
@@ -69,9 +60,7 @@ def masked_select(x: Array, mask: Array) -> Expected:
 
 
 @oracle("repeat_interleave")
-def repeat_interleave(
-    x: Array, repeats: Array | int, dim: int | None = None, *, output_size: int | None = None
-) -> Expected:
+def repeat_interleave(x: Array, repeats: Array | int, dim: int | None = None, **_: Any) -> Expected:
     return exact(np.repeat(x.data, repeats.data if isinstance(repeats, Array) else repeats, dim), x.dtype)
 
 

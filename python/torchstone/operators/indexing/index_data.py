@@ -1,33 +1,38 @@
-"""The shapes and values that this family's operators share."""
+"""The shapes, values and limitations that this family's operators share."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from torchstone.operators import EMPTY, RANKS, TAILS, THRESHOLDS, Array, Draw, dtypes, special_values
+from torchstone.operators import NOT_WRITTEN, Array, Draw, Limitation, Shape, dtypes, sizes, special_values
 
-Shape = tuple[int, ...]
 Fill = Callable[[Shape], Array]
+
+NO_ERRORS = Limitation("errors", NOT_WRITTEN)
+NO_ROWS = Limitation("batched", "its results have no independent rows to repeat")
+UNCHECKED = Limitation("bounds", "PyTorch promises no check of its indices")
+INDEX_OPERAND = Limitation("outliers", "its operand is an index")
 
 
 def lengths(turn: int = 0, of: int = 1) -> list[int]:
     """Tails and thresholds, shared out among `of` dimensions so that each meets every power of two."""
-    return [*TAILS[turn::of], *(n for place, n in enumerate(THRESHOLDS) if (place + place // 3) % of == turn)]
+    thresholds = (n for place, n in enumerate(sizes.THRESHOLDS) if (place + place // 3) % of == turn)
+    return [*sizes.TAILS[turn::of], *thresholds]
 
 
-def shapes() -> Iterator[tuple[str, Shape]]:
-    for shape in (*EMPTY, *RANKS):
+def shapes(step: int = 1) -> Iterator[tuple[str, Shape]]:
+    """Of the lengths above 4097, only those just past a multiple of `step`."""
+    for shape in (*sizes.EMPTY, *sizes.RANKS):
         yield f"shape={'x'.join(map(str, shape))}", shape
-    for length in lengths():
-        yield f"n={length}", (length,)
+    yield from ((f"n={n}", (n,)) for n in sizes.LENGTHS if n <= 4097 or (n - 1) % step == 0)
 
 
 def varied(draw: Draw, dtype: torch.dtype) -> Fill:
     """Values that are mostly distinct, so that a misplaced one shows."""
     if dtypes.is_inexact(dtype):
         return lambda shape: draw.ordinary(shape, dtype)
-    return lambda shape: draw.integers(shape, dtype, -100, 100) if dtype != torch.bool else draw.mask(shape)
+    return draw.mask if dtype == torch.bool else lambda shape: draw.integers(shape, dtype, -100, 100)
 
 
 def special(draw: Draw, dtype: torch.dtype, classes: Sequence[str] | None = None) -> Fill:

@@ -1,5 +1,6 @@
 """Turns each way of indexing into places: positions in the flattened tensor."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,12 @@ def subscript(key: Any) -> Any:
     return map_leaves(lambda x: x.data if isinstance(x, Array) else x, items)
 
 
-def indexed_by(x: Array, indices: list[Array | None]) -> Data:
+def indexed_by(x: Array, indices: Sequence[Array | None]) -> Data:
     """As `index_put` has them, where None takes a whole dimension."""
     return np.asarray(positions(x)[tuple(slice(None) if index is None else index.data for index in indices)])
+
+
+def clamped_places(x: Array, indices: Sequence[Array | None]) -> Data:
+    """The `_unsafe_masked` operators may be given any index where the mask is off."""
+    pairs = zip(indices, x.shape, strict=False)
+    return indexed_by(x, [index and index.with_values(np.clip(index.data, -n, n - 1)) for index, n in pairs])

@@ -8,8 +8,7 @@ import torch
 
 from torchstone.operators import Array, Data, Expected, Satisfies, dtypes, exact, oracle
 from torchstone.operators.indexing.combining import assigned, combined
-from torchstone.operators.indexing.gather_oracles import clamped
-from torchstone.operators.indexing.places import elements_at, indexed_by, slices_at
+from torchstone.operators.indexing.places import clamped_places, elements_at, indexed_by, slices_at
 
 Written = Expected | Satisfies
 
@@ -35,7 +34,7 @@ def index_add(x: Array, dim: int, index: Array, source: Array, *, alpha: Any = 1
     values = source.data.reshape(places.shape)
     if alpha != 1:  # both alpha and the product may be rounded to the dtype
         values = values * (alpha if dtypes.is_inexact(x.dtype) else _scalar(alpha, x.dtype))
-    return combined(x, places, values, "sum", roundings=2 * (alpha != 1))
+    return combined(x, places, values, "sum", roundings=0 if alpha == 1 else 2)
 
 
 @oracle("index_reduce")
@@ -67,9 +66,8 @@ def scatter(x: Array, dim: int, index: Array, source: Any, *, reduce: str | None
 def scatter_reduce(
     x: Array, dim: int, index: Array, source: Array, reduce: str = "sum", *, include_self: bool = True
 ) -> Written:
-    return combined(
-        x, elements_at(x, dim, index), _scattered(index, source), reduce, include_self=include_self
-    )
+    places = elements_at(x, dim, index)
+    return combined(x, places, _scattered(index, source), reduce, include_self=include_self)
 
 
 @oracle("put")
@@ -80,7 +78,7 @@ def put(x: Array, index: Array, source: Array, accumulate: bool = False) -> Writ
 
 @oracle("index_put")
 def index_put(x: Array, indices: Sequence[Array], values: Array, accumulate: bool = False) -> Written:
-    places = indexed_by(x, list(indices))
+    places = indexed_by(x, indices)
     return combined(x, places, values.data, "sum") if accumulate else assigned(x, places, values.data)
 
 
@@ -89,7 +87,7 @@ def masked_index_put(x: Array, mask: Array, indices: Sequence[Array | None], val
     if not x.size:
         return exact(x.data, x.dtype)
     kept = np.where(mask.data, values.data, np.zeros((), values.data.dtype))
-    return combined(x, indexed_by(x, clamped(x, indices)), kept, "sum")
+    return combined(x, clamped_places(x, indices), kept, "sum")
 
 
 @oracle("masked_scatter")

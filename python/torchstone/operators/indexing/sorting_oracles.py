@@ -1,6 +1,7 @@
 """Sorting and searching. NaN of either sign is the greatest value, and the two zeros are equal."""
 
 from collections.abc import Iterator
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -38,17 +39,15 @@ class _Sorted:
         order = order if first is None or not x.ndim else np.take(order, np.arange(first), dim)
         shape = order.shape if x.ndim else ()
         self.indices = exact(order.reshape(shape), torch.int64)
-        self.values = exact(
-            np.take_along_axis(self._data, order, dim).reshape(shape), x.dtype, signed_zeros=False
-        )
+        values = np.take_along_axis(self._data, order, dim).reshape(shape)
+        self.values = exact(values, x.dtype, signed_zeros=False)
         self.any_indices = anything(shape, torch.int64)
 
     def check(self, values: Array | None, indices: Array) -> Checks:
         """`indices` name distinct elements, which are `values`, or else the sorted ones."""
         chosen = np.atleast_1d(indices.data)
-        if outside := check_true(
-            "indices are in range", (chosen >= 0) & (chosen < self._data.shape[self._dim])
-        ):
+        in_range = (chosen >= 0) & (chosen < self._data.shape[self._dim])
+        if outside := check_true("indices are in range", in_range):
             yield outside
             return
         yield check_true("no index repeats", np.diff(np.sort(chosen, self._dim), axis=self._dim) != 0)
@@ -60,17 +59,15 @@ class _Sorted:
 @oracle("sort")
 def sort(x: Array, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Any:
     found = _Sorted(x, dim, descending=descending)
-    return (
-        (found.values, found.indices) if stable else Satisfies((found.values, found.any_indices), found.check)
-    )
+    if stable:
+        return found.values, found.indices
+    return Satisfies((found.values, found.any_indices), found.check)
 
 
 @oracle("argsort")
 def argsort(x: Array, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Any:
     found = _Sorted(x, dim, descending=descending)
-    return (
-        found.indices if stable else Satisfies(found.any_indices, lambda indices: found.check(None, indices))
-    )
+    return found.indices if stable else Satisfies(found.any_indices, lambda got: found.check(None, got))
 
 
 @oracle("msort")
@@ -85,9 +82,8 @@ def topk(x: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = T
         return Satisfies((found.values, found.any_indices), found.check)
 
     def check(values: Array, indices: Array) -> Checks:
-        yield check_close(
-            "they are the k extremes", _Sorted(values, dim, descending=largest).values.values, found.values
-        )
+        ordered = _Sorted(values, dim, descending=largest).values.values
+        yield check_close("they are the k extremes", ordered, found.values)
         yield from found.check(values, indices)
 
     return Satisfies((anything(found.values.shape, x.dtype), found.any_indices), check)
@@ -109,11 +105,8 @@ def _runs(x: Array, dim: int | None, order: Data, wanted: tuple[bool, bool]) -> 
     inverse[order] = np.cumsum(starts) - 1
     values = exact(np.take(x.data, order[starts], dim), x.dtype, signed_zeros=False)
     extras = (inverse.reshape(x.shape) if dim is None else inverse, np.bincount(inverse))
-    results = (
-        values,
-        *(exact(extra, torch.int64) for extra, asked in zip(extras, wanted, strict=True) if asked),
-    )
-    return results if any(wanted) else values
+    asked = [exact(extra, torch.int64) for extra in compress(extras, wanted)]
+    return (values, *asked) if asked else values
 
 
 @oracle("unique_consecutive")
@@ -158,21 +151,13 @@ def _in_common_type(*operands: Any) -> list[Data]:
 
 
 @oracle("searchsorted")
-def searchsorted(
-    boundaries: Array,
-    values: Any,
-    *,
-    out_int32: bool = False,
-    right: bool = False,
-    side: str | None = None,
-    sorter: Array | None = None,
-) -> Expected:
+def searchsorted(boundaries: Array, values: Any, *, sorter: Array | None = None, **options: Any) -> Expected:
     edges, sought = _in_common_type(boundaries, values)
     edges = edges if sorter is None else np.take_along_axis(edges, sorter.data, -1)
-    found = np.empty(sought.shape, np.int64)
+    found, right = np.empty(sought.shape, np.int64), options.get("right") or options.get("side") == "right"
     for row in np.ndindex(edges.shape[:-1]):
-        found[row] = np.searchsorted(edges[row], sought[row], "right" if right or side == "right" else "left")
-    return exact(found, torch.int32 if out_int32 else torch.int64)
+        found[row] = np.searchsorted(edges[row], sought[row], "right" if right else "left")
+    return exact(found, torch.int32 if options.get("out_int32") else torch.int64)
 
 
 @oracle("bucketize")

@@ -1,0 +1,100 @@
+"""Histograms."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import (
+    NOT_WRITTEN,
+    Array,
+    Call,
+    Calls,
+    Draw,
+    Family,
+    Limitation,
+    Operator,
+    array,
+    dtypes,
+    extra_calls,
+    leave_out,
+    sizes,
+)
+from torchstone.operators.indexing.index_data import INDEX_OPERAND, NO_ROWS, lengths, special
+
+_NARROW = [dtype for dtype in dtypes.ALL if dtype.itemsize <= 2]
+_FEW_BINS = Limitation("sizes", NOT_WRITTEN, part="most numbers of bins", only_in=_NARROW)
+
+
+def _histogram(op: Operator, label: str, x: Array, bins: int, limits: Any = None, **options: Any) -> Call:
+    if op.name == "bincount":
+        counted = x.with_values(np.abs(x.data.ravel()))
+        return Call(label, counted, *options.values(), minlength=bins)
+    if op.name == "histc":
+        return Call(label, x, bins, *(limits or ()))
+    if op.name == "histogram":
+        return Call(label, x, bins, **({"range": limits} if limits else {}), **options)
+    points = x.with_values(np.stack([x.data.ravel(), np.roll(x.data.ravel(), 1)], 1))
+    flat = {name: y.with_values(y.data.ravel()) if isinstance(y, Array) else y for name, y in options.items()}
+    return Call(label, points, [bins, 2], **({"range": [*limits, *limits]} if limits else {}), **flat)
+
+
+class Histogram(Family):
+    def limitations(self, op: Operator) -> list[Limitation]:
+        return [Limitation(("errors", "long"), NOT_WRITTEN), NO_ROWS, _FEW_BINS]
+
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        x = draw.ordinary((2, 3, 5, 7), dtype)
+        yield _histogram(op, "range", x, 7, (-3, 3))
+        yield _histogram(op, "inferred", x, 3)
+        yield _histogram(op, "on-edges", draw.integers(301, dtype, -5, 5), 8, (-4, 4))
+        if op.name == "bincount":
+            for kind in (torch.float32, torch.float64, dtype):
+                yield _histogram(op, f"weights={kind}", x, 0, weights=draw.ordinary(x.size, kind))
+        elif op.name != "histc":
+            weight = draw.ordinary(x.shape, dtype, 0.5, 2)
+            yield _histogram(op, "weight", x, 7, (-3, 3), weight=weight)
+            yield _histogram(op, "density", x, 7, (-3, 3), weight=weight, density=True)
+        if op.name == "histogram":
+            yield Call("edges", draw.integers(301, dtype, -5, 5), array([-4, -3, 0, 0.5, 4], dtype))
+        if op.name == "histogramdd":
+            edges = [array(x, dtype) for x in ([-4, -3, -1, 0, 0.5, 2, 3, 4], [-4, -2, -1.5, 0, 1, 4])]
+            for density in (False, True):
+                points = draw.integers((301, 2), dtype, -5, 5)
+                yield Call(f"edges/density={density}", points, edges, density=density)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        if op.name in ("histc", "histogram"):
+            if dtype.is_floating_point:
+                for name in ("inf", "nan"):
+                    yield _histogram(op, name, special(draw, dtype, [name])((301,)), 4, (-4, 4))
+            yield _histogram(op, "one-value", array(np.full(99, 3), dtype), 3)
+            yield _histogram(op, "one-bin", array(np.ones(4099), dtype), 2, (0, 4))
+        x = draw.integers(301, dtype, 0, 4)
+        if op.name == "bincount":
+            yield _histogram(op, "wide-weights", x, 0, weights=draw.integers(301, torch.int32, 0, 2**30))
+        elif op.name != "histc":
+            weight = draw.sprinkled(draw.integers(301, dtype), [np.nan], share=0)
+            yield _histogram(op, "nan-weight", x, 4, (-4, 4), weight=weight)
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Counts stay small enough for 16-bit dtypes, since `values` has a large one."""
+        for shape in (*sizes.RANKS[2:], *((n,) for n in (0, *lengths(0, 2)))):
+            x = draw.integers(shape, dtype, -32, 31 + shape[0] // 64 if dtype.is_floating_point else 31)
+            yield _histogram(op, f"shape={'x'.join(map(str, shape))}", x, 64, (-32, 32))
+        if op.name == "histogram":
+            yield Call("edges", draw.integers(2**16 + 99, dtype, -5, 5), array([-4, -3, 0, 0.5, 4], dtype))
+        if not _FEW_BINS.covers(dtype):
+            for bins in lengths(1, 2):
+                yield _histogram(op, f"bins={bins}", draw.ordinary(99, dtype), bins, (-4, 4))
+
+
+@extra_calls("bounds", "bincount")
+def negative_bin(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("negative", array([2, -1], torch.int64))
+
+
+Histogram().register("histc", "histogram", "histogramdd", "bincount")
+leave_out(Limitation("outliers", "it refuses NaN in some calls"), "histc", "histogram", "histogramdd")
+leave_out(INDEX_OPERAND, "bincount")
+leave_out(Limitation("out", "OpInfo lists it, but no overload has it"), "histogramdd")
