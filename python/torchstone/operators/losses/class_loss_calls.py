@@ -1,38 +1,32 @@
 """Losses over the scores of classes."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import torch
 
 from torchstone.operators import (
+    NOT_WRITTEN,
     Array,
-    Axis,
     Call,
     Calls,
     Draw,
-    Generator,
+    Limitation,
     Operator,
-    Shape,
-    calls,
-    old_describe,
+    extra_calls,
+    leave_out,
+    sizes,
 )
-from torchstone.operators.losses.loss_family import (
-    LENGTHS,
-    LONG,
-    Keywords,
-    Loss,
-    Maker,
-    full_names,
-    matrix_shapes,
-)
+from torchstone.operators.losses.loss_family import MATRICES, SHORT_MATRICES, Keywords, Loss, Maker
 
 _ROWS = (13, 37)
 _IMAGES = (3, 5, 2, 19)
 _FEATURES = 11
-_INDEXED = full_names("nll_loss", "cross_entropy")
+_CROSS_ENTROPY = "nn.functional.cross_entropy"
+_INDEXED = ("nn.functional.nll_loss", _CROSS_ENTROPY)
+_MARGIN, _MULTILABEL = "nn.functional.multi_margin_loss", "nn.functional.multilabel_margin_loss"
 
 
 def _classes(make: Maker) -> int:
@@ -54,41 +48,27 @@ def _general(make: Maker) -> Keywords:
     return {"weight": make.weights(_classes(make)), "ignore_index": 1}
 
 
-def _spatial_shapes() -> list[Shape]:
-    images = [(2, 3, 1, length) for length in LENGTHS[3::3]]
-    return [
-        *matrix_shapes(),
-        (7,),
-        (2, 3, 5),
-        (2, 3, 2, 3, 2),
-        (0, 3, 2, 2),
-        (2, 257, 3, 3),
-        (130, 3, 2, 2),
-        *images,
-    ]
-
-
-_NLL = Loss(
-    _scored, _general, shapes=[_IMAGES, _ROWS], size_shapes=_spatial_shapes, special=("zero", "inf", "nan")
-)
-_NLL.register("nll_loss")
+_SIZES = [*MATRICES, (7,), (2, 3, 5), (2, 3, 2, 3, 2), (0, 3, 2, 2), (2, 257, 3, 3), (130, 3, 2, 2)]
+_SIZES += [(2, 3, 1, length) for length in sizes.REDUCED[3::3]]
+_NLL = Loss(_scored, _general, shapes=[_IMAGES, _ROWS], size_shapes=_SIZES, integer_values=True)
+replace(_NLL, special=("zero", "inf", "nan")).register("nn.functional.nll_loss")
 replace(
     _NLL,
     general=lambda make: {**_general(make), "label_smoothing": 0.2},
     others=lambda make: {"label_smoothing=1": {"label_smoothing": 1.0}},
-    special=("zero", "tiny", "nan"),
-).register("cross_entropy")
+).register(_CROSS_ENTROPY)
+_each = _NLL.each_reduction
 
 
-@calls("typical", *full_names("cross_entropy"))
+@extra_calls("typical", _CROSS_ENTROPY)
 def probabilities(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """The targets need not add up to 1."""
     make = Maker(draw, dtype, (3, 5, 19))
-    keywords = {"weight": make.weights(5), "label_smoothing": 0.2}
-    yield from _NLL.each_reduction("probabilities", [make.scores(), make.shares()], keywords)
+    weight, operands = make.weights(5), [make.scores(), make.probabilities()]
+    yield from _each("probabilities", operands, weight=weight, label_smoothing=0.2)
 
 
-@calls("arguments", *_INDEXED)
+@extra_calls("arguments", *_INDEXED)
 def ignored_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     for shape in (_ROWS, _IMAGES):
         make = Maker(draw, dtype, shape)
@@ -96,17 +76,15 @@ def ignored_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for ignored in (-100, -1, 0, 255):
             keywords = {} if ignored == -100 else {"ignore_index": ignored}
             operands = [x, draw.sprinkled(labels, [ignored], 0.3)]
-            yield from _NLL.each_reduction(f"{len(shape)}d/ignoring={ignored}", operands, keywords)
+            yield from _each(f"{len(shape)}d/ignoring={ignored}", operands, **keywords)
     make = Maker(draw, dtype, _ROWS)
     x, labels = _scored(make)
-    yield from _NLL.each_reduction(
-        "uint8-labels", [x, replace(labels, dtype=torch.uint8).with_values(labels.data)], {}
-    )
-    if op.name.endswith("cross_entropy"):
-        yield from _NLL.each_reduction("probabilities", [x, make.shares()], {})
+    yield from _each("uint8-labels", [x, replace(labels, dtype=torch.uint8).with_values(labels.data)])
+    if op.name == _CROSS_ENTROPY:
+        yield from _each("probabilities", [x, make.probabilities()])
 
 
-@calls("values", *_INDEXED)
+@extra_calls("values", *_INDEXED)
 def nothing_counts(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """The mean of no rows is NaN, and a NaN in an ignored row goes nowhere."""
     for shape in (_ROWS, _IMAGES):
@@ -114,61 +92,57 @@ def nothing_counts(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x, labels = _scored(make)
         spoilt = x.with_values(np.where(np.expand_dims(labels.data == 1, 1), math.nan, x.data))
         weight = draw.sprinkled(make.weights(shape[1]), [0], 0.5)
-        yield from _NLL.each_reduction(
-            f"{rank}/all-ignored", [x, labels.with_values(labels.data * 0 - 100)], {}
-        )
-        yield from _NLL.each_reduction(f"{rank}/nan-ignored", [spoilt, labels], {"ignore_index": 1})
-        yield from _NLL.each_reduction(f"{rank}/zero-weights", [x, labels], {"weight": weight})
+        yield from _each(f"{rank}/all-ignored", [x, labels.with_values(labels.data * 0 - 100)])
+        yield from _each(f"{rank}/nan-ignored", [spoilt, labels], ignore_index=1)
+        yield from _each(f"{rank}/zero-weights", [x, labels], weight=weight)
 
 
-@calls("values", *full_names("cross_entropy"))
+@extra_calls("values", _CROSS_ENTROPY)
 def extreme_logits(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Exponentials that overflow or vanish unless the maximum is subtracted, and classes masked by −inf."""
     for shape in (_ROWS, _IMAGES):
         make, rank = Maker(draw, dtype, shape), f"{len(shape)}d"
         for low, high in ((97, 103), (997, 1003), (-1003, -997), (-300, 300)):
-            yield from _NLL.each_reduction(
-                f"{rank}/{low}..{high}", [make.scores(low, high), _labels(make)], {}
-            )
+            yield from _each(f"{rank}/{low}..{high}", [make.scores(low, high), _labels(make)])
         masked = make.scores().data.copy()
         masked[:, [0, 2]] = -math.inf
         labels = _labels(make)
         operands = [make.scores().with_values(masked), labels.with_values(np.maximum(labels.data, 3))]
-        yield from _NLL.each_reduction(f"{rank}/masked", operands, {})
+        yield from _each(f"{rank}/masked", operands)
 
 
-@calls("bounds", *_INDEXED, *full_names("multi_margin_loss"))
+@extra_calls("bounds", *_INDEXED, _MARGIN)
 def labels_out_of_range(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for shape in (_ROWS, _IMAGES) if op.name in _INDEXED else (_ROWS,):
+    shapes = [_ROWS] if op.name == _MARGIN else [_ROWS, _IMAGES]
+    for shape in shapes:
         x, labels = _scored(Maker(draw, dtype, shape))
         for label in (-1, shape[1]):
-            yield from _NLL.each_reduction(
-                f"{len(shape)}d/label={label}", [x, draw.sprinkled(labels, [label], 0)], {}
-            )
+            yield from _each(f"{len(shape)}d/label={label}", [x, draw.sprinkled(labels, [label], 0)])
 
 
-@calls("errors", *_INDEXED, *full_names("multi_margin_loss"))
+@extra_calls("errors", *_INDEXED)
 def invalid_arguments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     make = Maker(draw, dtype, _ROWS)
     x, labels = _scored(make)
     yield Call("short-weight", x, labels, weight=make.weights(_ROWS[1] - 1))
     yield Call("float-labels", x, make.scores(0, 1, _ROWS[0]))
-    if op.name.endswith("cross_entropy"):
+    if op.name == _CROSS_ENTROPY:
         yield Call("smoothing-above-one", x, labels, label_smoothing=1.5)
 
 
-def _some_rows(most_columns: int) -> list[Shape]:
-    """PyTorch's reduced margin loss of no rows is uninitialised memory, which no waiver could describe."""
-    return [shape for shape in (*matrix_shapes(most_columns), (7,)) if shape[0]]
+class MultiMargin(Loss):
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from invalid_arguments(op, dtype, draw)
+        yield from super().errors(op, dtype, draw)
 
 
-Loss(
+MultiMargin(
     _scored,
     lambda make: {"p": 2, "margin": 1.75, "weight": make.weights(_classes(make))},
     shapes=[_ROWS],
-    size_shapes=partial(_some_rows, LONG),
+    size_shapes=[shape for shape in (*MATRICES, (7,)) if shape[0]],
     special=("zero", "tiny"),
-).register("multi_margin_loss")
+).register(_MARGIN)
 
 
 def _label_lists(make: Maker) -> list[Array]:
@@ -179,18 +153,19 @@ def _label_lists(make: Maker) -> list[Array]:
     return [make.scores(), Array(np.where(np.arange(classes) == counts, -1, order), torch.int64)]
 
 
-Loss(_label_lists, shapes=[_ROWS], size_shapes=partial(_some_rows, 4097), special=("zero", "tiny")).register(
-    "multilabel_margin_loss"
-)
+_SOME_ROWS = [shape for shape in (*SHORT_MATRICES, (7,)) if shape[0]]
+Loss(_label_lists, shapes=[_ROWS], size_shapes=_SOME_ROWS, special=("zero", "tiny")).register(_MULTILABEL)
+_UNINITIALISED = "PyTorch returns uninitialised memory, which no waiver could describe"
+leave_out(Limitation("sizes", _UNINITIALISED, part="the mean and sum of no rows"), _MARGIN, _MULTILABEL)
 
 
-@calls("sizes", *full_names("multi_margin_loss", "multilabel_margin_loss"))
+@extra_calls("sizes", _MARGIN, _MULTILABEL)
 def no_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    labels = draw.indices((0, 3) if "multilabel" in op.name else 0, 3)
+    labels = draw.indices((0, 3) if op.name == _MULTILABEL else 0, 3)
     yield Call("shape=0_3/none", draw.ordinary((0, 3), dtype), labels, reduction="none")
 
 
-@calls("bounds", *full_names("multilabel_margin_loss"))
+@extra_calls("bounds", _MULTILABEL)
 def listed_out_of_range(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x = draw.ordinary((2, 3), dtype)
     yield Call("label=3", x, Array(np.array([[0, -1, 0], [1, 3, -1]]), torch.int64))
@@ -202,40 +177,42 @@ def _projected(make: Maker) -> list[Array]:
     return [make.scores(-1, 1, (rows, _FEATURES)), matrix, _labels(make)]
 
 
-def _projection(make: Maker) -> Keywords:
-    return {**_general(make), "linear_bias": make.scores(size=make.shape[1:])}
-
-
-def _projection_shapes() -> list[Shape]:
-    return [shape for shape in matrix_shapes(4097) if 0 < shape[0] <= 4097][::2]
-
-
-_PROJECTED = Loss(
-    _projected,
-    _projection,
-    lambda make: {"label_smoothing": {"label_smoothing": 0.2}},
-    shapes=[_ROWS],
-    size_shapes=_projection_shapes,
-)
-
-
-def _in_variant(generate: Generator, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+def _in_variant(op: Operator, calls: Calls) -> Calls:
     """The variants work on chunks of rows: one without a reduction, and one with."""
-    for call in generate(op, dtype, draw):
+    for call in calls:
         if op.full_name == op.name:
             yield call
         elif (call.kwargs.get("reduction") == "none") == op.full_name.endswith("_none"):
             chunk = max(5, call.args[0].shape[0] // 3)
-            options = vars(torch.nn)["LinearCrossEntropyOptions"](
-                allow_retain_graph=True, batch_chunk_size=chunk
-            )
+            make_options = vars(torch.nn)["LinearCrossEntropyOptions"]
+            options = make_options(allow_retain_graph=True, batch_chunk_size=chunk)
             yield Call(call.label, *call.args, **call.kwargs, options=options)
 
 
-_AXES: tuple[Axis, ...] = ("typical", "values", "sizes", "arguments")
-for _axis in _AXES:
-    calls(_axis, *full_names("linear_cross_entropy"))(partial(_in_variant, getattr(_PROJECTED, _axis)))
-old_describe(
-    *full_names("linear_cross_entropy.chunked_none"),
-    without={"double-backward": "it is documented as unsupported in chunks"},
-)
+class LinearCrossEntropy(Loss):
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from super().limitations(op)
+        yield Limitation(("errors", "batched"), NOT_WRITTEN)
+        if op.full_name.endswith("chunked_none"):
+            yield Limitation("double-backward", "it is documented as unsupported in chunks")
+
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        return _in_variant(op, super().typical(op, dtype, draw))
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        return _in_variant(op, super().values(op, dtype, draw))
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        return _in_variant(op, super().sizes(op, dtype, draw))
+
+    def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        return _in_variant(op, super().arguments(op, dtype, draw))
+
+
+LinearCrossEntropy(
+    _projected,
+    lambda make: {**_general(make), "linear_bias": make.scores(size=make.shape[1:])},
+    lambda make: {"label_smoothing": {"label_smoothing": 0.2}},
+    shapes=[_ROWS],
+    size_shapes=[shape for shape in SHORT_MATRICES if 0 < shape[0] <= 4097][::2],
+).register("nn.functional.linear_cross_entropy")

@@ -40,15 +40,15 @@ def _by_index(
     log_p: Step,
     target: Array,
     weight: Array | None,
-    ignore_index: int,
-    reduction: str,
-    smoothing: float = 0.0,
+    ignore_index: int | None = None,
+    reduction: str = "mean",
+    label_smoothing: float = 0.0,
     roundings: int = 0,
 ) -> Expected:
     """Ignored rows count for nothing, whatever they hold. The mean is over the weights of the others."""
     log_p = _classes_last(log_p)
     labels = target.data.astype(np.int64).reshape(log_p.value.shape[:-1])
-    kept, classes = labels != ignore_index, log_p.value.shape[-1]
+    kept, classes = labels != (-100 if ignore_index is None else ignore_index), log_p.value.shape[-1]
     labels = labels * kept
     shares = Step.of(kept if weight is None else np.where(kept, weight.data[labels], 0), log_p.dtype)
     loss = -_picked(log_p, labels[..., None]).moved(lambda data: data[..., 0])
@@ -62,9 +62,9 @@ def _by_index(
         return total if reduction == "sum" else total / _partial_sums(shares, roundings)
 
     result = reduce(loss)
-    if smoothing:
+    if label_smoothing:
         uniform = reduce(-weighted(log_p, weight).sum(-1).where(kept, 0))
-        result = (1 - smoothing) * result + uniform * (smoothing / classes)
+        result = (1 - label_smoothing) * result + uniform * (label_smoothing / classes)
     return result.expected(SOURCE)
 
 
@@ -84,22 +84,13 @@ def _log_softmax(logits: Step) -> Step:
     return (shifted - log_sum).plus_error(roundoff(logits.dtype) * np.abs(top + log_sum.value))
 
 
-def _cross_entropy(
-    log_p: Step,
-    target: Array,
-    weight: Array | None = None,
-    ignore_index: int | None = None,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-    roundings: int = 0,
-) -> Expected:
+def _cross_entropy(log_p: Step, target: Array, weight: Array | None = None, **keywords: Any) -> Expected:
     if not target.dtype.is_floating_point:
-        ignored = -100 if ignore_index is None else ignore_index
-        return _by_index(log_p, target, weight, ignored, reduction, label_smoothing, roundings)
+        return _by_index(log_p, target, weight, **keywords)
     log_p, shares = _classes_last(log_p), _classes_last(step_of(target))
-    if label_smoothing:
-        shares = shares * (1 - label_smoothing) + label_smoothing / shares.value.shape[-1]
-    terms = -weighted(log_p * shares, weight)
+    if smoothing := keywords.get("label_smoothing"):
+        shares = shares * (1 - smoothing) + smoothing / shares.value.shape[-1]
+    terms, reduction = -weighted(log_p * shares, weight), keywords.get("reduction", "mean")
     if reduction == "none":
         return terms.sum(-1).expected(SOURCE)
     rows = np.prod(terms.value.shape[:-1])
@@ -113,13 +104,7 @@ def cross_entropy(x: Array, target: Array, weight: Array | None = None, **keywor
 
 @functional("linear_cross_entropy")
 def linear_cross_entropy(
-    x: Array,
-    matrix: Array,
-    target: Array,
-    *,
-    linear_bias: Array | None = None,
-    options: Any = None,
-    **keywords: Any,
+    x: Array, matrix: Array, target: Array, linear_bias: Array | None = None, options: Any = None, **rest: Any
 ) -> Expected:
     """In chunks, the softmax is separate operators, and each chunk adds two terms to the total."""
     rows, columns = step_of(x), step_of(matrix).value
@@ -127,13 +112,12 @@ def linear_cross_entropy(
     error = dot_error(magnitude, x.shape[-1] + 1, x.dtype)
     logits = rows.rounded(np.tensordot(rows.value, columns, (-1, -1)), error, False)
     if linear_bias is not None:
-        logits = (logits + step_of(linear_bias)).plus_error(
-            dot_error(abs(linear_bias.data), x.shape[-1], x.dtype)
-        )
+        bias_error = dot_error(abs(linear_bias.data), x.shape[-1], x.dtype)
+        logits = (logits + step_of(linear_bias)).plus_error(bias_error)
     if options is None:
-        return _cross_entropy(_log_softmax(logits.widened()).to(x.dtype), target, **keywords)
+        return _cross_entropy(_log_softmax(logits.widened()).to(x.dtype), target, **rest)
     chunks = -(-target.size // (options.batch_chunk_size or 1))
-    return _cross_entropy(_log_softmax(logits), target, roundings=2 * chunks + _roundings(target), **keywords)
+    return _cross_entropy(_log_softmax(logits), target, roundings=2 * chunks + _roundings(target), **rest)
 
 
 @functional("multi_margin_loss")
@@ -149,9 +133,8 @@ def multi_margin_loss(
     scores = step_of(x).moved(lambda data: data.reshape(*target.shape, x.shape[-1] if x.ndim else 1))
     classes = scores.value.shape[-1]
     hinge = margin_plus(margin, scores, _picked(scores, labels)).where(np.arange(classes) != labels, 0)
-    terms = weighted(
-        hinge * hinge if p == 2 else hinge, weight and weight.with_values(weight.data.ravel()[labels])
-    )
+    weight = weight and weight.with_values(weight.data.ravel()[labels])
+    terms = weighted(hinge * hinge if p == 2 else hinge, weight)
     return _per_class(terms, -1, classes, reduction)
 
 

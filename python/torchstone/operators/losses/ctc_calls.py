@@ -1,16 +1,15 @@
 """Connectionist temporal classification. A shape is frames, rows, classes and labels."""
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Calls, Data, Draw, Operator, array, calls, old_describe
-from torchstone.operators.losses.loss_family import Loss, Maker, full_names
+from torchstone.operators import Array, Call, Calls, Data, Draw, Limitation, Operator, Traits, array
+from torchstone.operators.losses.loss_family import Loss, Maker
 
-_NAME = full_names("ctc_loss")
 _SHAPE = (13, 5, 7, 4)
 _SIZES = [
     (1, 1, 3, 0), (2, 2, 3, 1), (17, 2, 4, 8),
@@ -30,12 +29,8 @@ def _operands(make: Maker) -> list[Any]:
     target_lengths = make.draw.integers(rows, torch.int64, 0, labels).data
     input_lengths[0], target_lengths[0] = frames, labels
     targets = make.draw.integers((rows, max(labels, 1)), torch.int64, 1, classes - 2)
-    return [
-        array(log_p, make.dtype),
-        targets,
-        array(input_lengths, torch.int64),
-        array(target_lengths, torch.int64),
-    ]
+    lengths = (array(x, torch.int64) for x in (input_lengths, target_lengths))
+    return [array(log_p, make.dtype), targets, *lengths]
 
 
 def _normalised(call: Call, log_probs: Array, direction: Data) -> Data:
@@ -44,70 +39,68 @@ def _normalised(call: Call, log_probs: Array, direction: Data) -> Data:
     return direction - (p * direction).sum(-1, keepdims=True) / p.sum(-1, keepdims=True)
 
 
-_CTC = Loss(
+class Ctc(Loss):
+    def traits(self) -> Traits:
+        return Traits(direction=_normalised)
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from super().limitations(op)
+        yield Limitation("batched", "its batch is not dimension 0, along which rows are repeated")
+        yield Limitation("outliers", "whether a NaN on no path reaches the result is unspecified")
+        yield Limitation("gradients", "the error outgrows the bound", part="more than 17 frames")
+        yield Limitation("double-backward", "PyTorch has no formula for it")
+
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from super().typical(op, dtype, draw)
+        # Only here does the backward kernel get the incoming gradient itself.
+        yield Call("defaults/none", *_operands(Maker(draw, dtype, _SHAPE)), reduction="none")
+
+    def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from super().arguments(op, dtype, draw)
+        log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+        joined = array(targets.data[np.arange(_SHAPE[3]) < lengths.data[:, None]], torch.int64)
+        first = [x.with_values(x.data[0]) for x in (targets, frames, lengths)]
+        forms = {
+            "concatenated": [log_p, joined, frames, lengths],
+            "int32": [log_p, *(array(x.data, torch.int32) for x in (targets, frames, lengths))],
+            "lists": [log_p, targets, frames.data.tolist(), lengths.data.tolist()],
+            "host-lengths": [log_p, targets, frames.on_host(), lengths.on_host()],
+            "unbatched": [log_p.with_values(log_p.data[:, 0]), *first],
+        }
+        for label, operands in forms.items():
+            yield from self.each_reduction(label, operands)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from super().values(op, dtype, draw)
+        log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+        repeated = targets.with_values(np.ones(targets.shape))
+        # Four equal labels need seven frames.
+        short = [log_p, repeated, frames.with_values([6, 7, 3, 1, 13]), lengths.with_values([4, 4, 4, 0, 4])]
+        for zero in (False, True):
+            yield from self.each_reduction(f"too-short/zero_infinity={zero}", short, zero_infinity=zero)
+        frame = np.arange(_SHAPE[0])[:, None, None] == 2  # every path crosses it
+        others = {
+            "improbable": log_p.with_values(log_p.data * 100),
+            "impossible": draw.sprinkled(log_p, [-math.inf]),
+            "nan-frame": log_p.with_values(np.where(frame, np.nan, log_p.data)),
+        }
+        for label, scores in others.items():
+            yield from self.each_reduction(label, [scores, targets, frames, lengths])
+        for shape in _LONG:
+            yield Call(f"shape={shape}", *_operands(Maker(draw, dtype, shape)), reduction="none")
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from super().errors(op, dtype, draw)
+        log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+        yield Call("too-many-frames", log_p, targets, frames.with_values(frames.data + 1), lengths)
+        yield Call("too-many-labels", log_p, targets, frames, lengths.with_values(lengths.data + 1))
+        yield Call("blank-past-the-classes", log_p, targets, frames, lengths, blank=_SHAPE[2])
+
+
+Ctc(
     _operands,
     lambda make: {"blank": make.shape[2] - 1, "zero_infinity": True},
     shapes=[_SHAPE],
-    size_shapes=lambda: _SIZES,
+    size_shapes=_SIZES,
     special=(),
-    has_rows=False,
-)
-_CTC.register("ctc_loss")
-old_describe(*_NAME, direction=_normalised, without={"double-backward": "PyTorch has no formula for it"})
-
-
-@calls("typical", *_NAME)
-def unreduced(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """Only here does the backward kernel get the incoming gradient itself."""
-    yield Call("defaults/none", *_operands(Maker(draw, dtype, _SHAPE)), reduction="none")
-
-
-@calls("arguments", *_NAME)
-def other_forms(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
-    joined = array(targets.data[np.arange(_SHAPE[3]) < lengths.data[:, None]], torch.int64)
-    first = [
-        log_p.with_values(log_p.data[:, 0]),
-        *(x.with_values(x.data[0]) for x in (targets, frames, lengths)),
-    ]
-    forms = {
-        "concatenated": [log_p, joined, frames, lengths],
-        "int32": [log_p, *(array(x.data, torch.int32) for x in (targets, frames, lengths))],
-        "lists": [log_p, targets, frames.data.tolist(), lengths.data.tolist()],
-        "host-lengths": [log_p, targets, frames.on_host(), lengths.on_host()],
-        "unbatched": first,
-    }
-    for label, operands in forms.items():
-        yield from _CTC.each_reduction(label, operands, {})
-
-
-@calls("values", *_NAME)
-def hard_alignments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
-    repeated = targets.with_values(np.ones(targets.shape))
-    # Four equal labels need seven frames.
-    short = [log_p, repeated, frames.with_values([6, 7, 3, 1, 13]), lengths.with_values([4, 4, 4, 0, 4])]
-    for zero in (False, True):
-        yield from _CTC.each_reduction(f"too-short/zero_infinity={zero}", short, {"zero_infinity": zero})
-    others = {
-        "improbable": log_p.with_values(log_p.data * 100),
-        "impossible": draw.sprinkled(log_p, [-math.inf]),
-    }
-    frame = np.arange(_SHAPE[0])[:, None, None] == 2  # every path crosses it
-    others["nan-frame"] = log_p.with_values(np.where(frame, np.nan, log_p.data))
-    for label, scores in others.items():
-        yield from _CTC.each_reduction(label, [scores, targets, frames, lengths], {})
-
-
-@calls("values", *_NAME)
-def long_sequences(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for shape in _LONG:
-        yield Call(f"shape={shape}", *_operands(Maker(draw, dtype, shape)), reduction="none")
-
-
-@calls("errors", *_NAME)
-def invalid_lengths(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
-    yield Call("too-many-frames", log_p, targets, replace(frames, data=frames.data + 1), lengths)
-    yield Call("too-many-labels", log_p, targets, frames, replace(lengths, data=lengths.data + 1))
-    yield Call("blank-past-the-classes", log_p, targets, frames, lengths, blank=_SHAPE[2])
+).register("nn.functional.ctc_loss")

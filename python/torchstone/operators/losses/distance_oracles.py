@@ -59,11 +59,8 @@ def cdist(
     """A matrix product gives |x|² − 2x·y + |y|², whose error is in proportion to (|x| + |y|)²."""
     left, right = x.data[..., :, None, :], y.data[..., None, :, :]
     difference = Step.of(left, x.dtype) - Step.of(right, x.dtype)
-    by_product = {
-        "use_mm_for_euclid_dist": True,
-        "use_mm_for_euclid_dist_if_necessary": max(x.shape[-2], y.shape[-2]) > _FEW_ROWS,
-    }
-    if p != 2 or not by_product.get(compute_mode):
+    many = compute_mode.endswith("if_necessary") and max(x.shape[-2], y.shape[-2]) > _FEW_ROWS
+    if p != 2 or not (many or compute_mode == "use_mm_for_euclid_dist"):
         return _norm(difference, p).expected(SOURCE)
     magnitude = np.square(np.abs(left) + np.abs(right)).sum(-1)
     squares = (difference * difference).sum(-1).plus_error(dot_error(magnitude, 2 * x.shape[-1] + 2, x.dtype))

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,33 +10,43 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    EMPTY,
-    RANKS,
+    NOT_WRITTEN,
+    SAVES_TIME,
     Array,
     Call,
     Calls,
     Draw,
+    Family,
+    Limitation,
     Operator,
     Shape,
     Size,
     array,
-    calls,
     dtypes,
+    sizes,
     with_special_values,
 )
 
-REDUCTIONS = ("none", "mean", "sum")
-#: Around vector widths, and just past the powers of two. A reduction in blocks fails on the far side.
-LENGTHS = (1, 2, 7, 8, 15, 17, 32, 33, 63, 65, 127, 129, 256, 257, 1023, 1025, 4097)
 #: Past every threshold at which a kernel splits a reduction.
-LONG = 2**16 + 1
-_LONG_DTYPES = (torch.float32, torch.bfloat16)
+_LONG = 2**16 + 1
+_ANY_SHAPES = (*sizes.EMPTY, *sizes.RANKS, *((length,) for length in (*sizes.REDUCED, _LONG)))
+_ROW_COUNTS = (0, *sizes.REDUCED[::2], _LONG // 4 + 1)
+#: Many columns, and many rows.
+SHORT_MATRICES = (*((2, length) for length in sizes.REDUCED), *((count, 3) for count in _ROW_COUNTS))
+MATRICES = (*SHORT_MATRICES, (1, _LONG))
+
+_NO_VALUES = Limitation("values", NOT_WRITTEN, except_in=dtypes.FLOATS)
+_NO_LARGE = Limitation("sizes", SAVES_TIME, part="large tensors", except_in=(torch.float32, torch.bfloat16))
 
 Keywords = Mapping[str, Any]
 
 
 def full_names(*names: str) -> list[str]:
-    return [name if name == "cdist" else f"nn.functional.{name}" for name in names]
+    return [f"nn.functional.{name}" for name in names]
+
+
+def _is_large(shape: Shape) -> bool:
+    return math.prod(shape) > 2**14
 
 
 @dataclass(frozen=True)
@@ -55,8 +65,8 @@ class Maker:
             return self.draw.integers(size, self.dtype, math.ceil(low), math.floor(high))
         return self.draw.ordinary(size, self.dtype, low, high)
 
-    def shares(self, size: Size | None = None) -> Array:
-        return self.draw.ordinary(self.shape if size is None else size, self.dtype, 0.05, 0.95)
+    def probabilities(self) -> Array:
+        return self.draw.ordinary(self.shape, self.dtype, 0.05, 0.95)
 
     def weights(self, size: Size | None = None) -> Array:
         return self.scores(0.5, 3, size)
@@ -66,19 +76,12 @@ class Maker:
         return array(signs, torch.int64 if self.dtype == torch.bool else self.dtype, broadcastable=True)
 
 
-def elementwise_shapes() -> list[Shape]:
-    return [*EMPTY, *RANKS, *((length,) for length in (*LENGTHS, LONG) if length != 3)]
-
-
-def matrix_shapes(most_columns: int = LONG) -> list[Shape]:
-    """Many rows, and many columns."""
-    wide = [(2, length) for length in LENGTHS if length <= most_columns]
-    tall = [(length, 3) for length in (0, *LENGTHS[::2], LONG // 4 + 1)]
-    return [*wide, *tall, *([(1, LONG)] if most_columns == LONG else [])]
+def pair(make: Maker) -> list[Array]:
+    return [make.scores(), make.scores()]
 
 
 @dataclass(frozen=True)
-class Loss:
+class Loss(Family):
     operands: Callable[[Maker], Sequence[Any]]
     #: Every keyword but `reduction`, away from its default.
     general: Callable[[Maker], Keywords] = lambda make: {}
@@ -86,26 +89,22 @@ class Loss:
     others: Callable[[Maker], Mapping[str, Keywords]] = lambda make: {}
     #: The shapes of its typical calls; the first is the most general, and the last is small.
     shapes: Sequence[Shape] = ((2, 3, 2, 37),)
-    size_shapes: Callable[[], Sequence[Shape]] = elementwise_shapes
+    size_shapes: Sequence[Shape] = _ANY_SHAPES
     #: Empty for a distance.
-    reductions: Sequence[str] = REDUCTIONS
+    reductions: Sequence[str] = ("none", "mean", "sum")
     #: The classes of special values that its operands may hold.
     special: Sequence[str] = ("zero", "tiny", "nan")
-    #: Whether dimension 0 of all its operands is a batch.
-    has_rows: bool = True
+    #: Whether it has extra `values` in dtypes other than the floats, where there are no special ones.
+    integer_values: bool = False
 
-    def register(self, *names: str) -> None:
-        names = tuple(full_names(*names))
-        calls("typical", *names)(self.typical)
-        calls("values", *names, dtypes=dtypes.FLOATS)(self.values)
-        calls("sizes", *names)(self.sizes)
-        calls("arguments", *names)(self.arguments)
-        if self.has_rows:
-            calls("batched", *names)(self.batched)
-        if self.reductions:
-            calls("errors", *names)(self.errors)
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield replace(_NO_VALUES, part="special values") if self.integer_values else _NO_VALUES
+        if any(map(_is_large, self.size_shapes)):
+            yield _NO_LARGE
+        if not any(_LONG in shape for shape in self.size_shapes):
+            yield Limitation("sizes", SAVES_TIME, part="the longest rows")
 
-    def each_reduction(self, label: str, operands: Sequence[Any], keywords: Keywords) -> Calls:
+    def each_reduction(self, label: str, operands: Sequence[Any], **keywords: Any) -> Calls:
         if not self.reductions:
             yield Call(label, *operands, **keywords)
         for reduction in self.reductions:
@@ -114,26 +113,27 @@ class Loss:
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for shape in self.shapes:
             make = Maker(draw, dtype, shape)
-            yield from self.each_reduction(f"{len(shape)}d", self.operands(make), self.general(make))
+            yield from self.each_reduction(f"{len(shape)}d", self.operands(make), **self.general(make))
         if self.general(make):
             yield Call("defaults", *self.operands(make))
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        make = Maker(draw, dtype, self.shapes[-1])
-        for call in itertools.islice(self.each_reduction("special", self.operands(make), {}), 2):
-            yield from with_special_values(call, draw, self.special)
+        if not _NO_VALUES.covers(dtype):
+            operands = self.operands(Maker(draw, dtype, self.shapes[-1]))
+            for call in itertools.islice(self.each_reduction("special", operands), 2):
+                yield from with_special_values(call, draw, self.special)
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """Each shape unreduced and reduced, with and without keywords in turn; the largest only reduced."""
-        for index, shape in enumerate(self.size_shapes()):
-            large = math.prod(shape) > 2**14
-            if large and dtype not in _LONG_DTYPES:
+        for index, shape in enumerate(self.size_shapes):
+            large = _is_large(shape)
+            if large and _NO_LARGE.covers(dtype):
                 continue
             make = Maker(draw, dtype, shape, whole=True)
             keywords = self.general(make) if index % 4 > 1 and not large else {}
-            found = list(self.each_reduction(f"shape={shape}", self.operands(make), keywords))
+            found = list(self.each_reduction(f"shape={shape}", self.operands(make), **keywords))
             if len(found) > 2 and all(shape):
-                found = [*found[: not large], found[1 if large else 1 + index % 2]]
+                found = [found[1]] if large else [found[0], found[1 + index % 2]]
             yield from found
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -141,11 +141,11 @@ class Loss:
         make = Maker(draw, dtype, self.shapes[-1])
         alone = {f"only-{name}": {name: value} for name, value in self.general(make).items()}
         for label, keywords in {"defaults": {}, **alone, **self.others(make)}.items():
-            yield from self.each_reduction(label, self.operands(make), keywords)
+            yield from self.each_reduction(label, self.operands(make), **keywords)
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         operands = [x.as_batch() for x in self.operands(Maker(draw, dtype, self.shapes[-1]))]
-        yield next(self.each_reduction("rows", operands, {}))
+        yield next(self.each_reduction("rows", operands))
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         make = Maker(draw, dtype, self.shapes[-1])

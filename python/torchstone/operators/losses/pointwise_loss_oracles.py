@@ -6,21 +6,13 @@ import operator
 import numpy as np
 
 from torchstone.operators import Array, Expected, Step
-from torchstone.operators.losses.loss_terms import (
-    SOURCE,
-    combined,
-    functional,
-    reduced,
-    step_of,
-    steps,
-    weighted,
-)
+from torchstone.operators.losses.loss_terms import combined, functional, reduced, step_of, steps, weighted
 
 
 def _weighted_mean(loss: Step, weight: Array | None, reduction: str) -> Expected:
     if weight is None or reduction != "mean":
         return reduced(weighted(loss, weight), reduction)
-    return (weighted(loss, weight).sum() / step_of(weight).sum()).expected(SOURCE)
+    return reduced(weighted(loss, weight).sum() / step_of(weight).sum(), "none")
 
 
 def _distance(x: Array, target: Array) -> Step:
@@ -121,7 +113,7 @@ def kl_div(x: Array, target: Array, reduction: str = "mean", log_target: bool = 
     z, t = steps(x, target)
     loss = t.exp() * (t - z) if log_target else (t * t.log()).where(t.value != 0, 0) - t * z
     if reduction == "batchmean":
-        return (loss.sum() / (x.shape[0] if x.ndim else 1)).expected(SOURCE)
+        return reduced(loss.sum() / (x.shape[0] if x.ndim else 1), "none")
     return reduced(loss, reduction)
 
 
