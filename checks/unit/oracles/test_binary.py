@@ -15,13 +15,14 @@ from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.oracles import ORACLES
 from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import array
-from torchstone.operators.binary import arithmetic_oracles as arithmetic
-from torchstone.operators.binary import comparison_oracles as comparison
-from torchstone.operators.binary import division_oracles as division
-from torchstone.operators.binary import function_oracles as elementary
-from torchstone.operators.binary import integer_oracles as integers
-from torchstone.operators.binary import power_oracles as powers
-from torchstone.operators.binary import selection_oracles as selection
+from torchstone.operators.binary import (
+    arithmetic_oracles,
+    comparison_oracles,
+    function_oracles,
+    integer_oracles,
+    power_oracles,
+    selection_oracles,
+)
 
 HALF, SINGLE, DOUBLE = torch.float16, torch.float32, torch.float64
 
@@ -40,26 +41,26 @@ def truncated(a, b):
 
 
 REAL = [
-    (arithmetic.add, operator.add),
-    (arithmetic.sub, operator.sub),
-    (arithmetic.rsub, lambda a, b: b - a),
-    (arithmetic.mul, operator.mul),
-    (division.true_divide, operator.truediv),
-    (division.reversed_divide, lambda a, b: b / a),
-    (division.floor_divide, lambda a, b: mpmath.floor(a / b)),
-    (division.trunc_divide, lambda a, b: int(a / b)),
-    (division.fmod, lambda a, b: a - b * int(a / b)),
-    (division.remainder, lambda a, b: a - b * mpmath.floor(a / b)),
-    (powers.power, operator.pow),
-    (powers.ldexp, lambda a, b: a * 2**b),
-    (elementary.atan2, mpmath.atan2),
-    (elementary.hypot, mpmath.hypot),
-    (lambda a, b: elementary.xlogy(b, a), lambda a, b: b * mpmath.log(a)),
-    (elementary.logaddexp, lambda a, b: mpmath.log(mpmath.exp(a) + mpmath.exp(b))),
-    (elementary.logaddexp2, lambda a, b: mpmath.log(2**a + 2**b, 2)),
-    (lambda a, b: arithmetic.addcmul(a, b, b, value=0.3), lambda a, b: a + 0.3 * b * b),
-    (lambda a, b: arithmetic.addcdiv(a, b, a, value=0.3), lambda a, b: a + 0.3 * b / a),
-    (lambda a, b: arithmetic.lerp(a, b, 0.7), lambda a, b: a + 0.7 * (b - a)),
+    (arithmetic_oracles.add, operator.add),
+    (arithmetic_oracles.sub, operator.sub),
+    (arithmetic_oracles.rsub, lambda a, b: b - a),
+    (arithmetic_oracles.mul, operator.mul),
+    (arithmetic_oracles.true_divide, operator.truediv),
+    (arithmetic_oracles.reversed_divide, lambda a, b: b / a),
+    (arithmetic_oracles.floor_divide, lambda a, b: mpmath.floor(a / b)),
+    (arithmetic_oracles.trunc_divide, lambda a, b: int(a / b)),
+    (arithmetic_oracles.fmod, lambda a, b: a - b * int(a / b)),
+    (arithmetic_oracles.remainder, lambda a, b: a - b * mpmath.floor(a / b)),
+    (power_oracles.power, operator.pow),
+    (power_oracles.ldexp, lambda a, b: a * 2**b),
+    (ORACLES["atan2"], mpmath.atan2),
+    (ORACLES["hypot"], mpmath.hypot),
+    (lambda a, b: function_oracles.xlogy(b, a), lambda a, b: b * mpmath.log(a)),
+    (function_oracles.logaddexp, lambda a, b: mpmath.log(mpmath.exp(a) + mpmath.exp(b))),
+    (ORACLES["logaddexp2"], lambda a, b: mpmath.log(2**a + 2**b, 2)),
+    (lambda a, b: arithmetic_oracles.addcmul(a, b, b, value=0.3), lambda a, b: a + 0.3 * b * b),
+    (lambda a, b: arithmetic_oracles.addcdiv(a, b, a, value=0.3), lambda a, b: a + 0.3 * b / a),
+    (lambda a, b: arithmetic_oracles.lerp(a, b, 0.7), lambda a, b: a + 0.7 * (b - a)),
 ]
 
 
@@ -88,14 +89,14 @@ def test_complex(oracle, formula, dtype):
 @pytest.mark.parametrize(
     ("oracle", "formula"),
     [
-        (arithmetic.mul, operator.mul),
-        (division.floor_divide, operator.floordiv),
-        (division.trunc_divide, truncated),
-        (division.remainder, operator.mod),
-        (division.fmod, lambda a, b: a - b * truncated(a, b)),
-        (integers.gcd, math.gcd),
-        (integers.lcm, math.lcm),
-        (powers.power, lambda a, b: pow(a, b, 2**64) if b >= 0 or abs(a) == 1 else 0),
+        (arithmetic_oracles.mul, operator.mul),
+        (arithmetic_oracles.floor_divide, operator.floordiv),
+        (arithmetic_oracles.trunc_divide, truncated),
+        (arithmetic_oracles.remainder, operator.mod),
+        (arithmetic_oracles.fmod, lambda a, b: a - b * truncated(a, b)),
+        (integer_oracles.gcd, math.gcd),
+        (integer_oracles.lcm, math.lcm),
+        (power_oracles.power, lambda a, b: pow(a, b, 2**64) if b >= 0 or abs(a) == 1 else 0),
     ],
 )
 def test_integers(oracle, formula, dtype):
@@ -108,19 +109,19 @@ def test_integers(oracle, formula, dtype):
 
 
 def test_gcd_of_the_least_integer_is_positive():
-    expected = integers.gcd(array([-32768], torch.int16), array([24], torch.int16))
+    expected = integer_oracles.gcd(array([-32768], torch.int16), array([24], torch.int16))
     assert accepts(expected, [8])
     assert not accepts(expected, [-8])
 
 
 def test_a_divisor_is_not_rounded_to_sixteen_bits():
-    expected = division.true_divide(array([3388], HALF), 524288.0)
+    expected = arithmetic_oracles.true_divide(array([3388], HALF), 524288.0)
     assert accepts(expected, [3388 / 524288])
     assert not accepts(expected, [0])
 
 
 def test_a_summand_may_be_rounded_or_kept():
-    expected = arithmetic.add(array([-2048], HALF), 2049)
+    expected = arithmetic_oracles.add(array([-2048], HALF), 2049)
     assert [accepts(expected, [value]) for value in (0, 1, 2)] == [True, True, False]
 
 
@@ -128,7 +129,7 @@ def test_a_summand_may_be_rounded_or_kept():
 def test_the_power_in_ldexp_may_be_flushed_where_that_is_declared(flushes):
     token = numerics.declared.set(numerics.Numerics(flush_to_zero=flushes))
     try:
-        expected = powers.ldexp(array([31], SINGLE), array([-127], torch.int64))
+        expected = power_oracles.ldexp(array([31], SINGLE), array([-127], torch.int64))
         assert accepts(expected, [31 * 2.0**-127])
         assert accepts(expected, [0]) == flushes
     finally:
@@ -136,27 +137,27 @@ def test_the_power_in_ldexp_may_be_flushed_where_that_is_declared(flushes):
 
 
 def test_floor_division_is_not_the_floor_of_the_rounded_quotient():
-    assert not accepts(division.floor_divide(array([1], DOUBLE), 0.1), [10])
+    assert not accepts(arithmetic_oracles.floor_divide(array([1], DOUBLE), 0.1), [10])
 
 
 def test_a_number_is_compared_in_the_dtype_of_the_tensor():
-    assert not accepts(comparison.compared(np.equal, array([0.1, 0.1], SINGLE), 0.1), [False, False])
+    assert not accepts(comparison_oracles.compared(np.equal, array([0.1, 0.1], SINGLE), 0.1), [False, False])
 
 
 def test_a_number_out_of_range_wraps_or_keeps_its_value():
-    less = comparison.compared(np.less, array([50, 40], torch.int8), 300)
+    less = comparison_oracles.compared(np.less, array([50, 40], torch.int8), 300)
     assert [accepts(less, got) for got in ([0, 1], [1, 1], [0, 0])] == [True, True, False]
-    clamped = selection.clamp(array([9, 9], torch.uint8), min=-5)
+    clamped = selection_oracles.clamp(array([9, 9], torch.uint8), min=-5)
     assert [accepts(clamped, [got] * 2) for got in (251, 9, 0)] == [True, True, False]
 
 
 def test_clamp_keeps_nan():
-    assert not accepts(selection.clamp(array([math.nan], SINGLE), 0.0, 1.0), [0])
+    assert not accepts(selection_oracles.clamp(array([math.nan], SINGLE), 0.0, 1.0), [0])
 
 
 def test_addcmul_does_not_round_its_product_to_sixteen_bits():
     x, y = pair(HALF)
-    assert not accepts(arithmetic.addcmul(x, y, y), x.data + dtypes.convert(y.data**2, HALF))
+    assert not accepts(arithmetic_oracles.addcmul(x, y, y), x.data + dtypes.convert(y.data**2, HALF))
 
 
 @pytest.mark.parametrize("dtype", [HALF, SINGLE, DOUBLE], ids=str)
@@ -168,12 +169,14 @@ def test_nextafter(dtype):
         for column in zip(*itertools.product(values, values), strict=True)
     )
     with np.errstate(all="ignore"):
-        expected = elementary.nextafter(array(x, dtype), array(y, dtype))
+        expected = function_oracles.nextafter(array(x, dtype), array(y, dtype))
         assert accepts(expected.with_signed_zeros(x != y), np.nextafter(x, y))
 
 
 def test_isclose_includes_the_edge_and_scales_by_the_second_operand():
-    expected = comparison.isclose(array([4, 2, 5], SINGLE), array([2, 6, 2], SINGLE), rtol=0.5, atol=1.0)
+    expected = comparison_oracles.isclose(
+        array([4, 2, 5], SINGLE), array([2, 6, 2], SINGLE), rtol=0.5, atol=1.0
+    )
     assert expected.values.tolist() == [True, True, False]
     assert not np.any(expected.unspecified)
 

@@ -1,90 +1,73 @@
 """Sums, products, quotients, remainders and interpolation."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchstone.operators import (
+    NOT_WRITTEN,
     Array,
     Call,
     Calls,
     Data,
     Draw,
+    Limitation,
     Operator,
     Size,
+    Traits,
     array,
-    calls,
     category,
+    describe,
     dtypes,
-    old_describe,
+    extra_calls,
+    leave_out,
     result_type,
 )
-from torchstone.operators.binary.binary_family import (
-    CPU_SCALAR,
-    SCALAR,
-    Binary,
-    OffZero,
-    any_number,
-    in_range,
-    unwrapped,
-    varied,
-    with_keyword,
-)
+from torchstone.operators.binary.binary_family import SCALAR, Binary, OffZero, assorted, fits, in_range
 from torchstone.operators.elementwise.elementwise_family import Operand
 
 _SHAPE = (3, 37)
-_ALPHA = with_keyword("alpha", 3, -1.7)
-_VALUE = with_keyword("value", 3, -1.7)
 
 
-def _not_bool(dtype: torch.dtype) -> Collection[torch.dtype]:
-    return [partner for partner in dtypes.COMMON if partner != torch.bool]
+def _with_scale(name: str) -> Callable[[torch.dtype], Mapping[str, Mapping[str, Any]]]:
+    """Options: the default, and a scalar keyword of the dtype's category."""
+    return lambda dtype: {"": {}, name: {name: (False, 3, -1.7, -1.7 + 0.6j)[category(dtype)]}}
 
 
-def _subtrahend(number: Any, dtype: torch.dtype) -> bool:
-    return not isinstance(number, bool)
+_ALPHA, _VALUE = _with_scale("alpha"), _with_scale("value")
+_NOT_BOOL = [dtype for dtype in dtypes.COMMON if dtype != torch.bool]
+_subtraction = partial(Binary, partners=lambda _: _NOT_BOOL, accepts=lambda x, _: not isinstance(x, bool))
 
-
-Binary((SCALAR, SCALAR), _ALPHA, takes=any_number).register("add")
-Binary((SCALAR, SCALAR), _ALPHA, partners=_not_bool, takes=_subtrahend).register("sub")
-Binary(options=_ALPHA, partners=_not_bool, takes=_subtrahend).register("rsub")
-Binary(partners=_not_bool, takes=_subtrahend).register("__rsub__")
-Binary((SCALAR, SCALAR), takes=any_number).register("mul")
-Binary((SCALAR, OffZero(number=True, cpu_scalar=True)), takes=any_number).register(
-    "div.no_rounding_mode", "true_divide"
-)
-Binary(takes=any_number).register("__radd__", "__rmul__", "__rdiv__")
-Binary((Operand(), Operand(), CPU_SCALAR), _VALUE).register("addcmul")
+Binary((SCALAR, SCALAR), _ALPHA).register("add")
+_subtraction((SCALAR, SCALAR), _ALPHA).register("sub")
+_subtraction(options=_ALPHA).register("rsub")
+_subtraction().register("__rsub__")
+Binary((SCALAR, SCALAR)).register("mul")
+Binary((SCALAR, OffZero(number=True, cpu_scalar=True))).register("div.no_rounding_mode", "true_divide")
+Binary().register("__radd__", "__rmul__", "__rdiv__")
+Binary((Operand(), Operand(), Operand(cpu_scalar=True)), _VALUE).register("addcmul")
 Binary((Operand(), Operand(), Operand(0.25, 4)), _VALUE).register("addcdiv")
 Binary(
     (Operand(), Operand(), Operand(-0.5, 1.5, number=True, cpu_scalar=True)),
     partners=lambda dtype: (),
-    takes=lambda number, dtype: not isinstance(number, complex),
+    accepts=lambda number, dtype: not isinstance(number, complex),
     casts_out=False,
 ).register("lerp")
 
-old_describe(
-    "__rmod__",
-    "__rpow__",
-    "__rsub__",
-    "clamp_max",
-    "clamp_min",
-    without={"error-samples": "its error inputs are Python numbers, which it does accept"},
-)
-# OpInfo also calls these methods on a Python number.
-old_describe(
-    "__rsub__", "__rpow__", adapt_sample=lambda call: call if isinstance(call.args[0], Array) else None
-)
-old_describe(
-    "jiterator_2inputs_2outputs",
-    "jiterator_4inputs_with_extra_args",
-    "jiterator_binary",
-    "jiterator_binary_return_by_ref",
-    excluded="it compiles CUDA source that the test supplies, and is no operator of a backend",
-)
+_ACCEPTED = Limitation("error-samples", "its error inputs are Python numbers, which it does accept")
+leave_out(_ACCEPTED, "__rmod__", "__rpow__", "__rsub__", "clamp_max", "clamp_min")
+_ON_TENSORS = Traits(adapt_sample=lambda call: call if isinstance(call.args[0], Array) else None)
+describe(_ON_TENSORS, "__rsub__", "__rpow__")
+_ON_NUMBERS = Limitation("samples", "it is a method of tensors", part="calls on a Python number")
+leave_out(_ON_NUMBERS, "__rsub__", "__rpow__")
+
+_JITERATORS = ("2inputs_2outputs", "4inputs_with_extra_args", "binary", "binary_return_by_ref")
+_FROM_SOURCE = "it compiles CUDA source that the test supplies, and is no operator of a backend"
+describe(Traits(excluded=_FROM_SOURCE), *(f"jiterator_{name}" for name in _JITERATORS))
 
 
 @dataclass(frozen=True)
@@ -113,72 +96,64 @@ def _without_overflow(dividend: Any, divisor: Any) -> tuple[Any, Any]:
     return dividend, divisor
 
 
-def _division(*, leading_number: bool = True, **keywords: str) -> Binary:
-    return Binary(
-        (replace(_DIVIDEND, number=leading_number), _DIVISOR),
-        lambda dtype: {"": keywords},
-        _without_overflow,
-        takes=_divisor,
-        no_out_with_number=[0],
-    )
-
-
 def _divisor(number: Any, dtype: torch.dtype) -> bool:
-    return unwrapped(number, dtype) and (number != 0 or dtypes.is_inexact(dtype))
+    return fits(number, dtype) and (number != 0 or dtypes.is_inexact(dtype))
+
+
+def _division(mode: Mapping[str, str], dividend: Operand) -> Binary:
+    operands = dividend, _DIVISOR
+    return Binary(operands, lambda _: {"": mode}, _without_overflow, accepts=_divisor, no_out_with_number=[0])
 
 
 _DIVIDEND = _Spaced(-15, 15, number=True, cpu_scalar=True, offset=0.25)
 _DIVISOR = _Spaced(-7, 7, valid=_nonzero, number=True, cpu_scalar=True)
+_MODES = {f"div.{mode}_rounding": {"rounding_mode": mode} for mode in ("floor", "trunc")}
+_DIVISIONS = (*_MODES, "floor_divide", "fmod", "remainder")
 
-_division(rounding_mode="floor").register("div.floor_rounding")
-_division(rounding_mode="trunc").register("div.trunc_rounding")
-_division().register("floor_divide", "remainder")
-_division(leading_number=False).register("fmod")
+for _name in _DIVISIONS:
+    _division(_MODES.get(_name, {}), replace(_DIVIDEND, number=_name != "fmod")).register(_name)
 Binary(
     (replace(_DIVISOR, number=False, cpu_scalar=False), _DIVIDEND),
     arrange=lambda divisor, dividend: _without_overflow(dividend, divisor)[::-1],
+    accepts=fits,
 ).register("__rmod__")
 
-old_describe(
-    "div.floor_rounding",
-    "div.trunc_rounding",
-    without=dict.fromkeys(
-        ("double-backward", "double-forward", "forward-over-backward"), "its derivative is 0"
-    ),
+_SECOND_ORDER = ("double-backward", "double-forward", "forward-over-backward")
+leave_out(Limitation(_SECOND_ORDER, "its derivative is 0"), *_MODES)
+_UNDEFINED = Limitation(
+    "values", "the result is undefined", part="x / 0 and the least integer / −1", only_in=dtypes.INTEGERS
 )
-
-_ROUNDED_DIVISIONS = {
-    "div.floor_rounding": {"rounding_mode": "floor"},
-    "div.trunc_rounding": {"rounding_mode": "trunc"},
-    "floor_divide": {},
-    "fmod": {},
-    "remainder": {},
-}
+leave_out(_UNDEFINED, *_DIVISIONS, "__rmod__")
+_WRAPPING = Limitation("values", NOT_WRITTEN, part="Python integers out of range", only_in=dtypes.INTEGERS)
+leave_out(_WRAPPING, *_DIVISIONS, "__rmod__", "bitwise_left_shift", "bitwise_right_shift")
 
 
-@calls("values", *_ROUNDED_DIVISIONS, dtypes=dtypes.FLOATS)
+@extra_calls("values", *_DIVISIONS)
 def near_multiples(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Rounded multiples of the divisor, where the rounded quotient is whole and the true one is not."""
+    if not dtype.is_floating_point:
+        return
+    mode = _MODES.get(op.full_name, {})
     divisors = {"near-multiples": draw.ordinary(256, dtype), "multiples": draw.integers(256, dtype, 1, 61)}
     for label, divisor in divisors.items():
         dividend = divisor.with_values(divisor.data * draw.integers(256, dtype, -12, 12).data)
-        yield Call(label, dividend, divisor, **_ROUNDED_DIVISIONS[op.full_name])
-    operands = draw.ordinary(256, dtype, -40, 40), draw.ordinary(256, dtype)
-    yield Call("every-bit", *operands, **_ROUNDED_DIVISIONS[op.full_name])
+        yield Call(label, dividend, divisor, **mode)
+    yield Call("every-bit", draw.ordinary(256, dtype, -40, 40), draw.ordinary(256, dtype), **mode)
 
 
-@calls("arguments", "add", "sub", "rsub", "addcmul", "addcdiv")
+@extra_calls("arguments", "add", "sub", "rsub", "addcmul", "addcdiv")
 def scales(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Scales that invite a shortcut, or that a narrow type cannot hold; also beside a scalar operand."""
     ternary = op.name.startswith("addc")
     keyword = "value" if ternary else "alpha"
-    operands = [draw.ordinary(_SHAPE, dtype) for _ in range(2 + ternary)]
-    for scale in (
-        (0, 1, -1, 2, 2049, 2**24 + 1, 2**53 + 1, 0.1, 1e-3, 0.5j) if dtype != torch.bool else (True,)
-    ):
+    operands = [draw.ordinary(_SHAPE, dtype) for _ in range(3 if ternary else 2)]
+    if dtype == torch.bool:
+        yield Call(f"{keyword}=True", *operands, **{keyword: True})
+        return
+    for scale in (0, 1, -1, 2, 2049, 2**24 + 1, 2**53 + 1, 0.1, 1e-3, 0.5j):
         if category(result_type(scale)) <= category(dtype) and in_range(scale, dtype):
             yield Call(f"{keyword}={scale}", *operands, **{keyword: scale})
-    if not ternary and dtype != torch.bool:
+    if not ternary:
         others = {"number": 7, "fraction": 0.3, "0d": draw.ordinary((), dtype)}
         others |= {"cpu-scalar": draw.ordinary((), dtype).on_host(), "int8": draw.ordinary(37, torch.int8)}
         for name, other in others.items():
@@ -186,22 +161,24 @@ def scales(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("alpha=3/0=cpu-scalar", others["cpu-scalar"], operands[0], alpha=3)
 
 
-@calls("values", "addcmul", "addcdiv", dtypes=[torch.float16])
+@extra_calls("values", "addcmul", "addcdiv")
 def wide_intermediate(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """As in an optimizer's step, the product or quotient leaves float16's range and the result does not."""
-    x, first = draw.ordinary(197, dtype), draw.ordinary(197, dtype, 300, 900)
-    second = first.with_values(first.data[::-1] if op.name == "addcmul" else 1 / first.data[::-1])
-    yield Call("wide-intermediate", x, first, second, value=2.0**-10)
+    if dtype == torch.float16:
+        x, first = draw.ordinary(197, dtype), draw.ordinary(197, dtype, 300, 900)
+        second = first.with_values(first.data[::-1] if op.name == "addcmul" else 1 / first.data[::-1])
+        yield Call("wide-intermediate", x, first, second, value=2.0**-10)
 
 
-@calls("arguments", "lerp")
+@extra_calls("arguments", "lerp")
 def weights(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    start, end = varied(Operand(), draw, dtype), draw.ordinary(197, dtype)
-    for weight in (0.5, 0.4999, 0.999, *([0.3 + 0.9j] if dtype.is_complex else [])):
-        yield Call(f"weight={weight}", start, end, weight)
+    start, end = assorted(Operand(), draw, dtype), draw.ordinary(197, dtype)
+    for weight in (0.5, 0.4999, 0.999, 0.3 + 0.9j):
+        if dtype.is_complex or not isinstance(weight, complex):
+            yield Call(f"weight={weight}", start, end, weight)
 
 
-@calls("errors", "add", "sub", "rsub")
+@extra_calls("errors", "add", "sub", "rsub")
 def invalid_sums(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x, whole, mask = draw.ordinary(5, dtype), draw.ordinary(5, torch.int64), draw.mask(5)
     yield Call("fractional-alpha-for-integers", whole, whole, alpha=0.5)
@@ -210,13 +187,13 @@ def invalid_sums(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("bool", mask, mask)
 
 
-@calls("errors", "div.floor_rounding", "div.trunc_rounding")
+@extra_calls("errors", *_MODES)
 def invalid_mode(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x = draw.ordinary(5, dtype, 1, 4)
     yield Call("unknown-mode", x, x, rounding_mode="ceil")
 
 
-@calls("errors", "addcdiv")
+@extra_calls("errors", "addcdiv")
 def integer_quotient(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     whole = array([1, 2, 3], torch.int64)
     yield Call("integers", whole, whole, whole)

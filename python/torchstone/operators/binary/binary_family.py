@@ -3,7 +3,7 @@
 import cmath
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,11 +11,14 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
+    NOT_WRITTEN,
+    SAVES_TIME,
     Array,
     Call,
     Calls,
     Data,
     Draw,
+    Limitation,
     Operator,
     Size,
     array,
@@ -25,7 +28,6 @@ from torchstone.operators import (
     reference,
     result_type,
     special_values,
-    to_float,
 )
 from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand
 
@@ -39,12 +41,16 @@ _SHAPE = (3, 37)
 #: Classes of values that share a subcase, since every pair of classes costs one.
 _FLOAT_GROUPS = {"subnormal": "tiny", "one": "modest", "halves": "modest", "whole": "modest"}
 _INTEGER_GROUPS = {"one": "small", "max": "wide"}
+_FEWER_MIXES = Limitation("arguments", NOT_WRITTEN, part="most mixed dtypes outside the second operand")
+_FEWER_NUMBERS = Limitation("values", SAVES_TIME, part="most Python numbers as the first operand")
+_SMALL_NUMBERS = Limitation(
+    "arguments", SAVES_TIME, part="small Python numbers beside ordinary values", except_in=[torch.float32]
+)
 
 SCALAR = Operand(number=True, cpu_scalar=True)
 CPU_SCALAR = Operand(cpu_scalar=True)
 
 
-@dataclass(frozen=True)
 class Tied(Operand):
     """Few distinct values, so that zeros and equal pairs are common."""
 
@@ -52,7 +58,6 @@ class Tied(Operand):
         return draw.integers(size, dtype, -1, 1)
 
 
-@dataclass(frozen=True)
 class OffZero(Operand):
     """Ordinary floats keep clear of a pole or a kink at zero."""
 
@@ -61,7 +66,6 @@ class OffZero(Operand):
         return x.with_values(x.data + np.copysign(0.5, x.data.real)) if dtypes.is_inexact(dtype) else x
 
 
-@dataclass(frozen=True)
 class Mask(Operand):
     """A bool tensor, whatever the dtype of the others."""
 
@@ -75,15 +79,7 @@ class Mask(Operand):
         return {"ordinary": np.array([False, True])}
 
 
-def _is_small(number: Any) -> bool:
-    return type(number) in (int, float) and (number == 0 or 0.1 <= abs(number) <= 5)
-
-
-def any_number(number: Any, dtype: torch.dtype) -> bool:
-    return True
-
-
-def unwrapped(number: Any, dtype: torch.dtype) -> bool:
+def fits(number: Any, dtype: torch.dtype) -> bool:
     """Whether an integer dtype holds the number. An inexact one may round it, even to infinity."""
     return dtypes.is_inexact(dtype) or bool(dtypes.convert(number, dtype).item() == number)
 
@@ -92,14 +88,14 @@ def in_range(number: Any, dtype: torch.dtype) -> bool:
     """For the operators that refuse a number beyond the range of the dtype."""
     if dtypes.is_inexact(dtype):
         return not cmath.isfinite(number) or abs(number) <= dtypes.format_of(dtype).max
-    return unwrapped(number, dtype)
+    return fits(number, dtype)
 
 
-def every_partner(dtype: torch.dtype) -> Collection[torch.dtype]:
+def _every_partner(dtype: torch.dtype) -> Collection[torch.dtype]:
     return [partner for partner in dtypes.COMMON if dtypes.can_promote(dtype, partner)]
 
 
-def varied(operand: Operand, draw: Draw, dtype: torch.dtype, near: Any = 0) -> Array:
+def assorted(operand: Operand, draw: Draw, dtype: torch.dtype, near: Any = 0) -> Array:
     """Ordinary values, special ones, and those around the number `near`, filling whole vectors and a tail."""
     parts = [operand.ordinary(draw, 64, dtype).data]
     if not dtype.is_complex:
@@ -107,22 +103,30 @@ def varied(operand: Operand, draw: Draw, dtype: torch.dtype, near: Any = 0) -> A
     centre = dtypes.convert(near if cmath.isfinite(near) else 0, dtype)
     spacing = dtypes.ulp(centre, dtype) if dtypes.is_inexact(dtype) else np.ones_like(centre)
     parts.append(centre + spacing * np.array([0, 1, -1], np.int8))
-    return operand.with_values(
-        np.resize(np.concatenate(parts, dtype=parts[0].dtype, casting="unsafe"), 197), dtype
-    )
+    values = np.concatenate(parts, dtype=parts[0].dtype, casting="unsafe")
+    return operand.with_values(np.resize(values, 197), dtype)
 
 
 @dataclass(frozen=True)
 class Binary(Elementwise):
     operands: Sequence[Operand] = (CPU_SCALAR, SCALAR)
-    partners: Callable[[torch.dtype], Collection[torch.dtype]] = every_partner
-    #: Whether it takes this Python number, given the common dtype.
-    takes: Callable[[Any, torch.dtype], bool] = unwrapped
+    partners: Callable[[torch.dtype], Collection[torch.dtype]] = _every_partner
+    #: Whether to pass it this Python number, given the common dtype.
+    accepts: Callable[[Any, torch.dtype], bool] = lambda number, dtype: True
     numbers: Sequence[Any] = NUMBERS
     #: Whether `out=` may have another dtype than the result.
     casts_out: bool = True
     #: The places at which a Python number selects a signature without `out=`.
     no_out_with_number: Collection[int] = ()
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from super().limitations(op)
+        if self.partners(torch.float32):
+            yield _FEWER_MIXES
+        if self.operands[0].number:
+            yield _FEWER_NUMBERS
+        if any(operand.number for operand in self.operands):
+            yield _SMALL_NUMBERS
 
     def call(self, label: str, dtype: torch.dtype, operands: Sequence[Any]) -> Call:
         call = super().call(label, dtype, operands)
@@ -148,43 +152,45 @@ class Binary(Elementwise):
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from super().values(op, dtype, draw)
-        special = self._numbers(
-            dtype, lambda operand, number: varied(operand, draw, dtype, number), lambda _: True
-        )
-        yield from self._valid(op, dtype, special)
+        yield from self._valid(op, dtype, self._numbers(dtype, draw))
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from self._valid(op, dtype, super().arguments(op, dtype, draw))
         yield from self._valid(op, dtype, self._promotions(dtype, draw))
         yield from self._valid(op, dtype, self._mixed_integers(dtype, draw))
-        if (
-            dtype == torch.float32
-        ):  # small numbers again beside ordinary values, where derivatives are checked
-            plain = self._numbers(dtype, lambda operand, _: operand.ordinary(draw, _SHAPE, dtype), _is_small)
-            yield from self._valid(op, dtype, plain)
+        if not _SMALL_NUMBERS.covers(dtype):
+            yield from self._valid(op, dtype, self._small_numbers(dtype, draw))
         if "out" in op.forms:
             yield from self._outs(op, dtype, draw)
 
     def _valid(self, op: Operator, dtype: torch.dtype, candidates: Iterable[Call]) -> Calls:
-        """The calls whose common dtype has a kernel, and whose numbers the operator takes."""
+        """The calls whose common dtype has a kernel, and whose numbers the operator accepts."""
         kernels = {dtype, *op.dtypes("cpu")}
         for call in candidates:
-            operands = [
-                x for x, kind in zip(call.args, self.operands, strict=True) if not isinstance(kind, Mask)
-            ]
+            pairs = zip(call.args, self.operands, strict=True)
+            operands = [x for x, kind in pairs if not isinstance(kind, Mask)]
             common = result_type(*operands)
-            if common in kernels and all(isinstance(x, Array) or self.takes(x, common) for x in operands):
+            if common in kernels and all(isinstance(x, Array) or self.accepts(x, common) for x in operands):
                 yield call
 
-    def _numbers(
-        self, dtype: torch.dtype, tensor: Callable[[Operand, Any], Array], wanted: Callable[[Any], bool]
-    ) -> Calls:
-        for position in (position for position, operand in enumerate(self.operands) if operand.number):
-            for number in filter(wanted, self.numbers if position else _LEADING_NUMBERS):
-                operands = [
-                    number if index == position else tensor(operand, number)
-                    for index, operand in enumerate(self.operands)
-                ]
+    def _placed_numbers(self) -> Iterator[tuple[int, Any]]:
+        for position, operand in enumerate(self.operands):
+            if operand.number:
+                numbers = self.numbers if position else _LEADING_NUMBERS
+                yield from ((position, number) for number in numbers)
+
+    def _numbers(self, dtype: torch.dtype, draw: Draw) -> Calls:
+        for position, number in self._placed_numbers():
+            places = enumerate(self.operands)
+            operands = [number if i == position else assorted(x, draw, dtype, number) for i, x in places]
+            yield self.call(f"{position}={number!r}", dtype, operands)
+
+    def _small_numbers(self, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Again beside ordinary values, where derivatives are checked."""
+        for position, number in self._placed_numbers():
+            if type(number) in (int, float) and (number == 0 or 0.1 <= abs(number) <= 5):
+                places = enumerate(self.operands)
+                operands = [number if i == position else x.ordinary(draw, _SHAPE, dtype) for i, x in places]
                 yield self.call(f"{position}={number!r}", dtype, operands)
 
     def _promotions(self, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -192,11 +198,8 @@ class Binary(Elementwise):
         full = self.ordinary(draw, _SHAPE, dtype)
         for partner in (x for x in (torch.int64, torch.float64) if x != dtype and x in self.partners(dtype)):
             for position, operand in enumerate(self.operands):
-                others = {
-                    "": operand.ordinary(draw, _SHAPE, partner),
-                    "0d-": operand.ordinary(draw, (), partner),
-                }
-                others = {} if position == 1 else others
+                tensor, scalar = operand.ordinary(draw, _SHAPE, partner), operand.ordinary(draw, (), partner)
+                others = {} if position == 1 else {"": tensor, "0d-": scalar}
                 if operand.cpu_scalar:
                     others["cpu-scalar-"] = operand.ordinary(draw, (), partner).on_host()
                 if partner == torch.int64 and not dtypes.is_inexact(dtype):
@@ -207,7 +210,9 @@ class Binary(Elementwise):
 
     def _mixed_integers(self, dtype: torch.dtype, draw: Draw) -> Calls:
         """Both fill their range, so that only the common dtype holds them."""
-        for partner in self.partners(dtype) if dtype in dtypes.INTEGERS and len(self.operands) == 2 else ():
+        if dtype not in dtypes.INTEGERS or len(self.operands) != 2:
+            return
+        for partner in self.partners(dtype):
             if partner in dtypes.INTEGERS and partner != dtype:
                 pairs = zip(self.operands, (dtype, partner), strict=True)
                 operands = [x.with_values(draw.any_integers(197, kind).data, kind) for x, kind in pairs]
@@ -227,8 +232,8 @@ class Binary(Elementwise):
         for position, operand in enumerate(self.arrange(*operands)):
             if operand.dtype == result:
                 yield self._into(f"out={position}", dtype, operands, operand)
-        for other in (torch.int16, torch.float16, torch.float64) if self.casts_out else ():
-            if other != result and category(other) >= category(result):
+        for other in (torch.int16, torch.float16, torch.float64):
+            if self.casts_out and other != result and category(other) >= category(result):
                 yield self._into(f"out={other}", dtype, operands, array(np.full(_SHAPE, 77), other))
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -239,17 +244,9 @@ class Binary(Elementwise):
             repeated = array(np.zeros(_SHAPE), result).laid_out(layouts.EXPANDED)
             yield self._into("out=expanded", dtype, operands, repeated)
             if result != torch.bool:
-                lower = torch.int64 if result == to_float(result) else torch.bool
+                lower = torch.int64 if dtypes.is_inexact(result) else torch.bool
                 yield self._into("out=lower-category", dtype, operands, array(np.zeros(_SHAPE), lower))
 
     def overlap(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         dtype = self._result(op, dtype, self.ordinary(draw, 1, dtype))
         yield self.call("shifted", dtype, self.ordinary(draw, 197, dtype))
-
-
-def with_keyword(
-    name: str, integer: Any, real: float
-) -> Callable[[torch.dtype], Mapping[str, Mapping[str, Any]]]:
-    """Options: the default, and a scalar keyword of the dtype's category."""
-    by_category = (False, integer, real, complex(real, 0.6))
-    return lambda dtype: {"": {}, name: {name: by_category[category(dtype)]}}

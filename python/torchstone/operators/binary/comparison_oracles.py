@@ -6,18 +6,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    Array,
-    Expected,
-    Step,
-    Unverifiable,
-    dtypes,
-    exact,
-    oracle,
-    result_type,
-    to_float,
-)
-from torchstone.operators.binary.operands import Operand, binary_oracle, converted, each_reading, held
+from torchstone.operators import Array, Expected, Step, Unverifiable, dtypes, exact, oracle, to_float
+from torchstone.operators.binary.operands import Input, binary_oracle, in_common_dtype, promoted
 
 _RELATIONS = {
     "eq": np.equal, "ne": np.not_equal,
@@ -26,11 +16,8 @@ _RELATIONS = {
 _CONNECTIVES = {"logical_and": np.logical_and, "logical_or": np.logical_or, "logical_xor": np.logical_xor}
 
 
-def compared(relation: Any, x: Operand, y: Operand) -> Expected:
-    dtype = result_type(x, y)
-    return each_reading(
-        lambda a, b: exact(relation(a, b), torch.bool), converted(x, dtype), converted(y, dtype)
-    )
+def compared(relation: Any, x: Input, y: Input) -> Expected:
+    return in_common_dtype(lambda a, b: exact(relation(a, b), torch.bool), x, y)
 
 
 for _name, _relation in (_RELATIONS | _CONNECTIVES).items():
@@ -39,8 +26,8 @@ for _name, _relation in (_RELATIONS | _CONNECTIVES).items():
 
 @oracle("equal")
 def equal(x: Array, y: Array) -> bool:
-    dtype = result_type(x, y)
-    return x.shape == y.shape and bool(np.all(held(x, dtype) == held(y, dtype)))
+    a, b, _ = promoted(x, y)
+    return x.shape == y.shape and bool(np.all(a == b))
 
 
 @binary_oracle("isclose")

@@ -1,5 +1,6 @@
 """Elementary functions of two operands, and those that work on a float's sign and bits."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,38 +21,25 @@ from torchstone.operators import (
     roundoff,
     to_float,
 )
-from torchstone.operators.binary.operands import (
-    Operand,
-    any_of,
-    any_precision,
-    binary_oracle,
-    each_reading,
-    held,
-)
+from torchstone.operators.binary.operands import Input, any_of, at_any_precision, binary_oracle, held
 
 
-def _under_budget(row: str, function: Any, x: Operand, y: Operand, *, signed_zeros: bool = True) -> Expected:
+def _under_budget(row: str, function: Any, x: Input, y: Input, *, signed_zeros: bool = True) -> Expected:
     dtype = to_float(result_type(x, y))
 
     def judge(a: Data, b: Data) -> Expected:
         values = function(precise(a, dtype), precise(b, dtype))
         return budgeted(row, values, dtype).with_signed_zeros(signed_zeros)
 
-    return each_reading(judge, any_precision(x, dtype), any_precision(y, dtype))
+    return at_any_precision(judge, dtype, x, y)
 
 
-@binary_oracle("atan2")
-def atan2(y: Operand, x: Operand) -> Expected:
-    return _under_budget("atan2", np.arctan2, y, x)
-
-
-@binary_oracle("hypot")
-def hypot(x: Operand, y: Operand) -> Expected:
-    return _under_budget("hypot", np.hypot, x, y)
+binary_oracle("atan2")(partial(_under_budget, "atan2", np.arctan2))
+binary_oracle("hypot")(partial(_under_budget, "hypot", np.hypot))
 
 
 @binary_oracle("xlogy")
-def xlogy(x: Operand, y: Operand) -> Expected:
+def xlogy(x: Input, y: Input) -> Expected:
     def function(a: Data, b: Data) -> Data:
         return np.where((a == 0) & ~np.isnan(b), 0, a * np.log(b))
 
@@ -90,18 +78,16 @@ def _complex_log_of_sum(a: Data, b: Data, dtype: torch.dtype) -> Expected:
 
 
 @binary_oracle("logaddexp")
-def logaddexp(x: Operand, y: Operand, base: int | None = None) -> Expected:
+def logaddexp(x: Input, y: Input, base: int | None = None) -> Expected:
     dtype = result_type(x, y)
 
     def judge(a: Data, b: Data) -> Expected:
         return _complex_log_of_sum(a, b, dtype) if dtype.is_complex else _log_of_sum(a, b, dtype, base)
 
-    return each_reading(judge, any_precision(x, dtype), any_precision(y, dtype))
+    return at_any_precision(judge, dtype, x, y)
 
 
-@binary_oracle("logaddexp2")
-def logaddexp2(x: Operand, y: Operand) -> Expected:
-    return logaddexp(x, y, base=2)
+binary_oracle("logaddexp2")(partial(logaddexp, base=2))
 
 
 @binary_oracle("masked.logaddexp")
@@ -128,7 +114,7 @@ def polar(radius: Array, angle: Array) -> Expected:
 
 
 @binary_oracle("copysign")
-def copysign(x: Operand, y: Operand) -> Expected:
+def copysign(x: Input, y: Input) -> Expected:
     """A conversion, even that of 16 bits to float32 inside a kernel, need not keep the sign of a NaN."""
     dtype = to_float(result_type(x, y))
     signs = held(y, dtype)
@@ -139,7 +125,7 @@ def copysign(x: Operand, y: Operand) -> Expected:
 
 
 @binary_oracle("nextafter")
-def nextafter(x: Operand, towards: Operand) -> Expected:
+def nextafter(x: Input, towards: Input) -> Expected:
     """Neighbouring magnitudes have neighbouring bit patterns."""
     dtype = result_type(x, towards)
     a, b = np.broadcast_arrays(held(x, dtype), held(towards, dtype))

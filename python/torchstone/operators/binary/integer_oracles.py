@@ -4,19 +4,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
-from torchstone.operators import Data, Expected, dtypes, exact, result_type
-from torchstone.operators.binary.operands import Operand, binary_oracle, held
-
-
-def _common(x: Operand, y: Operand) -> tuple[Data, Data, torch.dtype]:
-    dtype = result_type(x, y)
-    return held(x, dtype), held(y, dtype), dtype
+from torchstone.operators import Data, Expected, dtypes, exact
+from torchstone.operators.binary.operands import Input, binary_oracle, promoted
 
 
-def bitwise(function: Any, x: Operand, y: Operand) -> Expected:
-    a, b, dtype = _common(x, y)
+def bitwise(function: Any, x: Input, y: Input) -> Expected:
+    a, b, dtype = promoted(x, y)
     return exact(function(a, b), dtype)
 
 
@@ -29,17 +23,17 @@ def _within_width(count: Data) -> Data:
 
 
 @binary_oracle("bitwise_left_shift")
-def left_shift(x: Operand, y: Operand) -> Expected:
+def left_shift(x: Input, y: Input) -> Expected:
     """A count that is negative, or the width or more, gives 0 on the CPU and on CUDA."""
-    a, count, dtype = _common(x, y)
+    a, count, dtype = promoted(x, y)
     inside = _within_width(count)
     return exact((a << (count * inside)) * inside, dtype)
 
 
 @binary_oracle("bitwise_right_shift")
-def right_shift(x: Operand, y: Operand) -> Expected:
+def right_shift(x: Input, y: Input) -> Expected:
     """Arithmetic. Documented as undefined for a count that is negative, or the width or more."""
-    a, count, dtype = _common(x, y)
+    a, count, dtype = promoted(x, y)
     inside = _within_width(count)
     return exact(a >> (count * inside), dtype).unspecified_where(~inside)
 
@@ -49,17 +43,17 @@ def _magnitude(values: Data) -> Data:
 
 
 @binary_oracle("gcd")
-def gcd(x: Operand, y: Operand) -> Expected:
+def gcd(x: Input, y: Input) -> Expected:
     """Never negative, and open only where it does not fit: the least integer with itself or with 0."""
-    a, b, dtype = _common(x, y)
+    a, b, dtype = promoted(x, y)
     divisor = np.gcd(_magnitude(a), _magnitude(b))
     return exact(divisor, dtype).unspecified_where(divisor > dtypes.range_of(dtype)[1])
 
 
 @binary_oracle("lcm")
-def lcm(x: Operand, y: Operand) -> Expected:
+def lcm(x: Input, y: Input) -> Expected:
     """Open where it does not fit."""
-    a, b, dtype = _common(x, y)
+    a, b, dtype = promoted(x, y)
     a, b, one = _magnitude(a), _magnitude(b), np.uint64(1)
     reduced = a // np.maximum(np.gcd(a, b), one)
     too_large = (b > 0) & (reduced > np.uint64(dtypes.range_of(dtype)[1]) // np.maximum(b, one))

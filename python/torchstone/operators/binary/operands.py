@@ -9,59 +9,55 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    Oracle,
-    Reference,
-    Values,
-    dtypes,
-    exact,
-    leaves,
-    within,
-)
+from torchstone.operators import Array, Data, Expected, Oracle, Reference, dtypes, exact, result_type, within
 from torchstone.operators.elementwise.periodic import elementwise_oracle
 
 #: A tensor or a Python number.
-Operand = Any
+Input = Any
 
 
-def values_of(x: Operand) -> Data:
+def _values_of(x: Input) -> Data:
     return x.data if isinstance(x, Array) else np.asarray(x)
 
 
-def is_scalar(x: Operand) -> bool:
+def is_scalar(x: Input) -> bool:
     return not isinstance(x, Array) or x.size == 1
 
 
-def held(x: Operand, dtype: torch.dtype) -> Data:
+def held(x: Input, dtype: torch.dtype) -> Data:
     """Converted as PyTorch converts, which reaches 16 bits by way of float32."""
     if isinstance(x, Array) and x.dtype == dtype:
         return x.data
-    return dtypes.convert(dtypes.convert(values_of(x), dtypes.compute_type(dtype)), dtype)
+    return dtypes.convert(dtypes.convert(_values_of(x), dtypes.compute_type(dtype)), dtype)
 
 
-def converted(x: Operand, dtype: torch.dtype) -> list[Data]:
+def promoted(x: Input, y: Input) -> tuple[Data, Data, torch.dtype]:
+    """Both in their common dtype, and that dtype."""
+    dtype = result_type(x, y)
+    return held(x, dtype), held(y, dtype), dtype
+
+
+def _converted(x: Input, dtype: torch.dtype) -> list[Data]:
     """The one reading of an operand; but a scalar beyond the dtype's range may also keep its value."""
-    data, original = held(x, dtype), values_of(x)
+    data, original = held(x, dtype), _values_of(x)
     if not is_scalar(x) or data is original:
         return [data]
     beyond = (data != original) & (np.isinf(data) | (not dtypes.is_inexact(dtype)))
     return [data, original] if beyond.all() else [data]
 
 
-def any_precision(x: Operand, dtype: torch.dtype, least: torch.dtype | None = None) -> list[Data]:
+def any_precision(x: Input, dtype: torch.dtype, least: torch.dtype | None = None) -> list[Data]:
     """A scalar may be rounded to `least`, by default `dtype`, or kept in single or double precision."""
     found = [held(x, least or dtype)]
-    if is_scalar(x) and dtypes.is_inexact(dtype) and found[0] is not values_of(x):
+    if is_scalar(x) and dtypes.is_inexact(dtype) and found[0] is not _values_of(x):
         for wider in (dtypes.compute_type(dtype), torch.promote_types(dtype, torch.float64)):
             data = held(x, wider)
-            found += [] if np.array_equal(data, found[-1], equal_nan=True) else [data]
+            if not np.array_equal(data, found[-1], equal_nan=True):
+                found.append(data)
     return found
 
 
-def as_factor(x: Operand, dtype: torch.dtype) -> list[Data]:
+def as_factor(x: Input, dtype: torch.dtype) -> list[Data]:
     """CPU and CUDA both multiply and divide a 16-bit tensor by a Python number in float32."""
     kept = dtype in dtypes.HALVES and not isinstance(x, Array)
     return any_precision(x, dtype, torch.float32 if kept else dtype)
@@ -76,7 +72,16 @@ def each_reading(judge: Callable[..., Expected], *readings: list[Data]) -> Expec
     return any_of(itertools.starmap(judge, itertools.product(*readings)))
 
 
-def correctly_rounded(values: Values, dtype: torch.dtype) -> Expected:
+def at_any_precision(judge: Callable[..., Expected], dtype: torch.dtype, *operands: Input) -> Expected:
+    return each_reading(judge, *(any_precision(x, dtype) for x in operands))
+
+
+def in_common_dtype(judge: Callable[..., Expected], *operands: Input) -> Expected:
+    """For comparisons and selections, which must round a scalar to the common dtype."""
+    return each_reading(judge, *(_converted(x, result_type(*operands)) for x in operands))
+
+
+def correctly_rounded(values: Data, dtype: torch.dtype) -> Expected:
     """Rounded to nearest, at once or by way of float32."""
     expected = exact(values, dtype)
     if dtype not in dtypes.HALVES:
@@ -95,7 +100,7 @@ def binary_oracle(*names: str) -> Callable[[Oracle], Oracle]:
             if out is not None:
                 stored = _cast(expected, out.dtype)
                 return Reference(stored.viewing(out), updates={out: stored})
-            return expected if any(isinstance(x, Array) for x in leaves(args)) else expected.on_host()
+            return expected if any(isinstance(x, Array) for x in args) else expected.on_host()
 
         elementwise_oracle(*names)(placed)
         return function

@@ -21,14 +21,7 @@ from torchstone.operators import (
     roundoff,
     to_float,
 )
-from torchstone.operators.binary.operands import (
-    Operand,
-    any_precision,
-    binary_oracle,
-    each_reading,
-    held,
-    is_scalar,
-)
+from torchstone.operators.binary.operands import Input, at_any_precision, binary_oracle, held, is_scalar
 
 #: Kernels replace these scalar exponents by formulas that differ at −0, at −inf, or where x² overflows.
 _SHORTCUTS: dict[float, Callable[[Data, torch.dtype], Data]] = {
@@ -42,9 +35,8 @@ def _integer_power(a: Data, b: Data, dtype: torch.dtype) -> Expected:
     """It wraps. A negative exponent truncates the reciprocal, which 0 does not have."""
     base = a.astype(np.int64)
     power = np.power(base, np.where(b < 0, b & 1, b).astype(np.int64))
-    return exact(np.where((b < 0) & (np.abs(base) != 1), 0, power), dtype).unspecified_where(
-        (b < 0) & (a == 0)
-    )
+    values = np.where((b < 0) & (np.abs(base) != 1), 0, power)
+    return exact(values, dtype).unspecified_where((b < 0) & (a == 0))
 
 
 def _complex_power(a: Data, b: Data, dtype: torch.dtype) -> Expected:
@@ -55,13 +47,11 @@ def _complex_power(a: Data, b: Data, dtype: torch.dtype) -> Expected:
     log = np.log(precise(a, dtype))
     values = np.exp(b * log)
     drift = 6 * roundoff(dtype) * np.abs(b) * (1 + np.abs(log))
-    extreme = np.abs(a) > dtypes.format_of(dtype).max / 2
-    return budgeted("pow", values, dtype, np.expm1(drift) * np.abs(values)).unspecified_where(
-        ~(drift < 1) | extreme
-    )
+    unsure = ~(drift < 1) | (np.abs(a) > dtypes.format_of(dtype).max / 2)
+    return budgeted("pow", values, dtype, np.expm1(drift) * np.abs(values)).unspecified_where(unsure)
 
 
-def _power(x: Operand, y: Operand, dtype: torch.dtype) -> Expected:
+def _power(x: Input, y: Input, dtype: torch.dtype) -> Expected:
     if not dtypes.is_inexact(dtype):
         return _integer_power(held(x, dtype), held(y, dtype), dtype)
 
@@ -76,21 +66,21 @@ def _power(x: Operand, y: Operand, dtype: torch.dtype) -> Expected:
             return expected.or_else(budgeted("pow", values, dtype))
         return expected
 
-    return each_reading(judge, any_precision(x, dtype), any_precision(y, dtype))
+    return at_any_precision(judge, dtype, x, y)
 
 
 @binary_oracle("pow")
-def power(x: Operand, y: Operand) -> Expected:
+def power(x: Input, y: Input) -> Expected:
     return _power(x, y, result_type(x, y))
 
 
 @binary_oracle("__rpow__")
-def reversed_power(x: Operand, y: Operand) -> Expected:
+def reversed_power(x: Input, y: Input) -> Expected:
     return power(y, x)
 
 
 @binary_oracle("float_power")
-def float_power(x: Operand, y: Operand) -> Expected:
+def float_power(x: Input, y: Input) -> Expected:
     return _power(x, y, torch.complex128 if result_type(x, y).is_complex else torch.float64)
 
 

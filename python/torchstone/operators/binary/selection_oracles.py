@@ -6,37 +6,30 @@ from typing import Any
 import numpy as np
 
 from torchstone.operators import Array, Data, Expected, dtypes, exact, result_type
-from torchstone.operators.binary.operands import Operand, binary_oracle, converted, each_reading, held
-
-_EXTREMES = {
-    np.maximum: ("maximum", "max.binary"),
-    np.minimum: ("minimum", "min.binary"),
-    np.fmax: ("fmax",),
-    np.fmin: ("fmin",),
-}
+from torchstone.operators.binary.operands import Input, binary_oracle, held, in_common_dtype, promoted
 
 
-def extreme(choose: Any, x: Operand, y: Operand) -> Expected:
-    dtype = result_type(x, y)
-
+def extreme(choose: Any, x: Input, y: Input) -> Expected:
     def judge(a: Data, b: Data) -> Expected:
-        expected = exact(choose(a, b), dtype)
+        expected = exact(choose(a, b), result_type(x, y))
         return expected.with_signed_zeros(a != b) if expected.signed_zeros else expected
 
-    return each_reading(judge, converted(x, dtype), converted(y, dtype))
+    return in_common_dtype(judge, x, y)
 
 
-for _choose, _names in _EXTREMES.items():
-    binary_oracle(*_names)(partial(extreme, _choose))
+binary_oracle("maximum", "max.binary")(partial(extreme, np.maximum))
+binary_oracle("minimum", "min.binary")(partial(extreme, np.minimum))
+binary_oracle("fmax")(partial(extreme, np.fmax))
+binary_oracle("fmin")(partial(extreme, np.fmin))
 
 
 @binary_oracle("clamp_min")
-def clamp_min(x: Operand, min: Operand) -> Expected:
+def clamp_min(x: Input, min: Input) -> Expected:
     return extreme(np.maximum, x, min)
 
 
 @binary_oracle("clamp_max")
-def clamp_max(x: Array, max: Operand) -> Expected:
+def clamp_max(x: Array, max: Input) -> Expected:
     """A number below all values of an integer dtype wraps around, but torch 2.16 refuses it."""
     expected = extreme(np.minimum, x, max)
     is_below = x.dtype in dtypes.INTEGERS and type(max) is int and max < dtypes.range_of(x.dtype)[0]
@@ -44,7 +37,7 @@ def clamp_max(x: Array, max: Operand) -> Expected:
 
 
 @binary_oracle("clamp")
-def clamp(x: Array, min: Operand = None, max: Operand = None) -> Expected:
+def clamp(x: Array, min: Input = None, max: Input = None) -> Expected:
     """A NaN in any operand gives NaN, and the upper bound wins where the bounds cross."""
     if min is None or max is None:
         return clamp_max(x, max) if min is None else clamp_min(x, min)
@@ -53,7 +46,7 @@ def clamp(x: Array, min: Operand = None, max: Operand = None) -> Expected:
     def judge(a: Data, low: Data, high: Data) -> Expected:
         return exact(np.minimum(np.maximum(a, low), high), dtype, signed_zeros=False)
 
-    return each_reading(judge, *(converted(operand, dtype) for operand in (x, min, max)))
+    return in_common_dtype(judge, x, min, max)
 
 
 @binary_oracle("heaviside")
@@ -64,12 +57,12 @@ def heaviside(x: Array, at_zero: Array) -> Expected:
 
 
 @binary_oracle("where")
-def where(x: Operand, condition: Array, other: Operand) -> Expected:
+def where(x: Input, condition: Array, other: Input) -> Expected:
     """In OpInfo's order of arguments, which is the method's."""
-    dtype = result_type(x, other)
-    return exact(np.where(condition.data, held(x, dtype), held(other, dtype)), dtype)
+    a, b, dtype = promoted(x, other)
+    return exact(np.where(condition.data, a, b), dtype)
 
 
 @binary_oracle("masked_fill")
-def masked_fill(x: Array, mask: Array, value: Operand) -> Expected:
+def masked_fill(x: Array, mask: Array, value: Input) -> Expected:
     return exact(np.where(mask.data, held(value, x.dtype), x.data), x.dtype)
