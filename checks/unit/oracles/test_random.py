@@ -8,8 +8,7 @@ from torchstone.accuracy.compare import compare
 from torchstone.accuracy.statistics import Ranks, independent, uniform
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
-from torchstone.operators.random import distribution_oracles as distributions
-from torchstone.operators.random import dropout_oracles as dropout
+from torchstone.operators.random import distribution_oracles, dropout_oracles
 
 COUNT = 2**16
 FLOAT = torch.float32
@@ -27,24 +26,36 @@ def refuses(law, values):
 
 #: A law by dtype, and a sampler with one parameter times `k`.
 SAMPLERS = {
-    "uniform": (lambda d: distributions.uniform(blank(d), -2, 3), lambda r, k: r.uniform(-2, 3 / k, COUNT)),
+    "uniform": (
+        lambda d: distribution_oracles.uniform(blank(d), -2, 3),
+        lambda r, k: r.uniform(-2, 3 / k, COUNT),
+    ),
     "normal": (
-        lambda d: distributions.normal_in_place(blank(d), 1, 2),
+        lambda d: distribution_oracles.normal_in_place(blank(d), 1, 2),
         lambda r, k: r.normal(1, 2 * k, COUNT),
     ),
-    "log_normal": (lambda d: distributions.log_normal(blank(d), 0, 1), lambda r, k: r.lognormal(0, k, COUNT)),
+    "log_normal": (
+        lambda d: distribution_oracles.log_normal(blank(d), 0, 1),
+        lambda r, k: r.lognormal(0, k, COUNT),
+    ),
     "exponential": (
-        lambda d: distributions.exponential(blank(d), 4),
+        lambda d: distribution_oracles.exponential(blank(d), 4),
         lambda r, k: r.exponential(k / 4, COUNT),
     ),
     "cauchy": (
-        lambda d: distributions.cauchy(blank(d), 1, 2),
+        lambda d: distribution_oracles.cauchy(blank(d), 1, 2),
         lambda r, k: 1 + 2 * k**2 * r.standard_cauchy(COUNT),
     ),
-    "geometric": (lambda d: distributions.geometric(blank(d), 0.4), lambda r, k: r.geometric(0.4 * k, COUNT)),
-    "bernoulli": (lambda d: distributions.bernoulli(blank(d), 0.3), lambda r, k: r.random(COUNT) < 0.3 * k),
+    "geometric": (
+        lambda d: distribution_oracles.geometric(blank(d), 0.4),
+        lambda r, k: r.geometric(0.4 * k, COUNT),
+    ),
+    "bernoulli": (
+        lambda d: distribution_oracles.bernoulli(blank(d), 0.3),
+        lambda r, k: r.random(COUNT) < 0.3 * k,
+    ),
     "randint": (
-        lambda d: distributions.randint_like(blank(d), -3, 9),
+        lambda d: distribution_oracles.randint_like(blank(d), -3, 9),
         lambda r, k: r.integers(-3, int(9 / k), COUNT),
     ),
 }
@@ -63,16 +74,16 @@ def test_distributions(name):
 def test_one_skipped_element_shows():
     values = np.random.default_rng(0).normal(size=COUNT)
     values[-1] = np.nan
-    assert refuses(distributions.randn(COUNT), values)
+    assert refuses(distribution_oracles.randn(COUNT), values)
 
 
 def test_a_normal_without_its_tails_shows():
-    assert refuses(distributions.randn(COUNT), np.random.default_rng(0).normal(size=COUNT).clip(-3, 3))
+    assert refuses(distribution_oracles.randn(COUNT), np.random.default_rng(0).normal(size=COUNT).clip(-3, 3))
 
 
 def test_wide_integers_through_floats_show():
     values = np.random.default_rng(0).integers(0, 2**62, COUNT)
-    law = distributions.randint(2**62, (COUNT,))
+    law = distribution_oracles.randint(2**62, (COUNT,))
     assert not refuses(law, values)
     assert refuses(law, values.astype(float).astype(np.int64))
 
@@ -80,7 +91,7 @@ def test_wide_integers_through_floats_show():
 def test_multinomial_without_replacement():
     weights = np.tile([4.0, 0, 1, 2, 3], (4096, 1))
     keys = weights / np.random.default_rng(0).exponential(size=weights.shape)
-    picks, law = np.argsort(-keys)[:, :3], distributions.multinomial(array(weights, FLOAT), 3)
+    picks, law = np.argsort(-keys)[:, :3], distribution_oracles.multinomial(array(weights, FLOAT), 3)
     assert not refuses(law, picks)
     assert refuses(law, np.sort(picks))
     for wrong in ([0, 1, 2], [0, 0, 2], [0, 2, 5]):
@@ -88,7 +99,7 @@ def test_multinomial_without_replacement():
 
 
 def test_multinomial_may_pick_a_weight_of_zero_only_when_no_other_is_left():
-    law = distributions.multinomial(array([[0, 9, 0], [1, 2, 0]], FLOAT), 2)
+    law = distribution_oracles.multinomial(array([[0, 9, 0], [1, 2, 0]], FLOAT), 2)
     assert not refuses(law, np.array([[1, 0], [1, 0]]))
     assert refuses(law, np.array([[0, 1], [1, 0]]))
     assert refuses(law, np.array([[1, 0], [1, 2]]))
@@ -98,16 +109,16 @@ def test_dropouts():
     rng = np.random.default_rng(0)
     x = array(rng.uniform(-4, 4, (64, 128, 2, 2)), FLOAT)
     channels, elements = rng.random((64, 128, 1, 1)), rng.random(x.shape)
-    assert not refuses(dropout.dropout(x, 0.3), x.data * (elements > 0.3) / 0.7)
-    assert not refuses(dropout.dropout2d(x, 0.3), x.data * (channels > 0.3) / 0.7)
-    assert refuses(dropout.dropout(x, 0.3), x.data * (elements > 0.33) / 0.7)
-    assert refuses(dropout.dropout(x, 0.3), x.data * (elements > 0.3) / 0.70001)
-    assert refuses(dropout.dropout2d(x, 0.3), x.data * (elements > 0.3) / 0.7)
+    assert not refuses(dropout_oracles.dropout(x, 0.3), x.data * (elements > 0.3) / 0.7)
+    assert not refuses(dropout_oracles.dropout(x, 0.3, mask_rank=2), x.data * (channels > 0.3) / 0.7)
+    assert refuses(dropout_oracles.dropout(x, 0.3), x.data * (elements > 0.33) / 0.7)
+    assert refuses(dropout_oracles.dropout(x, 0.3), x.data * (elements > 0.3) / 0.70001)
+    assert refuses(dropout_oracles.dropout(x, 0.3, mask_rank=2), x.data * (elements > 0.3) / 0.7)
 
 
 def test_alpha_dropout_keeps_mean_and_variance():
     rng = np.random.default_rng(0)
-    template = dropout.alpha_dropout(array(rng.normal(size=COUNT), FLOAT), 0.3, True).template
+    template = dropout_oracles.alpha_dropout(array(rng.normal(size=COUNT), FLOAT), 0.3, True).template
     result = np.where(rng.random(COUNT) < 0.3, template.alternatives[0].values, template.values)
     assert (result.mean(), result.var()) == pytest.approx((0, 1), abs=0.02)
 

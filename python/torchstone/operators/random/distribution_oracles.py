@@ -196,8 +196,7 @@ def randint(*args: Any, dtype: torch.dtype | None = None, **placement: Any) -> L
 
 @law("randint_like")
 def randint_like(x: Array, *limits: int, dtype: torch.dtype | None = None, **placement: Any) -> Law:
-    low, high = (0, *limits)[-2:]
-    return integer_law(x.shape, dtype or x.dtype, low, high)
+    return randint(*limits, x.shape, dtype=dtype or x.dtype)
 
 
 @law("multinomial")

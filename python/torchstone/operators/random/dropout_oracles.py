@@ -34,7 +34,10 @@ def _certain(expected: Expected, slope: Expected) -> Law:
     return Law(expected, lambda got: (), lambda got, rng: nothing, lambda got: slope)
 
 
-def _dropout(x: Array, p: float, training: bool, *, alpha: bool, mask_rank: int | None) -> Law:
+@law("nn.functional.dropout")
+def dropout(
+    x: Array, p: float = 0.5, training: bool = True, *, alpha: bool = False, mask_rank: int | None = None
+) -> Law:
     """Each element is kept and scaled, or dropped. `mask_rank` leading dimensions have noise of their own.
 
     The scale, the shift and the product may each round to the dtype. A dropped infinity may give NaN.
@@ -81,35 +84,23 @@ def _dropout(x: Array, p: float, training: bool, *, alpha: bool, mask_rank: int 
 
 def gradient_of(slope: Expected, incoming: Array) -> Expected:
     error = slope.bound * np.abs(incoming.data)
-    product = within(
-        slope.values * incoming.data, incoming.dtype, error, "the incoming gradient times the slope"
-    )
+    source = "the incoming gradient times the slope"
+    product = within(slope.values * incoming.data, incoming.dtype, error, source)
     return product.unspecified_where(slope.unspecified)
-
-
-@law("nn.functional.dropout")
-def dropout(x: Array, p: float = 0.5, training: bool = True) -> Law:
-    return _dropout(x, p, training, alpha=False, mask_rank=None)
-
-
-@law("nn.functional.dropout2d")
-def dropout2d(x: Array, p: float = 0.5, training: bool = True) -> Law:
-    return _dropout(x, p, training, alpha=False, mask_rank=2)
 
 
 @law("nn.functional.dropout3d")
 def dropout3d(x: Array, p: float = 0.5, training: bool = True) -> Law:
-    return _dropout(x, p, training, alpha=False, mask_rank=2 if x.ndim == 5 else 1)
+    return dropout(x, p, training, mask_rank=2 if x.ndim == 5 else 1)
 
 
 @law("nn.functional.alpha_dropout")
-def alpha_dropout(x: Array, p: float = 0.5, training: bool = False) -> Law:
-    return _dropout(x, p, training, alpha=True, mask_rank=None)
+def alpha_dropout(x: Array, p: float = 0.5, training: bool = False, *, mask_rank: int | None = None) -> Law:
+    return dropout(x, p, training, alpha=True, mask_rank=mask_rank)
 
 
-@law("nn.functional.feature_alpha_dropout.with_train")
-def feature_alpha_dropout(x: Array, p: float = 0.5, training: bool = False) -> Law:
-    return _dropout(x, p, training, alpha=True, mask_rank=2)
+law("nn.functional.dropout2d")(partial(dropout, mask_rank=2))
+law("nn.functional.feature_alpha_dropout.with_train")(partial(alpha_dropout, mask_rank=2))
 
 
 @oracle("nn.functional.feature_alpha_dropout.without_train")
@@ -140,9 +131,8 @@ def rrelu(x: Array, lower: float = 1 / 8, upper: float = 1 / 3, training: bool =
 
     def slope(got: Data) -> Expected:
         shown = np.where(negative, got / x.data, 1)
-        return within(shown, dtype, negative * rounding, "the slope").unspecified_where(
-            (x.data <= 0) & ~telling
-        )
+        hidden = (x.data <= 0) & ~telling
+        return within(shown, dtype, negative * rounding, "the slope").unspecified_where(hidden)
 
     def ranks(got: Data, rng: Rng) -> Ranks:
         shown = (got / x.data)[telling & (reach > 0)] - lower

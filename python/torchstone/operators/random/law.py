@@ -23,10 +23,10 @@ from torchstone.operators import (
     check_true,
     dtypes,
     ids,
+    load_oracles,
     oracle,
     uniform,
 )
-from torchstone.operators.loading import load_oracles
 
 Rng = np.random.Generator
 

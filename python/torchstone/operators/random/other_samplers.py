@@ -44,16 +44,14 @@ def _random(dtype: torch.dtype, high: int) -> Sampler:
 
 
 def _bernoulli(dtype: torch.dtype) -> Sampler:
-    return Sampler(
-        lambda upload, _: upload(_full(1, dtype)).bernoulli_(0.3), bernoulli_law([_COUNT], dtype, 0.3)
-    )
+    law = bernoulli_law([_COUNT], dtype, 0.3)
+    return Sampler(lambda upload, _: upload(_full(1, dtype)).bernoulli_(0.3), law)
 
 
 def _bernoulli_of_tensor() -> Sampler:
     p = array(np.arange(_COUNT) % 5 / 4, _FLOAT)
-    return Sampler(
-        lambda upload, _: upload(_full(7)).bernoulli_(upload(p)), bernoulli_law([_COUNT], _FLOAT, p.data)
-    )
+    law = bernoulli_law([_COUNT], _FLOAT, p.data)
+    return Sampler(lambda upload, _: upload(_full(7)).bernoulli_(upload(p)), law)
 
 
 def _counts(cdf: Callable[[Data], Data], draw: Callable[[Upload, Any], torch.Tensor]) -> Sampler:

@@ -1,14 +1,13 @@
 """Random operators and dropouts.
 
-Each has a `Sampler`, which makes one call for each set of parameters at any shape. The ops suite asks for
+Each is a `Sampler`, which makes one call for each set of parameters at any shape. The ops suite asks for
 small shapes, and the random suite for large ones.
 """
 
 import math
-from collections.abc import Callable
-from functools import partial
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -16,61 +15,76 @@ from torch.nn import functional
 
 from torchstone.operators import (
     DEVICE,
-    EMPTY,
-    RANKS,
-    TAILS,
-    THRESHOLDS,
+    NOT_WRITTEN,
+    SAVES_TIME,
     Array,
     Call,
     Calls,
     Draw,
+    Family,
+    Limitation,
     Operator,
     Shape,
+    Traits,
     array,
-    calls,
     dtypes,
-    old_describe,
+    leave_out,
+    sizes,
     with_special_values,
 )
 from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand
 
-Sampler = Callable[[torch.dtype, Draw, Shape], Calls]
+_LENGTHS = (*sizes.TAILS, *sizes.THRESHOLDS[:9], 2049, 4097)
+_FEWER_LENGTHS = Limitation("sizes", SAVES_TIME, part="every other length", except_in=[torch.float32])
+_READS_NOTHING = "it reads no tensor's elements"
 
-_SAMPLERS: dict[str, Sampler] = {}
-_NO_FUNCTION = {"gradients": "its result is not a function of its arguments"}
-#: The random suite has the longer ones.
-_LENGTHS = (*TAILS, *THRESHOLDS[:9], 2049, 4097)
+
+@dataclass(frozen=True)
+class Sampler(Family):
+    function: Callable[..., Any]
+
+    variants = False
+    #: Whether its shapes are those of matrices.
+    by_rows = False
+    keeps_format = False
+    #: Why it has no `values`, if it has none.
+    no_values = NOT_WRITTEN
+
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        """A call for each set of parameters, with about as many draws as `shape` has elements."""
+        raise NotImplementedError
+
+    def traits(self) -> Traits:
+        return Traits(random=True, function=self.function, keeps_format=self.keeps_format)
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield Limitation(("gradients", "batched"), "its result is not a function of its arguments")
+        yield Limitation("sizes", "the random suite has larger calls", part="lengths above 4097")
+        yield _FEWER_LENGTHS
+        for axis, reason in (("values", self.no_values), ("errors", NOT_WRITTEN)):
+            if not hasattr(self, axis):
+                yield Limitation(axis, reason)
+
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        return self.calls_of_shape(dtype, draw, (7, 37) if self.by_rows else (2, 3, 2, 37))
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        lengths = _LENGTHS[::2] if _FEWER_LENGTHS.covers(dtype) else _LENGTHS
+        shapes = [*sizes.EMPTY, *sizes.RANKS, *((length,) for length in lengths)]
+        if self.by_rows:
+            shapes = [(0, 3), *((length, 2) for length in lengths[::2]), *((1, length) for length in lengths)]
+        for shape in dict.fromkeys(shapes):
+            first = next(self.calls_of_shape(dtype, draw, shape))
+            yield first.variant("", label=f"shape={'x'.join(map(str, shape))}")
 
 
 def parameter_sets(op: Operator, dtype: torch.dtype, shape: Shape) -> Calls:
-    """A call for each set of parameters, with about as many draws as `shape` has elements."""
     draw = Draw(f"{op.full_name}/{dtypes.name_of(dtype)}/random")
-    return map(op.bind, _SAMPLERS[op.full_name](dtype, draw, shape))
+    return map(op.bind, cast(Sampler, op.family).calls_of_shape(dtype, draw, shape))
 
 
 def takes_generator(op: Operator) -> bool:
     return op.traits.random and not op.name.startswith("nn.") and not op.name.endswith("_like")
-
-
-def _typical(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    return _SAMPLERS[op.full_name](dtype, draw, (7, 37) if op.name in _BY_ROWS else (2, 3, 2, 37))
-
-
-def _sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    lengths = _LENGTHS if dtype == torch.float32 else _LENGTHS[::2]
-    shapes = [*EMPTY, *RANKS, *((length,) for length in lengths)]
-    if op.name in _BY_ROWS:
-        shapes = [(0, 3), *((length, 2) for length in lengths[::2]), *((1, length) for length in lengths)]
-    for shape in dict.fromkeys(shapes):
-        for call in islice(_SAMPLERS[op.full_name](dtype, draw, shape), 1):
-            yield call.variant("", label=f"shape={'x'.join(map(str, shape))}")
-
-
-def _register(name: str, function: Callable[..., Any], sampler: Sampler, **without: str) -> None:
-    _SAMPLERS[name] = sampler
-    old_describe(name, random=True, function=function, without=_NO_FUNCTION | without)
-    calls("typical", name, variants=False)(_typical)
-    calls("sizes", name, variants=False)(_sizes)
 
 
 def _call(*args: Any, **kwargs: Any) -> Call:
@@ -80,62 +94,65 @@ def _call(*args: Any, **kwargs: Any) -> Call:
     return Call("_".join([*numbers, *keywords]) or "default", *args, **kwargs)
 
 
-def _blank(shape: Shape, dtype: torch.dtype) -> Array:
-    """A target that no sampler could have filled, so a skipped element shows."""
-    return array(np.full(shape, complex(math.nan, math.nan) if dtypes.is_inexact(dtype) else -1), dtype)
+@dataclass(frozen=True)
+class Fill(Sampler):
+    """Overwrites a tensor that no sampler could have filled, so a skipped element shows."""
+
+    valid: Sequence[tuple[float, ...]]
+    invalid: Sequence[tuple[float, ...]]
+
+    no_values = _READS_NOTHING
+
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        blank = np.full(shape, complex(math.nan, math.nan) if dtypes.is_inexact(dtype) else -1)
+        return (_call(array(blank, dtype), *parameters) for parameters in self.valid)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from replace(self, valid=self.invalid).calls_of_shape(dtype, draw, (5,))
 
 
-def _fills(sets: list[tuple[float, ...]], dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    for parameters in sets:
-        yield _call(_blank(shape, dtype), *parameters)
-
-
-def _invalid_fills(sets: list[tuple[float, ...]], op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    return _fills(sets, dtype, draw, (5,))
-
-
-#: For each operator that overwrites a tensor: its method, valid parameters, and invalid ones.
-_FILLS: dict[str, tuple[Callable[..., Any], list[tuple[float, ...]], list[tuple[float, ...]]]] = {
-    "uniform": (torch.Tensor.uniform_, [(-2.5, 1.25), (), (16.0, 48.0), (-1e-3, 1e-3)], [(2.0, 1.0)]),
-    "normal.in_place": (torch.Tensor.normal_, [(-1.5, 2.5), (), (0.0, 0.02), (3.0, 0.0)], [(0.0, -1.0)]),
-    "log_normal": (torch.Tensor.log_normal_, [(-0.5, 0.75), (), (2.0, 0.25)], [(0.0, 0.0)]),
-    "exponential": (torch.Tensor.exponential_, [(2.5,), (), (0.01,)], [(0.0,), (-1.0,)]),
-    "cauchy": (torch.Tensor.cauchy_, [(-1.5, 2.5), (), (0.0, 0.02)], [(0.0, 0.0)]),
-    "geometric": (torch.Tensor.geometric_, [(0.35,), (0.9,)], [(0.0,), (1.5,)]),
+_FILLS = {
+    "uniform": Fill(torch.Tensor.uniform_, [(-2.5, 1.25), (), (16.0, 48.0), (-1e-3, 1e-3)], [(2.0, 1.0)]),
+    "normal.in_place": Fill(torch.Tensor.normal_, [(-1.5, 2.5), (), (0.0, 0.02), (3.0, 0.0)], [(0.0, -1.0)]),
+    "log_normal": Fill(torch.Tensor.log_normal_, [(-0.5, 0.75), (), (2.0, 0.25)], [(0.0, 0.0)]),
+    "exponential": Fill(torch.Tensor.exponential_, [(2.5,), (), (0.01,)], [(0.0,), (-1.0,)]),
+    "cauchy": Fill(torch.Tensor.cauchy_, [(-1.5, 2.5), (), (0.0, 0.02)], [(0.0, 0.0)]),
+    "geometric": Fill(torch.Tensor.geometric_, [(0.35,), (0.9,)], [(0.0,), (1.5,)]),
 }
-_BY_ROWS = (
-    "multinomial",
-    *(f"nn.functional.{name}" for name in ("dropout2d", "dropout3d", "feature_alpha_dropout")),
-)
-
-for name, (method, valid, invalid) in _FILLS.items():
-    only = "it exists only in place"
-    _register(name, method, partial(_fills, valid), inplace=only, forms=only)
-    calls("errors", name)(partial(_invalid_fills, invalid))
+for _name, _fill in _FILLS.items():
+    _fill.register(_name)
+leave_out(Limitation(("inplace", "forms"), "it exists only in place"), *_FILLS)
 
 
-def _bernoulli(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    """Most probabilities of the first call are 0 or 1, so a result in the wrong place shows."""
-    yield Call("mixed", (p := draw.ordinary(shape, dtype, -1, 2)).with_values(np.clip(p.data, 0, 1)))
-    yield Call("rare", draw.ordinary(shape, dtype, 0, 0.125))
-    yield Call("common", draw.ordinary(shape, dtype, 0.5, 1))
-    if math.prod(shape) > 2**16:
-        yield Call("very-rare", draw.ordinary(shape, dtype, 0, 2.0**-10))
+class Bernoulli(Sampler):
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        """Most probabilities of the first call are 0 or 1, so a result in the wrong place shows."""
+        yield Call("mixed", (p := draw.ordinary(shape, dtype, -1, 2)).with_values(np.clip(p.data, 0, 1)))
+        yield Call("rare", draw.ordinary(shape, dtype, 0, 0.125))
+        yield Call("common", draw.ordinary(shape, dtype, 0.5, 1))
+        if math.prod(shape) > 2**16:
+            yield Call("very-rare", draw.ordinary(shape, dtype, 0, 2.0**-10))
+
+    def bounds(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for p in (-0.125, 1.125):
+            yield Call(f"p={p}", array([0.5, p], dtype))
 
 
-def _normal(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    """Means lie far apart in units of their deviations, so one that is read from the wrong place shows."""
-    std = draw.magnitudes(shape, dtype, -2, 2, signed=False)
-    yield Call("tensors", draw.ordinary(shape, dtype, -24, 24), std)
-    yield Call("std=0.75", draw.ordinary(shape, dtype), 0.75)
-    yield Call("std=1", draw.ordinary(shape, dtype))
-    yield Call("std=row", draw.ordinary(shape, dtype), draw.ordinary(shape[-1:], dtype, 0.5, 2))
-    yield Call("numbers", -1.5, 2.5, shape, dtype=dtype, device=DEVICE)
+class Normal(Sampler):
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        """Means lie many deviations apart, so one that is read from the wrong place shows."""
+        std = draw.magnitudes(shape, dtype, -2, 2, signed=False)
+        yield Call("tensors", draw.ordinary(shape, dtype, -24, 24), std)
+        yield Call("std=0.75", draw.ordinary(shape, dtype), 0.75)
+        yield Call("std=1", draw.ordinary(shape, dtype))
+        yield Call("std=row", draw.ordinary(shape, dtype), draw.ordinary(shape[-1:], dtype, 0.5, 2))
+        yield Call("numbers", -1.5, 2.5, shape, dtype=dtype, device=DEVICE)
 
 
-def _normal_of_number(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    yield _call(draw.magnitudes(shape, dtype, -6, 6, signed=False), 0.0)
-    yield _call(draw.ordinary(shape, dtype, 0.5, 2), -2.5)
+class NormalOfNumber(Sampler):
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        yield _call(draw.magnitudes(shape, dtype, -6, 6, signed=False), 0.0)
+        yield _call(draw.ordinary(shape, dtype, 0.5, 2), -2.5)
 
 
 def _std_first(std: Any, mean: Any, *size: Any, **options: Any) -> torch.Tensor:
@@ -143,35 +160,37 @@ def _std_first(std: Any, mean: Any, *size: Any, **options: Any) -> torch.Tensor:
     return torch.normal(mean, std, *size, **options)
 
 
-def _randn(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    yield Call("default", shape, dtype=dtype, device=DEVICE)
-
-
-def _like(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    yield Call("default", draw.ordinary(shape, dtype))
-    yield Call("dtype", draw.ordinary(shape, torch.float32), dtype=dtype)
-
-
 def _ranges(dtype: torch.dtype) -> list[tuple[int, ...]]:
     """Narrow ranges at both ends of what the dtype holds exactly, and a wide one."""
+    if dtype == torch.bool:
+        return [(2,)]
     if dtype.is_floating_point:
         most = 2 ** dtypes.format_of(dtype).digits - 1
         least = -most
     else:
         least, most = dtypes.range_of(dtype)
-    if dtype == torch.bool:
-        return [(2,)]
     return [(max(least, -5), 18), (2,), (most - 7, most), (least, least + 6), (0, most // 2 + 1)]
 
 
-def _randint(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    for limits in _ranges(dtype):
-        yield _call(*limits, shape, dtype=dtype, device=DEVICE)
+@dataclass(frozen=True)
+class Factory(Sampler):
+    #: The sets of limits that come before the shape, by dtype.
+    limits: Callable[[torch.dtype], Sequence[tuple[int, ...]]] = lambda dtype: [()]
+
+    no_values = _READS_NOTHING
+
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        return (_call(*limits, shape, dtype=dtype, device=DEVICE) for limits in self.limits(dtype))
 
 
-def _randint_like(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    for limits in _ranges(dtype):
-        yield _call(draw.ordinary(shape, dtype), *limits)
+class Like(Factory):
+    keeps_format = True
+
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        for limits in self.limits(dtype):
+            yield _call(draw.ordinary(shape, dtype), *limits)
+            if not limits:
+                yield Call("dtype", draw.ordinary(shape, torch.float32), dtype=dtype)
 
 
 def _weights(dtype: torch.dtype, draw: Draw, shape: Shape) -> Array:
@@ -181,108 +200,104 @@ def _weights(dtype: torch.dtype, draw: Draw, shape: Shape) -> Array:
     return array(weights.data * ((np.arange(shape[-1]) + start) % 3 == 0), dtype)
 
 
-def _multinomial(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    rows, picks = shape
-    many = max(rows * picks // 16, 7)
-    yield Call("replacement", _weights(dtype, draw, (rows, 23)), picks, replacement=True)
-    yield Call("no-replacement", _weights(dtype, draw, (many, 13)), 4)
-    yield Call("one-pick", _weights(dtype, draw, (many, 13)), 1, replacement=True)
-    yield Call("vector", _weights(dtype, draw, (50,)), rows * picks, replacement=True)
+class Multinomial(Sampler):
+    by_rows = True
+
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        rows, picks = shape
+        many = max(rows * picks // 16, 7)
+        yield Call("replacement", _weights(dtype, draw, (rows, 23)), picks, replacement=True)
+        yield Call("no-replacement", _weights(dtype, draw, (many, 13)), 4)
+        yield Call("one-pick", _weights(dtype, draw, (many, 13)), 1, replacement=True)
+        yield Call("vector", _weights(dtype, draw, (50,)), rows * picks, replacement=True)
+
+    def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Any number of categories, as far as a sum in the dtype tells them apart."""
+        for count in (*_LENGTHS, 2**16 + 1):
+            weights = _weights(dtype, draw, (2, count))
+            if count > 2**8:  # only a few keep a weight, the last among them
+                kept = np.arange(count)[::-1] % (count // 9) == 0
+                weights = weights.with_values(np.where(kept, 1 + weights.data, 0))
+            yield Call(f"n={count}/replacement", weights, 40, replacement=True)
+            yield Call(f"n={count}", weights, int(np.count_nonzero(weights.data, axis=1).min()))
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("too-many", draw.ordinary(4, dtype, 1, 2), 5)
+        yield Call("none", draw.ordinary(4, dtype, 1, 2), 0)
+        yield Call("rank-3", draw.ordinary((2, 3, 4), dtype, 1, 2), 1)
+
+    def bounds(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for label, row in {"negative": [1, -1, 1], "nan": [1, math.nan, 1], "all-zero": [0, 0, 0]}.items():
+            yield Call(label, array([[1, 2, 3], row], dtype), 1)
 
 
-@calls("arguments", "multinomial")
-def categories(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """Any number of categories, as far as a sum in the dtype tells them apart."""
-    for count in (*_LENGTHS, 2**16 + 1):
-        weights = _weights(dtype, draw, (2, count))
-        if count > 2**8:  # only a few keep a weight, the last among them
-            weights = weights.with_values(
-                np.where(np.arange(count)[::-1] % (count // 9) == 0, 1 + weights.data, 0)
-            )
-        yield Call(f"n={count}/replacement", weights, 40, replacement=True)
-        yield Call(f"n={count}", weights, int(np.count_nonzero(weights.data, axis=1).min()))
+Bernoulli(torch.bernoulli).register("bernoulli")
+Normal(torch.normal).register("normal")
+NormalOfNumber(_std_first).register("normal.number_mean")
+Factory(torch.randn).register("randn")
+Factory(torch.randint, _ranges).register("randint")
+leave_out(Limitation("layouts", "it has no tensor operand"), "randn", "randint")
+Like(torch.rand_like).register("rand_like")
+Like(torch.randn_like).register("randn_like")
+Like(torch.randint_like, _ranges).register("randint_like")
+Multinomial(torch.multinomial).register("multinomial")
 
 
-@calls("errors", "multinomial")
-def invalid_picks(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("too-many", draw.ordinary(4, dtype, 1, 2), 5)
-    yield Call("none", draw.ordinary(4, dtype, 1, 2), 0)
-    yield Call("rank-3", draw.ordinary((2, 3, 4), dtype, 1, 2), 1)
+class Masked(Sampler):
+    """Its result is linear in the operand once the noise is fixed."""
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        call = next(self.typical(op, dtype, draw))
+        return with_special_values(call, draw, ("zero", "subnormal", "inf", "nan"))
 
 
-@calls("bounds", "multinomial")
-def invalid_weights(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for label, row in {"negative": [1, -1, 1], "nan": [1, math.nan, 1], "all-zero": [0, 0, 0]}.items():
-        yield Call(label, array([[1, 2, 3], row], dtype), 1)
+@dataclass(frozen=True)
+class Dropout(Masked):
+    #: The shape of one channel. Noise varies over the dimensions before it.
+    channel: Shape = ()
+    by_rows: bool = False
+
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        channel = self.channel
+        if channel and math.prod(shape) > 2**12:  # two elements are enough to see a channel split
+            channel = (*[1] * (len(channel) - 1), 2)
+        x = draw.ordinary((*shape, *channel), dtype)
+        for p in (0.3, 0.9, 0.02, 1.0, 0.0):
+            yield _call(x, p=p, training=True)
+        yield _call(x, p=0.3, training=False)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for p in (-0.125, 1.125):
+            yield _call(draw.ordinary((2, 3, 2, 2), dtype), p=p, training=True)
 
 
-@calls("bounds", "bernoulli")
-def invalid_probabilities(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for p in (-0.125, 1.125):
-        yield Call(f"p={p}", array([0.5, p], dtype))
+class Rrelu(Masked):
+    def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
+        x = draw.ordinary(shape, dtype, -6, 2)
+        yield _call(x, lower=0.25, upper=0.875, training=True)
+        yield _call(x, training=True)
+        yield _call(x, lower=0.25, upper=0.875)
 
 
-_register("bernoulli", torch.bernoulli, _bernoulli)
-_register("normal", torch.normal, _normal)
-_register("normal.number_mean", _std_first, _normal_of_number)
-_register("randn", torch.randn, _randn, layouts="it has no tensor operand")
-_register("randint", torch.randint, _randint, layouts="it has no tensor operand")
-_register("rand_like", torch.rand_like, _like)
-_register("randn_like", torch.randn_like, _like)
-_register("randint_like", torch.randint_like, _randint_like)
-_register("multinomial", torch.multinomial, _multinomial)
-old_describe("rand_like", "randn_like", "randint_like", keeps_format=True)
+_FEATURE_ALPHA = "nn.functional.feature_alpha_dropout"
+MASKED = {
+    "nn.functional.dropout": Dropout(functional.dropout),
+    "nn.functional.alpha_dropout": Dropout(functional.alpha_dropout),
+    "nn.functional.dropout2d": Dropout(functional.dropout2d, (2, 3), by_rows=True),
+    "nn.functional.dropout3d": Dropout(functional.dropout3d, (2, 1, 3), by_rows=True),
+    f"{_FEATURE_ALPHA}.with_train": Dropout(functional.feature_alpha_dropout, (2, 3), by_rows=True),
+    "nn.functional.rrelu": Rrelu(functional.rrelu),
+}
+for _name, _masked in MASKED.items():
+    _masked.register(_name)
 
 
-def _dropout(inner: Shape, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    """Noise varies over `shape`, and `inner` is the shape of one channel."""
-    if math.prod(shape) > 2**12:  # two elements are enough to see a channel split
-        inner = (*[1] * (len(inner) - 1), 2)[: len(inner)]
-    x = draw.ordinary((*shape, *inner), dtype)
-    for p in (0.3, 0.9, 0.02, 1.0, 0.0):
-        yield _call(x, p=p, training=True)
-    yield _call(x, p=0.3, training=False)
+class DropoutInEvaluation(Family):
+    def traits(self) -> Traits:
+        return Traits(function=functional.feature_alpha_dropout)
 
-
-def _rrelu(dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
-    x = draw.ordinary(shape, dtype, -6, 2)
-    yield _call(x, lower=0.25, upper=0.875, training=True)
-    yield _call(x, training=True)
-    yield _call(x, lower=0.25, upper=0.875)
-
-
-_CHANNELS = {"dropout": (), "alpha_dropout": (), "dropout2d": (2, 3), "dropout3d": (2, 1, 3)}
-for name, inner in _CHANNELS.items():
-    _register(f"nn.functional.{name}", getattr(functional, name), partial(_dropout, inner))
-_register(
-    "nn.functional.feature_alpha_dropout.with_train",
-    functional.feature_alpha_dropout,
-    partial(_dropout, (2, 3)),
-)
-_register("nn.functional.rrelu", functional.rrelu, _rrelu)
-
-#: The operators whose result is linear in the operand once the noise is fixed.
-MASKED = tuple(name for name in _SAMPLERS if name.startswith("nn.functional."))
-
-
-@calls("values", *MASKED)
-def special_operands(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    return with_special_values(next(_typical(op, dtype, draw)), draw, ("zero", "subnormal", "inf", "nan"))
-
-
-@calls("errors", *(name for name in MASKED if "dropout" in name))
-def invalid_rates(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    for p in (-0.125, 1.125):
-        yield _call(draw.ordinary((2, 3, 2, 2), dtype), p=p, training=True)
-
-
-_EVALUATING = "nn.functional.feature_alpha_dropout.without_train"
-old_describe(_EVALUATING, function=functional.feature_alpha_dropout)
-
-
-@calls("typical", _EVALUATING)
-def evaluating(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield _call(draw.ordinary((2, 3, 2, 37), dtype), p=0.3, training=False)
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield _call(draw.ordinary((2, 3, 2, 37), dtype), p=0.3, training=False)
 
 
 class Mask(Operand):
@@ -295,6 +310,13 @@ class Mask(Operand):
         return {"ordinary": np.array([True, False])}
 
 
-_BACKWARD = Elementwise([Operand(), Mask()], arrange=lambda grad, mask: (grad, mask, 1.7))
-for axis in ("typical", "values", "sizes", "batched"):
-    calls(axis, "native_dropout_backward")(getattr(_BACKWARD, axis))
+class DropoutBackward(Family):
+    _calls = Elementwise([Operand(), Mask()], arrange=lambda grad, mask: (grad, mask, 1.7))
+    typical, values, sizes, batched = _calls.typical, _calls.values, _calls.sizes, _calls.batched
+
+
+_EVALUATING = f"{_FEATURE_ALPHA}.without_train"
+DropoutInEvaluation().register(_EVALUATING)
+leave_out(Limitation(("values", "sizes", "errors", "batched"), NOT_WRITTEN), _EVALUATING)
+DropoutBackward().register("native_dropout_backward")
+leave_out(Limitation(("arguments", "errors"), NOT_WRITTEN), "native_dropout_backward")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Data, array
+from torchstone.operators import Call, Data, array
 
 
 @dataclass(frozen=True)
@@ -19,10 +19,6 @@ class Rare:
     certain: Callable[[Data], Data] | None = None
 
 
-def _zeros(count: int, dtype: torch.dtype) -> Array:
-    return array(np.zeros(count), dtype)
-
-
 def _sure(count: int, dtype: torch.dtype) -> Call:
     return Call("sure", array(np.tile([0, 1], (count // 2, 1)), dtype))
 
@@ -33,7 +29,7 @@ def _one_possible(count: int, dtype: torch.dtype) -> Call:
 
 
 def _filling(count: int, dtype: torch.dtype) -> Call:
-    return Call("default", _zeros(count, dtype))
+    return Call("default", array(np.zeros(count), dtype))
 
 
 RARE = {
