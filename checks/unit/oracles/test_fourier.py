@@ -1,7 +1,5 @@
 """The transforms against their defining sums, and the bound against kernels that are slightly wrong."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import torch
@@ -10,8 +8,9 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.oracles import ORACLES
 from torchstone.core.arrays import array
-from torchstone.operators.fourier import fourier_calls as family
-from torchstone.operators.fourier import fourier_oracles as fourier
+from torchstone.operators import catalogue
+from torchstone.operators.fourier import fourier_oracles
+from torchstone.operators.fourier.fourier_oracles import TRANSFORMS
 
 COMPLEX = torch.complex128
 TAU = 8 * np.arctan(np.longdouble(1))
@@ -35,7 +34,7 @@ def refuses(expected, values):
 
 @pytest.mark.parametrize("norm", [None, "backward", "ortho", "forward"])
 @pytest.mark.parametrize("n", [4, 7, 12])
-@pytest.mark.parametrize("name", fourier.TRANSFORMS)
+@pytest.mark.parametrize("name", TRANSFORMS)
 def test_one_dimension(name, n, norm):
     x = drawn((9, 3), torch.float64 if name in ("rfft", "ihfft") else COMPLEX)
     signal = np.pad(x.data.T, [(0, 0), (0, 3)])[:, :n]
@@ -77,20 +76,20 @@ def test_stft_and_back():
     padded = np.concatenate([x.data[4:0:-1], x.data, x.data[-2:-6:-1]])
     frames = np.array([padded[start : start + 8] * [0, 1, 2, 3, 4, 5, 0, 0] for start in range(0, 31, 3)])
     spectra = summed(frames, -1)[:, :5].T
-    assert not refuses(fourier.stft(x, 8, 3, 5, window), spectra)
+    assert not refuses(fourier_oracles.stft(x, 8, 3, 5, window), spectra)
     with np.errstate(all="ignore"):
-        restored = fourier.istft(array(spectra, COMPLEX), 8, 3, 5, window, length=30)
+        restored = fourier_oracles.istft(array(spectra, COMPLEX), 8, 3, 5, window, length=30)
     assert not compare(x, restored)
     assert compare(x.with_values(x.data * (1 + 2.0**-40)), restored)
 
 
-@pytest.mark.parametrize("name", family.TRANSFORMS)
+@pytest.mark.parametrize("name", [f"fft.{kind}{rank}" for kind in TRANSFORMS for rank in ("", "2", "n")])
 def test_16_bit_calls_have_lengths_that_a_gpu_supports(name, monkeypatch):
     """No CPU run has these calls."""
-    points, error = [], fourier._error
-    monkeypatch.setattr(fourier, "_error", lambda *args: points.append(args[2]) or error(*args))
-    for axis in (family.typical, family.arguments, family.sizes, family.values, family.batched):
-        for call in axis(SimpleNamespace(name=name), torch.float16, Draw(name)):
+    points, error = [], fourier_oracles._error
+    monkeypatch.setattr(fourier_oracles, "_error", lambda *args: points.append(args[2]) or error(*args))
+    for axis in ("typical", "arguments", "sizes", "values", "batched"):
+        for call in catalogue()[name].calls(axis, torch.float16):
             with np.errstate(all="ignore"):
                 ORACLES[name](*call.args, **call.kwargs)
     assert {count.bit_count() for count in points} == {1}

@@ -31,7 +31,10 @@ from torchstone.operators import (
 )
 from torchstone.operators.special.conditioning import underflow
 
+Axes = tuple[int, ...]
 Dims = int | Sequence[int] | None
+Lengths = Sequence[int] | None
+Result = Expected | Satisfies
 
 _PER_STAGE = 2
 #: Scaling, a window, and the step between a real transform and a complex one of half its length.
@@ -40,14 +43,14 @@ _SOURCE = "a fast Fourier transform"
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "circular": "wrap"}
 
 
-def _norms(values: Data, axes: tuple[int, ...]) -> Data:
+def _norms(values: Data, axes: Axes) -> Data:
     """Scaled by the largest element, so that squares stay in range."""
     sizes = np.abs(values)
     unit = sizes.max(initial=0, where=np.isfinite(sizes)) or 1
     return unit * np.sqrt(np.square(sizes / unit).sum(axes, keepdims=True))
 
 
-def _error(signal: Data, axes: tuple[int, ...], points: int, gain: float, dtype: torch.dtype) -> float:
+def _error(signal: Data, axes: Axes, points: int, gain: float, dtype: torch.dtype) -> float:
     """The 2-norm of the error in one transform that multiplies norms by at most `gain`.
 
     It is that of the batch's largest signal, since two real ones may share one complex transform.
@@ -60,9 +63,7 @@ def _error(signal: Data, axes: tuple[int, ...], points: int, gain: float, dtype:
     return float(steps * (form.eps * gain * norms.max(initial=0, where=np.isfinite(norms)) + lost))
 
 
-def _normwise(
-    values: Data, dtype: torch.dtype, error: float, axes: tuple[int, ...], signal: Data
-) -> Satisfies:
+def _normwise(values: Data, dtype: torch.dtype, error: float, axes: Axes, signal: Data) -> Satisfies:
     """A signal that is not finite spoils its own transform, and no other."""
     spoilt = ~np.isfinite(signal).all(axes, keepdims=True)
     shows = ~np.isfinite(signal.real).all(axes, keepdims=True)
@@ -70,9 +71,8 @@ def _normwise(
     def check(got: Array) -> Iterator[Mismatch | None]:
         off = _norms(got.data - values, axes)
         worst = float(off.max(initial=0, where=~spoilt))
-        yield check_true(
-            f"each transform's error has a 2-norm below {error:.3g}; the worst is {worst:.3g}", worst <= error
-        )
+        statement = f"each transform's error has a 2-norm below {error:.3g}; the worst is {worst:.3g}"
+        yield check_true(statement, worst <= error)
         lost = shows & np.isfinite(got.data).all(axes, keepdims=True)
         yield check_true("a signal with NaN or an infinity has a transform that is not finite", ~lost)
 
@@ -87,7 +87,7 @@ class Transform:
     #: It takes half of a Hermitian signal, and its result is real.
     to_real: bool = False
 
-    def along(self, x: Array, s: Sequence[int] | None, dim: Dims, norm: str | None) -> Expected | Satisfies:
+    def many(self, x: Array, s: Lengths = None, dim: Dims = None, norm: str | None = None) -> Result:
         dims = range(-len(s) if s else -x.ndim, 0) if dim is None else np.atleast_1d(dim)
         axes = tuple(int(axis) % x.ndim for axis in dims)
         lengths = [x.shape[axis] for axis in axes]
@@ -109,18 +109,11 @@ class Transform:
         expected = _normwise(values, dtype, error, axes, signal)
         return expected.template if x.batched else expected
 
-    def one(self, x: Array, n: int | None = None, dim: int = -1, norm: str | None = None) -> Any:
-        return self.along(x, None if n is None else [n], dim, norm)
+    def one(self, x: Array, n: int | None = None, dim: int = -1, norm: str | None = None) -> Result:
+        return self.many(x, None if n is None else [n], dim, norm)
 
-    def two(
-        self, x: Array, s: Sequence[int] | None = None, dim: Dims = (-2, -1), norm: str | None = None
-    ) -> Any:
-        return self.along(x, s, dim, norm)
-
-    def many(
-        self, x: Array, s: Sequence[int] | None = None, dim: Dims = None, norm: str | None = None
-    ) -> Any:
-        return self.along(x, s, dim, norm)
+    def two(self, x: Array, s: Lengths = None, dim: Dims = (-2, -1), norm: str | None = None) -> Result:
+        return self.many(x, s, dim, norm)
 
 
 TRANSFORMS = {
@@ -135,16 +128,8 @@ for name, transform in TRANSFORMS.items():
     oracle(f"fft.{name}")(transform.one)
     oracle(f"fft.{name}2")(transform.two)
     oracle(f"fft.{name}n")(transform.many)
-
-
-@oracle("fft.fftshift")
-def fftshift(x: Array, dim: Dims = None) -> Expected:
-    return exact(np.fft.fftshift(x.data, dim), x.dtype)
-
-
-@oracle("fft.ifftshift")
-def ifftshift(x: Array, dim: Dims = None) -> Expected:
-    return exact(np.fft.ifftshift(x.data, dim), x.dtype)
+oracle("fft.fftshift")(lambda x, dim=None: exact(np.fft.fftshift(x.data, dim), x.dtype))
+oracle("fft.ifftshift")(lambda x, dim=None: exact(np.fft.ifftshift(x.data, dim), x.dtype))
 
 
 def _window(window: Array | None, n_fft: int, win_length: int | None) -> Data:
@@ -166,15 +151,14 @@ def stft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
-) -> Expected | Satisfies:
+) -> Result:
     signal = precise(x.data, x.dtype)
     weights = _window(window, n_fft, win_length)
     margin = n_fft // 2 if center else 0
     mode: Any = _PAD_MODES[pad_mode]
     signal = np.pad(signal, [*[(0, 0)] * (x.ndim - 1), (margin, margin)], mode)
-    frames = (sliding_window_view(signal, n_fft, -1)[..., :: hop_length or n_fft // 4, :] * weights).swapaxes(
-        -1, -2
-    )
+    frames = sliding_window_view(signal, n_fft, -1)[..., :: hop_length or n_fft // 4, :]
+    frames = (frames * weights).swapaxes(-1, -2)
     is_complex = frames.dtype.kind == "c"
     values = fft.fft(frames, axis=-2, norm="ortho" if normalized else None)
     if onesided or (onesided is None and not is_complex):
