@@ -12,25 +12,27 @@ from torchstone.operators import (
     Calls,
     Data,
     Draw,
+    Limitation,
     Operator,
+    Traits,
     array,
-    calls,
+    describe,
     dtypes,
     every_value,
+    extra_calls,
     layouts,
-    old_describe,
+    leave_out,
     special_values,
 )
 from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand
 from torchstone.operators.shape.movement_family import (
-    KERNEL,
+    Kernel,
     Movement,
     each_shape,
     in_each_format,
     in_each_layout,
-    sketched,
 )
-from torchstone.operators.shape.templates import OWN, Args, T
+from torchstone.operators.shape.templates import DTYPE, OperandPool, TensorSpec, on
 
 #: The methods of a tensor that cast it, each named after its dtype.
 METHODS = (
@@ -85,10 +87,17 @@ for _name in METHODS:
     _target = dtypes.parse(_name)
     _low, _high = {torch.bool: (-1, 1), torch.uint8: (0, 100)}.get(_target, (-100, 100))
     Elementwise([Operand(_low, _high, partial(critical_values, target=_target))]).register(_name)
-    sketched("layouts", [_name], cache(in_each_format))
+
+_FORMATS = in_each_format()
+leave_out(Limitation("arguments", "ordinary integers include zeros", except_in=dtypes.INEXACT), "bool")
 
 
-@calls("arguments", "bool", dtypes=dtypes.INEXACT)
+@extra_calls("layouts", *METHODS)
+def memory_formats(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    return OperandPool(dtype, draw).calls(_FORMATS)
+
+
+@extra_calls("arguments", "bool")
 def zeros_among_others(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Ordinary floats are all true, which would hide an element read from the wrong place."""
     for layout in (layouts.PLAIN, *layouts.WRITABLE):
@@ -101,44 +110,44 @@ def _on_device(call: Call) -> Call:
     return call.mapped("", lambda x: DEVICE if isinstance(x, torch.device | str) else x)
 
 
-old_describe("to", adapt_sample=_on_device)
-Movement(
-    typical=[
-        Args(T(2, 3, 2, 37), copy=True),
-        Args(T(3, 5, 7), torch.complex64),
-        Args(T(3, 5, 7), DEVICE, OWN, True, True),
-        Args(T(2, 3, 4, 5), memory_format=torch.channels_last),
-        Args(T(5, 7), OWN),
+describe(Traits(adapt_sample=_on_device), "to")
+Kernel(
+    usual=[
+        on((2, 3, 2, 37), copy=True),
+        on((3, 5, 7), torch.complex64),
+        on((3, 5, 7), DEVICE, DTYPE, True, True),
+        on((2, 3, 4, 5), memory_format=torch.channels_last),
+        on((5, 7), DTYPE),
     ],
-    edges=[*each_shape("cpu"), *each_shape(torch.float32), Args(T(host=True), DEVICE)],
+    edges=[*each_shape("cpu"), *each_shape(torch.float32), on(TensorSpec(host=True), DEVICE)],
     along={
-        "copy": lambda n: Args(T(n), copy=True),
-        "to-host": lambda n: Args(T(n), "cpu", copy=True),
-        "from-host": lambda n: Args(T(n, host=True), DEVICE, copy=True),
-        "to-float32": lambda n: Args(T(n), torch.float32),
+        "copy": lambda n: on((n,), copy=True),
+        "to-host": lambda n: on((n,), "cpu", copy=True),
+        "from-host": lambda n: on(TensorSpec(n, host=True), DEVICE, copy=True),
+        "to-float32": lambda n: on((n,), torch.float32),
     },
-    arguments=[
-        Args(T(5, 37), T(2, dtype=torch.float32)),
-        Args(T(5, 37), T(2, dtype=torch.float32, host=True)),
-        Args(T(5, 37, host=True), T(2, dtype=torch.float32)),
-        Args(T(5, 37, host=True), DEVICE, non_blocking=True),
-        Args(T(5, 37, host=True), device=DEVICE, dtype=torch.bfloat16, non_blocking=True),
-        Args(T(5, 37), device="cpu", dtype=torch.float16),
-        Args(T(5, 37), DEVICE),
+    options=[
+        on((5, 37), TensorSpec(2, dtype=torch.float32)),
+        on((5, 37), TensorSpec(2, dtype=torch.float32, host=True)),
+        on(TensorSpec(5, 37, host=True), TensorSpec(2, dtype=torch.float32)),
+        on(TensorSpec(5, 37, host=True), DEVICE, non_blocking=True),
+        on(TensorSpec(5, 37, host=True), device=DEVICE, dtype=torch.bfloat16, non_blocking=True),
+        on((5, 37), device="cpu", dtype=torch.float16),
+        on((5, 37), DEVICE),
     ],
-    layouts=[
+    laid_out=[
         *in_each_format(copy=True),
         *in_each_layout((2, 3, 4, 5), "cpu", copy=True),
         *in_each_layout((2, 3, 4, 5), "cpu", torch.float32),
         *(
-            Args(T(2, 3, 4, 5, layout=layout, host=True), DEVICE, target, copy=True)
+            on(TensorSpec(2, 3, 4, 5, layout=layout, host=True), DEVICE, target, copy=True)
             for layout in layouts.READABLE
-            for target in (OWN, torch.float32)
+            for target in (DTYPE, torch.float32)
         ),
     ],
-    errors=[Args(T(2, 3), copy=True, memory_format=torch.channels_last)],
-    rows=Args(T(7, 37), copy=True),
-).register("to", lengths=KERNEL)
+    invalid=[on((2, 3), copy=True, memory_format=torch.channels_last)],
+    rows=on((7, 37), copy=True),
+).register("to")
 
 
 def _hard_values(source: torch.dtype, target: torch.dtype, draw: Draw) -> Data:
@@ -152,7 +161,7 @@ def _hard_values(source: torch.dtype, target: torch.dtype, draw: Draw) -> Data:
     return np.concatenate([np.array(group, dtypes.numpy_type(source)) for group in groups])
 
 
-@calls("values", "to")
+@extra_calls("values", "to")
 def every_pair(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """To every dtype, and from each that OpInfo gives no cases of its own."""
     for other in dtypes.ALL:
@@ -160,3 +169,15 @@ def every_pair(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
             yield Call(f"to-{other}", array(_hard_values(dtype, other, draw), dtype), other)
         if other not in dtypes.COMMON:
             yield Call(f"from-{other}", array(_hard_values(other, dtype, draw), other), dtype)
+
+
+class Item(Movement):
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for name, values in special_values(dtypes.real_of(dtype)).items():
+            for position, value in enumerate(values):
+                number = complex(value, -value) if dtype.is_complex else value
+                yield Call(f"{name}#{position}", array(number, dtype))
+
+
+describe(Traits(function=torch.Tensor.item), "item")
+Item([on(()), on((1, 1, 1, 1))]).register("item")

@@ -101,3 +101,8 @@ def to(x: Array, *args: Any, memory_format: torch.memory_format | None = None, *
         copy=given.get("copy", False),
         memory_format=memory_format,
     )
+
+
+@oracle("item")
+def item(x: Array) -> Any:
+    return x.data.item()

@@ -1,7 +1,6 @@
 """New tensors that hold one value, a fixed pattern, or nothing yet."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,114 +8,108 @@ import torch
 
 from torchstone.operators import (
     DEVICE,
-    EMPTY,
-    RANKS,
+    SAVES_TIME,
     Call,
     Calls,
     Draw,
+    Limitation,
     Operator,
     Shape,
-    calls,
+    Traits,
+    describe,
     dtypes,
-    old_describe,
+    extra_calls,
+    leave_out,
+    sizes,
     special_values,
 )
-from torchstone.operators.shape.movement_family import (
-    COMPOSITE,
-    KERNEL,
-    RANK_8,
-    VIEW,
-    Movement,
-    in_each_format,
-    sketched,
+from torchstone.operators.shape.movement_family import RANK_8, Kernel, Movement, View, in_each_format
+from torchstone.operators.shape.templates import (
+    DTYPE,
+    NUMBER,
+    CallTemplate,
+    OperandPool,
+    TensorSpec,
+    on,
+    on_pair,
 )
-from torchstone.operators.shape.templates import NUMBER, OWN, Args, Stock, T
 
-#: A sketch of a call that creates a tensor in the case's dtype on the device.
-Create = partial(Args, dtype=OWN, device=DEVICE)
+#: A template of a call that creates a tensor in the case's dtype on the device.
+create = partial(CallTemplate, dtype=DTYPE, device=DEVICE)
 _SHAPE = (2, 3, 2, 37)
-_LONG = 2**24 + 37
-
-old_describe(
-    *("zeros", "ones", "full", "scalar_tensor", "eye", "tril_indices", "triu_indices"),
-    *("empty_strided", "empty_permuted", "arange"),
-    without={"layouts": "it has no tensor operand"},
-)
-old_describe(
-    "zero_", without=dict.fromkeys(("double-backward", "forward-over-backward"), "its gradient is a constant")
-)
 
 
-def _of_any_shape(sketch: Callable[[Shape], Args]) -> Movement:
-    return Movement(
-        typical=[sketch(_SHAPE)],
-        edges=[sketch(shape) for shape in (*EMPTY, *RANKS[::2])],
-        along={"n": lambda n: sketch((n,))},
-    )
+def _of_any_shape(template: Callable[[Shape], CallTemplate], **fields: Any) -> Movement:
+    edges = [template(shape) for shape in (*sizes.EMPTY, *sizes.RANKS[::2])]
+    fields.setdefault("usual", [template(_SHAPE)])
+    return Movement(edges=edges, along={"n": lambda n: template((n,))}, **fields)
 
 
-def _register_filled(name: str, *value: Any) -> None:
+def _register_filled(name: str, *value: Any, laid_out: Sequence[CallTemplate] = ()) -> None:
     """`name`, `name_like` and `new_name`, which take `value` after the shape."""
-    lengths = {"empty": VIEW}.get(name, KERNEL)
+    lengths, fewer = (sizes.VIEW, sizes.VIEW) if name == "empty" else (sizes.LENGTHS, sizes.COMPOSITE)
     others: list[dict[str, Any]] = [{"dtype": torch.complex64}, {"device": "cpu"}]
-    replace(
-        _of_any_shape(lambda shape: Create(shape, *value)),
-        arguments=[Args((3, 37), *value, device=DEVICE)],
-        errors=[Create((2, -1), *value)],
-    ).register(name, lengths=lengths)
-    replace(
-        _of_any_shape(lambda shape: Args(T(*shape), *value)),
-        arguments=[
-            *(Args(T(3, 37), *value, **options) for options in others),
-            Create(T(3, 37, dtype=torch.float32, host=True), *value),
-            Args(T(3, 37, dtype=torch.bool), *value, dtype=OWN),
+    _of_any_shape(
+        lambda shape: create(shape, *value),
+        options=[CallTemplate((3, 37), *value, device=DEVICE)],
+        laid_out=laid_out,
+        invalid=[create((2, -1), *value)],
+        lengths=lengths,
+    ).register(name)
+    _of_any_shape(
+        lambda shape: on(shape, *value),
+        options=[
+            *(on((3, 37), *value, **options) for options in others),
+            create(TensorSpec(3, 37, dtype=torch.float32, host=True), *value),
+            on(TensorSpec(3, 37, dtype=torch.bool), *value, dtype=DTYPE),
         ],
-        layouts=in_each_format(*value),
-        errors=[Args(T(2, 3), *value, memory_format=torch.channels_last)],
-        rows=Args(T(7, 37), *value),
-    ).register(f"{name}_like", lengths=min(lengths, COMPOSITE, key=len))
-    replace(
-        _of_any_shape(lambda shape: Args(T(2, 3), shape, *value)),
-        arguments=[
-            *(Args(T(2), (3, 37), *value, **options) for options in others),
-            Create(T(2, dtype=torch.float32, host=True), (3, 37), *value),
+        laid_out=in_each_format(*value),
+        invalid=[on((2, 3), *value, memory_format=torch.channels_last)],
+        rows=on((7, 37), *value),
+        lengths=fewer,
+    ).register(f"{name}_like")
+    _of_any_shape(
+        lambda shape: on((2, 3), shape, *value),
+        options=[
+            *(on((2,), (3, 37), *value, **options) for options in others),
+            create(TensorSpec(2, dtype=torch.float32, host=True), (3, 37), *value),
         ],
-        errors=[Args(T(2), (2, -1), *value)],
-    ).register(f"new_{name}", lengths=min(lengths, COMPOSITE, key=len))
+        invalid=[on((2,), (2, -1), *value)],
+        lengths=fewer,
+    ).register(f"new_{name}")
 
 
-for _name in ("empty", "zeros", "ones"):
-    _register_filled(_name)
+_FORMATS = {(2, 3, 4, 5): torch.channels_last, (2, 3, 4, 5, 6): torch.channels_last_3d}
+_register_filled("empty", laid_out=[create(shape, memory_format=x) for shape, x in _FORMATS.items()])
+_register_filled("zeros")
+_register_filled("ones")
 _register_filled("full", NUMBER)
-sketched(
-    "layouts",
-    ["empty"],
-    lambda: [
-        Create((2, 3, 4, 5), memory_format=torch.channels_last),
-        Create((2, 3, 4, 5, 6), memory_format=torch.channels_last_3d),
-    ],
-)
 
-old_describe("fill", keeps_format=True)
-replace(
-    _of_any_shape(lambda shape: Args(T(*shape), NUMBER)),
-    typical=[Args(T(*_SHAPE), NUMBER), Args(T(5, 37), T())],
-    arguments=[Args(T(3, 37), T(host=True)), Args(T(3, 37), T(dtype=torch.uint8)), Args(T(), T())],
-    errors=[Args(T(3), T(3))],
-    rows=Args(T(7, 37), NUMBER),
-).register("fill", lengths=KERNEL)
-replace(_of_any_shape(lambda shape: Args(T(*shape))), rows=Args(T(7, 37))).register("zero_", lengths=KERNEL)
-Movement([Create(NUMBER)], arguments=[Args(2, device=DEVICE), Args(True, device=DEVICE)]).register(
-    "scalar_tensor"
-)
+describe(Traits(keeps_format=True), "fill")
+_of_any_shape(
+    lambda shape: on(shape, NUMBER),
+    usual=[on(_SHAPE, NUMBER), on_pair((5, 37), ())],
+    options=[on((3, 37), TensorSpec(host=True)), on((3, 37), TensorSpec(dtype=torch.uint8)), on_pair((), ())],
+    invalid=[on_pair((3,), (3,))],
+    rows=on((7, 37), NUMBER),
+    lengths=sizes.LENGTHS,
+).register("fill")
+
+leave_out(Limitation(("double-backward", "forward-over-backward"), "its gradient is a constant"), "zero_")
+_of_any_shape(on, rows=on((7, 37)), lengths=sizes.LENGTHS).register("zero_")
+
+_INFERRED = [CallTemplate(number, device=DEVICE) for number in (2, True)]
+Movement([create(NUMBER)], options=_INFERRED).register("scalar_tensor")
 
 _FILLS = {
-    "fill": Args(T(67), NUMBER),
-    "full": Create((67,), NUMBER),
-    "full_like": Args(T(67), NUMBER),
-    "new_full": Args(T(2), (67,), NUMBER),
-    "scalar_tensor": Create(NUMBER),
+    "fill": on((67,), NUMBER),
+    "full": create((67,), NUMBER),
+    "full_like": on((67,), NUMBER),
+    "new_full": on((2,), (67,), NUMBER),
+    "scalar_tensor": create(NUMBER),
 }
+leave_out(Limitation("values", SAVES_TIME, part="some special fill values"), *_FILLS)
+leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "zeros", "ones", "full")
 
 
 def _numbers(dtype: torch.dtype) -> Iterator[tuple[str, Any]]:
@@ -131,46 +124,48 @@ def _numbers(dtype: torch.dtype) -> Iterator[tuple[str, Any]]:
         yield "wide-int", 2049 if dtypes.real_of(dtype) == torch.float16 else 2**40 + 2**16 + 1
 
 
-@calls("values", *_FILLS)
+@extra_calls("values", *_FILLS)
 def fill_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    sketches = (_FILLS[op.name].replacing(NUMBER, x).named(f"value={name}") for name, x in _numbers(dtype))
-    return Stock(dtype, draw).calls(sketches)
+    pool = OperandPool(dtype, draw)
+    for name, number in _numbers(dtype):
+        yield pool.call(_FILLS[op.name].replacing(NUMBER, number).named(f"value={name}"))
 
 
-@calls("long", "zeros", "ones", "full", dtypes=[torch.float32])
+@extra_calls("long", "zeros", "ones", "full")
 def long(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    yield Call("n", (_LONG,), *[2.5] * (op.name == "full"), dtype=dtype, device=DEVICE)
+    value = [2.5] if op.name == "full" else []
+    yield Call("n", (2**24 + 37,), *value, dtype=dtype, device=DEVICE)
 
 
 _STRIDES = [((2, 3, 5), (1, 10, 2)), ((3, 5), (16, 2)), ((3, 5), (0, 1)), ((4, 4), (1, 1))]
 _EDGE_STRIDES = [((), ()), ((0, 3), (5, 1)), (RANK_8, tuple(range(1, 9))), ((65537,), (2,))]
 
-old_describe("empty_strided", function=torch.empty_strided)
-for _name, _sketch in {"empty_strided": Create, "new_empty_strided": partial(Args, T(2, 3))}.items():
-    Movement(
-        typical=[_sketch(*arguments) for arguments in _STRIDES],
-        edges=[_sketch(*arguments) for arguments in _EDGE_STRIDES],
-        errors=[_sketch((2, 3), (1,)), _sketch((2, -1), (1, 1))],
-    ).register_view(_name)
+describe(Traits(function=torch.empty_strided), "empty_strided")
+for _name, _template in {"empty_strided": create, "new_empty_strided": partial(on, (2, 3))}.items():
+    View(
+        usual=[_template(*arguments) for arguments in _STRIDES],
+        edges=[_template(*arguments) for arguments in _EDGE_STRIDES],
+        invalid=[_template((2, 3), (1,)), _template((2, -1), (1, 1))],
+    ).register(_name)
 
 Movement(
-    typical=[Create((2, 3, 5, 7), (2, 0, 3, 1)), Create((3, 5), (0, 1))],
-    edges=[Create((), ()), Create((0, 3), (1, 0)), Create(RANK_8, (7, 2, 5, 0, 3, 6, 1, 4))],
-    errors=[Create((2, 3), (0, 0)), Create((2, 3), (0,)), Create((2, 3), (0, 2))],
+    usual=[create((2, 3, 5, 7), (2, 0, 3, 1)), create((3, 5), (0, 1))],
+    edges=[create((), ()), create((0, 3), (1, 0)), create(RANK_8, (7, 2, 5, 0, 3, 6, 1, 4))],
+    invalid=[create((2, 3), (0, 0)), create((2, 3), (0,)), create((2, 3), (0, 2))],
 ).register("empty_permuted")
 
 Movement(
-    typical=[Create(13, 19), Create(19, 13), Create(17)],
-    edges=[Create(0), Create(0, 3), Create(3, 0), *map(Create, (1, 16, 33, 65, 257))],
-    along={"columns": lambda n: Create(2, n), "rows": lambda n: Create(n, 2)},
-    arguments=[Args(5, device=DEVICE)],
-    errors=[Create(-1), Create(2, -1)],
+    usual=[create(13, 19), create(19, 13), create(17)],
+    edges=[create(0), create(0, 3), create(3, 0), *map(create, (1, 16, 33, 65, 257))],
+    along={"columns": lambda n: create(2, n), "rows": lambda n: create(n, 2)},
+    options=[CallTemplate(5, device=DEVICE)],
+    invalid=[create(-1), create(2, -1)],
 ).register("eye")
 
-Movement(
-    typical=[Create(13, 19, 2), Create(19, 13), Create(17, 17, offset=-3)],
-    edges=[Create(0, 3), Create(3, 0), *(Create(side, side) for side in (1, 16, 33, 65, 257, 1025))],
-    along={"columns": lambda n: Create(2, n, n // 2), "rows": lambda n: Create(n, 2, -(n // 2))},
-    arguments=[*(Create(5, 7, offset) for offset in (-9, -5, -4, -1, 1, 6, 7, 9)), Args(5, 7, device=DEVICE)],
-    errors=[Create(-1, 3), Create(3, -1)],
-).register("tril_indices", "triu_indices", lengths=KERNEL)
+Kernel(
+    usual=[create(13, 19, 2), create(19, 13), create(17, 17, offset=-3)],
+    edges=[create(0, 3), create(3, 0), *(create(side, side) for side in (1, 16, 33, 65, 257, 1025))],
+    along={"columns": lambda n: create(2, n, n // 2), "rows": lambda n: create(n, 2, -(n // 2))},
+    options=[*(create(5, 7, k) for k in (-9, -5, -4, -1, 1, 6, 7, 9)), CallTemplate(5, 7, device=DEVICE)],
+    invalid=[create(-1, 3), create(3, -1)],
+).register("tril_indices", "triu_indices")

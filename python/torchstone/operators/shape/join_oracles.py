@@ -1,4 +1,4 @@
-"""Operators that join several tensors into one, or split one into several."""
+"""Operators that join several tensors into one."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -88,26 +88,3 @@ def combinations(x: Data, r: int = 2, with_replacement: bool = False) -> Data:
         return x[:0]
     choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
     return x[np.fromiter(itertools.chain.from_iterable(choose(range(x.size), r)), np.intp).reshape(-1, r)]
-
-
-@movement(views=["split", "split_with_sizes"], copies=["split_with_sizes_copy"], either=["unsafe_split"])
-def split(x: Data, size: int | Sequence[int], dim: int = 0) -> list[Data]:
-    cuts = range(size, x.shape[dim], size or 1) if isinstance(size, int) else np.cumsum(size)[:-1]
-    return np.split(x, list(cuts), dim)
-
-
-@movement(views=["chunk"], either=["unsafe_chunk"])
-def chunk(x: Data, chunks: int, dim: int = 0) -> list[Data]:
-    """All but the last have the same size, so there may be fewer than were asked for."""
-    return split(x, -(-x.shape[dim] // chunks), dim) if x.shape[dim] else [x] * chunks
-
-
-@movement(views=["tensor_split"])
-def tensor_split(x: Data, where: Any, dim: int = 0) -> list[Data]:
-    return np.array_split(x, where.data.tolist() if isinstance(where, Array) else where, dim)
-
-
-movement(views=["hsplit"])(np.hsplit)
-movement(views=["vsplit"])(np.vsplit)
-movement(views=["dsplit"])(np.dsplit)
-movement(views=["unbind"], copies=["unbind_copy"])(lambda x, dim=0: list(np.moveaxis(x, dim, 0)))

@@ -41,7 +41,7 @@ def movement(
     return register
 
 
-def sizes(given: Sequence[Any]) -> Shape:
+def as_shape(given: Sequence[Any]) -> Shape:
     """Sizes given one by one, or as one sequence."""
     return tuple(given[0] if len(given) == 1 and not isinstance(given[0], int) else given)
 
@@ -53,10 +53,6 @@ def same_strides(shape: Shape, first: Shape, second: Shape) -> bool:
 def format_strides(shape: Shape, memory_format: torch.memory_format | None) -> Shape:
     last = memory_format in (torch.channels_last, torch.channels_last_3d)
     return (layouts.CHANNELS_LAST if last else layouts.DENSE).strides(shape)
-
-
-def has_format(x: Array, memory_format: torch.memory_format) -> bool:
-    return same_strides(x.shape, x.layout.strides(x.shape), format_strides(x.shape, memory_format))
 
 
 def formatted(result: Expected, like: Array, memory_format: torch.memory_format | None) -> Expected:

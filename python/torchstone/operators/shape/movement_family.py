@@ -1,40 +1,36 @@
-"""The calls of any operator that only moves elements, made from a table of sketches."""
+"""The calls of any operator that only moves elements, made from a table of templates."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
 
 from torchstone.operators import (
-    RANKS,
-    TAILS,
-    THRESHOLDS,
+    NOT_WRITTEN,
+    SAVES_TIME,
     Array,
     Axis,
     Calls,
-    Data,
     Draw,
+    Family,
+    Limitation,
     Operator,
-    calls,
     dtypes,
     layouts,
+    sizes,
     special_values,
 )
-from torchstone.operators.shape.templates import CYCLE, Args, Stock, T
+from torchstone.operators.shape.templates import CYCLE, CallTemplate, OperandPool, TensorSpec, on
 
-#: For an operator that has a kernel of its own on most devices.
-KERNEL = (*TAILS, *THRESHOLDS)
-#: For one that is usually made of such kernels.
-COMPOSITE = (1, 2, 7, 16, 33, 64, 129, 256, 1025, 4097, 65537)
-#: A view moves no data.
-VIEW = (1, 33, 32769)
-
-RANK_8 = RANKS[8]
+RANK_8 = sizes.RANKS[8]
+NO_OPERAND = "it has no tensor operand"
+NO_ROWS = Limitation("batched", "the rows of its result do not repeat with those of an operand")
+FEWER_LENGTHS = Limitation("sizes", "it is usually made of other operators' kernels", part="most lengths")
+_MOVES_NO_DATA = "it moves no data"
 
 
-def _special_cycle(draw: Draw, dtype: torch.dtype, values: Sequence[Any]) -> Data:
+def _special_cycle(draw: Draw, dtype: torch.dtype, values: Sequence[Any]) -> dtypes.Data:
     """Ordinary values, of which half give way to `values`, in each part of a complex number apart."""
     real = dtypes.real_of(dtype)
     parts = [
@@ -43,81 +39,112 @@ def _special_cycle(draw: Draw, dtype: torch.dtype, values: Sequence[Any]) -> Dat
     return dtypes.make_complex(*parts) if dtype.is_complex else parts[0]
 
 
-def sketched(axis: Axis, names: Sequence[str], sketches: Callable[[], Iterable[Args]]) -> None:
-    """Register sketches, which are made only when a case needs them."""
-    calls(axis, *names)(lambda op, dtype, draw: Stock(dtype, draw).calls(sketches()))
+@dataclass(frozen=True)
+class Movement(Family):
+    """By default an operator that is made of others, and so climbs a short ladder."""
+
+    usual: Sequence[CallTemplate]
+    #: Empty and 0-dim operands, dimensions of size 1, and high ranks. None where the result is one number.
+    edges: Sequence[CallTemplate] = ()
+    #: For each dimension that matters, the call that has a given length there.
+    along: Mapping[str, Callable[[int], CallTemplate]] = field(default_factory=dict)
+    options: Sequence[CallTemplate] = ()
+    laid_out: Sequence[CallTemplate] = ()
+    invalid: Sequence[CallTemplate] = ()
+    #: A call whose results repeat along dimension 0 when all its operands do.
+    rows: CallTemplate | None = None
+    #: For the first dimension of `along`. The others take at most the lengths of a composite.
+    lengths: Sequence[int] = sizes.COMPOSITE
+
+    def is_view(self, op: Operator) -> bool:
+        """A view and its `*_copy` share a table, but the copy is a composite."""
+        return self.lengths == sizes.VIEW and not op.name.endswith("_copy")
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        if not self.invalid:
+            yield Limitation("errors", NOT_WRITTEN)
+        if not self.rows:
+            yield NO_ROWS
+        if not self.edges:
+            yield Limitation("sizes", "its result is a single number")
+        elif self.is_view(op):
+            yield Limitation("sizes", _MOVES_NO_DATA, part="most lengths")
+        elif self.lengths != sizes.LENGTHS:
+            yield FEWER_LENGTHS
+        elif len(self.along) > 1:
+            yield Limitation("sizes", SAVES_TIME, part="most lengths of all dimensions but one")
+        if not self.usual[0].tensors:
+            yield Limitation("outliers" if self.laid_out else ("layouts", "outliers"), NO_OPERAND)
+            if not op.extra_generators("values"):
+                yield Limitation("values", NO_OPERAND)
+        elif self.is_view(op):
+            yield Limitation("values", _MOVES_NO_DATA, part="all calls but one")
+
+    def supplies(self, axis: Axis, op: Operator, dtype: torch.dtype) -> bool:
+        return bool({"arguments": self.options, "layouts": self.laid_out}.get(axis, True))
+
+    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        return OperandPool(dtype, draw).calls(self.usual)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        if not self.usual[0].tensors:
+            return
+        classes = special_values(dtypes.real_of(dtype))
+        mixed = OperandPool(dtype, draw, _special_cycle(draw, dtype, sum(classes.values(), ())))
+        yield from mixed.calls(self.usual[:1] if self.is_view(op) else self.usual)
+        if dtypes.is_inexact(dtype) and not self.is_view(op):
+            for name in filter(classes.get, ("zero", "subnormal", "max", "inf", "nan")):
+                pool = OperandPool(dtype, draw, _special_cycle(draw, dtype, classes[name]))
+                yield pool.call(self.usual[0].named(name))
+
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        pool = OperandPool(dtype, draw)
+        yield from pool.calls(self.edges)
+        short = sizes.VIEW if self.is_view(op) else sizes.COMPOSITE
+        for position, (name, template) in enumerate(self.along.items()):
+            lengths = self.lengths if position == 0 and self.lengths == sizes.LENGTHS else short
+            yield from pool.calls(template(length).named(f"{name}={length}") for length in lengths)
+
+    def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        return OperandPool(dtype, draw).calls(self.options)
+
+    def layouts(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        return OperandPool(dtype, draw).calls(self.laid_out)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from OperandPool(dtype, draw).calls(self.invalid)
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        assert self.rows
+        call = OperandPool(dtype, draw).call(self.rows.named("rows"))
+        yield call.mapped("", lambda x: x.as_batch() if isinstance(x, Array) else x)
 
 
 @dataclass(frozen=True)
-class Movement:
-    typical: Sequence[Args]
-    #: Empty and 0-dim operands, dimensions of size 1, and high ranks.
-    edges: Sequence[Args] = ()
-    #: For each dimension that matters, the call that has a given length there.
-    along: Mapping[str, Callable[[int], Args]] = field(default_factory=dict)
-    arguments: Sequence[Args] = ()
-    layouts: Sequence[Args] = ()
-    errors: Sequence[Args] = ()
-    #: A call whose results repeat along dimension 0 when all its operands do.
-    rows: Args | None = None
-
-    def register(self, *names: str, lengths: Sequence[int] = COMPOSITE) -> None:
-        """The first dimension of `along` takes all `lengths`; the others, at most those of a composite."""
-        tables: dict[Axis, Sequence[Args]] = {
-            "typical": self.typical,
-            "arguments": self.arguments,
-            "layouts": self.layouts,
-            "errors": self.errors,
-        }
-        for axis, table in tables.items():
-            if table:
-                sketched(axis, names, table.__iter__)
-        if self.edges or self.along:
-            sketched("sizes", names, partial(self._sizes, lengths))
-        if self.typical[0].tensors:
-            calls("values", *names)(partial(self._values, each_class=lengths is not VIEW))
-        if self.rows:
-            calls("batched", *names)(partial(_batched, self.rows))
-
-    def register_view(self, *names: str, copies: Sequence[str] = ()) -> None:
-        """For views, and for the operators that give a copy of the same elements."""
-        self.register(*names, lengths=VIEW)
-        self.register(*copies)
-
-    def _sizes(self, lengths: Sequence[int]) -> Iterator[Args]:
-        yield from self.edges
-        for position, (name, sketch) in enumerate(self.along.items()):
-            for length in min(lengths, COMPOSITE, key=len) if position else lengths:
-                yield sketch(length).named(f"{name}={length}")
-
-    def _values(self, op: Operator, dtype: torch.dtype, draw: Draw, *, each_class: bool) -> Calls:
-        classes = special_values(dtypes.real_of(dtype))
-        mixed = Stock(dtype, draw, _special_cycle(draw, dtype, sum(classes.values(), ())))
-        yield from mixed.calls(self.typical if each_class else self.typical[:1])
-        if each_class and dtypes.is_inexact(dtype):
-            for name in filter(classes.get, ("zero", "subnormal", "max", "inf", "nan")):
-                stock = Stock(dtype, draw, _special_cycle(draw, dtype, classes[name]))
-                yield stock.call(self.typical[0].named(name))
+class View(Movement):
+    lengths: Sequence[int] = sizes.VIEW
 
 
-def _batched(sketch: Args, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    call = Stock(dtype, draw).call(sketch.named("rows"))
-    yield call.mapped("", lambda x: x.as_batch() if isinstance(x, Array) else x)
+@dataclass(frozen=True)
+class Kernel(Movement):
+    """An operator that has a kernel of its own on most devices."""
+
+    lengths: Sequence[int] = sizes.LENGTHS
 
 
-def each_shape(*args: Any, least_rank: int = 0, **kwargs: Any) -> list[Args]:
+def each_shape(*args: Any, least_rank: int = 0, **kwargs: Any) -> list[CallTemplate]:
     """The edge shapes of an operator whose other arguments suit any shape."""
-    shapes = [(), (1,), (0,), (3, 0), (1, 1), (2, 0, 3), RANKS[5], RANK_8]
-    return [Args(T(*shape), *args, **kwargs) for shape in shapes if len(shape) >= least_rank]
+    shapes = [(), (1,), (0,), (3, 0), (1, 1), (2, 0, 3), sizes.RANKS[5], RANK_8]
+    return [on(shape, *args, **kwargs) for shape in shapes if len(shape) >= least_rank]
 
 
-def in_each_layout(shape: layouts.Shape, *args: Any, **kwargs: Any) -> list[Args]:
+def in_each_layout(shape: layouts.Shape, *args: Any, **kwargs: Any) -> list[CallTemplate]:
     """With the layout on the operand itself, where the oracle sees it."""
     suited = [x for x in (layouts.DENSE, *layouts.READABLE) if len(shape) in x.ranks]
-    return [Args(T(*shape, layout=layout), *args, **kwargs) for layout in suited]
+    return [on(TensorSpec(*shape, layout=layout), *args, **kwargs) for layout in suited]
 
 
-def in_each_format(*args: Any, **kwargs: Any) -> list[Args]:
+def in_each_format(*args: Any, **kwargs: Any) -> list[CallTemplate]:
     """Each layout meets each `memory_format`. Transposing copies work in tiles, so some span several."""
     found = in_each_layout((2, 3, 4, 5), *args, **kwargs)
     for memory_format in (torch.contiguous_format, torch.channels_last):
@@ -130,11 +157,9 @@ def in_each_format(*args: Any, **kwargs: Any) -> list[Args]:
         ((2, 35, 3, 11), layouts.CHANNELS_LAST, torch.contiguous_format),
         ((67, 131), layouts.TRANSPOSED, torch.contiguous_format),
     ):
-        found.append(Args(T(*shape, layout=layout), *args, **kwargs, memory_format=memory_format))
+        found.append(on(TensorSpec(*shape, layout=layout), *args, **kwargs, memory_format=memory_format))
     return found
 
 
 #: For an operator of one tensor that treats all dimensions alike.
-WHOLE = Movement(
-    typical=[Args(T(2, 3, 2, 37))], edges=each_shape(), along={"n": lambda n: Args(T(n))}, rows=Args(T(7, 37))
-)
+ANY_SHAPE = View([on((2, 3, 2, 37))], each_shape(), along={"n": lambda n: on((n,))}, rows=on((7, 37)))

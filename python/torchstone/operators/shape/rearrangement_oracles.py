@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, dtypes, exact, oracle, precise, quantum, summed
-from torchstone.operators.shape.moved_results import moved, movement, sizes
+from torchstone.operators.shape.moved_results import as_shape, moved, movement
 from torchstone.operators.shape.view_oracles import diagonal, sliced
 
 movement(copies=["flip"])(lambda x, dims: np.flip(x, tuple(dims)) if x.ndim else x)
@@ -21,7 +21,7 @@ movement(copies=["repeat", "tile"])(lambda x, dims: np.tile(x, dims))
 @movement(copies=["roll"])
 def roll(x: Data, shifts: Any, dims: Any = ()) -> Data:
     """Without dimensions, the flattened tensor rolls."""
-    if not sizes([dims]):
+    if not as_shape([dims]):
         return np.roll(x.ravel(), shifts).reshape(x.shape)
     return np.roll(x, shifts, dims)
 
@@ -86,7 +86,7 @@ def channel_shuffle(x: Array, groups: int) -> Expected:
 @oracle("sum_to_size")
 def sum_to_size(x: Array, *size: Any) -> Expected:
     """One `sum`, which takes integers to int64; the operand itself if it has the size, unless 0-dim."""
-    shape: Sequence[int] = sizes(size)
+    shape: Sequence[int] = as_shape(size)
     if shape and shape == x.shape:
         return moved(x.data, x.dtype).maybe_viewing()
     padded = (1,) * (x.ndim - len(shape)) + tuple(shape)

@@ -1,12 +1,13 @@
 """Operators whose results depend on where the operand's elements lie in its storage."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.operators import PLAIN, Array, Data, Expected, Reference, decode, oracle, storage_of
-from torchstone.operators.shape.moved_results import format_strides, formatted, has_format, moved
+from torchstone.operators import PLAIN, Array, Data, Expected, Reference, decode, dtypes, oracle, storage_of
+from torchstone.operators.shape.moved_results import as_shape, format_strides, formatted, moved, same_strides
 
 
 def _stored(x: Array) -> Data:
@@ -23,6 +24,35 @@ def _places(x: Array, size: Sequence[int], stride: Sequence[int], storage_offset
     for length, step in zip(size, stride, strict=True):
         places = np.add.outer(places, step * np.arange(length))
     return places
+
+
+@oracle("view_as_real")
+def view_as_real(x: Array) -> Expected:
+    return moved(np.stack([x.data.real, x.data.imag], -1), dtypes.real_of(x.dtype)).viewing(x)
+
+
+@oracle("view_as_complex")
+def view_as_complex(x: Array) -> Expected:
+    return moved(dtypes.make_complex(x.data[..., 0], x.data[..., 1]), x.dtype.to_complex()).viewing(x)
+
+
+@oracle("view_copy")
+def view_copy(x: Array, *size: Any) -> Expected:
+    """With a dtype for a size, the bytes of the last dimension are read as that dtype."""
+    if not isinstance(size[0], torch.dtype):
+        return moved(x.data.reshape(as_shape(size)), x.dtype)
+    carrier = Array(np.zeros(1, dtypes.numpy_type(size[0])), size[0]).bits.dtype
+    return moved(decode(x.bits.view(carrier), size[0]), size[0])
+
+
+@oracle("view")
+def view(x: Array, *size: Any) -> Expected:
+    return view_copy(x, *size).viewing(x)
+
+
+@oracle("view_as")
+def view_as(x: Array, other: Array) -> Expected:
+    return view(x, other.shape)
 
 
 @oracle("as_strided_copy")
@@ -76,4 +106,5 @@ def contiguous(x: Array, memory_format: torch.memory_format = torch.contiguous_f
     result = clone(x, memory_format)
     if x.layout is PLAIN or not x.size:
         return result.maybe_viewing()
-    return result.viewing(x) if has_format(x, memory_format) else result
+    has_format = same_strides(x.shape, x.layout.strides(x.shape), format_strides(x.shape, memory_format))
+    return result.viewing(x) if has_format else result

@@ -6,10 +6,9 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
-from torchstone.operators import PLAIN, Array, Data, Expected, decode, dtypes, map_leaves, oracle
-from torchstone.operators.shape.moved_results import moved, movement, sizes
+from torchstone.operators import PLAIN, Array, Data, Expected, dtypes, map_leaves, oracle
+from torchstone.operators.shape.moved_results import as_shape, moved, movement
 
 movement(views=["positive"], copies=["alias_copy"])(lambda x: x)
 movement(views=["conj"])(lambda x: x.conj() if x.dtype.kind == "c" else x)
@@ -19,9 +18,9 @@ movement(views=["mT"])(lambda x: x.swapaxes(-2, -1))
 movement(views=["mH"])(lambda x: (x.conj() if x.dtype.kind == "c" else x).swapaxes(-2, -1))
 movement(views=["unsqueeze"], copies=["unsqueeze_copy"])(lambda x, dim: np.expand_dims(x, dim))
 movement(views=["select"])(lambda x, dim, index: x.take(index, dim))
-movement(views=["view_as"], either=["reshape_as"])(lambda x, other: x.reshape(other.shape))
+movement(either=["reshape_as"])(lambda x, other: x.reshape(other.shape))
 movement(views=["expand_as"])(lambda x, other: np.broadcast_to(x, other.shape))
-movement(either=["reshape"])(lambda x, *shape: x.reshape(sizes(shape)))
+movement(either=["reshape"])(lambda x, *shape: x.reshape(as_shape(shape)))
 movement(either=["ravel"])(np.ravel)
 
 
@@ -33,16 +32,6 @@ def real(x: Array) -> Expected:
 @oracle("imag")
 def imag(x: Array) -> Expected:
     return moved(x.data.imag, dtypes.real_of(x.dtype)).viewing(x)
-
-
-@oracle("view_as_real")
-def view_as_real(x: Array) -> Expected:
-    return moved(np.stack([x.data.real, x.data.imag], -1), dtypes.real_of(x.dtype)).viewing(x)
-
-
-@oracle("view_as_complex")
-def view_as_complex(x: Array) -> Expected:
-    return moved(dtypes.make_complex(x.data[..., 0], x.data[..., 1]), x.dtype.to_complex()).viewing(x)
 
 
 def _resolved(flag: str, x: Array) -> Expected:
@@ -57,23 +46,9 @@ oracle("resolve_conj")(partial(_resolved, "conj"))
 oracle("resolve_neg")(partial(_resolved, "neg"))
 
 
-@oracle("view_copy")
-def view_copy(x: Array, *size: Any) -> Expected:
-    """With a dtype for a size, the bytes of the last dimension are read as that dtype."""
-    if not isinstance(size[0], torch.dtype):
-        return moved(x.data.reshape(sizes(size)), x.dtype)
-    carrier = Array(np.zeros(1, dtypes.numpy_type(size[0])), size[0]).bits.dtype
-    return moved(decode(x.bits.view(carrier), size[0]), size[0])
-
-
-@oracle("view")
-def view(x: Array, *size: Any) -> Expected:
-    return view_copy(x, *size).viewing(x)
-
-
 @movement(views=["permute"], copies=["permute_copy"])
 def permute(x: Data, *dims: Any) -> Data:
-    return x.transpose(sizes(dims))
+    return x.transpose(as_shape(dims))
 
 
 @movement(views=["transpose"], copies=["transpose_copy"])
@@ -91,7 +66,7 @@ def squeeze(x: Data, dim: int | Sequence[int] | None = None) -> Data:
     """Dimensions whose size is not 1 stay."""
     if dim is None or not x.ndim:
         return x.squeeze()
-    return x.squeeze(tuple(d for d in sizes([dim]) if x.shape[d] == 1))
+    return x.squeeze(tuple(d for d in as_shape([dim]) if x.shape[d] == 1))
 
 
 @movement(either=["flatten"])
@@ -110,7 +85,7 @@ def unflatten(x: Data, dim: int, sizes: Sequence[int]) -> Data:
 
 @movement(views=["expand", "broadcast_to"], copies=["expand_copy"])
 def expand(x: Data, *size: Any) -> Data:
-    shape = sizes(size)
+    shape = as_shape(size)
     return np.broadcast_to(x, [x.shape[dim - len(shape)] if n == -1 else n for dim, n in enumerate(shape)])
 
 
@@ -157,8 +132,3 @@ def _at_least(pad: Any, *operands: Any) -> Any:
 oracle("atleast_1d")(partial(_at_least, np.atleast_1d))
 oracle("atleast_2d")(partial(_at_least, np.atleast_2d))
 oracle("atleast_3d")(partial(_at_least, np.atleast_3d))
-
-
-@oracle("item")
-def item(x: Array) -> Any:
-    return x.data.item()
