@@ -1,4 +1,4 @@
-"""Casts between dtypes, and copies between the host and the device."""
+"""Casts between dtypes, and copies between the host and the device, `item` among them."""
 
 from functools import cache, partial
 from typing import Any

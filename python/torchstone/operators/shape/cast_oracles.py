@@ -1,4 +1,4 @@
-"""Casts between dtypes, and copies between the host and the device."""
+"""Casts between dtypes, and copies between the host and the device, `item` among them."""
 
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,7 @@ import torch
 from torchstone.operators import DEVICE, Array, Data, Expected, Shape, Values, dtypes, exact, layouts, oracle
 from torchstone.operators.elementwise.periodic import elementwise_oracle
 from torchstone.operators.shape.cast_calls import METHODS
-from torchstone.operators.shape.moved_results import formatted, is_host, moved
+from torchstone.operators.shape.moved_results import Format, formatted, is_host, moved
 
 
 def _rounded_to_odd(integers: Data) -> Data:
@@ -62,12 +62,7 @@ def values_in(x: Array, dtype: torch.dtype) -> Expected:
 
 
 def converted(
-    x: Array,
-    dtype: torch.dtype,
-    *,
-    device: Any = None,
-    copy: bool = False,
-    memory_format: torch.memory_format | None = None,
+    x: Array, dtype: torch.dtype, *, device: Any = None, copy: bool = False, memory_format: Format = None
 ) -> Expected:
     """An operand that already has the dtype and device is itself the result, unless a copy is asked for.
 
@@ -88,19 +83,14 @@ for _name in METHODS:
 
 
 @oracle("to")
-def to(x: Array, *args: Any, memory_format: torch.memory_format | None = None, **kwargs: Any) -> Expected:
+def to(x: Array, *args: Any, **kwargs: Any) -> Expected:
     if args and isinstance(args[0], Array):
         args = ("cpu" if args[0].host else DEVICE, args[0].dtype, *args[1:])
     names = ("device", "dtype", "non_blocking", "copy")
     given = dict(zip(names[1:] if args and isinstance(args[0], torch.dtype) else names, args, strict=False))
-    given |= kwargs
-    return converted(
-        x,
-        given.get("dtype", x.dtype),
-        device=given.get("device"),
-        copy=given.get("copy", False),
-        memory_format=memory_format,
-    )
+    given = {"dtype": x.dtype, **given, **kwargs}
+    given.pop("non_blocking", None)
+    return converted(x, **given)
 
 
 @oracle("item")

@@ -24,19 +24,11 @@ from torchstone.operators import (
     special_values,
 )
 from torchstone.operators.shape.movement_family import RANK_8, Kernel, Movement, View, in_each_format
-from torchstone.operators.shape.templates import (
-    DTYPE,
-    NUMBER,
-    CallTemplate,
-    OperandPool,
-    TensorSpec,
-    on,
-    on_pair,
-)
+from torchstone.operators.shape.templates import DTYPE, NUMBER, CallTemplate, OperandPool, TensorSpec, on
 
 #: A template of a call that creates a tensor in the case's dtype on the device.
 create = partial(CallTemplate, dtype=DTYPE, device=DEVICE)
-_SHAPE = (2, 3, 2, 37)
+_SHAPE, _SCALAR = (2, 3, 2, 37), TensorSpec()
 
 
 def _of_any_shape(template: Callable[[Shape], CallTemplate], **fields: Any) -> Movement:
@@ -88,9 +80,9 @@ _register_filled("full", NUMBER)
 describe(Traits(keeps_format=True), "fill")
 _of_any_shape(
     lambda shape: on(shape, NUMBER),
-    usual=[on(_SHAPE, NUMBER), on_pair((5, 37), ())],
-    options=[on((3, 37), TensorSpec(host=True)), on((3, 37), TensorSpec(dtype=torch.uint8)), on_pair((), ())],
-    invalid=[on_pair((3,), (3,))],
+    usual=[on(_SHAPE, NUMBER), on((5, 37), _SCALAR)],
+    options=[on((3, 37), TensorSpec(host=True)), on((3, 37), TensorSpec(dtype=torch.uint8)), on((), _SCALAR)],
+    invalid=[on((3,), TensorSpec(3))],
     rows=on((7, 37), NUMBER),
     lengths=sizes.LENGTHS,
 ).register("fill")
@@ -101,12 +93,13 @@ _of_any_shape(on, rows=on((7, 37)), lengths=sizes.LENGTHS).register("zero_")
 _INFERRED = [CallTemplate(number, device=DEVICE) for number in (2, True)]
 Movement([create(NUMBER)], options=_INFERRED).register("scalar_tensor")
 
-_FILLS = {
-    "fill": on((67,), NUMBER),
-    "full": create((67,), NUMBER),
-    "full_like": on((67,), NUMBER),
-    "new_full": on((2,), (67,), NUMBER),
-    "scalar_tensor": create(NUMBER),
+#: Each takes the fill value.
+_FILLS: dict[str, Callable[[Any], CallTemplate]] = {
+    "fill": partial(on, (67,)),
+    "full": partial(create, (67,)),
+    "full_like": partial(on, (67,)),
+    "new_full": partial(on, (2,), (67,)),
+    "scalar_tensor": create,
 }
 leave_out(Limitation("values", SAVES_TIME, part="some special fill values"), *_FILLS)
 leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "zeros", "ones", "full")
@@ -128,7 +121,7 @@ def _numbers(dtype: torch.dtype) -> Iterator[tuple[str, Any]]:
 def fill_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     pool = OperandPool(dtype, draw)
     for name, number in _numbers(dtype):
-        yield pool.call(_FILLS[op.name].replacing(NUMBER, number).named(f"value={name}"))
+        yield pool.call(_FILLS[op.name](number).named(f"value={name}"))
 
 
 @extra_calls("long", "zeros", "ones", "full")

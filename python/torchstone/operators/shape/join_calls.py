@@ -17,15 +17,7 @@ from torchstone.operators import (
     sizes,
 )
 from torchstone.operators.shape.movement_family import RANK_8, Kernel, Movement, View
-from torchstone.operators.shape.templates import (
-    CallTemplate,
-    OperandPool,
-    TensorSpec,
-    X,
-    on,
-    on_each,
-    on_pair,
-)
+from torchstone.operators.shape.templates import CallTemplate, OperandPool, TensorSpec, X, on, on_each
 
 
 def _many(*shape: int, **kwargs: int) -> list[CallTemplate]:
@@ -59,7 +51,8 @@ Kernel(
     },
     options=[
         *(on([X, X, X], dim) for dim in (0, 2, 3, -3)),
-        *(on([(3, 4, 16), (3, 4, 32)], 2), on([(3, 4, 16), (3, 2, 16)], 1)),
+        on([(3, 4, 16), (3, 4, 32)], 2),
+        on([(3, 4, 16), (3, 2, 16)], 1),
     ],
     invalid=[on([(2, 3), (3, 3)], 1), on([(2, 3), (3,)]), on([X, X], 4), on([(), ()])],
     rows=on([(7, 19), (7, 18)], 1),
@@ -97,10 +90,10 @@ Movement(
 ).register("_chunk_cat")
 
 Movement(
-    usual=[on_each((3, 5), (7, 4), (6,)), on_pair((), (5, 7))],
-    edges=[on(()), on_pair((0, 3), (2, 2)), on_pair((2, 0), (0,)), on((5, 7))],
-    along={"n": lambda n: on_pair((2,), (n,))},
-    invalid=[on_pair((2, 3), (2, 3, 4))],
+    usual=[on_each((3, 5), (7, 4), (6,)), on_each((), (5, 7))],
+    edges=[on(()), on_each((0, 3), (2, 2)), on_each((2, 0), (0,)), on((5, 7))],
+    along={"n": lambda n: on_each((2,), (n,))},
+    invalid=[on_each((2, 3), (2, 3, 4))],
 ).register("block_diag")
 
 _PROMOTING = ("cat", "stack", "hstack", "vstack", "dstack", "column_stack", "block_diag")
@@ -133,10 +126,10 @@ for _variant, _on in (("variadic_tensors", on_each), ("list_of_tensors", _on_lis
     ).register(f"meshgrid.{_variant}")
 
 Movement(
-    usual=[on_each((3,), (5,), (7,)), on_pair((37,), (2,))],
+    usual=[on_each((3,), (5,), (7,)), on_each((37,), (2,))],
     edges=[on_each(*map(TensorSpec, lengths)) for lengths in ((3,), (0, 3), (3, 0), (1, 1), RANK_8)],
-    along={"n": lambda n: on_pair((n,), (1,))},
-    invalid=[on_pair((2, 2), (3,))],
+    along={"n": lambda n: on_each((n,), (1,))},
+    invalid=[on_each((2, 2), (3,))],
 ).register("cartesian_prod")
 
 Movement(

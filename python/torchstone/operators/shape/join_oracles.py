@@ -50,17 +50,11 @@ def _chunk_cat(parts: Sequence[Data], dim: int, num_chunks: int) -> Data:
     return np.concatenate(rows, -1)
 
 
-_JOINS: dict[str, Callable[..., Data]] = {
-    "cat": _cat,
-    "stack": lambda parts, dim=0: np.stack(parts, dim),
-    "hstack": np.hstack,
-    "vstack": np.vstack,
-    "dstack": np.dstack,
-    "column_stack": np.column_stack,
-    "_chunk_cat": _chunk_cat,
-}
-for _name, _join in _JOINS.items():
-    oracle(_name)(partial(_joined, _join))
+oracle("cat")(partial(_joined, _cat))
+oracle("stack")(partial(_joined, lambda parts, dim=0: np.stack(parts, dim)))
+oracle("_chunk_cat")(partial(_joined, _chunk_cat))
+for _name in ("hstack", "vstack", "dstack", "column_stack"):
+    oracle(_name)(partial(_joined, getattr(np, _name)))
 
 
 @oracle("block_diag")

@@ -11,6 +11,7 @@ from torchstone.operators import DEVICE, Array, Expected, Shape, Values, dtypes,
 
 #: Takes an operand's values and the call's other arguments; gives an array, or a list of them.
 Move = Callable[..., Any]
+Format = torch.memory_format | None
 
 
 def moved(values: Values, dtype: torch.dtype) -> Expected:
@@ -50,12 +51,12 @@ def same_strides(shape: Shape, first: Shape, second: Shape) -> bool:
     return all(size == 1 or one == other for size, one, other in zip(shape, first, second, strict=True))
 
 
-def format_strides(shape: Shape, memory_format: torch.memory_format | None) -> Shape:
+def format_strides(shape: Shape, memory_format: Format) -> Shape:
     last = memory_format in (torch.channels_last, torch.channels_last_3d)
     return (layouts.CHANNELS_LAST if last else layouts.DENSE).strides(shape)
 
 
-def formatted(result: Expected, like: Array, memory_format: torch.memory_format | None) -> Expected:
+def formatted(result: Expected, like: Array, memory_format: Format) -> Expected:
     """`preserve_format` keeps the strides of an operand without gaps or overlaps; for others it is open."""
     if memory_format not in (None, torch.preserve_format):
         return result.with_strides(format_strides(result.shape, memory_format))

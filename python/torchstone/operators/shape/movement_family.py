@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import torch
@@ -26,7 +27,6 @@ from torchstone.operators.shape.templates import CYCLE, CallTemplate, OperandPoo
 RANK_8 = sizes.RANKS[8]
 NO_OPERAND = "it has no tensor operand"
 NO_ROWS = Limitation("batched", "the rows of its result do not repeat with those of an operand")
-FEWER_LENGTHS = Limitation("sizes", "it is usually made of other operators' kernels", part="most lengths")
 _MOVES_NO_DATA = "it moves no data"
 
 
@@ -44,7 +44,7 @@ class Movement(Family):
     """By default an operator that is made of others, and so climbs a short ladder."""
 
     usual: Sequence[CallTemplate]
-    #: Empty and 0-dim operands, dimensions of size 1, and high ranks. None where the result is one number.
+    #: Empty and 0-dim operands, dimensions of size 1, and high ranks. Absent where the result is one number.
     edges: Sequence[CallTemplate] = ()
     #: For each dimension that matters, the call that has a given length there.
     along: Mapping[str, Callable[[int], CallTemplate]] = field(default_factory=dict)
@@ -70,7 +70,7 @@ class Movement(Family):
         elif self.is_view(op):
             yield Limitation("sizes", _MOVES_NO_DATA, part="most lengths")
         elif self.lengths != sizes.LENGTHS:
-            yield FEWER_LENGTHS
+            yield Limitation("sizes", "it is usually made of other operators' kernels", part="most lengths")
         elif len(self.along) > 1:
             yield Limitation("sizes", SAVES_TIME, part="most lengths of all dimensions but one")
         if not self.usual[0].tensors:
@@ -120,16 +120,9 @@ class Movement(Family):
         yield call.mapped("", lambda x: x.as_batch() if isinstance(x, Array) else x)
 
 
-@dataclass(frozen=True)
-class View(Movement):
-    lengths: Sequence[int] = sizes.VIEW
-
-
-@dataclass(frozen=True)
-class Kernel(Movement):
-    """An operator that has a kernel of its own on most devices."""
-
-    lengths: Sequence[int] = sizes.LENGTHS
+View = partial(Movement, lengths=sizes.VIEW)
+#: An operator that has a kernel of its own on most devices.
+Kernel = partial(Movement, lengths=sizes.LENGTHS)
 
 
 def each_shape(*args: Any, least_rank: int = 0, **kwargs: Any) -> list[CallTemplate]:

@@ -10,11 +10,7 @@ from torchstone.operators.shape.templates import OperandPool, X, on, on_pair
 
 Kernel(
     usual=[on(X, (1, 3)), on((5, 37), (0,)), on((3, 5, 37), dims=(-1,))],
-    edges=[
-        *each_shape((-1,)),
-        on(X, ()),
-        *(on(RANK_8, dims) for dims in ((0, 3, 4, 7), (*range(8),))),
-    ],
+    edges=[*each_shape((-1,)), on(X, ()), *(on(RANK_8, dims) for dims in ((0, 3, 4, 7), (*range(8),)))],
     along={
         "flipped": lambda n: on((n,), (0,)),
         "inner": lambda n: on((2, n), (0,)),
@@ -102,13 +98,7 @@ Kernel(
 
 Movement(
     usual=[on((7, 9), 1), on((13,)), on((11,), diagonal=-2), on((9, 7), -3)],
-    edges=[
-        on((0,)),
-        on((0,), 2),
-        on((0, 3)),
-        on((1,)),
-        *(on((n,) * r) for n in sizes.SIDES for r in (1, 2)),
-    ],
+    edges=[on((0,)), on((0,), 2), on((0, 3)), on((1,)), *(on((n,) * r) for n in sizes.SIDES for r in (1, 2))],
     options=[on((5, 7), k) for k in (-6, -5, -4, 6, 7, 8)],
     invalid=[on(()), on((2, 2, 2))],
 ).register("diag")

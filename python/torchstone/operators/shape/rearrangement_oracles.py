@@ -26,7 +26,7 @@ def roll(x: Data, shifts: Any, dims: Any = ()) -> Data:
     return np.roll(x, shifts, dims)
 
 
-def _triangle(keeps: Callable[[Data, int], Data], x: Data, diagonal: int = 0) -> Data:
+def _triangle(keeps: np.ufunc, x: Data, diagonal: int = 0) -> Data:
     above = np.arange(x.shape[-1]) - np.arange(x.shape[-2])[:, None]
     return np.where(keeps(above, diagonal), x, np.zeros((), x.dtype))
 

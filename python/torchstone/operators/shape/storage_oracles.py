@@ -1,16 +1,15 @@
 """Operators whose results depend on where the operand's elements lie in its storage."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.operators import PLAIN, Array, Data, Expected, Reference, decode, dtypes, oracle, storage_of
+from torchstone.operators import PLAIN, Array, Expected, Reference, Shape, decode, dtypes, oracle, storage_of
 from torchstone.operators.shape.moved_results import as_shape, format_strides, formatted, moved, same_strides
 
 
-def _stored(x: Array) -> Data:
+def _stored(x: Array) -> dtypes.Data:
     """The whole storage, as read through the operand's lazy flag."""
     values = decode(storage_of(x, x.layout), x.dtype).ravel()
     if x.layout.lazy:
@@ -18,7 +17,7 @@ def _stored(x: Array) -> Data:
     return values
 
 
-def _places(x: Array, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Data:
+def _places(x: Array, size: Shape, stride: Shape, storage_offset: int | None = None) -> dtypes.Data:
     """An offset counts from the start of the storage; without one, the operand's own holds."""
     places = np.asarray(x.layout.offset if storage_offset is None else storage_offset)
     for length, step in zip(size, stride, strict=True):
@@ -56,22 +55,18 @@ def view_as(x: Array, other: Array) -> Expected:
 
 
 @oracle("as_strided_copy")
-def as_strided_copy(
-    x: Array, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Expected:
+def as_strided_copy(x: Array, size: Shape, stride: Shape, storage_offset: int | None = None) -> Expected:
     return moved(_stored(x)[_places(x, size, stride, storage_offset)], x.dtype)
 
 
 @oracle("as_strided")
-def as_strided(
-    x: Array, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
-) -> Expected:
+def as_strided(x: Array, size: Shape, stride: Shape, storage_offset: int | None = None) -> Expected:
     return as_strided_copy(x, size, stride, storage_offset).viewing(x).with_strides(stride)
 
 
 @oracle("as_strided_scatter")
 def as_strided_scatter(
-    x: Array, src: Array, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None
+    x: Array, src: Array, size: Shape, stride: Shape, storage_offset: int | None = None
 ) -> Expected:
     storage = _stored(x).copy()
     storage[_places(x, size, stride, storage_offset)] = src.data
@@ -79,7 +74,7 @@ def as_strided_scatter(
 
 
 @oracle("resize_")
-def resize(x: Array, size: Sequence[int], memory_format: torch.memory_format | None = None) -> Reference:
+def resize(x: Array, size: Shape, memory_format: torch.memory_format | None = None) -> Reference:
     """The storage is read anew from the operand's offset. Elements that it had to gain are undefined."""
     shape, storage = tuple(size), _stored(x)
     unchanged = shape == x.shape and memory_format is None

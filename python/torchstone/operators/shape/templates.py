@@ -66,10 +66,6 @@ class CallTemplate:
         template.label = label
         return template
 
-    def replacing(self, slot: Slot, value: Any) -> "CallTemplate":
-        args, kwargs = map_leaves(lambda x: value if x is slot else x, (self.args, self.kwargs))
-        return CallTemplate(*args, **kwargs)
-
 
 #: The usual first operand.
 X = TensorSpec(2, 3, 5, 7)

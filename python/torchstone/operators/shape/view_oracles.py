@@ -11,16 +11,18 @@ from torchstone.operators import PLAIN, Array, Data, Expected, dtypes, map_leave
 from torchstone.operators.shape.moved_results import as_shape, moved, movement
 
 movement(views=["positive"], copies=["alias_copy"])(lambda x: x)
-movement(views=["conj"])(lambda x: x.conj() if x.dtype.kind == "c" else x)
+movement(views=["conj"])(lambda x: x.conj())
 movement(views=["T", "t"], copies=["t_copy"])(np.transpose)
-movement(views=["H"])(lambda x: x.T.conj() if x.dtype.kind == "c" else x.T)
+movement(views=["H"])(lambda x: x.conj().T)
 movement(views=["mT"])(lambda x: x.swapaxes(-2, -1))
-movement(views=["mH"])(lambda x: (x.conj() if x.dtype.kind == "c" else x).swapaxes(-2, -1))
+movement(views=["mH"])(lambda x: x.conj().swapaxes(-2, -1))
 movement(views=["unsqueeze"], copies=["unsqueeze_copy"])(lambda x, dim: np.expand_dims(x, dim))
 movement(views=["select"])(lambda x, dim, index: x.take(index, dim))
 movement(either=["reshape_as"])(lambda x, other: x.reshape(other.shape))
 movement(views=["expand_as"])(lambda x, other: np.broadcast_to(x, other.shape))
 movement(either=["reshape"])(lambda x, *shape: x.reshape(as_shape(shape)))
+movement(views=["permute"], copies=["permute_copy"])(lambda x, *dims: x.transpose(as_shape(dims)))
+movement(views=["movedim"])(lambda x, *dims: np.moveaxis(x, *dims) if x.ndim else x)
 movement(either=["ravel"])(np.ravel)
 
 
@@ -46,19 +48,9 @@ oracle("resolve_conj")(partial(_resolved, "conj"))
 oracle("resolve_neg")(partial(_resolved, "neg"))
 
 
-@movement(views=["permute"], copies=["permute_copy"])
-def permute(x: Data, *dims: Any) -> Data:
-    return x.transpose(as_shape(dims))
-
-
 @movement(views=["transpose"], copies=["transpose_copy"])
 def transpose(x: Data, dim0: int, dim1: int) -> Data:
     return x.swapaxes(dim0, dim1) if x.ndim else x
-
-
-@movement(views=["movedim"])
-def movedim(x: Data, source: Any, destination: Any) -> Data:
-    return np.moveaxis(x, source, destination) if x.ndim else x
 
 
 @movement(views=["squeeze"], copies=["squeeze_copy"])
