@@ -3,8 +3,6 @@
 Scales are powers of two unless a subcase says otherwise, so that dividing and multiplying agree.
 """
 
-from functools import partial
-
 import numpy as np
 import torch
 
@@ -20,11 +18,12 @@ from torchstone.judge import (
     gamma,
     within,
 )
+from torchstone.support.cases import DeviceCase
 
-#: By name, as PyTorch means to remove these dtypes.
-CARRIERS = {"quint8": torch.uint8, "qint8": torch.int8, "qint32": torch.int32}
-SHAPE = (3, 5, 7, 37)
-quantized = each(lambda: CARRIERS, needs=[Capability.QUANTIZED])
+#: The dtype of each one's `int_repr`. They go by name, as PyTorch means to remove them.
+INT_DTYPES = {"quint8": torch.uint8, "qint8": torch.int8, "qint32": torch.int32}
+SHAPE, SCALE = (3, 5, 7, 37), 0.25
+each_quantized_dtype = each(lambda: INT_DTYPES, needs=[Capability.QUANTIZED])
 
 
 def step_classes():
@@ -41,7 +40,7 @@ def step_classes():
     }
 
 
-def parameters(name, axis=None, scale=0.25):
+def scale_and_zero_point(name, axis=None, scale=SCALE):
     """Zero points are even: PyTorch documents adding one before rounding, and mostly adds it after."""
     zero = 120 if name == "quint8" else -6
     if axis is None:
@@ -54,130 +53,142 @@ def levels_of(steps, zero, limits):
     return np.clip(np.rint(steps) + zero, *limits)
 
 
-def real_values(levels, scale, zero):
+def check_levels(case, what, q, levels):
+    expected = exact(levels.astype(np.int64), INT_DTYPES[case.subject])
+    return check_tensor(case.device, what, q.int_repr(), expected)
+
+
+def check_dequantized(case, q, levels, scale, zero):
     """The scale is rounded to float32, and a kernel may multiply level and zero point apart."""
     error = gamma(3, torch.float32) * (np.abs(levels) + np.abs(zero)) * scale
-    return within((levels - zero) * scale, torch.float32, error, "two products and a difference")
+    expected = within((levels - zero) * scale, torch.float32, error, "two products and a difference")
+    return check_tensor(case.device, "dequantize", q.dequantize(), expected)
 
 
-def absent(name, expect):
-    if gone := not (hasattr(torch, name) and hasattr(torch, "quantize_per_tensor")):
+def torch_lacks(name, expect):
+    if lacking := not (hasattr(torch, name) and hasattr(torch, "quantize_per_tensor")):
         expect.unverified("this torch has no quantized tensors")
-    return gone
+    return lacking
 
 
-def quantize(device, x, name, scale, zero, axis):
+def quantize(case, x, scale, zero, axis):
+    dtype = getattr(torch, case.subject)
     if axis is None:
-        return torch.quantize_per_tensor(x, scale, zero, getattr(torch, name))
-    scales, zeros = device.tensor(scale.ravel(), torch.float64), device.tensor(zero.ravel(), torch.int64)
-    return torch.quantize_per_channel(x, scales, zeros, axis, getattr(torch, name))
+        return torch.quantize_per_tensor(x, scale, zero, dtype)
+    scales = case.device.tensor(scale.ravel(), torch.float64)
+    zeros = case.device.tensor(zero.ravel(), torch.int64)
+    return torch.quantize_per_channel(x, scales, zeros, axis, dtype)
 
 
-def round_trip(device, name, steps, axis=None, scale=0.25, arrange=lambda x: x):
-    scale, zero = parameters(name, axis, scale)
-    q = quantize(device, arrange(device.tensor(steps * scale, torch.float32)), name, scale, zero, axis)
-    levels = levels_of(steps, zero, dtypes.range_of(CARRIERS[name]))
-    yield check_true(f"it is {name}", q.dtype == getattr(torch, name))
-    yield from check_tensor(device, "int_repr", q.int_repr(), exact(levels.astype(np.int64), CARRIERS[name]))
-    yield from check_tensor(device, "dequantize", q.dequantize(), real_values(levels, scale, zero))
+def round_trip(case, axis, steps, scale=SCALE, arrange=lambda x: x):
+    scale, zero = scale_and_zero_point(case.subject, axis, scale)
+    q = quantize(case, arrange(case.tensor(steps * scale)), scale, zero, axis)
+    levels = levels_of(steps, zero, dtypes.range_of(INT_DTYPES[case.subject]))
+    yield check_true(f"it is {case.subject}", q.dtype == getattr(torch, case.subject))
+    yield from check_levels(case, "int_repr", q, levels)
+    yield from check_dequantized(case, q, levels, scale, zero)
 
 
-def expect_round_trips(expect, device, name, axis, prefix=""):
-    classes, check = step_classes(), partial(round_trip, device, name, axis=axis)
+def round_trip_subcases(case, axis, prefix=""):
+    classes = step_classes()
     for label, steps in classes.items():
-        expect.subcase(partial(check, steps), prefix + label)
-    expect.subcase(partial(check, classes["ordinary"], scale=0.0371), f"{prefix}any-scale")
+        case.subcase(prefix + label, round_trip, axis, steps)
+    ordinary = classes["ordinary"]
+    case.subcase(f"{prefix}any-scale", round_trip, axis, ordinary, 0.0371)
     arrangements = {"transposed": lambda x: x.mT.contiguous().mT}
     if axis != 3:  # which the CPU refuses
         arrangements["channels-last"] = lambda x: x.contiguous(memory_format=torch.channels_last)
     for label, arrange in arrangements.items():
-        expect.subcase(
-            partial(check, classes["ordinary"], arrange=arrange), prefix + label, needs=[Capability.VIEWS]
-        )
+        case.subcase(prefix + label, round_trip, axis, ordinary, SCALE, arrange, needs=[Capability.VIEWS])
 
 
-@quantized
-def test_quantized_per_tensor(subject, dtype, device, expect):
-    if absent(subject, expect):
+def from_levels(case, levels, scale, zero):
+    int_repr = case.device.tensor(levels, INT_DTYPES[case.subject])
+    return torch._make_per_tensor_quantized_tensor(int_repr, scale, zero)
+
+
+def every_level(case, levels, scale, zero):
+    yield from check_dequantized(case, from_levels(case, levels, scale, zero), levels, scale, zero)
+
+
+def tensor_parameters(case, levels, scale, zero):
+    """The scale and the zero point may be tensors."""
+    given = case.tensor(scale), case.device.tensor(zero, torch.int64)
+    q = torch.quantize_per_tensor(case.tensor((levels - zero) * scale), *given, getattr(torch, case.subject))
+    yield from check_levels(case, "int_repr", q, levels)
+
+
+def copies(case, levels, scale, zero):
+    first, second, third = (from_levels(case, levels, scale, zero) for _ in range(3))
+    for what, q, wanted in (
+        ("a clone", first.clone(), levels),
+        ("a view", second[2:, 1::3].t(), levels[2:, 1::3].T),
+        ("a copy to the host and back", third.cpu().to(case.device.torch), levels),
+    ):
+        yield check_true(f"{what} keeps its parameters", (q.q_scale(), q.q_zero_point()) == (scale, zero))
+        yield from check_levels(case, what, q, wanted)
+
+
+@each_quantized_dtype
+def test_quantized_per_tensor(subject, dtype, expect):
+    """With one scale and zero point, values get the nearest level, and levels give back their values."""
+    if torch_lacks(subject, expect):
         return
-    expect_round_trips(expect, device, subject, None)
-    carrier, (scale, zero) = CARRIERS[subject], parameters(subject)
-    levels = dtypes.convert(np.arange(256).reshape(8, 32) - 128, carrier).astype(np.int64)
-
-    def make():
-        return torch._make_per_tensor_quantized_tensor(device.tensor(levels, carrier), scale, zero)
-
-    @expect.subcase
-    def every_level():
-        yield from check_tensor(device, "dequantize", make().dequantize(), real_values(levels, scale, zero))
-
-    @expect.subcase
-    def tensor_parameters():
-        given = device.tensor(scale, dtype), device.tensor(zero, torch.int64)
-        q = torch.quantize_per_tensor(
-            device.tensor((levels - zero) * scale, dtype), *given, getattr(torch, subject)
-        )
-        yield from check_tensor(device, "int_repr", q.int_repr(), exact(levels, carrier))
-
-    def copies():
-        for what, q, wanted in (
-            ("a clone", make().clone(), levels),
-            ("a view", make()[2:, 1::3].t(), levels[2:, 1::3].T),
-            ("a copy to the host and back", make().cpu().to(device.torch), levels),
-        ):
-            yield check_true(f"{what} keeps its parameters", (q.q_scale(), q.q_zero_point()) == (scale, zero))
-            yield from check_tensor(device, what, q.int_repr(), exact(wanted, carrier))
-
-    expect.subcase(copies, needs=[Capability.VIEWS])
+    case, (scale, zero) = DeviceCase(expect, subject, dtype), scale_and_zero_point(subject)
+    levels = dtypes.convert(np.arange(256).reshape(8, 32) - 128, INT_DTYPES[subject]).astype(np.int64)
+    round_trip_subcases(case, None)
+    case.subcase("every-level", every_level, levels, scale, zero)
+    case.subcase("tensor-parameters", tensor_parameters, levels, scale, zero)
+    case.subcase("copies", copies, levels, scale, zero, needs=[Capability.VIEWS])
 
 
-@quantized
-def test_quantized_per_channel(subject, dtype, device, expect):
-    if absent(subject, expect):
+def clone_keeps_parameters(case):
+    scale, zero = scale_and_zero_point(case.subject, 1)
+    q = quantize(case, case.tensor(np.ones(SHAPE)), scale, zero, 1).clone()
+    yield check_true("it has its axis", q.q_per_channel_axis() == 1)
+    yield check_equal("its scales", q.q_per_channel_scales(), scale.ravel())
+    yield check_equal("and its zero points", q.q_per_channel_zero_points(), zero.ravel())
+
+
+@each_quantized_dtype
+def test_quantized_per_channel(subject, dtype, expect):
+    """Each channel is quantized with its own scale and zero point, which the tensor keeps."""
+    if torch_lacks(subject, expect):
         return
+    case = DeviceCase(expect, subject, dtype)
     for axis in (0, 1, 3):
-        expect_round_trips(expect, device, subject, axis, f"axis={axis}/")
+        round_trip_subcases(case, axis, f"axis={axis}/")
+    case.subcase("kept-parameters", clone_keeps_parameters)
 
-    @expect.subcase
-    def kept_parameters():
-        scale, zero = parameters(subject, 1)
-        q = quantize(device, device.tensor(np.ones(SHAPE), dtype), subject, scale, zero, 1).clone()
-        yield check_true("it has its axis", q.q_per_channel_axis() == 1)
-        yield check_equal("its scales", q.q_per_channel_scales(), scale.ravel())
-        yield check_equal("and its zero points", q.q_per_channel_zero_points(), zero.ravel())
+
+def fake_quantize(case, x, scale, zero, limits):
+    if case.subject == "per-tensor":
+        return torch.fake_quantize_per_tensor_affine(x, scale, zero, *limits)
+    given = case.tensor(np.ravel(scale)), case.device.tensor(np.ravel(zero), torch.int32)
+    if case.subject == "per-channel":
+        return torch.fake_quantize_per_channel_affine(x, *given, 1, *limits)
+    return torch.fake_quantize_per_tensor_affine(x, *given, *limits)
+
+
+def fake_forward(case, steps, scale, zero, limits):
+    result = fake_quantize(case, case.tensor(steps * scale), scale, zero, limits)
+    yield from case.check_dense("the result", result, (levels_of(steps, zero, limits) - zero) * scale)
+
+
+def fake_backward(case, steps, scale, zero, limits):
+    x, incoming = case.tensor(steps * scale).requires_grad_(), Draw("fake").ordinary(SHAPE, case.dtype)
+    fake_quantize(case, x, scale, zero, limits).backward(case.device.upload(incoming))
+    in_range = levels_of(steps, zero, limits) == np.rint(steps) + zero
+    yield from case.check_dense("the gradient", x.grad, incoming.data * in_range)
 
 
 @each(lambda: ("per-tensor", "tensor-parameters", "per-channel"), needs=[Capability.QUANTIZED])
-def test_fake_quantization(subject, dtype, device, expect):
-    """The result stays a float. Its gradient passes wherever the level was in range."""
-    scale, zero = parameters("qint8", 1 if subject == "per-channel" else None)
-
-    def fake(x, limits):
-        if subject == "per-tensor":
-            return torch.fake_quantize_per_tensor_affine(x, scale, zero, *limits)
-        given = device.tensor(np.ravel(scale), dtype), device.tensor(np.ravel(zero), torch.int32)
-        if subject == "per-channel":
-            return torch.fake_quantize_per_channel_affine(x, *given, 1, *limits)
-        return torch.fake_quantize_per_tensor_affine(x, *given, *limits)
-
-    def forward(steps, limits):
-        result = fake(device.tensor(steps * scale, dtype), limits)
-        values = (levels_of(steps, zero, limits) - zero) * scale
-        yield from check_tensor(device, "the result", result, exact(values, dtype, signed_zeros=False))
-
-    def backward(steps, limits):
-        x, incoming = (
-            device.tensor(steps * scale, dtype).requires_grad_(),
-            Draw("fake").ordinary(SHAPE, dtype),
-        )
-        fake(x, limits).backward(device.upload(incoming))
-        inside = levels_of(steps, zero, limits) == np.rint(steps) + zero
-        yield from check_tensor(
-            device, "the gradient", x.grad, exact(incoming.data * inside, dtype, signed_zeros=False)
-        )
-
+def test_fake_quantization(subject, dtype, expect):
+    """The result is the nearest level's value as a float, and the gradient passes where that was in range."""
+    case = DeviceCase(expect, subject, dtype)
+    scale, zero = scale_and_zero_point("qint8", 1 if subject == "per-channel" else None)
     for bits, limits in {8: (-128, 127), 4: (-8, 7)}.items():
         for label, steps in step_classes().items():
-            name = f"{bits}-bit/{label}"
-            expect.subcase(partial(forward, steps, limits), name)
-            expect.subcase(partial(backward, steps, limits), f"{name}@backward", needs=[Capability.BACKWARD])
+            name, operands = f"{bits}-bit/{label}", (steps, scale, zero, limits)
+            case.subcase(name, fake_forward, *operands)
+            case.subcase(f"{name}@backward", fake_backward, *operands, needs=[Capability.BACKWARD])

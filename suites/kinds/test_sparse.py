@@ -1,20 +1,18 @@
 """A sparse tensor stands for its dense one. Values are small whole numbers, so any order of sums is exact."""
 
-from functools import partial
-
 import numpy as np
 import torch
 
 from torchstone.judge import Capability, Draw, check_equal, check_tensor, check_true, dtypes, each, exact
-from torchstone.support.kinds.sparse import BLOCK, LAYOUTS, build, coordinates, represents, stored
+from torchstone.support.kinds.sparse import BLOCK, LAYOUTS, SparseCase, stored_mask
 
 SHAPE = (38, 70)
 #: What the sparse libraries of both the CPU and CUDA compute in.
-COMPUTED = (torch.float32, torch.float64, torch.complex64)
-MOVED = (*COMPUTED, *dtypes.HALVES, torch.int64)
+ARITHMETIC_DTYPES = (torch.float32, torch.float64, torch.complex64)
+STORAGE_DTYPES = (*ARITHMETIC_DTYPES, *dtypes.HALVES, torch.int64)
 
 
-def sparse(names=LAYOUTS, types=COMPUTED, needs=()):
+def each_layout(names=LAYOUTS, types=ARITHMETIC_DTYPES, needs=()):
     return each(lambda: names, types, needs=[Capability.SPARSE, *needs])
 
 
@@ -30,232 +28,253 @@ def matrix(key, dtype, shape=SHAPE):
     return values
 
 
-def same(values, dtype):
-    return exact(values, dtype, signed_zeros=False)
-
-
-def needs_mkl(device, expect):
+def lacks_mkl(case):
     """Whether to leave out what PyTorch's CPU has only from MKL."""
-    if lacking := device.is_cpu and not torch.backends.mkl.is_available():
-        expect.unverified("without MKL, PyTorch's CPU lacks some sparse sums and products")
+    if lacking := case.device.is_cpu and not torch.backends.mkl.is_available():
+        case.expect.unverified("without MKL, PyTorch's CPU lacks some sparse sums and products")
     return lacking
 
 
-@sparse(types=MOVED)
-def test_sparse_conversions(subject, dtype, device, expect):
-    def converted(x, name):
-        return x.to_sparse(layout=LAYOUTS[name], blocksize=BLOCK if name == "bsr" else None)
+def to_sparse(x, layout):
+    return x.to_sparse(layout=LAYOUTS[layout], blocksize=BLOCK if layout == "bsr" else None)
 
-    def from_dense(values):
-        x = converted(device.tensor(values, dtype), subject)
-        yield from represents(device, "the result", x, subject, same(values, dtype))
-        count = stored(values, subject).sum() // (np.prod(BLOCK) if subject == "bsr" else 1)
-        yield check_true("no zero is stored needlessly", x._nnz() == count)
 
-    def to_dense(values, index=torch.int64):
-        x = build(device, values, subject, dtype, index)
-        yield from check_tensor(device, "the result", x.to_dense(), same(values, dtype))
+def coalesced_if_coo(x):
+    return x.coalesce() if x.layout == torch.sparse_coo else x
 
-    def between(values, name):
-        x = converted(build(device, values, subject, dtype), name)
-        yield from represents(device, "the result", x, name, same(values, dtype))
 
-    usual = matrix("a", dtype)
-    others = [name for name in LAYOUTS if name != subject and (subject != "bsr" or name == "coo")]
-    for label, values in {
-        "usual": usual,
-        "zeros": 0 * usual,
-        "large": matrix("a", dtype, (260, 514)),
-    }.items():
-        expect.subcase(partial(from_dense, values), f"from-dense/{label}")
-        expect.subcase(partial(to_dense, values), f"to-dense/{label}")
-        for name in others:
-            expect.subcase(partial(between, values, name), f"to-{name}/{label}")
+def from_dense(case, values):
+    x = to_sparse(case.tensor(values), case.subject)
+    yield from case.check_sparse("the result", x, values)
+    count = stored_mask(values, case.subject).sum() // (np.prod(BLOCK) if case.subject == "bsr" else 1)
+    yield check_true("no zero is stored needlessly", x._nnz() == count)
+
+
+def to_dense(case, values, index=torch.int64):
+    yield from case.check_dense("the result", case.build(values, index).to_dense(), values)
+
+
+def to_layout(case, values, layout):
+    x = to_sparse(case.build(values), layout)
+    yield from SparseCase(case.expect, layout, case.dtype).check_sparse("the result", x, values)
+
+
+def copies(case, values):
+    x = case.build(values)
+    yield from case.check_sparse("a clone", x.clone(), values)
+    yield from case.check_sparse("a copy on the host", x.cpu(), values, host=True)
+    yield from case.check_sparse("a copy from the host", x.cpu().to(case.device.torch), values)
+
+
+def transposed(case, values):
+    yield from case.check_dense("the transpose", case.build(values).t().to_dense(), values.T)
+
+
+@each_layout(types=STORAGE_DTYPES)
+def test_sparse_conversions(subject, dtype, expect):
+    """A matrix keeps its values from and to dense, between layouts, in copies and in a transpose."""
+    case, usual = SparseCase(expect, subject, dtype), matrix("a", dtype)
+    matrices = {"usual": usual, "zeros": 0 * usual, "large": matrix("a", dtype, (260, 514))}
+    others = ["coo"] if subject == "bsr" else [layout for layout in LAYOUTS if layout != subject]
+    for label, values in matrices.items():
+        case.subcase(f"from-dense/{label}", from_dense, values)
+        case.subcase(f"to-dense/{label}", to_dense, values)
+        for layout in others:
+            case.subcase(f"to-{layout}/{label}", to_layout, values, layout)
     if subject != "coo":
-        expect.subcase(partial(to_dense, usual, torch.int32), "to-dense/int32-indices")
-
-    @expect.subcase
-    def copies():
-        x, expected = build(device, usual, subject, dtype), same(usual, dtype)
-        yield from represents(device, "a clone", x.clone(), subject, expected)
-        yield from represents(device, "a copy on the host", x.cpu(), subject, expected.on_host())
-        yield from represents(device, "a copy from the host", x.cpu().to(device.torch), subject, expected)
-
-    @expect.subcase
-    def transposed():
-        x = build(device, usual, subject, dtype).t()
-        yield from check_tensor(device, "the transpose", x.to_dense(), same(usual.T, dtype))
+        case.subcase("to-dense/int32-indices", to_dense, usual, torch.int32)
+    case.subcase("copies", copies, usual)
+    case.subcase("transposed", transposed, usual)
 
 
-@sparse(["coo"], MOVED)
-def test_sparse_duplicates(subject, dtype, device, expect):
+def with_duplicates(case, shape, sparse_dims, count):
+    """A COO tensor with `count` entries at random indices, and its dense values."""
+    draw = Draw(f"sparse/duplicates/{shape}")
+    indices = np.array([draw.indices(count, size).data for size in shape[:sparse_dims]])
+    values = draw.integers((count, *shape[sparse_dims:]), case.dtype).data
+    total = np.zeros(shape, values.dtype)
+    np.add.at(total, tuple(indices), values)
+    return case.coo(indices, values, shape), total
+
+
+def coalesce(case, shape, sparse_dims, count):
+    x, total = with_duplicates(case, shape, sparse_dims, count)
+    result = x.coalesce()
+    yield check_true("it says that it is coalesced", result.is_coalesced())
+    yield from case.check_sparse("the result", result, total)
+    yield from case.check_sparse("the operand afterwards", x, total)
+    yield from case.check_dense("the dense tensor", x.to_dense(), total)
+
+
+def coalesce_past_32_bits(case):
+    """Some of these positions are equal in their low 32 bits."""
+    indices = np.array([[2**20 - 1, 4096, 0, 4096, 2048], [5, 1, 1, 1, 1]])
+    x = case.coo(indices, np.arange(1, 6), (2**20, 2**20)).coalesce()
+    expected = exact(indices[:, [2, 4, 1, 0]], torch.int64)
+    yield from check_tensor(case.device, "the indices", x.indices(), expected)
+    yield check_equal("only equal indices are merged", x.values(), [3, 5, 6, 1])
+
+
+def absolute(case):
+    x, total = with_duplicates(case, (3, 5, 7), 3, 1031)
+    yield from case.check_sparse("the result", x.abs(), np.abs(total))
+
+
+@each_layout(["coo"], STORAGE_DTYPES)
+def test_sparse_duplicates(subject, dtype, expect):
     """Entries at one index add up, before anything that is not linear."""
-
-    def entries(shape, rank, count):
-        draw = Draw(f"sparse/duplicates/{shape}")
-        indices = np.array([draw.indices(count, size).data for size in shape[:rank]])
-        values = draw.integers((count, *shape[rank:]), dtype).data
-        total = np.zeros(shape, values.dtype)
-        np.add.at(total, tuple(indices), values)
-        return coordinates(device, indices, values, shape, dtype), total
-
-    def coalesced(*size):
-        x, total = entries(*size)
-        result = x.coalesce()
-        yield check_true("it says that it is coalesced", result.is_coalesced())
-        yield from represents(device, "the result", result, subject, same(total, dtype))
-        yield from represents(device, "the operand afterwards", x, subject, same(total, dtype))
-        yield from check_tensor(device, "the dense tensor", x.to_dense(), same(total, dtype))
-
-    for label, size in {
-        "vector": ((7,), 1, 300),
-        "rank-3": ((3, 5, 7), 3, 1031),
-        "rows": ((11, 67), 1, 131),
-        "many": ((257, 129), 2, 70001),
-    }.items():
-        expect.subcase(partial(coalesced, *size), label)
-
-    @expect.subcase
-    def past_32_bits():
-        indices = np.array([[2**20 - 1, 4096, 0, 4096, 2048], [5, 1, 1, 1, 1]])
-        x = coordinates(device, indices, np.arange(1, 6), (2**20, 2**20), dtype).coalesce()
-        yield from check_tensor(
-            device, "the indices", x.indices(), exact(indices[:, [2, 4, 1, 0]], torch.int64)
-        )
-        yield check_equal("only equal indices are merged", x.values(), [3, 5, 6, 1])
-
-    def absolute():
-        x, total = entries((3, 5, 7), 3, 1031)
-        yield from represents(device, "the result", x.abs(), subject, same(np.abs(total), dtype))
-
+    case = SparseCase(expect, subject, dtype)
+    case.subcase("vector", coalesce, (7,), 1, 300)
+    case.subcase("rank-3", coalesce, (3, 5, 7), 3, 1031)
+    case.subcase("rows", coalesce, (11, 67), 1, 131)
+    case.subcase("many", coalesce, (257, 129), 2, 70001)
+    case.subcase("past-32-bits", coalesce_past_32_bits)
     if not dtype.is_complex:
-        expect.subcase(absolute)
+        case.subcase("absolute", absolute)
 
 
-@sparse()
-def test_sparse_arithmetic(subject, dtype, device, expect):
-    a, b, c = matrix("a", dtype), matrix("b", dtype), dense("c", dtype)
+def terms(dtype):
+    """The values of two sparse operands and a dense one."""
+    return matrix("a", dtype), matrix("b", dtype), dense("c", dtype)
 
-    def check(function, values, is_sparse=True):
-        x, y = (build(device, each, subject, dtype) for each in (a, b))
-        result, expected = function(x, y, device.tensor(c, dtype)), same(values, dtype)
-        if is_sparse:
-            yield from represents(device, "the result", result, subject, expected)
-        else:
-            yield from check_tensor(device, "the result", result, expected)
-        yield from represents(device, "the first operand afterwards", x, subject, same(a, dtype))
 
-    calls = {
-        "neg": (lambda x, y, z: -x, -a),
-        "mul-scalar": (lambda x, y, z: x * 2.5, a * 2.5),
-        "sum": (lambda x, y, z: x.sum(), a.sum(), False),
-        "mask": (
-            lambda x, y, z: z.sparse_mask(x.coalesce() if subject == "coo" else x),
-            c * stored(a, subject),
-        ),
-    }
+def arithmetic(case, function, values, check_result):
+    a, b, c = terms(case.dtype)
+    x, y, z = case.build(a), case.build(b), case.tensor(c)
+    yield from check_result("the result", function(x, y, z), values)
+    yield from case.check_sparse("the first operand afterwards", x, a)
+
+
+def gives_sparse(case, function, values):
+    yield from arithmetic(case, function, values, case.check_sparse)
+
+
+def gives_dense(case, function, values):
+    yield from arithmetic(case, function, values, case.check_dense)
+
+
+@each_layout()
+def test_sparse_arithmetic(subject, dtype, expect):
+    """Sums and elementwise operators give the dense results, and leave the first operand's values alone."""
+    case, (a, b, c) = SparseCase(expect, subject, dtype), terms(dtype)
+    case.subcase("neg", gives_sparse, lambda x, y, z: -x, -a)
+    case.subcase("mul-scalar", gives_sparse, lambda x, y, z: x * 2.5, a * 2.5)
+    case.subcase("sum", gives_dense, lambda x, y, z: x.sum(), a.sum())
+    masked = c * stored_mask(a, subject)
+    case.subcase("mask", gives_sparse, lambda x, y, z: z.sparse_mask(coalesced_if_coo(x)), masked)
     if subject != "bsr":
-        calls["add-to-dense"] = (lambda x, y, z: torch.add(z, x, alpha=-2), c - 2 * a, False)
+        case.subcase("add-to-dense", gives_dense, lambda x, y, z: torch.add(z, x, alpha=-2), c - 2 * a)
     if subject in ("coo", "csr"):
-        calls["mul"] = (lambda x, y, z: x * y, a * b)
-        calls["mul-dense"] = (lambda x, y, z: x * z, a * c)
-        if subject == "coo" or not needs_mkl(device, expect):
-            calls["add"] = (lambda x, y, z: torch.add(x, y, alpha=3), a + 3 * b)
-    for dim in (0, 1):
-        if subject == "coo":
-            calls[f"sum-dim={dim}"] = (lambda x, y, z, dim=dim: torch.sparse.sum(x, dim), a.sum(dim))
-        if subject == "csr":
-            kept = a.sum(dim, keepdims=True)
-            calls[f"sum-dim={dim}"] = (lambda x, y, z, dim=dim: x.sum(dim, keepdim=True), kept)
-    for label, call in calls.items():
-        expect.subcase(partial(check, *call), label)
-
-
-@sparse()
-def test_sparse_products(subject, dtype, device, expect):
-    a, b, c = matrix("a", dtype), dense("b", dtype, (70, 19)), dense("c", dtype, (38, 19))
-    on_device = partial(device.tensor, dtype=dtype)
-
-    def check(function, values, index=torch.int64, of=a):
-        x = build(device, of, subject, dtype, index)
-        yield from check_tensor(device, "the product", function(x), same(values, dtype))
-
-    calls = {}
-    if subject != "csc":
-        calls["mv"] = (lambda x: torch.mv(x, on_device(b[:, 0])), a @ b[:, 0])
-    if subject != "bsr" or not needs_mkl(device, expect):
-        calls["mm"] = (lambda x: x @ on_device(b), a @ b)
-        calls["mm-zeros"] = (lambda x: x @ on_device(b), 0 * c, torch.int64, 0 * a)
-        calls["addmm"] = (
-            lambda x: torch.addmm(on_device(c), x, on_device(b), beta=3, alpha=-2),
-            3 * c - 2 * a @ b,
-        )
-        calls["addmm-beta=0"] = (lambda x: torch.addmm(on_device(c * np.nan), x, on_device(b), beta=0), a @ b)
-        if subject != "coo":
-            calls["mm-int32-indices"] = (lambda x: x @ on_device(b), a @ b, torch.int32)
-        columns = partial(check, lambda x: x @ on_device(b.T).t(), a @ b)
-        expect.subcase(columns, "mm-transposed", needs=[Capability.VIEWS])
-    if subject != "bsr":
-        calls["dense-first"] = (lambda x: on_device(c.T) @ x, c.T @ a)
-    for label, call in calls.items():
-        expect.subcase(partial(check, *call), label)
-
-    def both_sparse():
-        other = matrix("b", dtype, (70, 22))
-        product = build(device, a, subject, dtype) @ build(device, other, subject, dtype)
-        yield from represents(device, "the product", product, subject, same(a @ other, dtype), ordered=False)
-
-    def sampled():
-        x = build(device, a, subject, dtype)
-        product = torch.sparse.sampled_addmm(x, on_device(c), on_device(b.T), beta=2, alpha=3)
-        yield from represents(
-            device, "the product", product, subject, same((2 * a + 3 * c @ b.T) * (a != 0), dtype)
-        )
-
-    if subject == "coo" or (subject == "csr" and not needs_mkl(device, expect)):
-        expect.subcase(both_sparse)
-    if subject == "csr":
-        expect.subcase(sampled)
-
-
-@sparse(["coo", "csr"], [torch.float32, torch.float64], [Capability.BACKWARD])
-def test_sparse_backward(subject, dtype, device, expect):
-    """The gradient of a sparse operand has only that operand's elements."""
-    a, b, c = matrix("a", dtype), dense("b", dtype, (70, 19)), dense("c", dtype, (38, 19))
-    on_device = partial(device.tensor, dtype=dtype)
-
-    def leaf():
-        x = build(device, a, subject, dtype)
-        return (x.coalesce() if subject == "coo" else x).requires_grad_()
-
-    @expect.subcase
-    def product():
-        x, y = leaf(), on_device(b).requires_grad_()
-        torch.sparse.mm(x, y).backward(on_device(c))
-        yield from represents(device, "the sparse gradient", x.grad, subject, same(c @ b.T * (a != 0), dtype))
-        yield from check_tensor(device, "the dense gradient", y.grad, same(a.T @ c, dtype))
-
-    @expect.subcase
-    def through_dense():
-        x, incoming = leaf(), dense("incoming", dtype)
-        x.to_dense(masked_grad=True).backward(on_device(incoming))
-        yield from represents(device, "the gradient", x.grad, subject, same(incoming * (a != 0), dtype))
-
-    def total():
-        x = leaf()
-        torch.sparse.sum(x).backward(on_device(3))
-        yield from represents(device, "the gradient", x.grad, subject, same(3 * (a != 0), dtype))
-
-    def embedding():
-        rows = Draw("sparse/rows").indices(38, 70)
-        weight, gradient = on_device(b).requires_grad_(), np.zeros_like(b)
-        for _ in range(2):
-            torch.nn.functional.embedding(device.upload(rows), weight, sparse=True).backward(on_device(c))
-            np.add.at(gradient, rows.data, c)
-        yield from represents(device, "the accumulated gradient", weight.grad, subject, same(gradient, dtype))
-        stepped = weight.detach().add_(weight.grad, alpha=-0.5)
-        yield from check_tensor(device, "the weight after a step", stepped, same(b - gradient / 2, dtype))
-
+        case.subcase("mul", gives_sparse, lambda x, y, z: x * y, a * b)
+        case.subcase("mul-dense", gives_sparse, lambda x, y, z: x * z, a * c)
+        if subject == "coo" or not lacks_mkl(case):
+            case.subcase("add", gives_sparse, lambda x, y, z: torch.add(x, y, alpha=3), a + 3 * b)
     if subject == "coo":
-        expect.subcase(total)
-        expect.subcase(embedding, needs=[Capability.INPLACE])
+        case.subcase("sum-dim=0", gives_sparse, lambda x, y, z: torch.sparse.sum(x, 0), a.sum(0))
+        case.subcase("sum-dim=1", gives_sparse, lambda x, y, z: torch.sparse.sum(x, 1), a.sum(1))
+    if subject == "csr":
+        case.subcase("sum-dim=0", gives_sparse, lambda x, y, z: x.sum(0, keepdim=True), a.sum(0)[None])
+        case.subcase("sum-dim=1", gives_sparse, lambda x, y, z: x.sum(1, keepdim=True), a.sum(1)[:, None])
+
+
+def factors(dtype):
+    """The values of a sparse factor, of a dense one, and of a matrix in the shape of their product."""
+    return matrix("a", dtype), dense("b", dtype, (70, 19)), dense("c", dtype, (38, 19))
+
+
+def product(case, a, function, values, index=torch.int64):
+    """`function` of the sparse form of `a` is dense, and has these values."""
+    yield from case.check_dense("the product", function(case.build(a, index)), values)
+
+
+def addmm(case, a, b, c):
+    x = case.build(a)
+    result = torch.addmm(case.tensor(c), x, case.tensor(b), beta=3, alpha=-2)
+    yield from case.check_dense("the product", result, 3 * c - 2 * a @ b)
+
+
+def addmm_ignores_nan(case, a, b, c):
+    x = case.build(a)
+    result = torch.addmm(case.tensor(c * np.nan), x, case.tensor(b), beta=0)
+    yield from case.check_dense("the product", result, a @ b)
+
+
+def both_sparse(case, a):
+    b = matrix("b", case.dtype, (70, 22))
+    yield from case.check_sparse("the product", case.build(a) @ case.build(b), a @ b, ordered=False)
+
+
+def sampled_addmm(case, a, b, c):
+    result = torch.sparse.sampled_addmm(case.build(a), case.tensor(c), case.tensor(b.T), beta=2, alpha=3)
+    yield from case.check_sparse("the product", result, (2 * a + 3 * c @ b.T) * (a != 0))
+
+
+@each_layout()
+def test_sparse_products(subject, dtype, expect):
+    """A matrix product with a sparse factor equals that of the dense matrices."""
+    case, (a, b, c) = SparseCase(expect, subject, dtype), factors(dtype)
+    has_mm, views = subject != "bsr" or not lacks_mkl(case), [Capability.VIEWS]
+    if has_mm:
+        case.subcase("mm-transposed", product, a, lambda x: x @ case.tensor(b.T).t(), a @ b, needs=views)
+    if subject != "csc":
+        case.subcase("mv", product, a, lambda x: torch.mv(x, case.tensor(b[:, 0])), a @ b[:, 0])
+    if has_mm:
+        case.subcase("mm", product, a, lambda x: x @ case.tensor(b), a @ b)
+        case.subcase("mm-zeros", product, 0 * a, lambda x: x @ case.tensor(b), 0 * c)
+        case.subcase("addmm", addmm, a, b, c)
+        case.subcase("addmm-beta=0", addmm_ignores_nan, a, b, c)
+        if subject != "coo":
+            case.subcase("mm-int32-indices", product, a, lambda x: x @ case.tensor(b), a @ b, torch.int32)
+    if subject != "bsr":
+        case.subcase("dense-first", product, a, lambda x: case.tensor(c.T) @ x, c.T @ a)
+    if subject == "coo" or (subject == "csr" and not lacks_mkl(case)):
+        case.subcase("both-sparse", both_sparse, a)
+    if subject == "csr":
+        case.subcase("sampled", sampled_addmm, a, b, c)
+
+
+def leaf(case, values):
+    return coalesced_if_coo(case.build(values)).requires_grad_()
+
+
+def mm_backward(case, a, b, incoming):
+    x, y = leaf(case, a), case.tensor(b).requires_grad_()
+    torch.sparse.mm(x, y).backward(case.tensor(incoming))
+    yield from case.check_sparse("the sparse gradient", x.grad, incoming @ b.T * (a != 0))
+    yield from case.check_dense("the dense gradient", y.grad, a.T @ incoming)
+
+
+def to_dense_backward(case, a):
+    x, incoming = leaf(case, a), dense("incoming", case.dtype)
+    x.to_dense(masked_grad=True).backward(case.tensor(incoming))
+    yield from case.check_sparse("the gradient", x.grad, incoming * (a != 0))
+
+
+def sum_backward(case, a):
+    x = leaf(case, a)
+    torch.sparse.sum(x).backward(case.tensor(3))
+    yield from case.check_sparse("the gradient", x.grad, 3 * (a != 0))
+
+
+def embedding_step(case, table, incoming):
+    """An embedding's sparse gradients accumulate, and can be subtracted from its weight."""
+    rows = Draw("sparse/rows").indices(38, 70)
+    weight, gradient = case.tensor(table).requires_grad_(), np.zeros_like(table)
+    for _ in range(2):
+        result = torch.nn.functional.embedding(case.device.upload(rows), weight, sparse=True)
+        result.backward(case.tensor(incoming))
+        np.add.at(gradient, rows.data, incoming)
+    yield from case.check_sparse("the accumulated gradient", weight.grad, gradient)
+    stepped = weight.detach().add_(weight.grad, alpha=-0.5)
+    yield from case.check_dense("the weight after a step", stepped, table - gradient / 2)
+
+
+@each_layout(["coo", "csr"], [torch.float32, torch.float64], [Capability.BACKWARD])
+def test_sparse_backward(subject, dtype, expect):
+    """The gradient of a sparse operand has only that operand's elements."""
+    case, (a, b, c) = SparseCase(expect, subject, dtype), factors(dtype)
+    case.subcase("product", mm_backward, a, b, c)
+    case.subcase("through-dense", to_dense_backward, a)
+    if subject == "coo":
+        case.subcase("total", sum_backward, a)
+        case.subcase("embedding", embedding_step, b, c, needs=[Capability.INPLACE])
