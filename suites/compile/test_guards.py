@@ -4,79 +4,88 @@ import numpy as np
 import torch
 
 from torchstone.judge import Capability, Draw, array, exact, layouts
-from torchstone.support.compile.compiled import compiling, each_compiler
+from torchstone.support.compile.compiled import CompileCase, each_compiler
 
 
-def same(values, dtype):
-    return exact(values, dtype, signed_zeros=False)
+def uses_its_size(x, w):
+    y = x * w + x.shape[0]
+    return y.sum(1), torch.cat([y, x])[1:], y.t().reshape(-1)[::3] * 2
+
+
+def follows_shapes(case, draw, dynamic, shapes):
+    compiled = case.compile(uses_its_size, dynamic)
+    for shape in shapes:
+        x, w = draw.integers(shape, case.dtype), draw.integers(shape[1], case.dtype)
+        y = x.data * w.data + shape[0]
+        values = y.sum(1), np.vstack([y, x.data])[1:], y.T.ravel()[::3] * 2
+        yield from compiled.check_call(f"at {shape}", (x, w), *map(case.equal_to, values))
+
+
+def symbolic_shapes(case, draw):
+    yield from follows_shapes(case, draw, True, [(5, 37), (3, 8), (67, 5), (16, 17), (9, 1031), (5, 37)])
+
+
+def specialized_shapes(case, draw):
+    """PyTorch compiles for the first shape, then for any, and again for a size of 1."""
+    yield from follows_shapes(case, draw, None, [(6, 32), (6, 33), (6, 7), (6, 32), (1, 19)])
 
 
 @each_compiler(needs=[Capability.VIEWS])
 def test_dynamic_shapes(subject, dtype, expect):
-    draw = Draw("compile/shapes")
+    """One compiled function is right for each shape that it is called with."""
+    case, draw = CompileCase(expect, subject, dtype), Draw("compile/shapes")
+    case.subcase("symbolic", symbolic_shapes, draw)
+    case.subcase("specialized", specialized_shapes, draw)
 
-    def function(x, w):
-        y = x * w + x.shape[0]
-        return y.sum(1), torch.cat([y, x])[1:], y.t().reshape(-1)[::3] * 2
 
-    def check(program, shapes):
-        for shape in shapes:
-            x, w = draw.integers(shape, dtype), draw.integers(shape[1], dtype)
-            y = x.data * w.data + shape[0]
-            values = y.sum(1), np.vstack([y, x.data])[1:], y.T.ravel()[::3] * 2
-            yield from program.gives(f"at {shape}", (x, w), *(same(each, dtype) for each in values))
+def float_arguments(case, draw):
+    x, compiled = draw.integers(67, case.dtype), case.compile(lambda x, a: x * a + 1)
+    for a in (0.5, 0.5 + 2**-20, -3.0, 0.0, 0.5):
+        yield from compiled.check_call(f"with {a}", (x, a), case.equal_to(x.data * a + 1))
 
-    @compiling(expect, subject)
-    def symbolic(compile):
-        yield from check(
-            compile(function, dynamic=True), [(5, 37), (3, 8), (67, 5), (16, 17), (9, 1031), (5, 37)]
-        )
 
-    @compiling(expect, subject)
-    def specialized(compile):
-        """PyTorch compiles for the first shape, then for any, and again for a size of 1."""
-        yield from check(compile(function), [(6, 32), (6, 33), (6, 7), (6, 32), (1, 19)])
+def float_constants(case, draw):
+    """PyTorch compiles again for each slope, so the graphs differ in just one constant."""
+    x, compiled = draw.integers(67, case.dtype), case.compile(torch.nn.functional.leaky_relu)
+    for a in (0.5, 0.25, 0.25 + 2**-22, 0.5):
+        yield from compiled.check_call(f"with {a}", (x, a), case.equal_to(np.maximum(x.data, a * x.data)))
+
+
+def integer_arguments(case, draw):
+    x, compiled = draw.integers(67, torch.int64), case.compile(lambda x, n: x * n + n // 2)
+    for n in (3, 2**24 + 1, -7, 2**40 + 1, 3):
+        yield from compiled.check_call(f"with {n}", (x, n), exact(x.data * n + n // 2, torch.int64))
+
+
+def host_tensor_arguments(case, draw):
+    x, compiled = draw.integers(67, case.dtype), case.compile(lambda x, a: x * a + a)
+    for a in (0.5, 0.25, -3.0):
+        scalar = array(a, case.dtype).on_host()
+        yield from compiled.check_call(f"with {a}", (x, scalar), case.equal_to(x.data * a + a))
 
 
 @each_compiler()
 def test_changing_scalars(subject, dtype, expect):
-    draw = Draw("compile/scalars")
+    """Each call uses its own scalar, however near that is to an earlier one."""
+    case, draw = CompileCase(expect, subject, dtype), Draw("compile/scalars")
+    case.subcase("floats", float_arguments, draw)
+    case.subcase("constants", float_constants, draw)
+    case.subcase("integers", integer_arguments, draw, using=[torch.int64])
+    case.subcase("in-a-tensor-on-the-host", host_tensor_arguments, draw)
 
-    @compiling(expect, subject)
-    def floats(compile):
-        x, program = draw.integers(67, dtype), compile(lambda x, a: x * a + 1)
-        for a in (0.5, 0.5 + 2**-20, -3.0, 0.0, 0.5):
-            yield from program.gives(f"with {a}", (x, a), same(x.data * a + 1, dtype))
 
-    @compiling(expect, subject)
-    def constants(compile):
-        """PyTorch compiles again for each slope, so the graphs differ in just one constant."""
-        x, program = draw.integers(67, dtype), compile(torch.nn.functional.leaky_relu)
-        for a in (0.5, 0.25, 0.25 + 2**-22, 0.5):
-            yield from program.gives(f"with {a}", (x, a), same(np.maximum(x.data, a * x.data), dtype))
-
-    @compiling(expect, subject, using=[torch.int64])
-    def integers(compile):
-        x = draw.integers(67, torch.int64)
-        program = compile(lambda x, n: x * n + n // 2)
-        for n in (3, 2**24 + 1, -7, 2**40 + 1, 3):
-            yield from program.gives(f"with {n}", (x, n), exact(x.data * n + n // 2, torch.int64))
-
-    @compiling(expect, subject)
-    def in_a_tensor_on_the_host(compile):
-        x, program = draw.integers(67, dtype), compile(lambda x, a: x * a + a)
-        for a in (0.5, 0.25, -3.0):
-            yield from program.gives(f"with {a}", (x, array(a, dtype).on_host()), same(x.data * a + a, dtype))
+def follows_strides(case):
+    """No guard tells the first three apart: they differ only in where they begin."""
+    draw, compiled = Draw("compile/strides"), case.compile(lambda x: (x[1:] * 2 - x[:-1], x.sum(0)))
+    for name in ("DENSE", "OFFSET", "MISALIGNED", "TRANSPOSED", "SLICED", "BROADCAST"):
+        layout, x = getattr(layouts, name), draw.integers((19, 37), case.dtype).data
+        if layout.overlaps:
+            x = x[[0] * 19]
+        expected = case.equal_to(x[1:] * 2 - x[:-1]), case.equal_to(x.sum(0))
+        yield from compiled.check_call(layout.name, (array(x, case.dtype).laid_out(layout),), *expected)
 
 
 @each_compiler(needs=[Capability.VIEWS])
 def test_changing_strides(subject, dtype, expect):
-    @compiling(expect, subject)
-    def same_shape(compile):
-        """No guard tells the first three apart: they differ only in where they begin."""
-        draw, program = Draw("compile/strides"), compile(lambda x: (x[1:] * 2 - x[:-1], x.sum(0)))
-        for name in ("DENSE", "OFFSET", "MISALIGNED", "TRANSPOSED", "SLICED", "BROADCAST"):
-            layout, x = getattr(layouts, name), draw.integers((19, 37), dtype).data
-            x = x[[0] * 19] if layout.overlaps else x
-            expected = same(x[1:] * 2 - x[:-1], dtype), same(x.sum(0), dtype)
-            yield from program.gives(layout.name, (array(x, dtype).laid_out(layout),), *expected)
+    """One compiled function is right for each offset and stride of an operand of one shape."""
+    CompileCase(expect, subject, dtype).subcase("same-shape", follows_strides)

@@ -1,32 +1,28 @@
 """Runs a function through `torch.compile`, and beside that eagerly."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
 import torch
 
 from torchstone.accuracy.compare import check_true
-from torchstone.accuracy.expected import Expected, Mismatch
+from torchstone.accuracy.expected import Expected
 from torchstone.core.arrays import Array, bits_of, leaves, map_leaves
 from torchstone.core.placement import Placed
-from torchstone.core.vocabulary import Capability, OracleKind
+from torchstone.core.vocabulary import Capability
 from torchstone.device.device import Device
-from torchstone.judge.expect import Expect
 from torchstone.judge.scope import Scope, each
 from torchstone.judge.tensors import check_tensor
+from torchstone.support.cases import Checks, DeviceCase
 from torchstone.support.compile import compilers
-
-Checks = Iterable[Mismatch | None]
 
 
 def _argument(placed: dict[Array, Placed], x: Any) -> Any:
     return placed[x].tensor if isinstance(x, Array) else x
 
 
-class Program:
-    """Calling it calls the compiled function."""
-
+class CompiledFunction:
     def __init__(
         self, device: Device, function: Callable[..., Any], backend: str, dynamic: bool | None
     ) -> None:
@@ -42,7 +38,7 @@ class Program:
             raise RuntimeError("torch.compile ran the function eagerly; is TORCHDYNAMO_DISABLE set?")
         return results
 
-    def gives(self, when: str, args: tuple[Any, ...], *expected: Expected) -> Iterator[Mismatch | None]:
+    def check_call(self, when: str, args: tuple[Any, ...], *expected: Expected) -> Checks:
         """Compiled and eager results are as expected, and both leave the operands' storage alike."""
         memories = []
         for way, function in (("eager", self._eager), ("compiled", self)):
@@ -65,29 +61,24 @@ def each_compiler(
     )
 
 
-def compiling(
-    expect: Expect,
-    subject: str,
-    *,
-    using: Iterable[torch.dtype] = (),
-    needs: Iterable[Capability] = (),
-    kind: OracleKind = OracleKind.INDEPENDENT,
-) -> Callable[[Callable[..., Checks]], None]:
-    """Makes a subcase of a generator that takes `compile(function, dynamic=None) -> Program`."""
-    named = expect.claims.profile.compiler if subject == "own" else subject
-    needs = [*needs, *[Capability.COMPILER] * (subject == "own")]
+class CompileCase(DeviceCase):
+    @property
+    def _backend(self) -> str | None:
+        return self.expect.claims.profile.compiler if self.subject == "own" else self.subject
 
-    def compile(function: Callable[..., Any], dynamic: bool | None = None) -> Program:
-        return Program(expect.device, function, named or compilers.INDUCTOR, dynamic)
+    def compile(self, function: Callable[..., Any], dynamic: bool | None = None) -> CompiledFunction:
+        return CompiledFunction(self.device, function, self._backend or compilers.INDUCTOR, dynamic)
 
-    def subcase(check: Callable[..., Checks]) -> None:
-        def isolated() -> Checks:
-            if reason := compilers.obstacle(named, expect.device.torch.type):
-                expect.unverified(reason)
+    def subcase(self, name: str, check: Callable[..., Checks], *args: Any, **options: Any) -> None:
+        """Each starts with nothing compiled."""
+
+        def isolated(*args: Any) -> Checks:
+            if reason := compilers.unavailable_reason(self._backend, self.device.torch.type):
+                self.expect.unverified(reason)
                 return
             with compilers.isolated():
-                yield from check(compile)
+                yield from check(*args)
 
-        expect.that(check.__name__.replace("_", "-"), isolated, kind, using=using, needs=needs)
-
-    return subcase
+        if self.subject == "own":
+            options["needs"] = [*options.get("needs", ()), Capability.COMPILER]
+        super().subcase(name, isolated, *args, **options)

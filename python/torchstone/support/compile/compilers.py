@@ -29,7 +29,7 @@ def host_compiler(variable: str) -> str | None:
     return next(filter(None, map(shutil.which, candidates)), None)
 
 
-def obstacle(backend: str | None, device_type: str) -> str | None:
+def unavailable_reason(backend: str | None, device_type: str) -> str | None:
     """Why nothing can be compiled here. No `backend` stands for Inductor, if that supports the device."""
     from torch._inductor.codegen import common
     from torch.utils._triton import has_triton
