@@ -10,14 +10,14 @@ from torchstone.core import numerics
 from torchstone.core.discovery import import_all
 from torchstone.device.device import Device
 from torchstone.support.training import modules, optimizers
-from torchstone.support.training.comparison import verdicts
-from torchstone.support.training.programs import Place, Results
-from torchstone.support.training.reference import RandomError, expectations
+from torchstone.support.training.comparison import check_program
+from torchstone.support.training.programs import Results, TensorOptions
+from torchstone.support.training.reference import RandomResultsError, expected_results
 from torchstone.support.training.workloads import WORKLOADS
 
 
 def messages(program, expected, device="cpu"):
-    return [mismatch.message for mismatch in verdicts(program, Device(device), expected) if mismatch]
+    return [mismatch.message for mismatch in check_program(program, Device(device), expected) if mismatch]
 
 
 @pytest.mark.first
@@ -46,7 +46,7 @@ def test_a_divergence_names_the_first_result_and_the_first_operator(fault, workl
         from faults.registry import named
 
         planted, program = Planted(named(fault)), WORKLOADS[workload].train
-        expected = expectations(program)
+        expected = expected_results(program)
         yield messages(program, expected, "sim")
         planted.arm()
         yield messages(program, expected, "sim")
@@ -59,14 +59,14 @@ def test_a_divergence_names_the_first_result_and_the_first_operator(fault, workl
 
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_no_kink_or_amplified_noise_blunts_a_workload(name):
-    for result, expected in expectations(WORKLOADS[name].train).items():
+    for result, expected in expected_results(WORKLOADS[name].train).items():
         assert np.max(expected.bound) <= 2e-3 * np.abs(expected.values).max(), result
 
 
 def relu_gradient(offset):
-    def program(place, shift=0.0):
-        x = place.tensor(torch.tensor([0.3])).requires_grad_()
-        (x - place.tensor(torch.tensor([0.3 - offset])) + shift).relu().backward()
+    def program(options, shift=0.0):
+        x = options.tensor(torch.tensor([0.3])).requires_grad_()
+        (x - options.tensor(torch.tensor([0.3 - offset])) + shift).relu().backward()
         return Results(gradient=x.grad)
 
     return program
@@ -75,7 +75,7 @@ def relu_gradient(offset):
 @pytest.mark.parametrize(("offset", "passes"), [(6e-8, True), (1e-3, False)])
 def test_either_side_of_a_kink_passes_only_where_rounding_can_reach_it(offset, passes):
     program = relu_gradient(offset)
-    assert (not messages(lambda place: program(place, -2 * offset), expectations(program))) == passes
+    assert (not messages(lambda options: program(options, -2 * offset), expected_results(program))) == passes
 
 
 def test_a_gradient_that_is_truly_zero_may_be_rounding_error():
@@ -84,19 +84,19 @@ def test_a_gradient_that_is_truly_zero_may_be_rounding_error():
         "", nn.Sequential(nn.Conv1d(3, 4, 2), nn.BatchNorm1d(4)), (torch.randn(5, 3, 9),), {}
     )
 
-    def program(place):
-        return sample.run(place, training=True, gradients=True)
+    def program(options):
+        return sample.run(options, training=True, gradients=True)
 
-    expected = expectations(program)
+    expected = expected_results(program)
     bias = expected["the gradient of 0.bias"]
     assert np.abs(bias.values).max() < 1e-12 < np.max(bias.bound) < 1e-3
-    assert program(Place(torch.device("cpu"), torch.float32))["the gradient of 0.bias"].any()
+    assert program(TensorOptions(torch.device("cpu"), torch.float32))["the gradient of 0.bias"].any()
     assert messages(program, expected) == []
 
 
 def test_a_random_program_has_no_reference():
-    with pytest.raises(RandomError):
-        expectations(lambda place: Results(y=nn.functional.dropout(place.tensor(torch.ones(99)))))
+    with pytest.raises(RandomResultsError):
+        expected_results(lambda options: Results(y=nn.functional.dropout(options.tensor(torch.ones(99)))))
 
 
 def test_samples_depend_on_their_name_alone():
@@ -114,7 +114,7 @@ def test_declaring_tf32_widens_only_what_has_products(name, widened):
         sample = next(optimizers.samples(name, "cpu"))
         for tf32 in (False, True):
             numerics.declared.set(numerics.Numerics(tf32=tf32))
-            yield np.max(expectations(sample.run, sample.has_products)["parameter 1"].bound)
+            yield np.max(expected_results(sample.run, sample.may_use_tf32)["parameter 1"].bound)
 
     plain, declared = in_fork(bounds)
     assert (declared > plain) == widened

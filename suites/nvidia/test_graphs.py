@@ -18,12 +18,15 @@ CAPTURED = (
     devices=("cuda",),
 )
 def test_graph(op, dtype, expect):
+    """An operator that was captured on zeros gives, on replay, the result for its new operands."""
     for call in op.calls("typical", dtype):
         expect(nvidia.replayed(call)).matches(reference(call))
 
 
 @once(devices=("cuda",))
 def test_graph_replays(device, expect):
+    """Each replay updates tensors once, keeps its intermediates' memory to itself, and draws new numbers."""
+
     @expect.subcase
     def in_place():
         counter = device.tensor(np.zeros(4099), torch.float32)

@@ -47,48 +47,56 @@ def calls(op, dtype, expect, other_layouts, suffix=""):
             yield call
             for layout in other_layouts:
                 yield from variants.uniformly(call, layout)
-            yield from backward(call.variant("backward")) if gradients and axis == "typical" else ()
+            if gradients and axis == "typical":
+                yield from backward(call.variant("backward"))
 
 
 def expect_path(op, dtype, expect, setting, *other_layouts):
     """TF32 is on first, so that a plan which is remembered for a shape shows when it is off again."""
     if dtype == torch.float32:
-        with nvidia.admitting_tf32():
+        with nvidia.tf32_bounds():
             for call in calls(op, dtype, expect, other_layouts, "tf32"):
-                expect(nvidia.under(call, setting, nvidia.tf32)).matches(reference(call))
+                expect(nvidia.with_settings(call, setting, nvidia.tf32)).matches(reference(call))
     for call in calls(op, dtype, expect, other_layouts):
-        expect(nvidia.under(call, setting)).matches(reference(call))
+        expect(nvidia.with_settings(call, setting)).matches(reference(call))
 
 
 @among(PRODUCTS)
 def test_cublas(op, dtype, expect):
+    """Products and their gradients are right when cuBLAS is preferred, with and without TF32."""
     expect_path(op, dtype, expect, partial(nvidia.blas, "cublas"), layouts.TRANSPOSED, layouts.MISALIGNED)
 
 
 @among(PRODUCTS)
 def test_cublaslt(op, dtype, expect):
+    """Products and their gradients are right when cuBLASLt is preferred, with and without TF32."""
     expect_path(op, dtype, expect, partial(nvidia.blas, "cublaslt"), layouts.TRANSPOSED, layouts.MISALIGNED)
 
 
 @among(CONVOLUTIONS)
 def test_cudnn(op, dtype, expect):
+    """Convolutions and their gradients are right with cuDNN, with and without TF32."""
     expect_path(op, dtype, expect, partial(nvidia.cudnn, "enabled", True), layouts.CHANNELS_LAST)
 
 
 @among(CONVOLUTIONS)
 def test_cudnn_deterministic(op, dtype, expect):
+    """Convolutions and their gradients are right with cuDNN's deterministic algorithms."""
     expect_path(op, dtype, expect, partial(nvidia.cudnn, "deterministic", True), layouts.CHANNELS_LAST)
 
 
 @among(CONVOLUTIONS)
 def test_without_cudnn(op, dtype, expect):
-    """PyTorch's own kernels, which call cuBLAS."""
+    """Convolutions and their gradients are right with PyTorch's own kernels, which call cuBLAS."""
     expect_path(op, dtype, expect, partial(nvidia.cudnn, "enabled", False))
 
 
 @once(level=Level.SMOKE, devices=("cuda",))
 def test_cudnn_version(expect):
-    """cuDNN is compatible with programs that were compiled for an earlier minor version."""
+    """The loaded cuDNN has the major version that torch was compiled with, and no earlier minor one.
+
+    cuDNN is compatible with programs that were compiled for an earlier minor version.
+    """
     if not (versions := nvidia.cudnn_versions()):
         return expect.unverified("torch was built without cuDNN")
     header, library = versions
@@ -99,6 +107,7 @@ def test_cudnn_version(expect):
 
 @once(level=Level.SMOKE, needs=[Capability.COLLECTIVES], devices=("cuda",))
 def test_nccl_version(expect):
+    """The loaded NCCL is the version that torch was compiled with."""
     if not (versions := nvidia.nccl_versions()):
         return expect.unverified("torch has loaded no shared NCCL")
     header, library = versions

@@ -16,9 +16,11 @@ X, Y = np.arange(2 * 1031) % 11 - 5, np.arange(2 * 1031) % 7
 
 @once(level=Level.SMOKE, devices=("cuda",))
 def test_nvrtc(device, expect):
+    """A kernel that NVRTC compiles is right in each dtype, and invalid source is refused."""
+
     def mix(dtype):
         x, y = device.tensor(X, dtype), device.tensor(Y, dtype)
-        kernel = nvidia.compiled(SOURCE, alpha=1)
+        kernel = nvidia.jit_kernel(SOURCE, alpha=1)
         yield check_true("the result has its operands' dtype", kernel(x, y).dtype == dtype)
         yield check_equal("a vectorised kernel is right", kernel(x, y), X * Y + X)
         yield check_equal("it takes a new scalar", kernel(x, y, alpha=3), X * Y + 3 * X)
@@ -30,5 +32,5 @@ def test_nvrtc(device, expect):
 
     @expect.subcase
     def invalid_source():
-        kernel, x = nvidia.compiled(INVALID), device.tensor(X, torch.float32)
+        kernel, x = nvidia.jit_kernel(INVALID), device.tensor(X, torch.float32)
         yield check_true("source that does not compile is refused", device.refuses(lambda: kernel(x)))

@@ -35,58 +35,66 @@ PRODUCTS = {
 }
 
 
+def tensors(device, operands, types):
+    return [device.tensor(x, dtype) for x, dtype in zip(operands, types, strict=False)]
+
+
+def product(device, narrow, function, operands, values):
+    mixed = [torch.float32] * (len(operands) - 1) + [narrow]
+    for types in ([torch.float32] * 3, mixed):
+        with torch.autocast(device.torch.type, narrow):
+            result = function(*tensors(device, operands, types))
+        yield check_true(f"the result is {dtypes.name_of(narrow)}", result.dtype == narrow)
+        yield check_equal("and right", result, values)
+
+
+def loss(device, narrow):
+    with torch.autocast(device.torch.type, narrow):
+        result = functional.mse_loss(*tensors(device, (A * 150, 0 * A), [narrow] * 2), reduction="none")
+    yield check_true("the result is float32", result.dtype == torch.float32)
+    yield check_equal("and was computed in it", result, (A * 150) ** 2)
+
+
+def switched_off(device, narrow):
+    operands = tensors(device, (A, B), [torch.float32] * 2)
+    with torch.autocast(device.torch.type, narrow), torch.autocast(device.torch.type, enabled=False):
+        yield check_true("where it is off, nothing is cast", torch.mm(*operands).dtype == torch.float32)
+    yield check_true("nor afterwards", torch.mm(*operands).dtype == torch.float32)
+
+
+def double(device, narrow):
+    with torch.autocast(device.torch.type, narrow):
+        result = torch.mm(*tensors(device, (A, B), [torch.float64] * 2))
+    yield check_true("float64 is never cast", result.dtype == torch.float64)
+
+
+def backward(device, narrow):
+    x, weight = tensors(device, (A, B), [torch.float32] * 2)
+    for step in (1, 2):  # a cast of the weight must not be kept from one step to the next
+        with torch.autocast(device.torch.type, narrow):
+            result = torch.mm(x, weight.requires_grad_())
+        yield check_equal("the result follows the weight", result, step * A @ B)
+        (gradient,) = torch.autograd.grad(result, weight, torch.ones_like(result))
+        yield check_true("the gradient has the weight's dtype", gradient.dtype == torch.float32)
+        yield check_equal("and is right", gradient, A.sum(0)[:, None])
+        weight.detach().mul_(2)
+
+
+def subcase(expect, narrow, name, check, *arguments, op="mm", using=(), needs=()):
+    """Left out if the profile does not claim the operator `op`."""
+    if not expect.claims.unclaimed_reason(operator=op):
+        label, using = f"{dtypes.name_of(narrow)}/{name}", [narrow, torch.float32, *using]
+        check = partial(check, expect.device, narrow, *arguments)
+        expect.that(label, check, OracleKind.INDEPENDENT, using=using, needs=needs)
+
+
 @once(needs=[Capability.AUTOCAST])
-def test_autocast(device, expect):
-    def tensors(operands, types):
-        return [device.tensor(x, dtype) for x, dtype in zip(operands, types, strict=False)]
-
-    def product(narrow, function, operands, values):
-        mixed = [torch.float32] * (len(operands) - 1) + [narrow]
-        for types in ([torch.float32] * 3, mixed):
-            with torch.autocast(device.torch.type, narrow):
-                result = function(*tensors(operands, types))
-            yield check_true(f"the result is {dtypes.name_of(narrow)}", result.dtype == narrow)
-            yield check_equal("and right", result, values)
-
-    def loss(narrow):
-        with torch.autocast(device.torch.type, narrow):
-            result = functional.mse_loss(*tensors((A * 150, 0 * A), [narrow] * 2), reduction="none")
-        yield check_true("the result is float32", result.dtype == torch.float32)
-        yield check_equal("and was computed in it", result, (A * 150) ** 2)
-
-    def switched_off(narrow):
-        operands = tensors((A, B), [torch.float32] * 2)
-        with torch.autocast(device.torch.type, narrow), torch.autocast(device.torch.type, enabled=False):
-            yield check_true("where it is off, nothing is cast", torch.mm(*operands).dtype == torch.float32)
-        yield check_true("nor afterwards", torch.mm(*operands).dtype == torch.float32)
-
-    def double(narrow):
-        with torch.autocast(device.torch.type, narrow):
-            result = torch.mm(*tensors((A, B), [torch.float64] * 2))
-        yield check_true("float64 is never cast", result.dtype == torch.float64)
-
-    def backward(narrow):
-        x, weight = tensors((A, B), [torch.float32] * 2)
-        for step in (1, 2):  # a cast of the weight must not be kept from one step to the next
-            with torch.autocast(device.torch.type, narrow):
-                result = torch.mm(x, weight.requires_grad_())
-            yield check_equal("the result follows the weight", result, step * A @ B)
-            (gradient,) = torch.autograd.grad(result, weight, torch.ones_like(result))
-            yield check_true("the gradient has the weight's dtype", gradient.dtype == torch.float32)
-            yield check_equal("and is right", gradient, A.sum(0)[:, None])
-            weight.detach().mul_(2)
-
+def test_autocast(expect):
+    """Products run in 16 bits and losses in float32; float64 and the dtypes of gradients are left alone."""
     for narrow in dtypes.HALVES:
-
-        def run(name, check, *arguments, op="mm", using=(), needs=(), narrow=narrow):
-            if not expect.claims.unclaimed_reason(operator=op):
-                label, using = f"{dtypes.name_of(narrow)}/{name}", [narrow, torch.float32, *using]
-                check = partial(check, narrow, *arguments)
-                expect.that(label, check, OracleKind.INDEPENDENT, using=using, needs=needs)
-
         for op, arguments in PRODUCTS.items():
-            run(op.rpartition(".")[2], product, *arguments, op=op)
-        run("mse_loss", loss, op="nn.functional.mse_loss")
-        run("switched-off", switched_off)
-        run("float64", double, using=[torch.float64])
-        run("backward", backward, needs=[Capability.BACKWARD])
+            subcase(expect, narrow, op.rpartition(".")[2], product, *arguments, op=op)
+        subcase(expect, narrow, "mse_loss", loss, op="nn.functional.mse_loss")
+        subcase(expect, narrow, "switched-off", switched_off)
+        subcase(expect, narrow, "float64", double, using=[torch.float64])
+        subcase(expect, narrow, "backward", backward, needs=[Capability.BACKWARD])

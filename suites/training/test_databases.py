@@ -8,33 +8,46 @@ from torch import nn
 
 from torchstone.judge import Capability, OracleKind, check_equal, dtypes, each
 from torchstone.support.training import modules, optimizers
-from torchstone.support.training.comparison import Judge
+from torchstone.support.training.comparison import Float64Reference
 
 
-@each(modules.names, needs=[Capability.MODULES])
+def expect_module(expect, name, mode):
+    for sample in modules.samples(name, training=mode == "train"):
+        run, label = partial(sample.run, training=mode == "train"), f"{mode}/{sample.label}"
+        # cuDNN, for one, keeps nothing for the backward pass of a recurrent layer in evaluation.
+        backward = mode == "train" or not any(isinstance(x, nn.RNNBase) for x in sample.module.modules())
+        reference = Float64Reference(
+            expect, partial(run, gradients=backward), sample.dtypes, sample.may_use_tf32
+        )
+        if backward:
+            reference.subcase(label, needs=[Capability.BACKWARD])
+        reference.subcase(f"{label}@no-grad", partial(run, gradients=False), only=modules.is_forward)
+
+
+@each(modules.database, needs=[Capability.MODULES])
 def test_modules(subject, expect):
-    """Outputs, buffers and all gradients; and again without autograd, where kernels take short cuts."""
-    for mode in ("train", "eval") if modules.has_modes(subject) else ("train",):
-        for sample in modules.samples(subject, training=mode == "train"):
-            run = partial(sample.run, training=mode == "train")
-            # cuDNN, for one, keeps nothing for the backward pass of a recurrent layer in evaluation.
-            backward = mode == "train" or not any(isinstance(x, nn.RNNBase) for x in sample.module.modules())
-            judge = Judge(expect, partial(run, gradients=backward), sample.dtypes, sample.has_products)
-            if backward:
-                judge.subcase(f"{mode}/{sample.label}", needs=[Capability.BACKWARD])
-            judge.subcase(
-                f"{mode}/{sample.label}@no-grad", partial(run, gradients=False), only=modules.is_forward
-            )
+    """A module's outputs, buffers and gradients are those of the CPU in float64.
+
+    It runs again without autograd, where kernels take short cuts.
+    """
+    expect_module(expect, subject, "train")
+    if modules.train_and_eval_differ(subject):
+        expect_module(expect, subject, "eval")
 
 
-@each(optimizers.names, needs=[Capability.OPTIMIZERS])
+@each(optimizers.database, needs=[Capability.OPTIMIZERS])
 def test_optimizers(subject, device, expect):
-    """Parameters and state after several steps, by the single-tensor, foreach and fused implementations."""
+    """After several steps, an optimizer's parameters and state are those of the CPU in float64.
+
+    That holds for the single-tensor, foreach and fused implementations.
+    """
     for sample in optimizers.samples(subject, device.torch.type):
-        judge = Judge(expect, sample.run, sample.dtypes, sample.has_products)
-        for form in sample.forms:
-            needs = [Capability.SPARSE] * sample.sparse + [Capability.FUSED_OPTIMIZERS] * (form == "fused")
-            judge.subcase(f"{form}/{sample.label}", partial(sample.run, form=form), needs=needs)
+        reference = Float64Reference(expect, sample.run, sample.dtypes, sample.may_use_tf32)
+        for impl in sample.impls:
+            needs = [Capability.SPARSE] if sample.sparse else []
+            if impl == "fused":
+                needs.append(Capability.FUSED_OPTIMIZERS)
+            reference.subcase(f"{impl}/{sample.label}", partial(sample.run, impl=impl), needs=needs)
 
 
 WEIGHTS, GRADIENTS = np.arange(67) % 9 + 4, np.resize([1, -2, 4, -1, 2], 67)
@@ -48,20 +61,22 @@ EXACT_STEPS = {
 }
 
 
+def first_step(device, dtype, name, keywords):
+    options, state, weights = EXACT_STEPS[name]
+    weight = device.tensor(WEIGHTS, dtype).requires_grad_()
+    weight.grad = device.tensor(GRADIENTS, dtype)
+    optimizer = getattr(torch.optim, name)([weight], lr=0.5, **options, **keywords)
+    optimizer.step()
+    yield check_equal("the weights are right", weight, weights)
+    for key, values in state.items():
+        yield check_equal(f"so is {key}", optimizer.state[weight][key], values)
+
+
 @each(lambda: EXACT_STEPS, dtypes.HALVES, needs=[Capability.OPTIMIZERS])
 def test_narrow_step(subject, dtype, device, expect):
-    """The optimizers that have fused kernels take a step in 16 bits."""
-    options, state, weights = EXACT_STEPS[subject]
-
-    def step(keywords):
-        weight = device.tensor(WEIGHTS, dtype).requires_grad_()
-        weight.grad = device.tensor(GRADIENTS, dtype)
-        optimizer = getattr(torch.optim, subject)([weight], lr=0.5, **options, **keywords)
-        optimizer.step()
-        yield check_equal("the weights are right", weight, weights)
-        for name, values in state.items():
-            yield check_equal(f"so is {name}", optimizer.state[weight][name], values)
-
-    for form, keywords in optimizers.implementations(subject, device.torch.type).items():
-        needs = [Capability.FUSED_OPTIMIZERS] * (form == "fused")
-        expect.that(form, partial(step, keywords), OracleKind.INDEPENDENT, needs=needs)
+    """The optimizers that have fused kernels take an exact step in 16 bits."""
+    for impl, keywords in optimizers.implementations(subject, device.torch.type).items():
+        needs = [Capability.FUSED_OPTIMIZERS] if impl == "fused" else []
+        expect.that(
+            impl, partial(first_step, device, dtype, subject, keywords), OracleKind.INDEPENDENT, needs=needs
+        )

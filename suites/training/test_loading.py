@@ -9,7 +9,7 @@ import numpy as np
 from torch.utils.data import DataLoader, TensorDataset
 
 from torchstone.judge import Capability, OracleKind, array, check_equal, check_true, once, tensor_of
-from torchstone.runner.supervisor import remove_openmp_record
+from torchstone.support.child_processes import kill_and_join
 
 ROWS, BATCH = np.arange(23 * 4099).reshape(23, 4099) % 101, 4
 
@@ -23,42 +23,39 @@ def reaping():
         yield lambda: started.update(set(multiprocessing.active_children()) - before)
     finally:
         signal.signal(signal.SIGCHLD, handler)
-        for child in started | set(multiprocessing.active_children()) - before:
-            child.kill()
-            child.join()
-            remove_openmp_record(child.pid)
+        kill_and_join(started | set(multiprocessing.active_children()) - before)
+
+
+def load(device, dtype, workers, pinned, non_blocking):
+    """Nothing is read before the end, so the loader reuses its memory while copies may be under way."""
+    data = TensorDataset(tensor_of(array(ROWS, dtype).bits, dtype))
+    # The workers are forks of a process in which the device is at work, as they are in training.
+    context = "fork" if workers else None
+    loader = DataLoader(data, BATCH, num_workers=workers, pin_memory=pinned, multiprocessing_context=context)
+    batches, pins = [], []
+    with reaping() as note_workers:
+        for (batch,) in loader:
+            note_workers()
+            pins.append(pinned and batch.is_pinned())
+            batches.append(batch.to(device.torch, non_blocking=non_blocking))
+    yield check_true("there are six batches, on the device", [*map(device.holds, batches)] == [True] * 6)
+    if pinned:
+        yield check_true("each came from pinned memory", pins)
+    for index, batch in enumerate(batches):
+        wanted = array(ROWS[index * BATCH : (index + 1) * BATCH], dtype).data
+        yield check_equal(f"batch {index} has its rows", batch, wanted)
 
 
 @once()
 def test_data_loader(device, dtype, expect):
-    def load(workers, pinned, non_blocking):
-        """Nothing is read before the end, so the loader reuses its memory while copies may be under way."""
-        data = TensorDataset(tensor_of(array(ROWS, dtype).bits, dtype))
-        # The workers are forks of a process in which the device is at work, as they are in training.
-        context = "fork" if workers else None
-        loader = DataLoader(
-            data, BATCH, num_workers=workers, pin_memory=pinned, multiprocessing_context=context
-        )
-        batches, pins = [], []
-        with reaping() as note_workers:
-            for (batch,) in loader:
-                note_workers()
-                pins.append(pinned and batch.is_pinned())
-                batches.append(batch.to(device.torch, non_blocking=non_blocking))
-        yield check_true("there are six batches, on the device", [*map(device.holds, batches)] == [True] * 6)
-        if pinned:
-            yield check_true("each came from pinned memory", pins)
-        for index, batch in enumerate(batches):
-            wanted = array(ROWS[index * BATCH : (index + 1) * BATCH], dtype).data
-            yield check_equal(f"batch {index} has its rows", batch, wanted)
-
+    """Every batch arrives whole and in order, with or without workers, blocking copies and pinning."""
     for workers in (0, 2):
         ways = {"blocking": (False, False), "non-blocking": (False, True), "pinned": (True, True)}
         for name, (pinned, non_blocking) in ways.items():
             # The loader pins only for an accelerator, and never for MPS.
             if not (pinned and device.torch.type in ("cpu", "mps")):
-                check = partial(load, workers, pinned, non_blocking)
-                needs = [Capability.PINNED_MEMORY, Capability.ACCELERATOR_API] * pinned
+                check = partial(load, device, dtype, workers, pinned, non_blocking)
+                needs = [Capability.PINNED_MEMORY, Capability.ACCELERATOR_API] if pinned else []
                 expect.that(
                     f"workers={workers}/{name}", check, OracleKind.INDEPENDENT, using=[dtype], needs=needs
                 )

@@ -1,5 +1,7 @@
 """`torch.func` on polynomials in small whole numbers, whose values and derivatives are exact."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import func, nn
@@ -91,27 +93,28 @@ TRANSFORMS = {
 }
 
 
+def transformed(device, function, values):
+    result = function(*(device.tensor(x, torch.float32) for x in (ROWS, W, TANGENT)))
+    yield check_true(
+        "the result is float32 on the device", result.dtype == torch.float32 and device.holds(result)
+    )
+    yield check_close("it is right", read(result).data, exact(values, torch.float32, signed_zeros=False))
+
+
+def vmap_randomness(device):
+    zeros = device.tensor(np.zeros((2, 99)), torch.float32)
+    for mode in ("same", "different"):
+        first, second = read(func.vmap(torch.rand_like, randomness=mode)(zeros)).data
+        yield check_true(f"the rows' draws are {mode}", np.array_equal(first, second) == (mode == "same"))
+
+
 @once(needs=[Capability.FUNCTION_TRANSFORMS])
 def test_function_transforms(device, expect):
+    """Each transform and composition gives the exact result, and `vmap` draws as its `randomness` says."""
     for name, (function, values, needs) in TRANSFORMS.items():
-
-        def check(function=function, values=values):
-            result = function(*(device.tensor(x, torch.float32) for x in (ROWS, W, TANGENT)))
-            yield check_true(
-                "the result is float32 on the device", result.dtype == torch.float32 and device.holds(result)
-            )
-            yield check_close(
-                "it is right", read(result).data, exact(values, torch.float32, signed_zeros=False)
-            )
-
+        check = partial(transformed, device, function, values)
         expect.that(name, check, OracleKind.INDEPENDENT, using=[torch.float32], needs=needs)
-
-    def randomness():
-        zeros = device.tensor(np.zeros((2, 99)), torch.float32)
-        for mode in ("same", "different"):
-            first, second = read(func.vmap(torch.rand_like, randomness=mode)(zeros)).data
-            yield check_true(f"the rows' draws are {mode}", np.array_equal(first, second) == (mode == "same"))
-
+    check = partial(vmap_randomness, device)
     expect.that(
-        "vmap-randomness", randomness, OracleKind.RELATION, using=[torch.float32], needs=[Capability.RANDOM]
+        "vmap-randomness", check, OracleKind.RELATION, using=[torch.float32], needs=[Capability.RANDOM]
     )

@@ -51,7 +51,7 @@ def interpreted(source, **scalars):
 def stand_ins(monkeypatch):
     monkeypatch.setattr(nvidia, "blas", lambda library: nullcontext())
     monkeypatch.setattr(nvidia, "capture", captured)
-    monkeypatch.setattr(nvidia, "compiled", interpreted)
+    monkeypatch.setattr(nvidia, "jit_kernel", interpreted)
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # as the gate leaves it
 
 
@@ -137,7 +137,7 @@ def test_a_graph_that_does_not_replay_fails(monkeypatch):
 
 
 def test_a_compiler_that_keeps_its_first_scalar_or_takes_anything_fails(monkeypatch):
-    monkeypatch.setattr(nvidia, "compiled", lambda source, **_: lambda x, y=0, alpha=1: x * y + x)
+    monkeypatch.setattr(nvidia, "jit_kernel", lambda source, **_: lambda x, y=0, alpha=1: x * y + x)
     findings = run("nvrtc")
     assert failed(findings) == set(findings.ran)
 

@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 Setting = Callable[[], AbstractContextManager[object]]
 
 
-def under(call: Call, *settings: Setting) -> Call:
+def with_settings(call: Call, *settings: Setting) -> Call:
     """The settings hold on the device alone: a reference that the CPU computes is not subject to them."""
 
     def steered(*args: Any, **kwargs: Any) -> Any:
@@ -48,8 +48,8 @@ def tf32() -> Iterator[None]:
 
 
 @contextmanager
-def admitting_tf32() -> Iterator[None]:
-    """For the oracles."""
+def tf32_bounds() -> Iterator[None]:
+    """Inside, the oracles allow for TF32."""
     token = numerics.declared.set(msgspec.structs.replace(numerics.declared.get(), tf32=True))
     try:
         yield
@@ -71,7 +71,7 @@ def blas(library: str) -> Iterator[None]:
         torch.backends.cuda.preferred_blas_library(before)
 
 
-def attention_takes(kernel: SDPBackend, call: Call, device: Device, *, backward: bool = False) -> bool:
+def supports_attention(kernel: SDPBackend, call: Call, device: Device, *, backward: bool = False) -> bool:
     """Whether PyTorch offers this kernel on this device for the call, or for all its gradients."""
 
     def operand(x: Any) -> Any:
@@ -125,7 +125,7 @@ def replayed(call: Call) -> Call:
     return call.variant("", function=from_graph)
 
 
-def compiled(source: str, **scalars: float) -> Callable[..., torch.Tensor]:
+def jit_kernel(source: str, **scalars: float) -> Callable[..., torch.Tensor]:
     """An elementwise kernel that NVRTC compiles from a C++ template when it is first called."""
     return torch.cuda.jiterator._create_jit_fn(source, **scalars)
 
@@ -143,7 +143,7 @@ def nccl_versions() -> tuple[tuple[int, ...], tuple[int, ...]] | None:
 
 
 def cudnn_versions() -> tuple[tuple[int, ...], tuple[int, ...]] | None:
-    """Likewise."""
+    """That of the header that torch was compiled with, and that of the loaded library."""
     if not torch.backends.cudnn.is_available():
         return None
     return torch._C._cudnn.getCompileVersion(), torch._C._cudnn.getRuntimeVersion()

@@ -18,7 +18,7 @@ from torchstone.core.arrays import Array, read
 from torchstone.core.errors import describe_exception
 from torchstone.device import gate
 from torchstone.device.device import Device
-from torchstone.runner.supervisor import remove_openmp_record
+from torchstone.support.child_processes import kill_and_join
 
 Collective = Callable[[torch.Tensor], torch.Tensor | None]
 
@@ -44,7 +44,7 @@ def backend_of(device: torch.device) -> str | None:
     return name if usable else None
 
 
-def obstacle(device: torch.device) -> str | None:
+def unavailable_reason(device: torch.device) -> str | None:
     """Why no group can be formed here."""
     if (backend := backend_of(device)) is None:
         return f"torch.distributed has no backend for {device.type}"
@@ -53,7 +53,7 @@ def obstacle(device: torch.device) -> str | None:
     return None
 
 
-class Ranks:
+class RankProcesses:
     """The group starts when it is first used, and again after a failure that left a rank waiting."""
 
     def __init__(self, devices: Sequence[torch.device], *, fork: bool) -> None:
@@ -65,7 +65,7 @@ class Ranks:
         self._directory: tempfile.TemporaryDirectory[str] | None = None
         self._failed_start: RuntimeError | None = None
 
-    def __enter__(self) -> "Ranks":
+    def __enter__(self) -> "RankProcesses":
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -112,7 +112,8 @@ class Ranks:
                     except (EOFError, OSError):
                         self._processes[rank].join(_GRACE)
                         error, lost = f"it ended with status {self._processes[rank].exitcode}", True
-                    errors += [f"rank {rank}: {error}"] * bool(error)
+                    if error:
+                        errors.append(f"rank {rank}: {error}")
         if pending or lost or 0 < len(errors) < self.count:
             self._stop()
         if errors:
@@ -120,11 +121,8 @@ class Ranks:
         return [answers[rank] for rank in range(self.count)]
 
     def _stop(self) -> None:
-        for process in self._processes:
-            process.kill()
-        for process, connection in zip(self._processes, self._connections, strict=False):
-            process.join()
-            remove_openmp_record(process.pid)
+        kill_and_join(self._processes)
+        for connection in self._connections:
             connection.close()
         self._processes, self._connections = [], []
         if self._directory:

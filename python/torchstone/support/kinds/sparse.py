@@ -60,7 +60,8 @@ class SparseCase(DeviceCase):
 
         Without `ordered`, the indices within a row of a compressed layout may come in any order.
         """
-        name, expected = self.subject, self.equal_to(matrix)
+        name = self.subject
+        expected = self.equal_to(matrix).on_host() if host else self.equal_to(matrix)
         wrong = check_true(f"{what} has the layout {name}; it has {x.layout}", x.layout == LAYOUTS[name])
         yield wrong
         if wrong:
@@ -91,5 +92,5 @@ class SparseCase(DeviceCase):
             order = np.ravel_multi_index(tuple(places), sizes)
             yield check_true(f"the indices of {what} are sorted and distinct", np.diff(order) > 0)
         np.add.at(cells, tuple(places), values)
-        for mismatch in compare(Array(dense, x.dtype), expected.on_host() if host else expected):
+        for mismatch in compare(Array(dense, x.dtype), expected):
             yield mismatch.at(f"{what}: ")

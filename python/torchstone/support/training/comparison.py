@@ -1,6 +1,6 @@
 """Compares a program's run on the device with its reference, and names the call where they part."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -15,24 +15,25 @@ from torchstone.device.device import Device
 from torchstone.device.lockstep import first_difference
 from torchstone.judge.expect import Expect
 from torchstone.judge.inspection import SuiteError
-from torchstone.support.training.programs import Place, Program, Results
-from torchstone.support.training.reference import RandomError, arrays, expectations
+from torchstone.support.cases import Checks
+from torchstone.support.training.programs import Program, Results, TensorOptions
+from torchstone.support.training.reference import RandomResultsError, arrays, expected_results
 
 
-class Judge:
+class Float64Reference:
     """Holds programs to one reference, which is computed when a subcase first needs it."""
 
     def __init__(
-        self, expect: Expect, reference: Program, using: Iterable[torch.dtype] = (), products: bool = True
+        self, expect: Expect, reference: Program, using: Iterable[torch.dtype] = (), may_use_tf32: bool = True
     ) -> None:
-        self._products = products
+        self._may_use_tf32 = may_use_tf32
         self._expect, self._reference, self._using = expect, reference, (torch.float32, *using)
 
     @cached_property
     def _expected(self) -> dict[str, Expected] | None:
         try:
-            return expectations(self._reference, self._products)
-        except RandomError:
+            return expected_results(self._reference, self._may_use_tf32)
+        except RandomResultsError:
             return None
         except Exception as error:
             raise SuiteError("the reference in float64 failed") from error
@@ -47,47 +48,47 @@ class Judge:
     ) -> None:
         """`program`, by default the reference itself, gives the results whose names `only` picks."""
 
-        def check() -> Iterable[Mismatch | None]:
+        def check() -> Checks:
             if self._expected is None:
                 self._expect.unverified("the results are random")
                 return ()
             wanted = {name: x for name, x in self._expected.items() if only(name)}
-            return verdicts(program or self._reference, self._expect.device, wanted)
+            return check_program(program or self._reference, self._expect.device, wanted)
 
         self._expect.that(
             name, check, OracleKind.WIDER, using=self._using, needs=needs, before=lambda: self._expected
         )
 
 
-def verdicts(program: Program, device: Device, expected: dict[str, Expected]) -> Iterator[Mismatch | None]:
+def check_program(program: Program, device: Device, expected: dict[str, Expected]) -> Checks:
     """One for each result, but only the first with each symptom: a wrong call spoils all that follows."""
-    run = partial(program, Place(device.torch, torch.float32))
+    run = partial(program, TensorOptions(device.torch, torch.float32))
     with device.watcher, heap.poisoned:
         results = run()
     seen: set[Symptom] = set()
-    for mismatch in _compared(results, device, expected):
+    for mismatch in _compare_results(results, device, expected):
         if mismatch is None:
             yield None
         elif mismatch.symptom not in seen:
-            yield (
-                mismatch if seen else replace(mismatch, message=f"{mismatch.message}; {_cause(run, device)}")
-            )
+            cause = "" if seen else f"; {_describe_cause(run, device)}"
+            yield replace(mismatch, message=mismatch.message + cause)
             seen.add(mismatch.symptom)
 
 
-def _compared(results: Results, device: Device, expected: dict[str, Expected]) -> Iterator[Mismatch | None]:
+def _compare_results(results: Results, device: Device, expected: dict[str, Expected]) -> Checks:
     found = arrays(results)
     for name, wanted in expected.items():
         if name not in found:
             yield Mismatch(Symptom.STRUCTURE, f"{name} is missing")
         elif results[name].ndim and not device.holds(results[name]):  # optimizers count steps on the host
             yield Mismatch(Symptom.DEVICE, f"{name} is on {results[name].device}, not on {device.torch}")
+        elif mismatches := compare(found[name], wanted):
+            yield from (mismatch.at(f"{name}: ") for mismatch in mismatches)
         else:
-            mismatches = compare(found[name], wanted)
-            yield from (mismatch.at(f"{name}: ") for mismatch in mismatches) if mismatches else [None]
+            yield None
 
 
-def _cause(run: Callable[[], Results], device: Device) -> str:
+def _describe_cause(run: Callable[[], Results], device: Device) -> str:
     try:
         difference = first_difference(run, device)
     except Exception as error:  # the mismatch stands, whatever a second run does

@@ -15,7 +15,7 @@ from torchstone.catalogue.draw import Draw
 from torchstone.core import ids
 from torchstone.core.arrays import leaves, map_leaves
 from torchstone.support.training.batches import BATCHED
-from torchstone.support.training.programs import Place, Results, uniform
+from torchstone.support.training.programs import Results, TensorOptions, uniform
 
 
 @cache
@@ -27,11 +27,7 @@ def database() -> dict[str, Any]:
     return {info.name: info for info in module_db}
 
 
-def names() -> list[str]:
-    return list(database())
-
-
-def has_modes(name: str) -> bool:
+def train_and_eval_differ(name: str) -> bool:
     return bool(getattr(database()[name], "train_and_eval_differ", False))
 
 
@@ -54,12 +50,12 @@ class Sample:
         return [x.dtype for x in (*self.operands, *self.module.buffers())]
 
     @property
-    def has_products(self) -> bool:
+    def may_use_tf32(self) -> bool:
         return any(x.ndim > 1 for x in self.module.parameters())
 
-    def run(self, place: Place, *, training: bool, gradients: bool) -> Results:
-        module = place.module(self.module).train(training)
-        inputs = {id(x): place.tensor(x).requires_grad_(x.requires_grad) for x in self.operands}
+    def run(self, options: TensorOptions, *, training: bool, gradients: bool) -> Results:
+        module = options.module(self.module).train(training)
+        inputs = {id(x): options.tensor(x).requires_grad_(x.requires_grad) for x in self.operands}
         results = Results()
         with torch.set_grad_enabled(gradients):
             # A module may work in place, which a leaf does not allow. One tensor given twice stays one.
@@ -67,16 +63,16 @@ class Sample:
             args, kwargs = map_leaves(lambda x: copies.get(id(x), x), (self.args, self.kwargs))
             outputs = [x for x in leaves(module(*args, **kwargs)) if isinstance(x, Tensor)]
         for index, output in enumerate(outputs):
-            results.keep(f"output {index}", output)
+            results.record(f"output {index}", output)
         for name, buffer in module.named_buffers():
-            results.keep(f"the buffer {name}", buffer)
+            results.record(f"the buffer {name}", buffer)
         if gradients and (outputs := [x for x in outputs if x.requires_grad]):
             draw = Draw("incoming gradients")
-            torch.autograd.backward(outputs, [place.tensor(uniform(draw, x.shape)) for x in outputs])
+            torch.autograd.backward(outputs, [options.tensor(uniform(draw, x.shape)) for x in outputs])
             named = {f"input {index}": x for index, x in enumerate(inputs.values())}
             for name, leaf in (named | dict(module.named_parameters())).items():
                 if leaf.requires_grad:
-                    results.keep_gradient(f"the gradient of {name}", leaf)
+                    results.record_gradient(f"the gradient of {name}", leaf)
         return results
 
 

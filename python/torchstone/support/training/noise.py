@@ -73,6 +73,6 @@ def _largest(x: Tensor) -> float:
     return float(x.abs().nan_to_num(0, 0, 0).max()) if x.numel() else 0
 
 
-def trials(error: float) -> Iterator[Noise]:
+def modes(error: float) -> Iterator[Noise]:
     """They come in opposite pairs, so that one of each pair crosses any kink that lies near."""
     return (Noise(sign * error, start) for start in _STARTS for sign in (1, -1))

@@ -16,7 +16,7 @@ _M = TypeVar("_M", bound=nn.Module)
 
 
 @dataclass(frozen=True)
-class Place:
+class TensorOptions:
     """Where a program runs. Its data starts on the host in float32, and is copied here for each run."""
 
     device: torch.device
@@ -35,15 +35,15 @@ class Place:
 class Results(dict[str, Tensor]):
     """What a program computed, by name and in order."""
 
-    def keep(self, name: str, tensor: Tensor) -> None:
+    def record(self, name: str, tensor: Tensor) -> None:
         self[name] = tensor.detach().clone()
 
-    def keep_gradient(self, name: str, leaf: Tensor) -> None:
+    def record_gradient(self, name: str, leaf: Tensor) -> None:
         """For an operand without effect, autograd may give either zeros or no gradient."""
-        self.keep(name, torch.zeros_like(leaf) if leaf.grad is None else leaf.grad)
+        self.record(name, torch.zeros_like(leaf) if leaf.grad is None else leaf.grad)
 
 
-Program = Callable[[Place], Results]
+Program = Callable[[TensorOptions], Results]
 
 
 def on_host(values: Array) -> Tensor:

@@ -9,9 +9,9 @@ from torchstone.accuracy.expected import Expected, exact, within
 from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import Array, read
 from torchstone.support.training import noise
-from torchstone.support.training.programs import Place, Program, Results
+from torchstone.support.training.programs import Program, Results, TensorOptions
 
-WIDE = Place(torch.device("cpu"), torch.float64)
+CPU_FLOAT64 = TensorOptions(torch.device("cpu"), torch.float64)
 
 #: The noise in each call: 64 roundings of float32, or 4 cuts of TF32.
 _ERROR, _TF32_ERROR = 2.0**-18, 2.0**-8
@@ -21,7 +21,7 @@ _MARGIN = 4
 _VANISHING = 2.0**-40
 
 
-class RandomError(Exception):
+class RandomResultsError(Exception):
     """The program's results depend on the random stream, which is the device's own."""
 
 
@@ -29,29 +29,29 @@ def arrays(results: Results) -> dict[str, Array]:
     return {name: read(x if x.layout == torch.strided else x.cpu().to_dense()) for name, x in results.items()}
 
 
-def expectations(program: Program, products: bool = True) -> dict[str, Expected]:
-    """`products`: the program has matrix products or convolutions, to which TF32 may apply."""
+def expected_results(program: Program, may_use_tf32: bool = True) -> dict[str, Expected]:
+    """`may_use_tf32`: the program has matrix products or convolutions."""
     state = torch.get_rng_state()
-    true = arrays(program(WIDE))
+    true = arrays(program(CPU_FLOAT64))
     if not torch.equal(state, torch.get_rng_state()):
-        again = arrays(program(WIDE))
+        again = arrays(program(CPU_FLOAT64))
         if not all(np.array_equal(x.data, again[name].data, equal_nan=True) for name, x in true.items()):
-            raise RandomError
-    error = _TF32_ERROR if products and numerics.declared.get().tf32 else _ERROR
-    disturbed = list(_disturbed(program, error))
+            raise RandomResultsError
+    error = _TF32_ERROR if may_use_tf32 and numerics.declared.get().tf32 else _ERROR
+    noisy = list(_noisy_runs(program, error))
     largest = max((_size(x) for x in true.values() if dtypes.is_inexact(x.dtype)), default=0.0)
     return {
-        name: _expected(x, [trial[name] for trial in disturbed], error, largest)
+        name: _expected(x, [trial[name] for trial in noisy], error, largest)
         for name, x in true.items()
         # A line search may take another number of steps, and leave another history.
-        if all(name in trial and trial[name].shape == x.shape for trial in disturbed)
+        if all(name in trial and trial[name].shape == x.shape for trial in noisy)
     }
 
 
-def _disturbed(program: Program, error: float) -> Iterator[dict[str, Array]]:
-    for mode in noise.trials(error):
+def _noisy_runs(program: Program, error: float) -> Iterator[dict[str, Array]]:
+    for mode in noise.modes(error):
         with mode:
-            results = program(WIDE)
+            results = program(CPU_FLOAT64)
         yield arrays(results)
 
 

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from torchstone.catalogue.draw import Draw
 from torchstone.support.training import models
-from torchstone.support.training.programs import Place, Results, on_host, uniform
+from torchstone.support.training.programs import Results, TensorOptions, on_host, uniform
 
 STEPS = 4
 #: With the default of 1e-8, Adam turns the rounding error of a gradient near zero into a whole step.
@@ -68,38 +68,38 @@ class Workload:
         draw = Draw(f"workloads/{self.name}/data")
         return [self.batch(draw) for _ in range(STEPS + 1)]
 
-    def _placed(self, place: Place, channels_last: bool) -> tuple[nn.Module, list[Batch]]:
+    def _placed(self, options: TensorOptions, channels_last: bool) -> tuple[nn.Module, list[Batch]]:
         def laid_out(x: Any) -> Any:
             suits = channels_last and (isinstance(x, nn.Module) or x.ndim == 4)
             return x.to(memory_format=torch.channels_last) if suits else x
 
-        batches: list[Batch] = [[laid_out(place.tensor(x)) for x in batch] for batch in self.batches]
-        return laid_out(place.module(self.model)), batches
+        batches: list[Batch] = [[laid_out(options.tensor(x)) for x in batch] for batch in self.batches]
+        return laid_out(options.module(self.model)), batches
 
     @torch.no_grad()
-    def infer(self, place: Place, channels_last: bool = False) -> Results:
-        model, batches = self._placed(place, channels_last)
+    def infer(self, options: TensorOptions, channels_last: bool = False) -> Results:
+        model, batches = self._placed(options, channels_last)
         return Results({f"the output for batch {n}": model.eval()(*x[:-1]) for n, x in enumerate(batches)})
 
-    def train(self, place: Place, channels_last: bool = False) -> Results:
-        model, (*batches, held_out) = self._placed(place, channels_last)
+    def train(self, options: TensorOptions, channels_last: bool = False) -> Results:
+        model, (*batches, held_out) = self._placed(options, channels_last)
         optimizer, results = self.optimizer(model.parameters()), Results()
         for step, (*inputs, targets) in enumerate(batches, 1):
             optimizer.zero_grad(set_to_none=step % 2 == 0)
             output = model(*inputs)
             loss = self.loss(output, targets)
-            results.keep(f"the output in step {step}", output)
-            results.keep(f"the loss in step {step}", loss)
+            results.record(f"the output in step {step}", output)
+            results.record(f"the loss in step {step}", loss)
             loss.backward()
             for name, parameter in model.named_parameters():
-                results.keep_gradient(f"the gradient of {name} in step {step}", parameter)
+                results.record_gradient(f"the gradient of {name} in step {step}", parameter)
             if self.clip:
                 nn.utils.clip_grad_norm_(model.parameters(), self.clip)
             optimizer.step()
             for name, tensor in model.state_dict().items():
-                results.keep(f"{name} after step {step}", tensor)
+                results.record(f"{name} after step {step}", tensor)
         with torch.no_grad():
-            results.keep("the output after training", model.eval()(*held_out[:-1]))
+            results.record("the output after training", model.eval()(*held_out[:-1]))
         return results
 
 
@@ -147,10 +147,12 @@ class KeyValueCache:
 
 
 @torch.no_grad()
-def decode(place: Place, pieces: Sequence[int] = (models.CONTEXT,), way: str | None = None) -> Results:
+def decode(
+    options: TensorOptions, pieces: Sequence[int] = (models.CONTEXT,), way: str | None = None
+) -> Results:
     """The transformer's scores for a text that it is given in pieces of these lengths."""
     workload = WORKLOADS["transformer"]
-    model, tokens = place.module(workload.model).eval(), place.tensor(workload.batches[0][0])
+    model, tokens = options.module(workload.model).eval(), options.tensor(workload.batches[0][0])
     caches = [KeyValueCache(way) if way else None for _ in range(2)]
     starts = accumulate(pieces, initial=0)
     scores = [
