@@ -34,21 +34,29 @@ def expect_all(expect, calls):
 
 @operators(where=differentiable(), smoke=[torch.float32], needs=[Capability.BACKWARD])
 def test_backward(op, dtype, expect):
-    """For all inputs and for each; twice; in place; with other scalars; from a NaN, or a stride of 0."""
+    """Gradients are right for all inputs together, and for each alone.
+
+    They are also taken twice, of the in-place form, with other scalars, and from an incoming gradient with a
+    NaN or a stride of 0.
+    """
     for call in op.calls("typical", dtype):
         expect_all(expect, backward(call, thorough=True))
-        for other in list(variants.nearby_scalars(call))[-1:] if dtype == torch.float32 else ():
-            expect_all(expect, backward(other))
+        if dtype == torch.float32 and (others := list(variants.nearby_scalars(call))):
+            expect_all(expect, backward(others[-1]))
 
 
 @operators(where=differentiable(), needs=[Capability.BACKWARD, Capability.VIEWS])
 def test_backward_layouts(op, dtype, expect):
-    """Each layout on the operands, on the incoming gradient, and on both; in some dtypes, two on both."""
+    """Gradients are right with each layout on the operands, on the incoming gradient, and on both.
+
+    Some dtypes get only two layouts, on both.
+    """
     thorough = dtype in (*SINGLE, torch.bfloat16)
+    chosen = layouts.WRITABLE if thorough else (layouts.MISALIGNED, layouts.STRIDED)
     for index, call in enumerate(op.calls("typical", dtype)):
         for derived in backward(call):
             apart = {"operands": call.operands, "incoming": derived.args[2]} if thorough and not index else {}
-            for layout in layouts.WRITABLE if thorough else (layouts.MISALIGNED, layouts.STRIDED):
+            for layout in chosen:
                 expect_all(expect, variants.uniformly(derived, layout))
                 for name, varied in apart.items():
                     expect_all(
@@ -59,14 +67,20 @@ def test_backward_layouts(op, dtype, expect):
 
 @operators(having="batched", where=differentiable(), needs=[Capability.BACKWARD])
 def test_backward_rows(op, dtype, expect):
-    """More than 2^17 elements in independent rows; and hundreds of rows that share a weight."""
+    """Gradients are right for more than 2^17 elements in independent rows.
+
+    So is that of a weight which hundreds of rows share.
+    """
     for call in op.calls("batched", dtype):
         expect_all(expect, backward_of_rows(call))
 
 
 @operators(having="sizes", where=differentiable(), prefer=SINGLE, needs=[Capability.BACKWARD])
 def test_backward_sizes(op, dtype, expect):
-    """Every small size, and one in four of those that cost much; `backward-large` has the others."""
+    """Gradients are right at every small size, and at one in four of those that cost much.
+
+    `backward-large` has the others.
+    """
     for call in op.calls("sizes", dtype):
         if not is_costly(op, call):
             expect_all(expect, backward(call))
@@ -76,7 +90,7 @@ def test_backward_sizes(op, dtype, expect):
     having="sizes", where=differentiable(), prefer=SINGLE, level=Level.FULL, needs=[Capability.BACKWARD]
 )
 def test_backward_large(op, dtype, expect):
-    """Every size, since most operators have some that `backward-sizes` leaves out."""
+    """Gradients are right at every size. Most operators have some that `backward-sizes` leaves out."""
     for call in op.calls("sizes", dtype):
         expect_all(expect, backward(call))
 
@@ -97,6 +111,7 @@ def test_backward_arguments(op, dtype, expect):
     needs=[Capability.BACKWARD, Capability.DOUBLE_BACKWARD],
 )
 def test_double_backward(op, dtype, expect):
+    """The gradients of a backward pass are right."""
     for call in op.calls("typical", dtype):
         for first in backward(call, again=True):
             expect_all(expect, backward(first))
@@ -104,6 +119,7 @@ def test_double_backward(op, dtype, expect):
 
 @operators(where=differentiable("forward_ad", among=SECOND_ORDER), needs=[Capability.FORWARD_AD])
 def test_forward_mode(op, dtype, expect):
+    """Forward-mode derivatives are right."""
     for call in op.calls("typical", dtype):
         expect_all(expect, forward(call))
 
@@ -114,6 +130,7 @@ def test_forward_mode(op, dtype, expect):
     needs=[Capability.FORWARD_AD, Capability.BACKWARD, Capability.DOUBLE_BACKWARD],
 )
 def test_forward_over_backward(op, dtype, expect):
+    """The forward-mode derivatives of a backward pass are right."""
     for call in op.calls("typical", dtype):
         for first in backward(call, again=True):
             expect_all(expect, forward(first))
@@ -123,6 +140,7 @@ def test_forward_over_backward(op, dtype, expect):
     where=differentiable("forward_ad"), prefer=[torch.float64, torch.float32], needs=[Capability.FORWARD_AD]
 )
 def test_double_forward(op, dtype, expect):
+    """The forward-mode derivatives of forward-mode derivatives are right."""
     for call in op.calls("typical", dtype):
         for first in forward(call, nested=True):
             expect_all(expect, forward(first, nested=True))

@@ -1,6 +1,7 @@
 """The allocator counts what is in use, and gets all of it back."""
 
 import gc
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -21,6 +22,7 @@ from torchstone.judge import (
 
 COUNTED = [Capability.ACCELERATOR_API, Capability.MEMORY_STATS]
 MEBIBYTE = 2**20
+STATUS = Path("/proc/self/status")
 
 
 def allocated(device):
@@ -30,6 +32,7 @@ def allocated(device):
 
 @once(needs=COUNTED, accelerators_only=True)
 def test_statistics(device, dtype, expect):
+    """Allocated, reserved and peak bytes follow the tensors, and `empty_cache` spares those in use."""
     index = device.torch.index
 
     def block():
@@ -76,49 +79,58 @@ def test_statistics(device, dtype, expect):
         yield check_true("`empty_cache` gives back what a dead tensor reserved", reserved() <= before)
 
 
+def growth(device, call, settle):
+    """The least that a round adds, and the call of the last round."""
+    marks = []
+    for _ in range(4):
+        call = next(islice(variants.nearby_scalars(call), 2, None), call)
+        device.execute(device.prepare(call))
+        settle()
+        marks.append(allocated(device))
+    return min(np.diff(marks)), call
+
+
+def stops_growing(device, call):
+    grown, call = growth(device, call, lambda: None)
+    if grown > 0:  # it may be only garbage, which is slow to collect
+        grown, _ = growth(device, call, gc.collect)
+    yield check_true(f"the bytes in use stop growing; each call adds {grown} or more", grown <= 0)
+
+
 @operators(prefer=(torch.float32, *dtypes.ALL), needs=COUNTED, accelerators_only=True)
 def test_leaks(op, dtype, device, expect):
     """An operator may keep a workspace, but may not take more with every call or every new scalar."""
-
-    def growth(call, settle):
-        """The least that a round adds, and the call of the last round."""
-        marks = []
-        for _ in range(4):
-            call = next(islice(variants.nearby_scalars(call), 2, None), call)
-            device.execute(device.prepare(call))
-            settle()
-            marks.append(allocated(device))
-        return min(np.diff(marks)), call
-
-    def check(call):
-        grown, call = growth(call, lambda: None)
-        if grown > 0:  # it may be only garbage, which is slow to collect
-            grown, _ = growth(call, gc.collect)
-        yield check_true(f"the bytes in use stop growing; each call adds {grown} or more", grown <= 0)
-
     for call in islice(op.calls("typical", dtype), 2):
         using = [operand.dtype for operand in call.operands if not operand.host]
         needs = call.needs | ({Capability.RANDOM} if op.traits.random else set())
-        expect.that(call.label, lambda call=call: check(call), OracleKind.RELATION, using=using, needs=needs)
+        check = partial(stops_growing, device, call)
+        expect.that(call.label, check, OracleKind.RELATION, using=using, needs=needs)
+
+
+def resident():
+    return 1024 * int(STATUS.read_text().partition("VmRSS:")[2].split()[0])
+
+
+def host_stops_growing(device, dtype, function):
+    x, marks = device.tensor(np.ones(67), dtype), []
+    for scalars in np.split(1 + np.arange(600) / 1024, 3):
+        for scalar in scalars:
+            function(x, float(scalar)).cpu()
+        marks.append(resident())
+    growth = min(np.diff(marks)) / MEBIBYTE
+    yield check_true(f"200 new scalars take under 64 MiB; they take {growth:.0f}", growth < 64)
 
 
 @once()
 def test_host_leaks(device, dtype, expect):
-    """A backend that compiles a kernel for each scalar, and keeps them all, fills the host's memory."""
-    status = Path("/proc/self/status")
+    """Calls with new scalars do not keep taking host memory.
 
-    def resident():
-        return 1024 * int(status.read_text().partition("VmRSS:")[2].split()[0])
-
-    def check(function):
-        x, marks = device.tensor(np.ones(67), dtype), []
-        for scalars in np.split(1 + np.arange(600) / 1024, 3):
-            for scalar in scalars:
-                function(x, float(scalar)).cpu()
-            marks.append(resident())
-        growth = min(np.diff(marks)) / MEBIBYTE
-        yield check_true(f"200 new scalars take under 64 MiB; they take {growth:.0f}", growth < 64)
-
-    for name in ("add", "mul", "clamp", "pow", "full_like") if status.exists() else ():
+    A backend that compiles a kernel for each scalar, and keeps them all, fills the host's memory.
+    """
+    if not STATUS.exists():
+        return
+    for name in ("add", "mul", "clamp", "pow", "full_like"):
         if not expect.claims.unclaimed_reason(operator=name):
-            expect.that(name, lambda name=name: check(getattr(torch, name)), OracleKind.RELATION)
+            expect.that(
+                name, partial(host_stops_growing, device, dtype, getattr(torch, name)), OracleKind.RELATION
+            )

@@ -6,8 +6,7 @@ from functools import partial
 import numpy as np
 
 from torchstone.judge import Capability, Draw, OracleKind, array, check_tensor, dtypes, each, poison
-from torchstone.operators.shape.cast_calls import critical_values
-from torchstone.operators.shape.cast_oracles import cast
+from torchstone.support.copies import cast, critical_values
 
 #: Whether the source, and the target, are on the host.
 ROUTES = {"on-device": (False, False), "from-host": (True, False), "to-host": (False, True)}
@@ -15,7 +14,10 @@ ROUTES = {"on-device": (False, False), "from-host": (True, False), "to-host": (F
 
 @each(lambda: ROUTES, dtypes.ALL, needs=[Capability.INPLACE])
 def test_casts(subject, dtype, device, expect):
-    """The case's dtype is the one on the device, which is the source if both are."""
+    """`copy_` gives the right values to or from every dtype, at ties and limits too.
+
+    The case's dtype is the one on the device, which is the source if both are.
+    """
     from_host, to_host = ROUTES[subject]
 
     def check(source, target):
@@ -29,5 +31,5 @@ def test_casts(subject, dtype, device, expect):
 
     for other in dtypes.ALL:
         pair = (other, dtype) if from_host else (dtype, other)
-        using = [other] * (subject == "on-device")
+        using = [other] if subject == "on-device" else []
         expect.that(dtypes.name_of(other), partial(check, *pair), OracleKind.INDEPENDENT, using=using)

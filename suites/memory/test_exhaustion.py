@@ -13,7 +13,6 @@ import torch
 from torch import accelerator
 
 from torchstone.judge import Capability, check_equal, check_true, once
-from torchstone.profile.model import parse_size
 
 BLOCK = 16 * 2**20
 ROOM = 4 * BLOCK
@@ -29,6 +28,8 @@ def is_all(x, value):
 
 @once(needs=[Capability.ERROR_CHECKS])
 def test_out_of_memory(device, dtype, expect):
+    """A request for more memory than any device has is refused, and leaves the device as it was."""
+
     @expect.subcase
     def recovery():
         kept = device.tensor(np.full(67, 3), dtype)
@@ -37,8 +38,8 @@ def test_out_of_memory(device, dtype, expect):
         yield check_equal("and the device works as before", kept + kept, 6)
 
     def within_limit(request):
-        limit = expect.claims.profile.memory_limit
-        half = min(parse_size(limit) if limit else ROOM, ROOM) // 2
+        limit = expect.claims.memory
+        half = (ROOM if limit is None else min(limit, ROOM)) // 2
         kept = block(device, dtype, half, 3)
         for _ in range(3):
             yield check_true("the request is refused", device.refuses(partial(request, kept)))
@@ -63,43 +64,47 @@ def capped(device, size):
         module.set_per_process_memory_fraction(before, index)
 
 
+def fill(device, dtype):
+    """As many blocks as there is room for, and at most three times as many as there should be."""
+    blocks = []
+    for n in range(3 * ROOM // BLOCK):
+        try:
+            blocks.append(block(device, dtype, BLOCK, n))
+        except RuntimeError:
+            return blocks, True
+    return blocks, False
+
+
+def recovers_from_cap(device, dtype, expect):
+    index = device.torch.index
+    gc.collect()
+    accelerator.synchronize(index)
+    accelerator.empty_cache()
+    used, reserved = accelerator.memory_allocated(index), accelerator.memory_reserved(index)
+    if reserved - used > ROOM:
+        expect.unverified("the allocator holds so much spare memory that a cap would not be reached")
+        return
+    with capped(device, reserved + ROOM):
+        for _ in range(2):
+            blocks, refused = fill(device, dtype)
+            yield check_true("memory beyond the cap is refused", refused)
+            yield check_true("most of that within it is not", len(blocks) * BLOCK >= ROOM / 2)
+            yield check_true("what was in use is intact", all(map(is_all, blocks, range(len(blocks)))))
+            del blocks
+            accelerator.synchronize(index)
+            yield check_true("all of it is given back", accelerator.memory_allocated(index) <= used)
+            yield check_true("and serves a larger request", is_all(block(device, dtype, 3 * BLOCK, 5), 5))
+
+
 @once(needs=[Capability.ACCELERATOR_API, Capability.MEMORY_STATS], accelerators_only=True)
 def test_exhaustion(device, dtype, expect):
-    """The allocator really runs out, as when a batch is too large, and then the user tries a smaller one."""
-    index = device.torch.index
+    """An allocator that runs out refuses, keeps what is in use, and serves again once that is freed.
 
-    def fill():
-        """As many blocks as there is room for, and at most three times as many as there should be."""
-        blocks = []
-        for n in range(3 * ROOM // BLOCK):
-            try:
-                blocks.append(block(device, dtype, BLOCK, n))
-            except RuntimeError:
-                return blocks, True
-        return blocks, False
-
-    def recovery():
-        gc.collect()
-        accelerator.synchronize(index)
-        accelerator.empty_cache()
-        used, reserved = accelerator.memory_allocated(index), accelerator.memory_reserved(index)
-        if reserved - used > ROOM:
-            expect.unverified("the allocator holds so much spare memory that a cap would not be reached")
-            return
-        with capped(device, reserved + ROOM):
-            for _ in range(2):
-                blocks, refused = fill()
-                yield check_true("memory beyond the cap is refused", refused)
-                yield check_true("most of that within it is not", len(blocks) * BLOCK >= ROOM / 2)
-                yield check_true("what was in use is intact", all(map(is_all, blocks, range(len(blocks)))))
-                del blocks
-                accelerator.synchronize(index)
-                yield check_true("all of it is given back", accelerator.memory_allocated(index) <= used)
-                yield check_true("and serves a larger request", is_all(block(device, dtype, 3 * BLOCK, 5), 5))
-
+    That happens when a batch is too large, and the user then tries a smaller one.
+    """
     if not all(hasattr(device.module, name) for name in ("set_per_process_memory_fraction", "mem_get_info")):
         expect.unverified("the device's module has no set_per_process_memory_fraction or no mem_get_info")
     elif reason := expect.claims.unclaimed_reason(memory=3 * ROOM):
         expect.unverified(reason)
     else:
-        expect.subcase(recovery)
+        expect.subcase(partial(recovers_from_cap, device, dtype, expect), "recovery")

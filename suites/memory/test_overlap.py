@@ -29,7 +29,10 @@ def written(device, dtype, name, views, size, *, may_refuse):
 
 @once(needs=[*WRITES, Capability.ERROR_CHECKS])
 def test_partial_overlap(device, dtype, expect):
-    """PyTorch looks for overlap only between views without gaps."""
+    """An in-place call on a shifted or transposed view of its target is refused, or reads before it writes.
+
+    PyTorch looks for overlap only between views without gaps.
+    """
     for label, views in {
         "forwards": lambda x: (x[1:], x[:-1]),
         "backwards": lambda x: (x[:-1], x[1:]),
@@ -73,5 +76,5 @@ def test_internal_overlap(device, dtype, expect):
         "index-select-out": lambda x, source, index: torch.index_select(source, 0, index[0], out=x),
         "cat-out": lambda x, source, index: torch.cat([source[:2], source[2:]], out=x),
     }.items():
-        needs = [Capability.OUT] * label.endswith("out")
+        needs = [Capability.OUT] if label.endswith("out") else []
         expect.that(label, partial(check, write), OracleKind.INDEPENDENT, using=[torch.int64], needs=needs)

@@ -10,6 +10,8 @@ VALUES = np.arange(24)
 
 @once(needs=[Capability.VIEWS, Capability.INPLACE])
 def test_storage(device, dtype, expect):
+    """Views see each other's writes, and `resize_` and `set_` keep the elements and the sharing."""
+
     @expect.subcase
     def views_see_writes():
         base = device.tensor(VALUES, dtype)

@@ -3,8 +3,7 @@
 import torch
 
 from torchstone.judge import Capability, operators
-from torchstone.operators.shape import copy_calls as copies
-from torchstone.operators.shape import copy_oracles as expected
+from torchstone.support.copies import copy_calls, copy_oracles
 
 
 def is_to(op, dtype):
@@ -20,13 +19,16 @@ def expect_each(expect, op, calls, function, oracle):
 @operators(where=is_to, needs=[Capability.INPLACE])
 def test_copy_into(op, dtype, expect):
     """`copy_` between layouts, dtypes, and the host and the device writes only the viewed elements."""
-    expect_each(expect, op, copies.into_views(dtype), torch.Tensor.copy_, expected.copy_into)
+    expect_each(expect, op, copy_calls.into_views(dtype), torch.Tensor.copy_, copy_oracles.copy_into)
 
 
 @operators(where=is_to)
 def test_overloads(op, dtype, expect):
-    """The ATen operators that compiled and exported graphs call in the place of `copy_` and `to`."""
+    """`aten.copy`, `aten._to_copy` and `aten.alias` give the right results.
+
+    Compiled and exported graphs call them in the place of `copy_` and `to`.
+    """
     aten = torch.ops.aten
-    expect_each(expect, op, copies.with_sources(dtype), aten.copy.default, expected.copy)
-    expect_each(expect, op, copies.with_options(dtype), aten._to_copy.default, expected.to_copy)
-    expect_each(expect, op, copies.alone(dtype), aten.alias.default, expected.alias)
+    expect_each(expect, op, copy_calls.with_sources(dtype), aten.copy.default, copy_oracles.copy)
+    expect_each(expect, op, copy_calls.with_options(dtype), aten._to_copy.default, copy_oracles.to_copy)
+    expect_each(expect, op, copy_calls.alone(dtype), aten.alias.default, copy_oracles.alias)

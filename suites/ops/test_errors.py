@@ -1,5 +1,6 @@
 """What must raise does, and the operator works afterwards."""
 
+from functools import partial
 from itertools import islice
 
 import torch
@@ -40,6 +41,12 @@ def test_bounds(op, dtype, expect):
     still_works(op, dtype, expect)
 
 
+def refuses_error_inputs(op, device):
+    for name, call in opinfo.invalid_calls(op.info, device.torch, ids.seed(op.full_name)):
+        returned = not device.refuses(call)
+        yield Mismatch(Symptom.NOT_RAISED, f"error input {name} returned") if returned else None
+
+
 @operators(
     where=lambda op, dtype: op.info.error_inputs_func is not None,
     prefer=ANY_DTYPE,
@@ -48,10 +55,7 @@ def test_bounds(op, dtype, expect):
 def test_error_samples(op, dtype, device, expect):
     """The error inputs of PyTorch's own tests are refused."""
 
-    def check():
-        for name, call in opinfo.invalid_calls(op.info, device.torch, ids.seed(op.full_name)):
-            returned = not device.refuses(call)
-            yield Mismatch(Symptom.NOT_RAISED, f"error input {name} returned") if returned else None
-
-    expect.that("all", check, OracleKind.INDEPENDENT, needs=[Capability.VIEWS])
+    expect.that(
+        "all", partial(refuses_error_inputs, op, device), OracleKind.INDEPENDENT, needs=[Capability.VIEWS]
+    )
     still_works(op, dtype, expect)

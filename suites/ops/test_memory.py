@@ -8,7 +8,10 @@ from torchstone.judge import Capability, Form, operators, reference, variants
     needs=[Capability.VIEWS],
 )
 def test_layouts(op, dtype, expect):
-    """Operands in every layout: all alike for each typical call; singly and in pairs for the first."""
+    """Results are right for operands in every layout.
+
+    The layouts are all alike for each typical call, and vary singly and in pairs for the first.
+    """
     for index, call in enumerate(op.calls("typical", dtype)):
         for variant in variants.layout_variants(call, thorough=index == 0):
             expect(variant).matches(reference(variant))
@@ -18,7 +21,10 @@ def test_layouts(op, dtype, expect):
 
 @operators(having="batched", where=lambda op, dtype: not op.traits.layout_sensitive, needs=[Capability.VIEWS])
 def test_row_layouts(op, dtype, expect):
-    """Kernels treat ranks apart, so layouts meet a second shape too: for most operators, a matrix."""
+    """Results are right in every layout at a second shape too: for most operators, a matrix.
+
+    Kernels treat ranks apart.
+    """
     for call in op.calls("batched", dtype):
         for variant in variants.all_alike(call, reference(call)):
             expect(variant).matches(reference(variant))

@@ -26,6 +26,7 @@ def shifted_output(call, position, device):
     needs=[Capability.ERROR_CHECKS, Capability.VIEWS, Capability.OUT],
 )
 def test_overlap(op, dtype, device, expect):
+    """An `out=` that starts one element into an input is refused, or gets the original input's result."""
     for call in op.calls("overlap", dtype):
         for position, operand in enumerate(call.args):
             if operand.dtype == reference(call).result.dtype:

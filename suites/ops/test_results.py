@@ -16,28 +16,31 @@ from torchstone.judge import (
 
 @operators(level=Level.SMOKE)
 def test_typical(op, dtype, expect):
-    """Ordinary values at moderate sizes, with each keyword away from its default."""
+    """Results are right for ordinary values at moderate sizes, with each keyword away from its default."""
     for call in op.calls("typical", dtype):
         expect(call).matches(reference(call))
 
 
 @operators()
 def test_samples(op, dtype, expect):
-    """The sample inputs of PyTorch's own tests."""
+    """Results are right for the sample inputs of PyTorch's own tests."""
     for call in op.samples(dtype):
         expect(call).matches(reference(call))
 
 
 @operators(where=lambda op, dtype: op.info.reference_inputs_func is not None, level=Level.FULL)
 def test_reference_samples(op, dtype, expect):
-    """The reference inputs of PyTorch's own tests."""
+    """Results are right for the reference inputs of PyTorch's own tests."""
     for call in op.reference_samples(dtype):
         expect(call).matches(reference(call))
 
 
 @operators(having="values")
 def test_values(op, dtype, expect):
-    """Special values and every magnitude; dense and strided, which kernels vectorise differently."""
+    """Results are right for special values and at every magnitude.
+
+    Operands are dense and strided, which kernels vectorise differently.
+    """
     for call in op.calls("values", dtype):
         for variant in (call, *variants.uniformly(call, layouts.STRIDED)):
             expect(variant).matches(reference(variant))
@@ -50,7 +53,7 @@ def test_values(op, dtype, expect):
     )
 )
 def test_outliers(op, dtype, expect):
-    """Every overload and keyword meets a NaN in each operand, or integers that no float holds."""
+    """Each overload and keyword is right with a NaN in each operand, or integers that no float holds."""
     for axis in ("typical", "arguments"):
         for call in op.calls(axis, dtype):
             for variant in with_outliers(call.variant("", label=f"{axis}/{call.label}")):
@@ -59,14 +62,17 @@ def test_outliers(op, dtype, expect):
 
 @operators(having="every-value")
 def test_every_value(op, dtype, expect):
-    """All inputs that a narrow dtype has."""
+    """Results are right for all inputs that a narrow dtype has."""
     for call in op.calls("every-value", dtype):
         expect(call).matches(reference(call))
 
 
 @operators(having="sizes")
 def test_sizes(op, dtype, expect):
-    """Empty, 0-dim, high ranks, vector tails and thresholds; each also in one other layout or form."""
+    """Results are right for empty and 0-dim operands, high ranks, vector tails and thresholds.
+
+    Each call is also made in one other layout or form.
+    """
     for call in op.calls("sizes", dtype):
         for variant in (call, *variants.one_variant(call, reference(call))):
             expect(variant).matches(reference(variant))
@@ -74,7 +80,10 @@ def test_sizes(op, dtype, expect):
 
 @operators(having="arguments")
 def test_arguments(op, dtype, expect):
-    """Scalars for tensors, mixed dtypes, broadcasting and keywords; each also in one other layout or form."""
+    """Results are right with scalars for tensors, mixed dtypes, broadcasting and keywords.
+
+    Each call is also made in one other layout or form.
+    """
     for call in op.calls("arguments", dtype):
         for variant in (
             call,

@@ -16,24 +16,24 @@ def expect_repeated_rows(op, dtype, expect, elements):
 
 @operators(having="batched")
 def test_many_rows(op, dtype, expect):
-    """More than 2^17 elements."""
+    """Results are right for more than 2^17 elements."""
     expect_repeated_rows(op, dtype, expect, 2**17)
 
 
 @operators(having="batched", prefer=(torch.float32, *dtypes.ALL), level=Level.FULL)
 def test_large(op, dtype, expect):
-    """More than 2^24 elements, which a float32 cannot count."""
+    """Results are right for more than 2^24 elements, which a float32 cannot count."""
     expect_repeated_rows(op, dtype, expect, 2**24)
 
 
 @operators(having="batched", prefer=LEANEST_FIRST, level=Level.FULL, alone=True, timeout_factor=60)
 def test_huge(op, dtype, expect):
-    """More than 2^31 elements in an operand or a result, which an int32 cannot index."""
+    """Results are right with more than 2^31 elements in an operand or a result, which no int32 can index."""
     expect_repeated_rows(op, dtype, expect, 2**31)
 
 
 @operators(having="long", level=Level.FULL)
 def test_long(op, dtype, expect):
-    """One reduction, scan or sort over more than 2^24 elements."""
+    """One reduction, scan or sort over more than 2^24 elements gives the right result."""
     for call in op.calls("long", dtype):
         expect(call).matches(reference(call))

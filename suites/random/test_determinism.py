@@ -57,62 +57,78 @@ def binned(index, terms, bins):
     return summed(total, magnitude, count + 1, torch.float32)
 
 
-@once(needs=[Capability.DETERMINISM])
-def test_deterministic_sums(device, expect):
-    draw, real = Draw("determinism"), partial(device.tensor, dtype=torch.float32)
-    index, terms = draw.indices(TERMS, BINS).data, draw.magnitudes((TERMS, WIDTH), torch.float32, -6, 6).data
-    rows, column = binned(index, terms, BINS), binned(index, terms[:, 0], BINS)
+class Sums:
+    """Subcases whose result is a sum in float32, and their operands."""
 
-    def zeros(*shape):
-        return real(np.zeros(shape or (BINS, WIDTH)))
+    def __init__(self, expect, index):
+        self.expect, self.device, self.index = expect, expect.device, index
 
-    def places(*, spread=False):
-        return device.tensor(np.broadcast_to(index[:, None], terms.shape) if spread else index, torch.int64)
+    def tensor(self, values):
+        return self.device.tensor(values, torch.float32)
 
-    def subcase(label, compute, expected, needs=()):
-        check = partial(repeats, compute, lambda result: check_tensor(device, "the result", result, expected))
-        expect.that(label, check, OracleKind.INDEPENDENT, using=[torch.float32, torch.int64], needs=needs)
+    def zeros(self, *shape):
+        return self.tensor(np.zeros(shape or (BINS, WIDTH)))
 
-    def backward(label, function, expected, incoming=terms):
-        def compute():
-            x = zeros(*expected.shape).requires_grad_()
-            return torch.autograd.grad(function(x), x, real(incoming))[0]
+    def places(self):
+        return self.device.tensor(self.index, torch.int64)
 
-        subcase(f"{label}@backward", compute, expected, [Capability.BACKWARD])
+    def places_2d(self):
+        return self.device.tensor(np.broadcast_to(self.index[:, None], (TERMS, WIDTH)), torch.int64)
 
-    subcase("index_add", lambda: zeros().index_add(0, places(), real(terms)), rows)
-    subcase("index_put", lambda: zeros().index_put((places(),), real(terms), accumulate=True), rows)
-    subcase("scatter_add", lambda: zeros().scatter_add(0, places(spread=True), real(terms)), rows)
-    subcase("scatter_add-1d", lambda: zeros(BINS).scatter_add(0, places(), real(terms[:, 0])), column)
-    subcase(
-        "scatter_reduce", lambda: zeros().scatter_reduce(0, places(spread=True), real(terms), "sum"), rows
-    )
-    subcase("put", lambda: zeros(BINS).put(places(), real(terms[:, 0]), accumulate=True), column)
-    subcase("bincount", lambda: torch.bincount(places(), real(terms[:, 0]), BINS), column)
-    line = terms[:, 0]
-    subcase(
-        "sum", lambda: real(terms).sum(0), summed(terms.sum(0), np.abs(terms).sum(0), TERMS, torch.float32)
-    )
-    running = summed(line.cumsum(), np.abs(line).cumsum(), 1 + np.arange(TERMS), torch.float32)
-    subcase("cumsum", lambda: real(line).cumsum(0), running)
-    square = dotted(terms.T @ terms, np.abs(terms.T) @ np.abs(terms), TERMS, torch.float32)
-    subcase("mm", lambda: real(terms.T) @ real(terms), square)
+    def forward(self, label, compute, expected, needs=()):
+        check = partial(repeats, compute, partial(check_tensor, self.device, "the result", expected=expected))
+        self.expect.that(
+            label, check, OracleKind.INDEPENDENT, using=[torch.float32, torch.int64], needs=needs
+        )
 
-    backward("index", lambda x: x[places()], rows)
-    backward("index_select", lambda x: x.index_select(0, places()), rows)
-    backward("gather", lambda x: x.gather(0, places(spread=True)), rows)
-    backward("embedding", lambda x: F.embedding(places(), x), rows)
-    backward("embedding_bag", lambda x: F.embedding_bag(places()[:, None], x, mode="sum"), rows)
+    def backward(self, label, function, incoming, expected):
+        def gradient():
+            x = self.zeros(*expected.shape).requires_grad_()
+            return torch.autograd.grad(function(x), x, self.tensor(incoming))[0]
 
-    def along_a_line(label, function, sources):
+        self.forward(f"{label}@backward", gradient, expected, [Capability.BACKWARD])
+
+    def backward_1d(self, label, function, line, sources):
         """`function` copies the element `sources[i]` of a line to each place i."""
         part = line[: len(sources)]
-        backward(label, lambda x: function(x.view(1, 1, -1)).view(-1), binned(sources, part, BINS), part)
+        self.backward(label, lambda x: function(x.view(1, 1, -1)).view(-1), part, binned(sources, part, BINS))
+
+
+@once(needs=[Capability.DETERMINISM])
+def test_deterministic_sums(expect):
+    """A sum whose order matters is right, and is either refused or has the same bits in every run."""
+    draw = Draw("determinism")
+    index, terms = draw.indices(TERMS, BINS).data, draw.magnitudes((TERMS, WIDTH), torch.float32, -6, 6).data
+    sums, line = Sums(expect, index), terms[:, 0]
+    real, zeros, places, places_2d = sums.tensor, sums.zeros, sums.places, sums.places_2d
+
+    rows, column = binned(index, terms, BINS), binned(index, line, BINS)
+    sums.forward("index_add", lambda: zeros().index_add(0, places(), real(terms)), rows)
+    sums.forward("index_put", lambda: zeros().index_put((places(),), real(terms), accumulate=True), rows)
+    sums.forward("scatter_add", lambda: zeros().scatter_add(0, places_2d(), real(terms)), rows)
+    sums.forward("scatter_add-1d", lambda: zeros(BINS).scatter_add(0, places(), real(line)), column)
+    sums.forward("scatter_reduce", lambda: zeros().scatter_reduce(0, places_2d(), real(terms), "sum"), rows)
+    sums.forward("put", lambda: zeros(BINS).put(places(), real(line), accumulate=True), column)
+    sums.forward("bincount", lambda: torch.bincount(places(), real(line), BINS), column)
+
+    totals = summed(terms.sum(0), np.abs(terms).sum(0), TERMS, torch.float32)
+    running = summed(line.cumsum(), np.abs(line).cumsum(), 1 + np.arange(TERMS), torch.float32)
+    square = dotted(terms.T @ terms, np.abs(terms.T) @ np.abs(terms), TERMS, torch.float32)
+    sums.forward("sum", lambda: real(terms).sum(0), totals)
+    sums.forward("cumsum", lambda: real(line).cumsum(0), running)
+    sums.forward("mm", lambda: real(terms.T) @ real(terms), square)
+
+    sums.backward("index", lambda x: x[places()], terms, rows)
+    sums.backward("index_select", lambda x: x.index_select(0, places()), terms, rows)
+    sums.backward("gather", lambda x: x.gather(0, places_2d()), terms, rows)
+    sums.backward("embedding", lambda x: F.embedding(places(), x), terms, rows)
+    sums.backward("embedding_bag", lambda x: F.embedding_bag(places()[:, None], x, mode="sum"), terms, rows)
 
     every = np.arange(BINS)
-    along_a_line("pad-replicate", lambda x: F.pad(x, (999, 999), "replicate"), np.pad(every, 999, "edge"))
-    along_a_line("pad-reflect", lambda x: F.pad(x, (130, 130), "reflect"), np.pad(every, 130, "reflect"))
-    along_a_line("interpolate", lambda x: F.interpolate(x, scale_factor=64), every.repeat(64))
+    replicated, reflected = np.pad(every, 999, "edge"), np.pad(every, 130, "reflect")
+    sums.backward_1d("pad-replicate", lambda x: F.pad(x, (999, 999), "replicate"), line, replicated)
+    sums.backward_1d("pad-reflect", lambda x: F.pad(x, (130, 130), "reflect"), line, reflected)
+    sums.backward_1d("interpolate", lambda x: F.interpolate(x, scale_factor=64), line, every.repeat(64))
 
 
 @once(needs=[Capability.DETERMINISM])

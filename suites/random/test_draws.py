@@ -20,8 +20,7 @@ from torchstone.judge import (
     uniform,
     variants,
 )
-from torchstone.operators.random.random_calls import parameter_sets, takes_generator
-from torchstone.support.sampling import Source
+from torchstone.support.sampling import RandomCall, parameter_sets, takes_generator
 
 random_operators = partial(operators, where=lambda op, dtype: op.traits.random, needs=[Capability.RANDOM])
 
@@ -44,13 +43,14 @@ def test_independence(op, dtype, device, expect):
     """No draw tells of another: in one result, in the next, or under the next seed."""
 
     def check(call):
-        source = Source(device, call)
+        source = RandomCall(device, call)
         device.seed(1)
         first, second = source.ranks(), source.ranks()
         device.seed(2)
         yield from (independent(first), independent(first, second), independent(first, source.ranks()))
 
-    for call in islice(parameter_sets(op, dtype, MANY if dtype == torch.float32 else SOME), 1):
+    shape = MANY if dtype == torch.float32 else SOME
+    for call in islice(parameter_sets(op, dtype, shape), 1):
         expect.that(call.label, partial(check, call), OracleKind.RELATION)
 
 
@@ -59,12 +59,12 @@ def test_advancing(op, dtype, device, expect):
     """Each call, however small, advances the generator: many make one good sample, as do their ends."""
 
     def check(call):
-        source = Source(device, call)
+        source = RandomCall(device, call)
         sample = Ranks.joined([source.ranks() for _ in range(64)])
         yield from (uniform(sample), independent(sample))
 
     def check_ends(call):
-        source = Source(device, call)
+        source = RandomCall(device, call)
         results = [source.ranks() for _ in range(64)]
         for end in (slice(1), slice(-1, None)):
             yield uniform(Ranks.joined([Ranks(x.low[end], x.high[end], x.grain) for x in results]))
@@ -80,7 +80,7 @@ def test_replay(op, dtype, device, expect):
     """The same seed gives the same results again."""
 
     def check(call):
-        source, runs = Source(device, call), []
+        source, runs = RandomCall(device, call), []
         for _ in range(2):
             device.seed(2**40 + 7)
             runs.append([source.bits(), source.bits()])
@@ -95,7 +95,7 @@ def test_generator(op, dtype, device, expect):
     """A generator that is passed in takes the place of the default one."""
 
     def check(call):
-        source, generator = Source(device, call), torch.Generator(device.torch)
+        source, generator = RandomCall(device, call), torch.Generator(device.torch)
         device.seed(1)
         undisturbed = source.bits()
         device.seed(1)

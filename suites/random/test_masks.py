@@ -3,9 +3,7 @@
 from functools import partial
 
 from torchstone.judge import Capability, Draw, OracleKind, compare, layouts, operators, read
-from torchstone.operators.random.dropout_oracles import gradient_of
-from torchstone.operators.random.random_calls import MASKED, parameter_sets
-from torchstone.support.sampling import Source
+from torchstone.support.sampling import MASKED, RandomCall, gradient_of, parameter_sets
 
 INCOMING = (layouts.PLAIN, layouts.TRANSPOSED, layouts.STRIDED, layouts.MISALIGNED)
 
@@ -15,7 +13,7 @@ def test_backward(op, dtype, device, expect):
     """The gradient is the incoming one times the slope that each element's result shows."""
 
     def check(call, layout):
-        source = Source(device, call)
+        source = RandomCall(device, call)
         incoming = Draw(call.label).ordinary(call.args[0].shape, dtype).laid_out(layout)
         result, gradient = source.with_gradient(device.upload(incoming))
         yield from compare(read(gradient), gradient_of(source.law.slope(result), incoming)) or [None]

@@ -3,12 +3,12 @@
 from functools import partial
 
 from torchstone.judge import Capability, OracleKind, compare, independent, once
-from torchstone.operators.random.other_samplers import SAMPLERS
+from torchstone.support.sampling import SAMPLERS
 
 
 @once(needs=[Capability.RANDOM])
 def test_other_samplers(device, expect):
-    """Each gives its distribution, and a second result is independent of the first."""
+    """Each sampler gives its distribution, and a second result is independent of the first."""
 
     def check(sampler):
         first, second = (device.read_back(sampler.draw(device.upload, device.torch)) for _ in range(2))

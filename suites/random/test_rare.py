@@ -5,8 +5,7 @@ from functools import partial
 import torch
 
 from torchstone.judge import Capability, OracleKind, check_true, operators
-from torchstone.operators.random.rare_values import RARE
-from torchstone.support.sampling import Source
+from torchstone.support.sampling import RARE, RandomCall
 
 
 @operators(
@@ -15,10 +14,13 @@ from torchstone.support.sampling import Source
     needs=[Capability.RANDOM],
 )
 def test_impossible_values(op, dtype, device, expect):
-    """2^26 draws meet an event of probability 2^−24 in 98 runs of 100."""
+    """No draw is an impossible value, and some reach the far tail.
+
+    2^26 draws meet an event of probability 2^−24 in 98 runs of 100.
+    """
 
     def check(rare):
-        source = Source(device, op.bind(rare.call(2**20, dtype)))
+        source = RandomCall(device, op.bind(rare.call(2**20, dtype)))
         possible, met = True, rare.certain is None
         for _ in range(64):
             draws = source.raw()

@@ -7,6 +7,8 @@ from torchstone.judge import Capability, OracleKind, bits_of, check_true, once
 
 @once(needs=[Capability.RANDOM, Capability.RANDOM_STATE])
 def test_state(device, dtype, expect):
+    """A seed reaches the device, and a generator repeats its draws from a saved, forked or cloned state."""
+
     def draw(generator=None):
         x = torch.empty(259, dtype=dtype, device=device.torch)
         fill = x.uniform_ if dtype.is_floating_point else x.random_

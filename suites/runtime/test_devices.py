@@ -14,6 +14,8 @@ VALUES = np.arange(67) % 11
 
 @once(needs=[Capability.ACCELERATOR_API], accelerators_only=True)
 def test_accelerator(device, dtype, expect):
+    """The device is the current accelerator, and a tensor without an index goes to the current device."""
+
     @expect.subcase
     def registration():
         yield check_true(
@@ -29,49 +31,56 @@ def test_accelerator(device, dtype, expect):
         yield check_true("a tensor made without an index is on the current device", device.holds(made))
 
 
+def guard(other):
+    before = accelerator.current_device_index()
+    with accelerator.device_index(other.index):
+        yield check_true("a guard sets the device", accelerator.current_device_index() == other.index)
+        yield check_true("new tensors follow it", torch.empty(1, device=other.type).device == other)
+    yield check_true("a guard restores the device", accelerator.current_device_index() == before)
+
+
+def not_current(device, dtype, other):
+    x = device.tensor(VALUES, dtype)
+    with accelerator.device_index(other.index):
+        results = x + x, x.clone(), torch.cat([x, x])[:67], torch.empty_like(x).copy_(x), x.abs().flip(0)
+        yield check_true(
+            "operators leave the current device", accelerator.current_device_index() == other.index
+        )
+    yield check_true("results are where their operands are", all(map(device.holds, results)))
+    yield check_equal("the result is right", results[0], 2 * VALUES)
+
+
+def copies(device, dtype, other):
+    there = device.tensor(VALUES, dtype).to(other)
+    yield check_true("a copy is on the other device", there.device == other)
+    yield check_equal("it computes there, and comes back", (there + there).to(device.torch), 2 * VALUES)
+
+
+def mixed(device, dtype, other):
+    x = device.tensor(VALUES, dtype)
+    for function in (torch.add, torch.dot, lambda *pair: torch.cat(pair)):
+        yield check_true(
+            "operands on two devices are refused", device.refuses(partial(function, x, x.to(other)))
+        )
+
+
 @once(needs=[Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES], accelerators_only=True)
 def test_several_devices(device, dtype, expect):
-    """With only one device there is nothing to verify."""
+    """Guards set and restore the device, work follows its operands, and mixed devices are refused.
 
-    def guard(other):
-        before = accelerator.current_device_index()
-        with accelerator.device_index(other.index):
-            yield check_true("a guard sets the device", accelerator.current_device_index() == other.index)
-            yield check_true("new tensors follow it", torch.empty(1, device=other.type).device == other)
-        yield check_true("a guard restores the device", accelerator.current_device_index() == before)
-
-    def not_current(other):
-        x = device.tensor(VALUES, dtype)
-        with accelerator.device_index(other.index):
-            results = x + x, x.clone(), torch.cat([x, x])[:67], torch.empty_like(x).copy_(x), x.abs().flip(0)
-            yield check_true(
-                "operators leave the current device", accelerator.current_device_index() == other.index
-            )
-        yield check_true("results are where their operands are", all(map(device.holds, results)))
-        yield check_equal("the result is right", results[0], 2 * VALUES)
-
-    def copies(other):
-        there = device.tensor(VALUES, dtype).to(other)
-        yield check_true("a copy is on the other device", there.device == other)
-        yield check_equal("it computes there, and comes back", (there + there).to(device.torch), 2 * VALUES)
-
-    def mixed(other):
-        x = device.tensor(VALUES, dtype)
-        for function in (torch.add, torch.dot, lambda *pair: torch.cat(pair)):
-            yield check_true(
-                "operands on two devices are refused", device.refuses(partial(function, x, x.to(other)))
-            )
-
+    With only one device there is nothing to verify.
+    """
     if (count := accelerator.device_count()) > 1:
         other = torch.device(device.torch.type, ((device.torch.index or 0) + 1) % count)
-        for check in (guard, not_current, copies, mixed):
-            needs = [Capability.ERROR_CHECKS] * (check is mixed)
-            expect.subcase(partial(check, other), check.__name__, needs=needs)
+        expect.subcase(partial(guard, other), "guard")
+        expect.subcase(partial(not_current, device, dtype, other), "not-current")
+        expect.subcase(partial(copies, device, dtype, other), "copies")
+        expect.subcase(partial(mixed, device, dtype, other), "mixed", needs=[Capability.ERROR_CHECKS])
 
 
 @once(needs=[Capability.THREADS])
 def test_threads(device, dtype, expect):
-    """Several threads compute at once, each on tensors of its own."""
+    """Several threads that compute at once, each on tensors of its own, get their own results."""
 
     def count_from(start):
         x, one = device.tensor(np.full(4099, start), dtype), device.tensor(np.ones(4099), dtype)

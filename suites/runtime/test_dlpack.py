@@ -59,70 +59,81 @@ def describes(capsule, x):
         yield check_true("it points at the first element", told.data + told.byte_offset == x.data_ptr())
 
 
+def round_trip(device, operand):
+    x = device.upload(operand)
+    capsule = dlpack.to_dlpack(x)
+    yield from describes(capsule, x)
+    back = dlpack.from_dlpack(capsule)
+    yield from check_tensor(device, "the imported tensor", back, exact(operand.data, operand.dtype))
+    if not operand.layout.overlaps:
+        other = operand.with_values(operand.data == 0)
+        back.copy_(device.tensor(other.data, other.dtype))
+        yield check_equal("the exporter sees a write to it", x, other.data)
+
+
+def outlives_the_exporter(device, dtype):
+    capsule = dlpack.to_dlpack(device.tensor(VALUES, dtype))
+    gc.collect()
+    others = [device.tensor(VALUES + 1, dtype) for _ in range(8)]
+    yield check_equal("the capsule keeps the memory", dlpack.from_dlpack(capsule), VALUES)
+    yield check_equal("which nothing else is given", others[0], VALUES + 1)
+
+
+def protocol(device, dtype):
+    x = device.tensor(VALUES, dtype)
+    view, copy = torch.from_dlpack(x), torch.from_dlpack(x, copy=True)
+    x.zero_()
+    yield from check_tensor(device, "the shared tensor", view, exact(0 * VALUES, dtype))
+    yield from check_tensor(device, "the copy", copy, exact(VALUES, dtype))
+
+
+def given_back(device, dtype):
+    gc.collect()
+    before = accelerator.memory_allocated(device.torch.index)
+    for consume in (dlpack.from_dlpack, lambda capsule: None):
+        consume(dlpack.to_dlpack(device.tensor(VALUES, dtype)))
+        accelerator.synchronize(device.torch.index)
+        yield check_true("the memory is freed", accelerator.memory_allocated(device.torch.index) <= before)
+
+
+def other_device(device, dtype):
+    if (count := accelerator.device_count()) > 1:
+        x = device.tensor(VALUES, dtype).to(f"{device.torch.type}:{(device.torch.index + 1) % count}")
+        yield from describes(dlpack.to_dlpack(x), x)
+        yield check_true("it is imported there", dlpack.from_dlpack(dlpack.to_dlpack(x)).device == x.device)
+
+
+def operands(dtype):
+    found = {dtypes.name_of(each): array(VALUES, each) for each in dtypes.COMMON}
+    found |= {"empty": array(np.zeros((0, 3)), dtype), "0-dim": array(5, dtype)}
+    for layout in (layouts.OFFSET, layouts.MISALIGNED, layouts.TRANSPOSED, layouts.STRIDED, layouts.SLICED):
+        found[layout.name] = array(VALUES, dtype).laid_out(layout)
+    found["broadcast"] = array(VALUES[[0, 0, 0]], dtype).laid_out(layouts.BROADCAST)
+    return found
+
+
+def lacks_protocol(device, dtype):
+    return device.torch.type == torch._C._get_privateuse1_backend_name() and device.refuses(
+        lambda: torch.empty(0, dtype=dtype, device=device.torch).__dlpack_device__()
+    )
+
+
 @once(needs=[Capability.DLPACK])
 def test_dlpack(device, dtype, expect):
-    def round_trip(operand):
-        x = device.upload(operand)
-        capsule = dlpack.to_dlpack(x)
-        yield from describes(capsule, x)
-        back = dlpack.from_dlpack(capsule)
-        yield from check_tensor(device, "the imported tensor", back, exact(operand.data, operand.dtype))
-        if not operand.layout.overlaps:
-            other = operand.with_values(operand.data == 0)
-            back.copy_(device.tensor(other.data, other.dtype))
-            yield check_equal("the exporter sees a write to it", x, other.data)
-
-    operands = {dtypes.name_of(each): array(VALUES, each) for each in dtypes.COMMON}
-    operands |= {"empty": array(np.zeros((0, 3)), dtype), "0-dim": array(5, dtype)}
-    for layout in (layouts.OFFSET, layouts.MISALIGNED, layouts.TRANSPOSED, layouts.STRIDED, layouts.SLICED):
-        operands[layout.name] = array(VALUES, dtype).laid_out(layout)
-    operands["broadcast"] = array(VALUES[[0, 0, 0]], dtype).laid_out(layouts.BROADCAST)
-    for label, operand in operands.items():
-        needs = [Capability.INPLACE, *[Capability.VIEWS] * (operand.layout is not layouts.PLAIN)]
-        expect.that(
-            label, partial(round_trip, operand), OracleKind.INDEPENDENT, using=[operand.dtype], needs=needs
-        )
-
-    @expect.subcase
-    def outlives_the_exporter():
-        capsule = dlpack.to_dlpack(device.tensor(VALUES, dtype))
-        gc.collect()
-        others = [device.tensor(VALUES + 1, dtype) for _ in range(8)]
-        yield check_equal("the capsule keeps the memory", dlpack.from_dlpack(capsule), VALUES)
-        yield check_equal("which nothing else is given", others[0], VALUES + 1)
-
-    def protocol():
-        x = device.tensor(VALUES, dtype)
-        view, copy = torch.from_dlpack(x), torch.from_dlpack(x, copy=True)
-        x.zero_()
-        yield from check_tensor(device, "the shared tensor", view, exact(0 * VALUES, dtype))
-        yield from check_tensor(device, "the copy", copy, exact(VALUES, dtype))
-
-    if device.torch.type == torch._C._get_privateuse1_backend_name() and device.refuses(
-        lambda: torch.empty(0, dtype=dtype, device=device.torch).__dlpack_device__()
-    ):
+    """A capsule describes its tensor, and an imported tensor shares the memory, keeps it and frees it."""
+    for label, operand in operands(dtype).items():
+        needs = [Capability.INPLACE]
+        if operand.layout is not layouts.PLAIN:
+            needs.append(Capability.VIEWS)
+        check = partial(round_trip, device, operand)
+        expect.that(label, check, OracleKind.INDEPENDENT, using=[operand.dtype], needs=needs)
+    expect.subcase(partial(outlives_the_exporter, device, dtype), "outlives-the-exporter")
+    if lacks_protocol(device, dtype):
         expect.unverified("PyTorch's own `__dlpack_device__` knows no renamed device")
     else:
-        expect.subcase(protocol, needs=[Capability.INPLACE])
-
-    def given_back():
-        gc.collect()
-        before = accelerator.memory_allocated(device.torch.index)
-        for consume in (dlpack.from_dlpack, lambda capsule: None):
-            consume(dlpack.to_dlpack(device.tensor(VALUES, dtype)))
-            accelerator.synchronize(device.torch.index)
-            yield check_true(
-                "the memory is freed", accelerator.memory_allocated(device.torch.index) <= before
-            )
-
-    def other_device():
-        if (count := accelerator.device_count()) > 1:
-            x = device.tensor(VALUES, dtype).to(f"{device.torch.type}:{(device.torch.index + 1) % count}")
-            yield from describes(dlpack.to_dlpack(x), x)
-            yield check_true(
-                "it is imported there", dlpack.from_dlpack(dlpack.to_dlpack(x)).device == x.device
-            )
-
+        expect.subcase(partial(protocol, device, dtype), "protocol", needs=[Capability.INPLACE])
     if not device.is_cpu:
-        expect.subcase(given_back, needs=[Capability.ACCELERATOR_API, Capability.MEMORY_STATS])
-        expect.subcase(other_device, needs=[Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES])
+        needs = [Capability.ACCELERATOR_API, Capability.MEMORY_STATS]
+        expect.subcase(partial(given_back, device, dtype), "given-back", needs=needs)
+        needs = [Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES]
+        expect.subcase(partial(other_device, device, dtype), "other-device", needs=needs)

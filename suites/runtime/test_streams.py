@@ -42,6 +42,8 @@ def recorded(stream, **options):
 
 @on_streams
 def test_current_stream(device, dtype, expect):
+    """A stream's context makes it current in one thread only, and work on a stream stays in order."""
+
     def current():
         return accelerator.current_stream(device.torch.index)
 
@@ -67,7 +69,7 @@ def test_current_stream(device, dtype, expect):
 
 @on_streams
 def test_stream_waits(device, dtype, expect):
-    """One stream waits for another, without the host."""
+    """A stream that waits for another, or for its event, sees that work done, without the host's help."""
 
     @expect.subcase
     def wait_stream():
@@ -127,7 +129,10 @@ def test_host_waits(device, dtype, expect):
 
 @on_streams
 def test_non_blocking(device, dtype, expect):
-    """A copy from pageable memory takes the values that it has at the call, however busy the stream is."""
+    """A non-blocking copy has its source's values, even if the source is then changed or freed.
+
+    From pageable memory it takes the values at the call, however busy the stream is.
+    """
 
     @expect.subcase
     def source_changed():
@@ -177,6 +182,7 @@ def test_non_blocking(device, dtype, expect):
 
 @once(needs=[Capability.ACCELERATOR_API, Capability.PINNED_MEMORY], accelerators_only=True)
 def test_pinned_memory(device, dtype, expect):
+    """Pinned tensors say that they are, and carry values to the device and back."""
     values = np.arange(4099) % 11
 
     @expect.subcase

@@ -51,6 +51,7 @@ def comes_back(way, device, operand):
 
 @once(needs=[Capability.SERIALIZATION])
 def test_tensors(device, dtype, expect):
+    """A tensor or view comes back on the device with its dtype, shape and values, in memory of its own."""
     operands = {dtypes.name_of(each): array(VALUES, each) for each in dtypes.COMMON}
     operands |= {"empty": array(np.zeros((0, 3)), dtype), "0-dim": array(5, dtype)}
     for layout in (layouts.OFFSET, layouts.TRANSPOSED, layouts.SLICED, layouts.NEG, layouts.CONJ):
@@ -58,14 +59,17 @@ def test_tensors(device, dtype, expect):
         operands[layout.name] = operand.laid_out(layout)
     for name, way in WAYS.items():
         for label, operand in operands.items():
-            needs = [Capability.VIEWS] * (operand.layout is not layouts.PLAIN)
-            needs += [Capability.LAZY_VIEWS] * bool(operand.layout.lazy)
+            needs = [] if operand.layout is layouts.PLAIN else [Capability.VIEWS]
+            if operand.layout.lazy:
+                needs.append(Capability.LAZY_VIEWS)
             check = partial(comes_back, way, device, operand)
             expect.that(f"{name}/{label}", check, OracleKind.INDEPENDENT, using=[operand.dtype], needs=needs)
 
 
 @once(needs=[Capability.SERIALIZATION, Capability.VIEWS])
 def test_shared_storage(device, dtype, expect):
+    """A view that is saved or copied with its base keeps its place in it, and shares its memory."""
+
     def check(way):
         base = device.tensor(VALUES, dtype)
         whole, column = way([base, base[1:, 2]])
@@ -79,6 +83,8 @@ def test_shared_storage(device, dtype, expect):
 
 @once(needs=[Capability.SERIALIZATION, Capability.VIEWS])
 def test_map_location(device, dtype, expect):
+    """A tensor is loaded where `map_location` says, be that a device, a dictionary or a function."""
+
     def host_view():
         return tensor_of(array(VALUES, dtype).bits, dtype)[1:, 2:]
 
@@ -132,6 +138,8 @@ def test_map_location(device, dtype, expect):
 
 @once(needs=[Capability.SERIALIZATION])
 def test_modules(device, expect):
+    """A module comes back on the device with its parameters and buffers, and its state loads into another."""
+
     def check(way):
         module = torch.nn.BatchNorm1d(6).to(device.torch)
         module.running_mean = device.tensor(VALUES[1], torch.float32)

@@ -10,7 +10,7 @@ from torchstone.catalogue.calls import Call, Form
 from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.values import every_value, with_outliers
 from torchstone.core import dtypes, ids, layouts
-from torchstone.core.arrays import Array, array, bits_of, read, tensor_of
+from torchstone.core.arrays import array, bits_of, read, tensor_of
 from torchstone.core.placement import poison
 from torchstone.core.vocabulary import Capability, Level, OracleKind, Symptom
 from torchstone.judge.scope import each, once, operators

@@ -1,4 +1,4 @@
-"""Draws from a random operator on the device, for the tests that compare several results."""
+"""For the suite `random`: its operators' calls and oracles, and repeated draws on the device."""
 
 from typing import Any
 
@@ -11,10 +11,16 @@ from torchstone.core import ids
 from torchstone.core.arrays import bits_of, read
 from torchstone.core.dtypes import Data
 from torchstone.device.device import Device
+from torchstone.operators.random.dropout_oracles import gradient_of
 from torchstone.operators.random.law import law_of
+from torchstone.operators.random.other_samplers import SAMPLERS
+from torchstone.operators.random.random_calls import MASKED, parameter_sets, takes_generator
+from torchstone.operators.random.rare_values import RARE
+
+__all__ = ["MASKED", "RARE", "SAMPLERS", "RandomCall", "gradient_of", "parameter_sets", "takes_generator"]
 
 
-class Source:
+class RandomCall:
     """One call, to be made again and again."""
 
     def __init__(self, device: Device, call: Call) -> None:
