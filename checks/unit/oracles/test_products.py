@@ -11,8 +11,7 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import array
-from torchstone.operators.products import product_oracles as products
-from torchstone.operators.products import scaled_mm_oracles as scaled
+from torchstone.operators.products import product_oracles, scaled_mm_oracles
 
 FLOATS = pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=dtypes.name_of)
 
@@ -37,7 +36,7 @@ def accumulated(a, b, accumulator, order):
 @FLOATS
 def test_the_exact_product_and_any_order_agree(dtype):
     a, b = factors(dtype)
-    expected, wide = products.matmul(a, b), dtypes.compute_type(dtype)
+    expected, wide = product_oracles.matmul(a, b), dtypes.compute_type(dtype)
     rational = np.vectorize(Fraction)
     assert accepts(expected, (rational(a.data) @ rational(b.data)).astype(float))
     for order in (range(37), range(36, -1, -1), np.random.default_rng(0).permutation(37)):
@@ -49,17 +48,17 @@ def test_the_exact_product_and_any_order_agree(dtype):
 def test_a_narrow_accumulator_is_rejected(dtype):
     a, b = factors(dtype, 1031, low=1)
     narrow = accumulated(a.data, b.data, dtype, range(1031))
-    assert not accepts(products.matmul(a, b), narrow)
-    assert not accepts(products.addmm(array(0, dtype), a, b), narrow)
+    assert not accepts(product_oracles.matmul(a, b), narrow)
+    assert not accepts(product_oracles.addmm(array(0, dtype), a, b), narrow)
 
 
 def test_tf32_passes_only_when_declared():
     a, b = factors(torch.float32)
     rounded = dtypes.convert(a.data, torch.float16) @ dtypes.convert(b.data, torch.float16)
-    assert not accepts(products.matmul(a, b), rounded)
+    assert not accepts(product_oracles.matmul(a, b), rounded)
     token = numerics.declared.set(numerics.Numerics(tf32=True))
     try:
-        assert accepts(products.matmul(a, b), rounded)
+        assert accepts(product_oracles.matmul(a, b), rounded)
     finally:
         numerics.declared.reset(token)
 
@@ -70,13 +69,13 @@ def test_integers_wrap(dtype):
     c, a, b = (draw.any_integers(shape, dtype) for shape in ((2, 2), (2, 9), (9, 2)))
     least, most = dtypes.range_of(dtype)
     whole = 3 * a.data.astype(object) @ b.data.astype(object) + 2 * c.data.astype(object)
-    found = products.addmm(c, a, b, alpha=3, beta=2).values
+    found = product_oracles.addmm(c, a, b, alpha=3, beta=2).values
     assert found.tolist() == ((whole - least) % (most - least + 1) + least).tolist()
 
 
 def test_a_beta_of_zero_ignores_nan():
     a, b = factors(torch.float32)
-    expected = products.addmm(array(np.nan, torch.float32), a, b, beta=0)
+    expected = product_oracles.addmm(array(np.nan, torch.float32), a, b, beta=0)
     assert accepts(expected, a.data @ b.data)
     assert not accepts(expected, np.full((4, 3), np.nan))
 
@@ -92,10 +91,10 @@ def test_composites_may_round_each_step(dtype):
     running = stored(c.data * stored(0.3))
     for term in a.data @ b.data:
         running = stored(running + term)
-    assert accepts(products.addbmm(c, a, b, beta=0.3), running)
-    assert not accepts(products.addbmm(c, a, b, beta=0.3), running - term)
-    assert accepts(products.vecdot(a, b), stored(a.data * b.data).sum(-1))
-    assert accepts(products.multi_dot([c, c, c]), stored(c.data @ c.data) @ c.data)
+    assert accepts(product_oracles.addbmm(c, a, b, beta=0.3), running)
+    assert not accepts(product_oracles.addbmm(c, a, b, beta=0.3), running - term)
+    assert accepts(product_oracles.vecdot(a, b), stored(a.data * b.data).sum(-1))
+    assert accepts(product_oracles.multi_dot([c, c, c]), stored(c.data @ c.data) @ c.data)
 
 
 def test_contractions_agree_with_loops():
@@ -107,16 +106,16 @@ def test_contractions_agree_with_loops():
         kron[2 * r + o % 2, 3 * i + j] = x.data[r, i] * y.data[o % 2, j]
         if o < 3:
             cross[r, o] += (o - i) * (i - j) * (j - o) / 2 * x.data[r, i] * y.data[r, j]
-    assert accepts(products.bilinear(x, y, w), bilinear)
-    assert accepts(products.einsum([x, w, y], "...i,oij,...j"), bilinear)
-    assert accepts(products.cross(x, y), cross)
-    assert accepts(products.kron(x, y), kron)
-    assert not accepts(products.vecdot(x, y), (x.data * y.data).sum(-1))
+    assert accepts(product_oracles.bilinear(x, y, w), bilinear)
+    assert accepts(product_oracles.einsum([x, w, y], "...i,oij,...j"), bilinear)
+    assert accepts(product_oracles.cross(x, y), cross)
+    assert accepts(product_oracles.kron(x, y), kron)
+    assert not accepts(product_oracles.vecdot(x, y), (x.data * y.data).sum(-1))
 
 
 def test_a_scaled_product_needs_both_scales():
     a, b = factors(torch.float8_e4m3fn, 16)
-    expected = scaled.scaled_mm(
+    expected = scaled_mm_oracles.scaled_mm(
         a, b, array([2], torch.float32), array([0.75], torch.float32), None, torch.float32
     )
     assert accepts(expected, 1.5 * a.data @ b.data)

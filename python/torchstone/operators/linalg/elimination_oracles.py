@@ -1,34 +1,15 @@
 """LU, Cholesky and LDL factorisations."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    Mismatch,
-    Satisfies,
-    anything,
-    check_true,
-    exact,
-    oracle,
-)
-from torchstone.operators.linalg.stability import (
-    adjoint,
-    backward_error,
-    condition,
-    diagonal,
-    hermitian_from,
-    norm2,
-    restores,
-    stable,
-    triangle,
-)
+from torchstone.operators import Array, Data, Expected, Satisfies, anything, check_true, exact, oracle
+from torchstone.operators.linalg.conditioning import condition, norm2
+from torchstone.operators.linalg.matrix_parts import adjoint, diagonal, hermitian_from, transposed, triangle
+from torchstone.operators.linalg.stability import Checks, backward_error, restores, stable
 
 #: A pivot is beyond doubt if it is this much greater than its rivals. BLAS measures a complex number
 #: by |re| + |im|, which is up to √2 times its modulus.
@@ -93,19 +74,20 @@ def _unique_factors(a: Array, packed: Data) -> Expected:
     return stable(packed, a.dtype, relative * np.where(below, norm2(lower), norm2(upper)))
 
 
-def _is_lu(a: Array, p: Data, lower: Data, upper: Data) -> Iterator[Mismatch | None]:
+def _is_lu(a: Array, p: Data, lower: Data, upper: Data) -> Checks:
     yield check_true("partial pivoting keeps L small", np.abs(lower) <= _MARGIN)
     size = (np.abs(lower) @ np.abs(upper)).max((-2, -1), keepdims=True, initial=0)
     yield restores("P·L·U is A", p @ lower @ upper, a.data, a.dtype, backward_error(a) * size)
 
 
-def _packed_lu(a: Array, *, with_info: bool) -> Any:
+@oracle("linalg.lu_factor", "lu")
+def lu_factor(a: Array, pivot: bool = True, get_infos: bool = False) -> Any:
     found = eliminate(a.data)
-    info = (found.info,) if with_info else ()
+    info = (found.info,) if get_infos else ()
     if found.decisive:
         return _unique_factors(a, found.packed), exact(found.pivots, torch.int32), *info
 
-    def check(packed: Array, pivots: Array, *_: Array) -> Iterator[Mismatch | None]:
+    def check(packed: Array, pivots: Array, *_: Array) -> Checks:
         valid = (pivots.data > np.arange(pivots.shape[-1])) & (pivots.data <= a.shape[-2])
         yield check_true("each pivot is a row from the diagonal on", valid)
         if valid.all():
@@ -114,19 +96,9 @@ def _packed_lu(a: Array, *, with_info: bool) -> Any:
     return Satisfies((anything(a.shape, a.dtype), anything(found.pivots.shape, torch.int32), *info), check)
 
 
-@oracle("linalg.lu_factor")
-def lu_factor(a: Array, *, pivot: bool = True) -> Any:
-    return _packed_lu(a, with_info=False)
-
-
 @oracle("linalg.lu_factor_ex")
 def lu_factor_ex(a: Array, *, pivot: bool = True, check_errors: bool = False) -> Any:
-    return _packed_lu(a, with_info=True)
-
-
-@oracle("lu")
-def old_lu(a: Array, pivot: bool = True, get_infos: bool = False) -> Any:
-    return _packed_lu(a, with_info=get_infos)
+    return lu_factor(a, get_infos=True)
 
 
 @oracle("linalg.lu")
@@ -138,7 +110,7 @@ def lu(a: Array, *, pivot: bool = True) -> Any:
         errors = np.tril(bound[..., :k], -1), np.triu(bound[..., :k, :])
         return exact(factors[0], a.dtype), *map(stable, factors[1:], [a.dtype] * 2, errors)
 
-    def check(p: Array, lower: Array, upper: Array) -> Iterator[Mismatch | None]:
+    def check(p: Array, lower: Array, upper: Array) -> Checks:
         yield check_true("P is a permutation", np.isin(p.data, (0, 1)))
         yield check_true("P is a permutation", (p.data.sum(-1) == 1) & (p.data.sum(-2) == 1))
         yield check_true("L is unit lower triangular", lower.data == triangle(lower.data, False, unit=True))
@@ -160,7 +132,7 @@ def lu_unpack(
 
 @oracle("linalg.cholesky_ex")
 def cholesky_ex(a: Array, upper: bool = False, *, check_errors: bool = False) -> tuple[Expected, Expected]:
-    """The factor moves by at most κ(A) times the backward error. Where `info` is not 0, it is open."""
+    """The factor moves by at most κ(A) times the backward error. It is unspecified unless `info` is 0."""
     full = hermitian_from(a.data, upper)
     lower, failed = np.zeros_like(full), np.zeros(a.shape[:-1], bool)
     for j in range(a.shape[-1]):
@@ -185,11 +157,7 @@ def _blocks(pivots: Data) -> list[tuple[int, int]] | None:
     blocks, start = [], 0
     while start < len(pivots):
         end = start + (1 if pivots[start] > 0 else 2)
-        if (
-            end > len(pivots)
-            or pivots[end - 1] != pivots[start]
-            or not end <= abs(pivots[start]) <= len(pivots)
-        ):
+        if not end <= abs(pivots[start]) <= len(pivots) or pivots[end - 1] != pivots[start]:
             return None
         blocks.append((start, end))
         start = end
@@ -198,7 +166,7 @@ def _blocks(pivots: Data) -> list[tuple[int, int]] | None:
 
 def ldl_product(packed: Data, pivots: Data, hermitian: bool) -> Data:
     """The matrices that LAPACK's packed L·D·Lᵀ stands for; NaN where the pivots are not valid."""
-    mirror: Callable[[Data], Data] = adjoint if hermitian else np.transpose
+    mirror = adjoint if hermitian else transposed
     result = np.zeros_like(packed)
     for index in np.ndindex(packed.shape[:-2]):
         a, lower, blocks = result[index], np.tril(packed[index]), _blocks(pivots[index])
@@ -216,25 +184,22 @@ def ldl_product(packed: Data, pivots: Data, hermitian: bool) -> Data:
     return result
 
 
-def _ldl(a: Array, hermitian: bool, *info: Expected) -> Satisfies:
+@oracle("linalg.ldl_factor")
+def ldl_factor(a: Array, *, hermitian: bool = False) -> Satisfies:
     lower = np.tril(a.data)
-    full = hermitian_from(lower, False) if hermitian else lower + np.tril(lower, -1).swapaxes(-1, -2)
+    full = hermitian_from(lower, False) if hermitian else lower + transposed(np.tril(lower, -1))
 
-    def check(packed: Array, pivots: Array, *_: Array) -> Iterator[Mismatch | None]:
+    def check(packed: Array, pivots: Array, *_: Array) -> Checks:
         sizes = ldl_product(np.abs(packed.data), pivots.data, False)
         error = backward_error(a) * sizes.max((-2, -1), keepdims=True, initial=0)
         yield restores("L·D·Lᵀ is A", ldl_product(packed.data, pivots.data, hermitian), full, a.dtype, error)
 
-    return Satisfies((anything(a.shape, a.dtype), anything(a.shape[:-1], torch.int32), *info), check)
-
-
-@oracle("linalg.ldl_factor")
-def ldl_factor(a: Array, *, hermitian: bool = False) -> Satisfies:
-    return _ldl(a, hermitian)
+    return Satisfies((anything(a.shape, a.dtype), anything(a.shape[:-1], torch.int32)), check)
 
 
 @oracle("linalg.ldl_factor_ex")
 def ldl_factor_ex(a: Array, *, hermitian: bool = False, check_errors: bool = False) -> Satisfies:
     """`info` is judged for matrices that are regular, or that have a zero row and need no exchanges."""
     empty_rows = ~np.tril(a.data).any(-1) & ~np.tril(a.data).any(-2)
-    return _ldl(a, hermitian, exact(_first(np.asarray(empty_rows)), torch.int32))
+    factors, info = ldl_factor(a, hermitian=hermitian), exact(_first(np.asarray(empty_rows)), torch.int32)
+    return Satisfies((*factors.template, info), factors.check)

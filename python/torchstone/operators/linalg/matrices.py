@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Draw, array, dtypes
+from torchstone.operators.linalg.matrix_parts import adjoint, transposed
 
 #: dominant: one large element in each row and column, among noise whose 2-norm is about 0.3.
 #: dense: noise alone, so pivots are close contests. identity: all eigenvalues are equal.
 #: singular: the last matrix of the batch has a zero row and column. The other two have rank 1 and 0.
 Pattern = Literal["dominant", "dense", "identity", "singular", "rank-one", "zero"]
+ANY_RANK: tuple[Pattern, ...] = ("dense", "singular", "rank-one", "zero")
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,10 @@ class Matrices:
     unread: float | None = None
     #: The batch of the right sides, if it is another.
     other_batch: tuple[int, ...] | None = None
+
+    @property
+    def label(self) -> str:
+        return "x".join(map(str, (*self.batch, self.m, self.n)))
 
     def resized(self, m: int, n: int) -> "Matrices":
         return replace(self, m=m, n=n)
@@ -73,10 +79,8 @@ class Matrices:
 
     def symmetric(self, *, upper: bool = False, definite: bool = False, conjugate: bool = True) -> Array:
         noise = self._noise()
-        mirrored = noise.swapaxes(-1, -2)
-        data = (noise + (mirrored.conj() if conjugate else mirrored)) / 2 + self._diagonal(
-            signed=not definite
-        )
+        mirrored = adjoint(noise) if conjugate else transposed(noise)
+        data = (noise + mirrored) / 2 + self._diagonal(signed=not definite)
         return self._finished(data, self._other_triangle(upper))
 
     def triangular(self, *, upper: bool, unit: bool = False) -> Array:

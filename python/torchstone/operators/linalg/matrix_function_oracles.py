@@ -4,7 +4,8 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, dtypes, exact, gamma, oracle, within
-from torchstone.operators.linalg.stability import backward_error, condition, norm2, product_error, stable
+from torchstone.operators.linalg.conditioning import condition, norm2
+from torchstone.operators.linalg.stability import backward_error, product_error, stable
 from torchstone.operators.products.product_oracles import multi_dot
 
 #: A polynomial of degree 18 takes five products and as many sums, each stored in a 16-bit dtype.
@@ -42,9 +43,8 @@ def matrix_exp(a: Array) -> Expected:
         return exact(a.data, a.dtype)
     root = _exponential(a.data / 2)
     form = dtypes.format_of(a.dtype)
-    step = (
-        _HALF_ROUNDINGS * form.eps / 2 if a.dtype in dtypes.HALVES else backward_error(a) + product_error(a)
-    )
+    is_half = a.dtype in dtypes.HALVES
+    step = _HALF_ROUNDINGS * form.eps / 2 if is_half else backward_error(a) + product_error(a)
     size = norm2(root) ** 2
     expected = within(root @ root, a.dtype, step * (1 + norm2(a.data)) * size, "scaling and squaring")
     return expected.overflowing_where(size > form.max / 2)

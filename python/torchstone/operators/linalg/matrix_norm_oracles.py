@@ -3,18 +3,15 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
 
 from torchstone.operators import Array, Expected, dtypes, oracle, within
-from torchstone.operators.linalg.stability import (
-    backward_error,
-    condition,
-    singular_values,
-    spectral_error,
-    stable,
-)
+from torchstone.operators.linalg.conditioning import condition, singular_values
+from torchstone.operators.linalg.matrix_parts import transposed
+from torchstone.operators.linalg.stability import backward_error, spectral_error, stable
 from torchstone.operators.reductions.lines import Dim, cast
 from torchstone.operators.reductions.vector_norm_oracles import norm_of, vector_norm
 
@@ -39,7 +36,7 @@ def matrix_norm(
         values = singular_values(x.data)
         errors = np.broadcast_to(spectral_error(x) * values[..., :1], values.shape)
     else:
-        values, errors = norm_of(x.data if math.isinf(ord) else x.data.swapaxes(-1, -2), 1, x.dtype)
+        values, errors = norm_of(x.data if math.isinf(ord) else transposed(x.data), 1, x.dtype)
     if isinstance(ord, str):
         value, error = values.sum(-1), errors.sum(-1)
     else:
@@ -52,17 +49,12 @@ def matrix_norm(
 
 @oracle("linalg.norm")
 def norm(
-    x: Array,
-    ord: Order | None = None,
-    dim: Dim = None,
-    keepdim: bool = False,
-    *,
-    dtype: torch.dtype | None = None,
+    x: Array, ord: Order | None = None, dim: Dim = None, keepdim: bool = False, **options: Any
 ) -> Expected:
     dims = (dim,) if isinstance(dim, int) else tuple(range(x.ndim) if dim is None else dim)
     if ord is not None and len(dims) == 2:
-        return matrix_norm(x, ord, dims, keepdim, dtype=dtype)
-    return vector_norm(x, 2 if ord is None else float(ord), dims, keepdim, dtype=dtype)
+        return matrix_norm(x, ord, dims, keepdim, **options)
+    return vector_norm(x, 2 if ord is None else float(ord), dims, keepdim, **options)
 
 
 @oracle("linalg.cond")
@@ -77,6 +69,5 @@ def cond(a: Array, p: Order | None = None) -> Expected:
         return stable(value, real, spectral_error(a) * (kappa + 1) * value)
     assert p is not None
     value = matrix_norm(a, p).values * matrix_norm(replace(a, data=np.linalg.inv(a.data)), p).values
-    return stable(
-        value, real, (spectral_error(a) + backward_error(a) * math.sqrt(a.shape[-1]) * kappa**2) * value
-    )
+    relative = spectral_error(a) + backward_error(a) * math.sqrt(a.shape[-1]) * kappa**2
+    return stable(value, real, relative * value)

@@ -1,20 +1,11 @@
 """QR factorisations and products of Householder reflectors."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from torchstone.operators import Array, Data, Expected, Mismatch, Satisfies, anything, check_true, oracle
-from torchstone.operators.linalg.stability import (
-    adjoint,
-    backward_error,
-    column_norms,
-    diagonal,
-    orthonormal,
-    restores,
-    stable,
-    triangle,
-)
+from torchstone.operators import Array, Data, Expected, Satisfies, anything, check_true, oracle
+from torchstone.operators.linalg.conditioning import column_norms
+from torchstone.operators.linalg.matrix_parts import adjoint, diagonal, triangle
+from torchstone.operators.linalg.stability import Checks, backward_error, orthonormal, restores, stable
 
 
 def reflect(packed: Data, tau: Data, c: Data, *, transpose: bool = False) -> tuple[Data, Data]:
@@ -42,7 +33,7 @@ def ormqr(packed: Array, tau: Array, c: Array, left: bool = True, transpose: boo
     return stable(result, c.dtype, error) if left else stable(adjoint(result), c.dtype, adjoint(error))
 
 
-def _is_qr(a: Array, q: Data | None, r: Data) -> Iterator[Mismatch | None]:
+def _is_qr(a: Array, q: Data | None, r: Data) -> Checks:
     """Householder's method moves each column by a small part of its own length."""
     error, lengths = backward_error(a), column_norms(a.data)
     yield check_true("R is upper triangular", r == np.triu(r))
@@ -73,7 +64,7 @@ def old_qr(a: Array, some: bool = True) -> Satisfies:
 def geqrf(a: Array) -> Satisfies:
     m, k = a.shape[-2], min(a.shape[-2:])
 
-    def check(packed: Array, tau: Array) -> Iterator[Mismatch | None]:
+    def check(packed: Array, tau: Array) -> Checks:
         q, _ = reflect(packed.data, tau.data, np.eye(m, k))
         return _is_qr(a, q, np.triu(packed.data[..., :k, :]))
 

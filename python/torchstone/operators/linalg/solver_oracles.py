@@ -8,17 +8,10 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, dtypes, exact, oracle
+from torchstone.operators.linalg.conditioning import column_norms, condition, norm2, singular_values
 from torchstone.operators.linalg.elimination_oracles import eliminate, ldl_product, permutation, unpack
-from torchstone.operators.linalg.stability import (
-    adjoint,
-    backward_error,
-    column_norms,
-    condition,
-    norm2,
-    singular_values,
-    stable,
-    triangle,
-)
+from torchstone.operators.linalg.matrix_parts import adjoint, transposed, triangle
+from torchstone.operators.linalg.stability import backward_error, stable
 
 
 def _moved(expected: Expected, move: Callable[[Data], Data]) -> Expected:
@@ -28,18 +21,14 @@ def _moved(expected: Expected, move: Callable[[Data], Data]) -> Expected:
     return replace(expected, **moved)  # type: ignore[arg-type]
 
 
-def _transposed(a: Data) -> Data:
-    return a.swapaxes(-1, -2)
-
-
 def solution(like: Array, a: Data, b: Data, kappa: Data | None = None, *, left: bool = True) -> Expected:
     """The X of A·X = B, or of X·A = B.
 
     Each column has its own bound, and a NaN in B shows in its own place and spoils no other column.
-    For a singular A, X is open.
+    For a singular A, X is unspecified.
     """
     if not left:
-        return _moved(solution(like, _transposed(a), _transposed(b), kappa), _transposed)
+        return _moved(solution(like, transposed(a), transposed(b), kappa), transposed)
     singular = np.asarray(np.linalg.slogdet(a)[0] == 0)[..., None, None]
     a = np.where(singular, np.eye(a.shape[-1]), a)
     b = np.broadcast_to(b, (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), *b.shape[-2:]))
@@ -96,7 +85,7 @@ def triangular_solve(
     b: Array, a: Array, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> tuple[Expected, Expected]:
     matrix = triangle(a.data, upper, unit=unitriangular)
-    x = solution(a, _transposed(matrix) if transpose else matrix, b.data)
+    x = solution(a, transposed(matrix) if transpose else matrix, b.data)
     return x, exact(np.broadcast_to(a.data, (*x.shape[:-2], *a.shape[-2:])), a.dtype)
 
 

@@ -3,7 +3,6 @@
 By Weyl's inequality, singular values and Hermitian eigenvalues move no further than the matrix does.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -14,9 +13,7 @@ from torchstone.operators import (
     Array,
     Data,
     Expected,
-    Mismatch,
     Satisfies,
-    Values,
     anything,
     check_true,
     complex_of,
@@ -24,23 +21,17 @@ from torchstone.operators import (
     exact,
     oracle,
 )
+from torchstone.operators.linalg.conditioning import column_norms, condition, norm2, singular_values
+from torchstone.operators.linalg.matrix_parts import adjoint, hermitian_from, transposed
+from torchstone.operators.linalg.spectral_calls import PRODUCT_RTOL
 from torchstone.operators.linalg.stability import (
-    adjoint,
-    column_norms,
-    condition,
-    hermitian_from,
-    norm2,
+    Checks,
     orthonormal,
     product_error,
     restores,
-    singular_values,
     spectral_error,
     stable,
 )
-
-#: The relative tolerance with which `linalg.pinv.singular` is called. The default one lies among the
-#: rounding errors of the product that it inverts.
-PRODUCT_RTOL = 2.0**-7
 
 Tolerance = Array | float | None
 
@@ -59,7 +50,7 @@ def eigvalsh(a: Array, UPLO: str = "L") -> Expected:
 def eigh(a: Array, UPLO: str = "L") -> Satisfies:
     full, error = hermitian_from(a.data, UPLO == "U"), spectral_error(a)
 
-    def check(values: Array, vectors: Array) -> Iterator[Mismatch | None]:
+    def check(values: Array, vectors: Array) -> Checks:
         yield check_true("the eigenvalues ascend", np.diff(values.data) >= 0)
         yield orthonormal("V", vectors.data, a.dtype, error)
         scaled = vectors.data * values.data[..., None, :]
@@ -68,7 +59,7 @@ def eigh(a: Array, UPLO: str = "L") -> Satisfies:
     return Satisfies((eigvalsh(a, UPLO), anything(a.shape, a.dtype)), check)
 
 
-def _are_eigenvalues(a: Array, found: Data) -> Mismatch | None:
+def _are_eigenvalues(a: Array, found: Data) -> Checks:
     """In any order, and by Bauer and Fike within κ(V) times the backward error."""
     values, vectors = np.linalg.eig(a.data)
     matched = found.copy()
@@ -76,20 +67,20 @@ def _are_eigenvalues(a: Array, found: Data) -> Mismatch | None:
         distances = np.abs(values[index][:, None] - found[index])
         matched[index] = found[index][linear_sum_assignment(np.nan_to_num(distances, posinf=0) ** 2)[1]]
     error = spectral_error(a) * (condition(vectors) * norm2(a.data))[..., 0]
-    return restores("they are the eigenvalues", matched, values, complex_of(a.dtype), error)
+    yield restores("they are the eigenvalues", matched, values, complex_of(a.dtype), error)
 
 
 @oracle("linalg.eigvals")
 def eigvals(a: Array) -> Satisfies:
-    return Satisfies(anything(a.shape[:-1], complex_of(a.dtype)), lambda w: [_are_eigenvalues(a, w.data)])
+    return Satisfies(anything(a.shape[:-1], complex_of(a.dtype)), lambda w: _are_eigenvalues(a, w.data))
 
 
 @oracle("linalg.eig")
 def eig(a: Array) -> Satisfies:
     dtype, error = complex_of(a.dtype), spectral_error(a)
 
-    def check(values: Array, vectors: Array) -> Iterator[Mismatch | None]:
-        yield _are_eigenvalues(a, values.data)
+    def check(values: Array, vectors: Array) -> Checks:
+        yield from _are_eigenvalues(a, values.data)
         yield check_true("the eigenvectors have length 1", np.abs(column_norms(vectors.data) - 1) <= error)
         scaled = vectors.data * values.data[..., None, :]
         yield restores("A·V is V·Λ", a.data @ vectors.data, scaled, dtype, error * norm2(a.data))
@@ -102,7 +93,7 @@ def svdvals(a: Array) -> Expected:
     return _spectrum(a, singular_values(a.data))
 
 
-def _is_svd(a: Array, u: Data, s: Data, v: Data, error: float, *, whole: bool) -> Iterator[Mismatch | None]:
+def _is_svd(a: Array, u: Data, s: Data, v: Data, error: float, *, whole: bool = True) -> Checks:
     k, allowed = s.shape[-1], error * norm2(a.data)
     yield check_true("the singular values descend to no less than 0", np.diff(s, append=0) <= 0)
     yield orthonormal("U", u, a.dtype, error)
@@ -119,9 +110,8 @@ def svd(a: Array, full_matrices: bool = True) -> Satisfies:
     *batch, m, n = a.shape
     left, right = (m, n) if full_matrices else (min(m, n),) * 2
     template = anything((*batch, m, left), a.dtype), svdvals(a), anything((*batch, right, n), a.dtype)
-    return Satisfies(
-        template, lambda u, s, vh: _is_svd(a, u.data, s.data, adjoint(vh.data), spectral_error(a), whole=True)
-    )
+    error = spectral_error(a)
+    return Satisfies(template, lambda u, s, vh: _is_svd(a, u.data, s.data, adjoint(vh.data), error))
 
 
 @oracle("svd")
@@ -131,13 +121,12 @@ def old_svd(a: Array, some: bool = True, compute_uv: bool = True) -> Satisfies |
         u, v = (exact(np.zeros((*batch, size, size)), a.dtype, signed_zeros=False) for size in (m, n))
         return u, svdvals(a), v
     u, v = (anything((*batch, size, min(m, n) if some else size), a.dtype) for size in (m, n))
-    return Satisfies(
-        (u, svdvals(a), v), lambda u, s, v: _is_svd(a, u.data, s.data, v.data, spectral_error(a), whole=True)
-    )
+    error = spectral_error(a)
+    return Satisfies((u, svdvals(a), v), lambda u, s, v: _is_svd(a, u.data, s.data, v.data, error))
 
 
 def _product(a: Array, b: Array) -> Array:
-    return replace(a, data=a.data @ b.data.swapaxes(-1, -2))
+    return replace(a, data=a.data @ transposed(b.data))
 
 
 def _low_rank(a: Array, whole: Data, q: int) -> Satisfies:
@@ -149,12 +138,8 @@ def _low_rank(a: Array, whole: Data, q: int) -> Satisfies:
     values = singular_values(a.data)
     error = (spectral_error(a) + 4 * product_error(a)) * np.max(norm2(whole) / norm2(a.data), initial=1)
     captured = bool(np.all(values[..., q:] <= 2.0**-40 * values[..., :1]))
-    real = dtypes.real_of(a.dtype)
-    template = (
-        anything((*batch, m, q), a.dtype),
-        anything((*batch, q), real),
-        anything((*batch, n, q), a.dtype),
-    )
+    left, right = (anything((*batch, size, q), a.dtype) for size in (m, n))
+    template = left, anything((*batch, q), dtypes.real_of(a.dtype)), right
     return Satisfies(template, lambda u, s, v: _is_svd(a, u.data, s.data, v.data, error, whole=captured))
 
 
@@ -170,10 +155,12 @@ def pca_lowrank(a: Array, b: Array, *, q: int, center: bool = True, niter: int =
     return _low_rank(replace(a, data=data - data.mean(-2, keepdims=True) if center else data), data, q)
 
 
-def _kept(a: Array, matrices: Data, atol: Tolerance, rtol: Tolerance) -> tuple[Data, Data, Data]:
+def _kept(
+    a: Array, matrices: Data, atol: Tolerance = None, rtol: Tolerance = None
+) -> tuple[Data, Data, Data]:
     """The singular values, which of them pass the documented threshold, and where rounding decides that."""
 
-    def column(x: Tolerance) -> Values:
+    def column(x: Tolerance) -> Data | float:
         return x.data[..., None] if isinstance(x, Array) else x or 0
 
     values = singular_values(matrices)
@@ -186,16 +173,9 @@ def _kept(a: Array, matrices: Data, atol: Tolerance, rtol: Tolerance) -> tuple[D
 
 
 @oracle("linalg.matrix_rank")
-def matrix_rank(
-    a: Array,
-    tol: Tolerance = None,
-    *,
-    atol: Tolerance = None,
-    rtol: Tolerance = None,
-    hermitian: bool = False,
-) -> Expected:
+def matrix_rank(a: Array, tol: Tolerance = None, *, hermitian: bool = False, **limits: Tolerance) -> Expected:
     matrices = hermitian_from(a.data, False) if hermitian else a.data
-    _, kept, doubtful = _kept(a, matrices, *((atol, rtol) if tol is None else (tol, 0.0)))
+    _, kept, doubtful = _kept(a, matrices, **limits) if tol is None else _kept(a, matrices, tol, 0.0)
     return exact(kept.sum(-1), torch.int64).unspecified_where(doubtful)
 
 

@@ -6,20 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    Array,
-    Data,
-    Expected,
-    Values,
-    dot_error,
-    dtypes,
-    exact,
-    factor_sizes,
-    numerics,
-    quantum,
-    sum_error,
-    within,
-)
+from torchstone.operators import Array, Data, Expected, Values, bounds, dtypes, exact, numerics, within
 
 
 @dataclass(frozen=True)
@@ -75,7 +62,7 @@ class Sum:
             total=ours + theirs,
             magnitude=abs(alpha) * self.magnitude + np.abs(theirs),
             terms=self.terms + 1 + scalings,
-            step=self.step and self.step * quantum(alpha, theirs),
+            step=self.step and self.step * bounds.quantum(alpha, theirs),
             storage_error=abs(alpha) * self.storage_error,
         )
         if self.dtype not in dtypes.HALVES:
@@ -90,10 +77,10 @@ class Sum:
         if not dtypes.is_inexact(dtype):
             return exact(self.total, dtype)
         if stages:
-            error = stages * dot_error(self.magnitude, self.terms, dtype, step=self.step)
+            error = stages * bounds.dot_error(self.magnitude, self.terms, dtype, step=self.step)
         else:
             roundings = 4 if dtype.is_complex else 1
-            error = sum_error(self.magnitude, self.terms, dtype, step=self.step, roundings=roundings)
+            error = bounds.sum_error(self.magnitude, self.terms, dtype, step=self.step, roundings=roundings)
         accumulator = dtypes.name_of(dtypes.compute_type(dtype))
         source = f"products summed in any order in {accumulator}"
         result = within(self.total, dtype, error + self.storage_error, source)
@@ -115,8 +102,8 @@ def contract(
         return Sum(_modular(function, [x.data for x in factors], terms), dtype)
     data = [x.data if dtypes.is_inexact(x.dtype) else dtypes.convert(x.data, dtype) for x in factors]
     # The first elements usually show that there is no quantum, which saves a pass over all.
-    step = quantum(*(x.flat[:8] for x in data)) and quantum(*data)
-    magnitude = function(*(factor_sizes(x, dtype) for x in data))
+    step = bounds.quantum(*(x.flat[:8] for x in data)) and bounds.quantum(*data)
+    magnitude = function(*(bounds.factor_sizes(x, dtype) for x in data))
     return Sum(np.asarray(function(*data)), dtype, magnitude, terms, step)
 
 

@@ -1,238 +1,151 @@
-"""Calls of matrix, vector and tensor products, made from `product_table.py`."""
+"""Matrix, vector and tensor products."""
 
+from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
-import numpy as np
-import torch
+from torchstone.operators import Limitation, Traits, describe, leave_out
+from torchstone.operators.products.product_family import LongProduct, Product, Signature
 
-from torchstone.operators import (
-    TAILS,
-    THRESHOLDS,
-    Array,
-    Call,
-    Calls,
-    Draw,
-    Operator,
-    Shape,
-    array,
-    calls,
-    dtypes,
-    old_describe,
-    with_special_values,
+
+def _equation(text: str, shapes: str | None = None) -> Signature:
+    return shapes or text.partition("->")[0].replace(",", " "), {"equation": text}
+
+
+def _swapped(signatures: Sequence[str]) -> list[str]:
+    return [" ".join(reversed(x.split())) for x in signatures]
+
+
+_MATMULS = ("abmk bkn", "bmk kn", "mk k", "k bkn")
+_MORE_MATMULS = (
+    *("k k", "k kn", "mk kn", "bmk k", "mk bkn", "1mk bkn", "bmk 1kn", "a1mk bkn", "b1k bk1", "bm1 b1n"),
+    *("a1a1abmk a1a1kn", "0mk kn", "0mk 1kn", "bm0 0n", "0 0"),
 )
-from torchstone.operators.products.product_table import (
-    PRODUCTS,
-    SIZES,
-    Product,
-    label_of,
-    letters,
-    operands_of,
-    product_of,
-    scalars,
-)
+_BAD_MATMULS = ("mk mn", "k m", "mk m", "amk bkn", "- k", "m1 kn")
+_CROSSES = (("a3mn a3mn", {"dim": 1}), ("3m3 3m3", {"dim": -1}))
+_MORE_CROSSES = ("3 3", ("13 m3", {"dim": 1}), ("m13 1n3", {"dim": 2}), ("3m 3m", {"dim": -2}), "33 33")
+_BAD_CROSSES = ("m2 m2", "m3 n3", "m3 m1", ("m3 m3", {"dim": 0}), ("m3 m3", {"dim": 2}))
+_MORE_KRONS = ("m n", "m bn", "abm n", "- mn", "mn -", "- -", "m0 bn")
+_with_alpha_beta = partial(Product, addend=0, takes_alpha_beta=True)
+_DOT = LongProduct("k k", invalid=("k m", "k 1", "mk k", "- -"), rows=None, kernel=True)
 
-_NAMES = [name for name in PRODUCTS if name.rpartition(".")[0] not in PRODUCTS]
-#: For dtypes and operators that share their blocking with a float32 kernel, which gets all thresholds.
-_FEW_THRESHOLDS = (257, 1024, 4099, 2**16 + 1)
-#: Large in every dimension at once: ragged, and aligned as matrix units want it.
-_LARGE = (
-    {"m": 131, "n": 67, "k": 259},
-    {"m": 64, "n": 128, "k": 96},
-    {"m": 259, "n": 261, "k": 515},
-    {"m": 256, "n": 512, "k": 256},
-)
-
-
-def _signs(draw: Draw, dtype: torch.dtype, shape: Shape) -> Array:
-    """±1: a long sum of such products is exact and small, so it shows the loss of any one term."""
-    if dtype == torch.bool:
-        return draw.mask(shape)
-    bits = draw.integers(shape, dtype, 0, 1)
-    return bits.with_values(2 * bits.data - (1 + 1j if dtype.is_complex else 1))
-
-
-def _ordinary(draw: Draw, dtype: torch.dtype, shape: Shape) -> Array:
-    return (
-        draw.ordinary(shape, dtype, -2, 2) if dtypes.is_inexact(dtype) else draw.integers(shape, dtype, -5, 5)
-    )
-
-
-def _scalars(product: Product, dtype: torch.dtype) -> dict[str, Any]:
-    return scalars(dtype) if product.scaled else {}
-
-
-@calls("typical", *_NAMES)
-def typical(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    product, ordinary = product_of(op), partial(_ordinary, draw, dtype)
-    for form in product.general:
-        yield product.call(label_of(form), operands_of(form, ordinary), form, **_scalars(product, dtype))
-    if not product.general:
-        yield product.call("plain", operands_of(product.plain, ordinary))
-    yield product.call("whole", operands_of(product.plain, lambda shape: draw.integers(shape, dtype, -2, 2)))
-
-
-@calls("sizes", *_NAMES)
-def sizes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    product = product_of(op)
-
-    def call(**sizes: int) -> Call:
-        sizes = {dim: size for dim, size in sizes.items() if dim in product.dims}
-        exact = sizes.get("k", 0) > 600 or sizes.get("b", 0) > 16
-        operands = operands_of(product.plain, partial(_signs if exact else _ordinary, draw, dtype), **sizes)
-        scaled = not exact and sum(sizes.values()) % 2
-        label = ",".join(f"{dim}={size}" for dim, size in sizes.items())
-        return product.call(label, operands, **(_scalars(product, dtype) if scaled else {}))
-
-    for dim in product.dims:
-        yield call(**{dim: 0})
-        yield call(**{dim: 1})
-    if len(product.dims) > 1:
-        yield call(**dict.fromkeys(product.dims, 1))
-    for index in range(1, len(TAILS)):
-        m, n, k = (TAILS[(index + shift) % len(TAILS)] for shift in (0, 6, 13))
-        if len(product.dims) > 1 or (k if product.dims == ["k"] else m) > 1:
-            yield call(b=2, m=m, n=n, k=k)
-    thorough = product.kernel and dtype == torch.float32
-    for dim in product.dims:
-        lengths = THRESHOLDS if thorough or product.dims == ["k"] else _FEW_THRESHOLDS
-        for length in (*((17, 65) if dim == "b" else ()), *lengths):
-            if length <= product.looped.get(dim, length):
-                rest = {"a": 1, "b": 1, "m": 2, "n": 1, "k": 2} if length > 5000 else {"m": 3, "n": 2, "k": 5}
-                yield call(**({"b": 2} | rest | {dim: length}))
-    if len(product.dims) > 1:
-        for large in _LARGE if product.kernel and dtype in (torch.float32, torch.bfloat16) else _LARGE[:2]:
-            yield call(b=2, **large)
-
-
-@calls("arguments", *(name for name in _NAMES if PRODUCTS[name].others or PRODUCTS[name].promotes))
-def arguments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    product, ordinary = product_of(op), partial(_ordinary, draw, dtype)
-    for form in product.others:
-        yield product.call(label_of(form), operands_of(form, ordinary), form, **_scalars(product, dtype))
-    if not product.others:
-        yield product.call("plain", operands_of(product.plain, ordinary))
-    operands = operands_of(product.plain, ordinary)
-    if product.scaled:
-        kind, other = type(scalars(dtype)["alpha"]), scalars(dtype)
-        for name in other:
-            yield product.call(f"{name}=0", operands, **other | {name: kind(0)})
-            yield product.call(f"only-{name}", operands, **{name: other[name]})
-        yield product.call("both=0", operands, alpha=kind(0), beta=kind(0))
-        if dtype.is_signed:
-            yield product.call("negative", operands, alpha=-1, beta=-2)
-    if product.promotes:
-        for second in (torch.int16, torch.float32, torch.float64, torch.complex64):
-            mixed = [*operands[:-1], _ordinary(draw, second, operands[-1].shape)]
-            yield product.call(f"with-{dtypes.name_of(second)}", mixed)
-
-
-@calls("layouts", *_NAMES)
-def same_operand(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """One tensor is every operand of its shape."""
-    product, made = product_of(op), dict[Shape, Array]()
-
-    def shared(shape: Shape) -> Array:
-        return made.setdefault(shape, _ordinary(draw, dtype, shape))
-
-    yield product.call("same-operand", operands_of(product.plain, shared, **dict.fromkeys(SIZES, 6)))
-
-
-@calls("values", *_NAMES, dtypes=(torch.bool, *dtypes.INTEGERS))
-def integer_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    product = product_of(op)
-    operands = operands_of(product.plain, lambda shape: draw.any_integers(shape, dtype))
-    yield product.call("wrapping", operands, **_scalars(product, dtype))
-    yield from _wide(product, dtype, draw, dtypes.range_of(dtype)[1].bit_length())
-
-
-def _wide(product: Product, dtype: torch.dtype, draw: Draw, digits: int) -> Calls:
-    """One operand has as many bits as an exact result leaves room for, so any narrower type shows."""
-    sizes = {"b": 2, "m": 32, "n": 16, "k": 32}
-    limit = 2 ** max(digits - 8, 1)
-    operands = operands_of(product.plain, partial(_signs, draw, dtype), **sizes)
-    for position, x in enumerate(operands):
-        wide = draw.integers(x.shape, dtype, -limit, limit)
-        yield product.call(f"{position}=wide", [wide if y is x else y for y in operands])
-
-
-@calls("values", *_NAMES, dtypes=dtypes.INEXACT)
-def inexact_values(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    product, form = product_of(op), dtypes.format_of(dtype)
-    operands = operands_of(product.plain, partial(_ordinary, draw, dtype))
-    first, *_, last = product.factors(operands)
-
-    def changed(label: str, changes: dict[int, Array], **keywords: Any) -> Call:
-        return product.call(label, [changes.get(i, x) for i, x in enumerate(operands)], **keywords)
-
-    yield from with_special_values(product.call("one", operands), draw, ("inf", "nan"))
-    for zero, nan in ((first, last), (last, first)):
-        zeros = operands[zero].with_values(np.zeros(operands[zero].shape))
-        yield changed(
-            f"{zero}=zeros,{nan}=nan", {zero: zeros, nan: draw.sprinkled(operands[nan], [np.nan], 0)}
-        )
-    if product.scaled:
-        spoilt = draw.sprinkled(operands[0], [np.nan, np.inf, -np.inf], 0.5)
-        yield changed("beta=0,nan", {0: spoilt}, beta=0, alpha=2)
-        empty = operands_of(product.plain, lambda shape: array(np.full(shape, np.nan), dtype), k=0)
-        yield product.call("beta=0,nan,k=0", empty, beta=0)
-    if dtype != torch.bfloat16:  # processors' own bfloat16 instructions take subnormals as zero
-        small = operands[first].with_values(operands[first].data * form.tiny / 4)
-        yield changed(
-            "subnormal", {first: small, last: operands[last].with_values(operands[last].data * 256)}
-        )
-    spread = operands_of(product.plain, lambda shape: draw.magnitudes(shape, dtype, -6, 3))
-    yield product.call("magnitudes", spread)
-    yield from _wide(product, dtype, draw, form.digits)
-    yield from _long_sums(product, dtype, draw)
-
-
-def _long_sums(product: Product, dtype: torch.dtype, draw: Draw) -> Calls:
-    """Sums that stall or overflow in an accumulator as narrow as the dtype."""
-    if "k" not in product.dims:
-        return
-    ones = operands_of(product.plain, lambda shape: array(np.ones(shape), dtype), b=2, m=3, n=2, k=4100)
-    yield product.call("ones", ones)
-    positive = operands_of(product.plain, lambda shape: draw.ordinary(shape, dtype, 0.5, 1), b=2, k=1031)
-    yield product.call("positive", positive)
-    if product.kernel and dtype == torch.float16:
-        operands = operands_of(product.plain, lambda shape: array(np.full(shape, 96), dtype), k=66)
-        first = product.factors(operands)[0]
-        operands[first] = operands[first].with_values(operands[first].data * np.sign(33.5 - np.arange(66)))
-        yield product.call("cancelling", operands)
-
-
-@calls("errors", *(name for name in _NAMES if PRODUCTS[name].invalid))
-def errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    product, ordinary = product_of(op), partial(_ordinary, draw, dtype)
-    for form in product.invalid:
-        yield product.call(label_of(form), operands_of(form, ordinary), form)
-    if not product.promotes:
-        operands = operands_of(product.plain, ordinary)
-        last = product.factors(operands)[-1]
-        operands[last] = _ordinary(draw, torch.float16, operands[last].shape)
-        yield product.call("dtypes-differ", operands)
-
-
-old_describe("outer", without={"row-layouts": "its operands are vectors"})
-
-
-@calls("batched", *(name for name in _NAMES if PRODUCTS[name].rows))
-def batched(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    product = product_of(op)
-    operands = operands_of(product.plain, lambda shape: draw.integers(shape, dtype, -2, 2), k=6)
-    pairs = zip(operands, letters(product.plain).split(), strict=True)
-    yield product.call("rows", [x.as_batch() if word[0] == product.rows else x for x, word in pairs])
-
-
-@calls("long", "dot", "vdot", "mv", "mm", "linalg.vecdot", dtypes=(torch.float32,))
-def long(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """Fewer than 2^24 terms are not 0, which keeps the sum exact."""
-
-    def sparse(shape: Shape) -> Array:
-        operand = draw.integers(shape, dtype, -1, 1)
-        operand.data.flat[-8:] = 1
-        return operand
-
-    product = product_of(op)
-    yield product.call("k=2^24+5", operands_of(product.plain, sparse, m=1, n=1, k=2**24 + 5))
+_PRODUCTS = {
+    "mm": LongProduct("mk kn", invalid=("mk mn", "m1 kn", "k kn", "bmk kn"), kernel=True),
+    "bmm": Product("bmk bkn", invalid=("bmk bmn", "bmk akn", "bmk 1kn", "mk kn"), rows="b", kernel=True),
+    "bmm.triton_optimized": Product("bm1 b1n", invalid=("bm1 a1n",), rows="b"),
+    "mv": LongProduct("mk k", invalid=("mk m", "mk 1", "k k", "mk k1"), kernel=True),
+    "dot": _DOT,
+    "vdot": _DOT,
+    "addmm": _with_alpha_beta(
+        "mn mk kn",
+        general=("mn mk kn", "n mk kn"),
+        others=("m1 mk kn", "1n mk kn", "1 mk kn", "- mk kn", "n m0 0n", "n 1k kn", "m mk km"),
+        invalid=("mn mk mn", "m mk kn", "bmn mk kn", "mn 1k kn", "mn k kn"),
+        kernel=True,
+    ),
+    "addmm.decomposed": Product("mn mk kn", others=("n mk kn",), invalid=("mn mk mn",), addend=0),
+    "addmv": _with_alpha_beta(
+        "m mk k",
+        general=("m mk k",),
+        others=("1 mk k", "- mk k", "m m0 0", "1 m0 0"),
+        invalid=("m mk m", "n mk k", "m1 mk k", "m k k"),
+        kernel=True,
+    ),
+    "baddbmm": _with_alpha_beta(
+        "bmn bmk bkn",
+        general=("bmn bmk bkn", "n bmk bkn"),
+        others=("mn bmk bkn", "b1n bmk bkn", "bm1 bmk bkn", "- bmk bkn", "n bm0 b0n", "b22 b23 b32"),
+        invalid=("bmn bmk bmn", "bmn bmk akn", "amn bmk bkn", "mn mk kn"),
+        rows="b",
+        kernel=True,
+    ),
+    "addbmm": _with_alpha_beta(
+        "mn bmk bkn",
+        general=("mn bmk bkn",),
+        others=("n bmk bkn", "m1 bmk bkn", "- bmk bkn", "mn 0mk 0kn", "n bm0 b0n"),
+        invalid=("mn bmk bmn", "mn bmk akn", "m bmk bkn", "mn mk kn"),
+        rows=None,
+        looped="b",
+    ),
+    "addr": _with_alpha_beta(
+        "mk m k",
+        general=("mk m k",),
+        others=("k m k", "m1 m k", "- m k"),
+        invalid=("km m k", "mk m1 k", "bmk m k"),
+        promotes=True,
+    ),
+    "matmul": Product("bmk bkn", _MATMULS, _MORE_MATMULS, _BAD_MATMULS, rows="b", kernel=True),
+    "__rmatmul__": Product(
+        "kn mk", _swapped(_MATMULS[:1]), _swapped(_MATMULS[1:] + _MORE_MATMULS), _swapped(_BAD_MATMULS)
+    ),
+    "nn.functional.linear": Product(
+        "mk nk n",
+        general=("abmk nk n", "bmk nk"),
+        others=("k nk n", "k nk", "mk nk", "bmk nk n", "mk k", "bm0 n0 n", "b0k nk n", "mk nk -", "mk nk 1"),
+        invalid=("mk nm n", "mk nk m", "- nk", "mk bnk"),
+        addend=2,
+        kernel=True,
+    ),
+    "nn.functional.bilinear": Product(
+        "mk mb nkb n",
+        general=("acmk acmb nkb n", "mk mb nkb"),
+        others=("k b nkb n", "k b nkb"),
+        invalid=("mk mb nbk n", "mk nb nkb n", "mk mb nkb m", "amk mb nkb"),
+        addend=3,
+        looped="n",
+    ),
+    "outer": Product("m k", invalid=("mn k", "m -"), promotes=True),
+    "kron": Product("ma bn", ("abab baba",), _MORE_KRONS, promotes=True),
+    "inner": Product("mk nk", ("abmk nk",), ("k k", "k bnk", "- mn", "mn -", "- -"), ("mk kn", "k 1")),
+    "linalg.vecdot": LongProduct(
+        "mk mk",
+        general=(("akbm akbm", {"dim": 1}),),
+        others=("k k", "mk k", "m1 mk", "b1k mk", ("km k1", {"dim": -2}), ("bkm m", {"dim": 0})),
+        invalid=("mk mn", "k m", ("mk mk", {"dim": 2})),
+    ),
+    "cross": Product("m3 m3", _CROSSES, (*_MORE_CROSSES, "m3n3 m3n3"), _BAD_CROSSES),
+    "linalg.cross": Product("m3 m3", _CROSSES, (*_MORE_CROSSES, "m3n3 m3n3"), (*_BAD_CROSSES, "3m 3m")),
+    "tensordot": Product(
+        ("mk kn", {"dims": 1}),
+        general=(("akmb bnk", {"dims": ([3, 1], [0, 2])}), "mbk bkn"),
+        others=(
+            "bk bk",
+            ("m bn", {"dims": 0}),
+            ("km nk", {"dims": ([-2], [-1])}),
+            ("m1 kn", {"dims": 1}),
+            ("ab mn", {"dims": ([], [])}),
+        ),
+        invalid=("mbk kbn", ("mk kn", {"dims": 3}), ("mk kn", {"dims": ([1], [0, 1])})),
+    ),
+    "linalg.multi_dot": Product(
+        "mk kb bn",
+        general=("mk kb bn na",),
+        others=("mk kn", "k kn nb", "mk kn n", "k kn n", "k k", "ak kb bk", "ka ak ka", "ma ak kb bc ca an"),
+        invalid=("mk", "mk mn", "mk k kn", "bmk kn", "mk kn bm"),
+        takes_list=True,
+    ),
+    "einsum": Product(
+        _equation("bmk,bkn->bmn"),
+        general=(_equation("abmk,abnk->bamn"), _equation("mk,kb,nb->nm")),
+        others=(
+            *map(_equation, ("k,k", "m,n", "mk,kn", "nk,km", "mk,mk->mk", "mk,mk->", "bmk,k->mb")),
+            *map(_equation, ("mn->nm", "nm", "mm", "mm->m", "mk->m", "bmm->b", "mbm->mb", "bn,anm,bm->ba")),
+            _equation("...mk,...kn->...mn", "a1mk bkn"),
+            _equation("m...k,k...", "mabk kb"),
+            _equation("a B, B A", "mk kn"),
+            _equation(",m->m", "- m"),
+            _equation("...k->...", "abk"),
+        ),
+        invalid=(
+            *(_equation("mk,kn->mn", shapes) for shapes in ("mk mn", "bmk kn", "mk")),
+            *(_equation(text, "mk") for text in ("mk->n", "mk->mm", "mm", "m?")),
+        ),
+        rows="b",
+        takes_list=True,
+    ),
+}
+for _name, _product in _PRODUCTS.items():
+    _product.register(_name)
+leave_out(Limitation("errors", "any two tensors are valid operands"), "kron")
+leave_out(Limitation("row-layouts", "its operands are vectors"), "outer")
+_SPARSE = "the generic axes handle only dense tensors; the kinds suite tests sparse products"
+describe(Traits(excluded=_SPARSE), "sparse.mm", "sparse.sampled_addmm")

@@ -1,4 +1,4 @@
-"""Matrix, vector and tensor products. `sums.py` has their error model."""
+"""Matrix, vector and tensor products. `inner_products.py` has their error model."""
 
 import math
 from collections.abc import Sequence

@@ -1,56 +1,14 @@
-"""Functions of a decomposition that do not depend on its free signs, phases and order.
+"""The functions of `invariant_calls.py`, which are differentiated in the place of decompositions."""
 
-Only these have derivatives that every device must agree on. Each works on tensors and on NumPy's arrays.
-"""
-
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from torchstone.operators import Array, Data, Expected, Values, complex_of, dtypes, oracle
-from torchstone.operators.linalg.stability import condition, hermitian_from, norm2, spectral_error, stable
-
-
-def _anchored(columns: Values) -> Values:
-    """Each column times the conjugate of its first element, in which its phase cancels."""
-    return columns * columns[..., :1, :].conj()
-
-
-def of_eigh(values: Values, vectors: Values) -> tuple[Values, ...]:
-    return _anchored(vectors), values
-
-
-def of_eigvals(values: Values) -> tuple[Values, ...]:
-    return ((values * values * values).sum(-1)[..., None, None],)
-
-
-def of_eig(values: Values, vectors: Values) -> tuple[Values, ...]:
-    return (_anchored(vectors) * values[..., None, :]).sum(-1)[..., None], *of_eigvals(values)
-
-
-def of_qr(q: Values, r: Values) -> tuple[Values, ...]:
-    k = min(q.shape[-2], r.shape[-1])
-    return _anchored(q[..., :k]), r[..., :k, :] * q[..., :1, :k].sum(-2)[..., None]
-
-
-def of_svd(u: Values, s: Values, vh: Values) -> tuple[Values, ...]:
-    return *of_qr(u, vh), s
-
-
-def of_old_svd(u: Values, s: Values, v: Values) -> tuple[Values, ...]:
-    return of_svd(u, s, v.swapaxes(-1, -2).conj())
-
-
-INVARIANTS: dict[str, Callable[..., tuple[Values, ...]]] = {
-    "linalg.eigh": of_eigh,
-    "linalg.eig": of_eig,
-    "linalg.eigvals": of_eigvals,
-    "linalg.qr": of_qr,
-    "qr": of_qr,
-    "linalg.svd": of_svd,
-    "svd": of_old_svd,
-}
+from torchstone.operators import Array, Data, Expected, complex_of, dtypes, oracle
+from torchstone.operators.linalg.conditioning import condition, norm2
+from torchstone.operators.linalg.invariant_calls import of_eig, of_eigh, of_eigvals, of_qr, of_svd
+from torchstone.operators.linalg.matrix_parts import hermitian_from
+from torchstone.operators.linalg.stability import spectral_error, stable
 
 
 def _closeness(matrices: Data, values: Data) -> Data:
