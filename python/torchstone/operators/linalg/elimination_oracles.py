@@ -124,9 +124,8 @@ def lu(a: Array, *, pivot: bool = True) -> Any:
 def lu_unpack(
     packed: Array, pivots: Array, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> tuple[Expected, ...]:
-    nothing = np.zeros(0)
-    p = permutation(pivots.data, packed.shape[-2]) if unpack_pivots else nothing
-    factors = unpack(packed.data) if unpack_data else (nothing, nothing)
+    p = permutation(pivots.data, packed.shape[-2]) if unpack_pivots else []
+    factors = unpack(packed.data) if unpack_data else ([], [])
     return tuple(exact(x, packed.dtype, signed_zeros=False) for x in (p, *factors))
 
 

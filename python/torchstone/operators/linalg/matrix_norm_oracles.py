@@ -64,10 +64,9 @@ def cond(a: Array, p: Order | None = None) -> Expected:
     Each element of an inverse is off by κ·‖A⁻¹‖ backward errors, and its least norm is ‖A⁻¹‖/κ or more.
     """
     kappa, real = condition(a.data)[..., 0, 0], dtypes.real_of(a.dtype)
-    if p in (None, 2, -2):
+    if p is None or p in (2, -2):
         value = 1 / kappa if p == -2 else kappa
         return stable(value, real, spectral_error(a) * (kappa + 1) * value)
-    assert p is not None
     value = matrix_norm(a, p).values * matrix_norm(replace(a, data=np.linalg.inv(a.data)), p).values
     relative = spectral_error(a) + backward_error(a) * math.sqrt(a.shape[-1]) * kappa**2
     return stable(value, real, relative * value)

@@ -83,8 +83,8 @@ class MatrixOp(Family):
         return Call(label + suffix, *self.operands(matrices, options), **options)
 
     def shapes(self, square: int, long: int, short: int) -> list[tuple[int, int]]:
-        taken = {(long, short): self.tall, (short, long): self.wide, (square, square): True}
-        return [shape for shape in taken if taken[shape]]
+        others = {(long, short): self.tall, (short, long): self.wide}
+        return [*(shape for shape, is_valid in others.items() if is_valid), (square, square)]
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         shapes, options = self.shapes(5, 7, 4), self.options

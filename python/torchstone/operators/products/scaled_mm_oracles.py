@@ -1,6 +1,5 @@
 """Scaled products of 8-bit floating-point matrices."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,5 +36,5 @@ def scaled_mm(
 
 @oracle("torch._scaled_mm_v2")
 def scaled_mm_v2(a: Array, b: Array, *arguments: Any) -> Expected:
-    scales: Sequence[Array] = [*arguments[0], *arguments[3]]
-    return scaled_mm(a, b, scales[0], scales[1], *arguments[6:])
+    """Each operand has a list of one scale, then a recipe and a swizzle."""
+    return scaled_mm(a, b, arguments[0][0], arguments[3][0], *arguments[6:])
