@@ -24,8 +24,8 @@ from torchstone.operators.linalg import (
     solver_oracles,
     spectral_oracles,
 )
-from torchstone.operators.linalg.conditioning import condition
 from torchstone.operators.linalg.matrices import Matrices
+from torchstone.operators.linalg.two_norms import condition
 
 
 @pytest.fixture(params=[torch.float32, torch.float64, torch.complex64, torch.complex128], ids=dtypes.name_of)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, Satisfies, anything, check_true, exact, oracle
-from torchstone.operators.linalg.conditioning import condition, norm2
 from torchstone.operators.linalg.matrix_parts import adjoint, diagonal, hermitian_from, transposed, triangle
 from torchstone.operators.linalg.stability import Checks, backward_error, restores, stable
+from torchstone.operators.linalg.two_norms import condition, norm2
 
 #: A pivot is beyond doubt if it is this much greater than its rivals. BLAS measures a complex number
 #: by |re| + |im|, which is up to √2 times its modulus.
@@ -124,7 +124,7 @@ def lu(a: Array, *, pivot: bool = True) -> Any:
 def lu_unpack(
     packed: Array, pivots: Array, unpack_data: bool = True, unpack_pivots: bool = True
 ) -> tuple[Expected, ...]:
-    p = permutation(pivots.data, packed.shape[-2]) if unpack_pivots else []
+    p = permutation(pivots.data, packed.shape[-2]) if unpack_pivots else np.zeros(0)
     factors = unpack(packed.data) if unpack_data else ([], [])
     return tuple(exact(x, packed.dtype, signed_zeros=False) for x in (p, *factors))
 

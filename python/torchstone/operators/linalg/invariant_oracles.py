@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from torchstone.operators import Array, Data, Expected, complex_of, dtypes, oracle
-from torchstone.operators.linalg.conditioning import condition, norm2
 from torchstone.operators.linalg.invariant_calls import of_eig, of_eigh, of_eigvals, of_qr, of_svd
 from torchstone.operators.linalg.matrix_parts import hermitian_from
 from torchstone.operators.linalg.stability import spectral_error, stable
+from torchstone.operators.linalg.two_norms import condition, norm2
 
 
 def _closeness(matrices: Data, values: Data) -> Data:

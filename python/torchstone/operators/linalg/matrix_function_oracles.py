@@ -4,8 +4,8 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, dtypes, exact, gamma, oracle, within
-from torchstone.operators.linalg.conditioning import condition, norm2
 from torchstone.operators.linalg.stability import backward_error, product_error, stable
+from torchstone.operators.linalg.two_norms import condition, norm2
 from torchstone.operators.products.product_oracles import multi_dot
 
 #: A polynomial of degree 18 takes five products and as many sums, each stored in a 16-bit dtype.

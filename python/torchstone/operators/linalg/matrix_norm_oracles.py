@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Expected, dtypes, oracle, within
-from torchstone.operators.linalg.conditioning import condition, singular_values
 from torchstone.operators.linalg.matrix_parts import transposed
 from torchstone.operators.linalg.stability import backward_error, spectral_error, stable
+from torchstone.operators.linalg.two_norms import condition, singular_values
 from torchstone.operators.reductions.lines import Dim, cast
 from torchstone.operators.reductions.vector_norm_oracles import norm_of, vector_norm
 

@@ -3,9 +3,9 @@
 import numpy as np
 
 from torchstone.operators import Array, Data, Expected, Satisfies, anything, check_true, oracle
-from torchstone.operators.linalg.conditioning import column_norms
 from torchstone.operators.linalg.matrix_parts import adjoint, diagonal, triangle
 from torchstone.operators.linalg.stability import Checks, backward_error, orthonormal, restores, stable
+from torchstone.operators.linalg.two_norms import column_norms
 
 
 def reflect(packed: Data, tau: Data, c: Data, *, transpose: bool = False) -> tuple[Data, Data]:

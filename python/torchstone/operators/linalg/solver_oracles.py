@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, dtypes, exact, oracle
-from torchstone.operators.linalg.conditioning import column_norms, condition, norm2, singular_values
 from torchstone.operators.linalg.elimination_oracles import eliminate, ldl_product, permutation, unpack
 from torchstone.operators.linalg.matrix_parts import adjoint, transposed, triangle
 from torchstone.operators.linalg.stability import backward_error, stable
+from torchstone.operators.linalg.two_norms import column_norms, condition, norm2, singular_values
 
 
 def _moved(expected: Expected, move: Callable[[Data], Data]) -> Expected:

@@ -21,7 +21,6 @@ from torchstone.operators import (
     exact,
     oracle,
 )
-from torchstone.operators.linalg.conditioning import column_norms, condition, norm2, singular_values
 from torchstone.operators.linalg.matrix_parts import adjoint, hermitian_from, transposed
 from torchstone.operators.linalg.spectral_calls import PRODUCT_RTOL
 from torchstone.operators.linalg.stability import (
@@ -32,6 +31,7 @@ from torchstone.operators.linalg.stability import (
     spectral_error,
     stable,
 )
+from torchstone.operators.linalg.two_norms import column_norms, condition, norm2, singular_values
 
 Tolerance = Array | float | None
 

@@ -1,4 +1,4 @@
-"""Norms and condition numbers of batches of matrices."""
+"""2-norms and condition numbers of batches of matrices."""
 
 import numpy as np
 
