@@ -13,6 +13,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,7 @@ def instrument(log: Path) -> None:
     import torchstone.runner.worker  # noqa: F401
 
     parts: list[bytes] = []
+    of_other_threads: list[bytes] = []  # their order is arbitrary
 
     def watch(
         owner: Any, name: str, seen: Callable[..., Any], runs: Callable[..., bool] | None = None
@@ -79,7 +81,8 @@ def instrument(log: Path) -> None:
         real = getattr(owner, name)
 
         def watched(*args: Any, **kwargs: Any) -> Any:
-            parts.append(digest(seen(*args, **kwargs)))
+            is_main = threading.current_thread() is threading.main_thread()
+            (parts if is_main else of_other_threads).append(digest(seen(*args, **kwargs)))
             return real(*args, **kwargs) if runs is None or runs(*args) else None
 
         setattr(owner, name, watched)
@@ -101,10 +104,11 @@ def instrument(log: Path) -> None:
 
     def runtest(item: pytest.Function) -> None:
         parts.clear()
+        of_other_threads.clear()
         outcome = "unfinished"
         try:
             run_test(item)
-            outcome = hashlib.sha256(b"".join(parts)).hexdigest()[:16]
+            outcome = hashlib.sha256(b"".join(parts + sorted(of_other_threads))).hexdigest()[:16]
         finally:
             with log.open("a") as file:
                 print(item.name, outcome, sep="\t", file=file)

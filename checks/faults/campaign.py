@@ -17,7 +17,7 @@ from faults import discovery, trial
 from faults.mechanisms import generated
 from faults.registry import declared
 from torchstone.core import ids
-from torchstone.operators.loading import catalogue, load_oracles
+from torchstone.operators.families import catalogue, load_oracles
 
 #: The axes to try first for a class of written faults.
 _LIKELY_AXES = {

@@ -22,7 +22,7 @@ from torchstone.catalogue.calls import Form
 from torchstone.core import dtypes, ids
 from torchstone.device.device import Device
 from torchstone.device.tracer import aten_overloads
-from torchstone.operators.loading import catalogue
+from torchstone.operators.families import catalogue
 
 #: These compute nothing, or are the transfers that a witness itself is made with.
 _NOT_KERNELS = re.compile(

@@ -14,7 +14,7 @@ from torchstone.catalogue.traits import TRAITS
 from torchstone.core.results import Failure
 from torchstone.core.vocabulary import Capability, Level, Symptom
 from torchstone.device.environment import host_facts
-from torchstone.operators.loading import catalogue, load_oracles
+from torchstone.operators.families import catalogue, load_oracles
 from torchstone.operators.names import resolve
 from torchstone.operators.references import oracle_of
 from torchstone.profile import reader

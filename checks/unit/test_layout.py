@@ -67,6 +67,8 @@ def test_a_trait_is_not_overwritten(monkeypatch):
     assert traits.TRAITS["new"] == Traits(dtypes_of="mm", normwise=True)
     with pytest.raises(ValueError, match="new has the trait dtypes_of already"):
         describe(Traits(dtypes_of="bmm"), "new")
+    with pytest.raises(ValueError, match="sets no trait"):
+        describe(Traits(normwise=False), "new")
 
 
 @pytest.mark.parametrize("path", ["arrays", "core.array", "runner.expect"])

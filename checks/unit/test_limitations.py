@@ -1,5 +1,7 @@
 """Whatever an operator's cases leave out has a reason, and no reason outlives its gap."""
 
+import re
+
 import limitations_page
 import pytest
 import torch
@@ -24,8 +26,13 @@ def supported(op):
     return list(dict.fromkeys((*op.dtypes("cpu"), *op.dtypes("cuda"))))
 
 
+def limitations_of(op, axis, dtype):
+    return [x for x in op.limitations if axis in x.axes and x.covers(dtype)]
+
+
 def is_explained(op, axis, dtype):
-    return any(axis in limitation.axes and limitation.covers(dtype) for limitation in op.limitations)
+    """A limitation that float32 has too cannot be why another dtype gets less."""
+    return any(not x.covers(torch.float32) for x in limitations_of(op, axis, dtype))
 
 
 def missing_axes(op):
@@ -41,19 +48,22 @@ def missing_axes(op):
 
 
 def thinned_axes(op):
-    def count(axis, dtype):
-        return sum(1 for _ in op.calls(axis, dtype))
+    def count(labels, other):
+        """A call that mixes one of the two dtypes with the other has no twin."""
+        return sum(not re.search(rf"\b(float32|{dtypes.name_of(other)})\b", label) for label in labels)
 
     for axis, others in COUNTED.items() if torch.float32 in supported(op) else ():
         others = [x for x in others if x in supported(op) and x != torch.float32]
         if others := [x for x in others if not is_explained(op, axis, x)]:
-            most = count(axis, torch.float32)
-            yield from (f"fewer {axis} in {x} than in float32" for x in others if count(axis, x) < most)
+            labels = {x: [call.label for call in op.calls(axis, x)] for x in (torch.float32, *others)}
+            for dtype in others:
+                if count(labels[dtype], dtype) < count(labels[torch.float32], dtype):
+                    yield f"fewer {axis} in {dtype} than in float32"
 
 
 def dropped_samples(op):
     for dtype in supported(op) if op.traits.adapt_sample else ():
-        if dtype in op.dtypes("cpu") and not is_explained(op, "samples", dtype):
+        if dtype in op.dtypes("cpu") and not limitations_of(op, "samples", dtype):
             all_samples = opinfo.samples(op.info, op.info.sample_inputs_func, dtype, ids.seed(op, dtype, ""))
             if len(op.samples(dtype)) < len(all_samples):
                 yield f"fewer samples in {dtype} than OpInfo has"

@@ -17,7 +17,7 @@ from torchstone.device.device import Device
 from torchstone.explain import script, source
 from torchstone.explain.shrinking import Shrinker
 from torchstone.explain.trials import Trials, Witness, observe
-from torchstone.operators.loading import catalogue
+from torchstone.operators.families import catalogue
 from torchstone.operators.references import reference
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile

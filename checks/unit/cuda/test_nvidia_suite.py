@@ -11,7 +11,7 @@ from torchstone.core import dtypes
 from torchstone.device.device import Device
 from torchstone.judge.expect import Expect
 from torchstone.judge.findings import Job
-from torchstone.operators.loading import catalogue
+from torchstone.operators.families import catalogue
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
 from torchstone.runner import plan

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from torchstone.core import ids
-from torchstone.operators.loading import catalogue
+from torchstone.operators.families import catalogue
 from torchstone.profile import reader
 from torchstone.runner import plan
 

@@ -7,8 +7,8 @@ import torch
 from torchstone.accuracy.compare import compare
 from torchstone.catalogue.calls import Call
 from torchstone.core.arrays import array
+from torchstone.operators.families import catalogue
 from torchstone.operators.gradients.gradient_oracles import backward
-from torchstone.operators.loading import catalogue
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.oracles import ORACLES
 from torchstone.core import dtypes, layouts
 from torchstone.core.arrays import Array, array
-from torchstone.operators.loading import load_oracles
+from torchstone.operators.families import load_oracles
 from torchstone.operators.shape.cast_calls import critical_values
 from torchstone.operators.shape.cast_oracles import cast
 

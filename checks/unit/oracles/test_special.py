@@ -9,7 +9,7 @@ from scipy.signal import windows
 from torchstone.accuracy.compare import compare
 from torchstone.catalogue.oracles import ORACLES
 from torchstone.core.arrays import array
-from torchstone.operators.loading import load_oracles
+from torchstone.operators.families import load_oracles
 
 load_oracles()
 

@@ -13,7 +13,7 @@ from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.oracles import ORACLES
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
-from torchstone.operators.loading import load_oracles
+from torchstone.operators.families import load_oracles
 from torchstone.operators.unary.unary_oracles import FUNCTIONS
 
 F = "nn.functional."

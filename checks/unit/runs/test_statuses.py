@@ -122,6 +122,19 @@ def test_list_gives_reasons(torchstone):
     assert any(line.startswith("jiterator_unary\tabsent\t") for line in lines)
 
 
+def test_list_gives_limitations(torchstone):
+    lines = torchstone("list --backend cpu --op _foreach_add").stdout.splitlines()
+    gaps = {word: reason for name, word, *reason in (x.split("\t") for x in lines) if name == "_foreach_add"}
+    assert gaps["without-method"] == ["a list has no methods"]
+    assert gaps["without-samples"][0].startswith("except in int64, float32, complex64: ")
+    assert gaps["fewer-inplace"][0].startswith("writes to lazy views: ")
+    assert {x.split("/")[2] for x in lines if x.endswith("/samples\truns")} == {
+        "int64",
+        "float32",
+        "complex64",
+    }
+
+
 @pytest.mark.parametrize(("hardware", "suites"), [("cuda", {"nvidia"}), ("ACCELERATOR GENERIC", {"runtime"})])
 def test_suites_have_pytorchs_classification(torchstone, hardware, suites):
     run = torchstone(f"list --backend cuda --suite nvidia --suite runtime --hw-classification {hardware}")

@@ -10,7 +10,6 @@ from torchstone.catalogue import opinfo
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.family import EXTRA_CALLS, FAMILIES, Axis, Generator
-from torchstone.catalogue.legacy import SOURCES
 from torchstone.catalogue.limitations import LIMITATIONS, Limitation
 from torchstone.catalogue.traits import TRAITS, Traits
 from torchstone.core import dtypes, ids
@@ -33,7 +32,7 @@ class Operator:
         self.family = FAMILIES.get(self.full_name) or (shared if shared and shared.variants else None)
         self.traits = self.family.traits() if self.family else Traits()
         for name in filter(TRAITS.__contains__, self._names):
-            self.traits = Traits(**vars(self.traits) | {k: v for k, v in vars(TRAITS[name]).items() if v})
+            self.traits = self.traits.joined(TRAITS[name], self.full_name)
         self.function: Callable[..., Any] = self.traits.function or info.op or info.method_variant
 
     def __repr__(self) -> str:
@@ -102,20 +101,10 @@ class Operator:
         if self.leaves_out(axis, dtype):
             return []
         found = self.extra_generators(axis)
-        old = ((name, *source) for name in self._names for source in SOURCES.get((name, axis), ()))
-        legacy: Any = [g for n, g, d, v in old if (d is None or dtype in d) and (v or n == self.full_name)]
-        found = legacy + found
         method = getattr(self.family, axis.replace("-", "_"), None)
         if self.family and method and self.family.supplies(axis, self, dtype):
             return [method, *found]
         return found
-
-    @cached_property
-    def has_family(self) -> bool:
-        """False of an operator that is new in this torch."""
-        return bool(self.family) or any(
-            name in TRAITS or (name, "typical") in SOURCES for name in self._names
-        )
 
     def has(self, axis: Axis, dtype: torch.dtype) -> bool:
         """Whether the operator's family supplies calls for this axis."""

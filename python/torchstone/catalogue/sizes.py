@@ -25,6 +25,7 @@ ORDERS = (0, 1, 2, 3, 4, 8, 9, 16, 17, 32, 33, 65)
 LIST_LENGTHS = (9, 33, 65, 129, 257)
 #: Around the tiles of fused attention. 192 is half a tile of 128 past a whole one.
 SEQUENCES = (1, 2, *TAILS[4:], 192, 257)
+HEAD_WIDTHS = (1, 3, 7, 9, 16, 24, 32, 33, 64, 72, 80, 96, 128, 256, 257)
 #: Radices, their powers and products, and primes for Rader's and Bluestein's algorithms.
 SHORT_FFTS = tuple(sorted({*TAILS, 4, 6, 11, 12, 13, 25, 27, 49, 100, 121, 210, 256, 257}))
 MEDIUM_FFTS, LONG_FFTS = (511, 512, 1000, 1024, 1025, 2048, 2187, 4096, 4099), (16385, 65536, 65537)

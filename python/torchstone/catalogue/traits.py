@@ -60,5 +60,7 @@ TRAITS: defaultdict[str, Traits] = defaultdict(Traits)
 
 def describe(traits: Traits, *names: str) -> None:
     """Gives these operators traits beyond those of their family."""
+    if traits == Traits():
+        raise ValueError("this sets no trait; one that a family has can be taken away only in the family")
     for name in names:
         TRAITS[name] = TRAITS[name].joined(traits, name)

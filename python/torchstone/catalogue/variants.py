@@ -182,7 +182,7 @@ def nearby_scalars(call: Call) -> Iterator[Call]:
         return (x * (1 - amount) if x else amount) if is_float(x) else x
 
     # Only its family knows whether an operator takes other values, as a dropout of 0 may be the only one.
-    movable = call.op.has_family and not call.op.traits.fixed_scalars
+    movable = call.op.family and not call.op.traits.fixed_scalars
     if movable and any(map(is_float, leaves((call.args, call.kwargs)))):
         for power in (23, 13, 4):
             yield call.mapped(f"scalars-2^-{power}", partial(nudge, 2.0**-power))

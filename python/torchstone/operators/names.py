@@ -7,7 +7,7 @@ import torch
 
 from torchstone.catalogue.operator import Operator
 from torchstone.core.errors import unknown
-from torchstone.operators.loading import catalogue
+from torchstone.operators.families import catalogue
 
 
 @cache

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from torchstone.operators.loading import catalogue
+from torchstone.operators.families import catalogue
 
 
 def _look_up(path: str) -> Any:

@@ -12,7 +12,7 @@ from torchstone.catalogue.operator import Operator
 from torchstone.catalogue.oracles import ORACLES, Oracle
 from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import Array, leaves, map_leaves
-from torchstone.operators.loading import load_oracles
+from torchstone.operators.families import load_oracles
 
 
 def oracle_of(op: Operator) -> Oracle | None:

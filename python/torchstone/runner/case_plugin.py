@@ -17,7 +17,7 @@ from torchstone.device.device import Device
 from torchstone.explain.explaining import Explaining
 from torchstone.judge.expect import Expect, Stop
 from torchstone.judge.findings import Findings, Job
-from torchstone.operators.loading import catalogue
+from torchstone.operators.families import catalogue
 from torchstone.profile.claims import Claims
 from torchstone.runner.plan import tests
 

@@ -10,7 +10,7 @@ from typing import Any
 from torchstone.accuracy.budgets import budgets
 from torchstone.core import numerics
 from torchstone.core.errors import TorchstoneError
-from torchstone.operators.loading import load_oracles
+from torchstone.operators.families import load_oracles
 
 #: Modules, and packages with all their modules.
 _GUARDED = (

@@ -16,7 +16,7 @@ from torchstone.core.errors import unknown
 from torchstone.core.results import CONTROLS, EXTRA, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.judge.scope import Scope
-from torchstone.operators.loading import catalogue
+from torchstone.operators.families import catalogue
 from torchstone.operators.names import resolve
 from torchstone.profile.claims import Claims
 

@@ -25,7 +25,7 @@ from torchstone.device.lock import DeviceLock
 from torchstone.device.modes import confine_modes
 from torchstone.device.tracer import Tracer
 from torchstone.judge.findings import Findings, Job
-from torchstone.operators.loading import load_oracles
+from torchstone.operators.families import load_oracles
 from torchstone.operators.patches import following_patches, pytorch_functions
 from torchstone.profile.claims import Claims
 from torchstone.runner.case_plugin import CasePlugin

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def main(given: Namespace) -> Exit:
     """One line for each case and each gap: a name, a word and a reason, separated by tabs."""
     options = options_of(given)
-    from torchstone.operators.loading import catalogue
+    from torchstone.operators.families import catalogue
     from torchstone.operators.names import resolve
     from torchstone.operators.references import oracle_of
     from torchstone.runner.execution import Execution

@@ -10,7 +10,7 @@ from scipy import special
 from torchstone.operators import Array, Data, Expected, budgeted, budgets, dtypes, exact, oracle, within
 from torchstone.operators.elementwise.complex_edges import with_complex_edges
 from torchstone.operators.elementwise.periodic import elementwise_oracle
-from torchstone.operators.special.conditioning import exp_underflow, promoted, spacing, step_error
+from torchstone.operators.elementwise.step_errors import exp_underflow, promoted, spacing, step_error
 from torchstone.operators.unary.unary_oracles import elementary, logistic, with_poles
 
 _SELU_ALPHA = 1.6732632423543772

@@ -102,7 +102,7 @@ class Attention(Family):
         for length in (64, 65, 192):  # exp(-logsumexp) overflows in the padding of a tile
             mask = array(np.where(np.arange(length) % 2, 0, -128)[:, None] + np.zeros(length), dtype)
             yield Call(f"low-rows={length}", *_operands(dtype, draw, (1, 1), length, length, 16), mask)
-        for width in (1, 3, 7, 9, 16, 24, 32, 33, 64, 72, 80, 96, 128, 256, 257):
+        for width in sizes.HEAD_WIDTHS:
             yield Call(f"width={width}", *_operands(dtype, draw, (1, 2), width=width))
         for batch in ((), (0, 2), (1, 1), (1, 33), (65, 1), (2, 1, 3)):
             yield Call(f"batch={batch}", *_operands(dtype, draw, batch))

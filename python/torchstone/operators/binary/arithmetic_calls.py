@@ -27,7 +27,15 @@ from torchstone.operators import (
     leave_out,
     result_type,
 )
-from torchstone.operators.binary.binary_family import SCALAR, Binary, OffZero, assorted, fits, in_range
+from torchstone.operators.binary.binary_family import (
+    OUT_OF_RANGE,
+    SCALAR,
+    Binary,
+    OffZero,
+    assorted,
+    fits,
+    in_range,
+)
 from torchstone.operators.elementwise.elementwise_family import Operand
 
 _SHAPE = (3, 37)
@@ -66,7 +74,7 @@ _ON_NUMBERS = Limitation("samples", "it is a method of tensors", part="calls on 
 leave_out(_ON_NUMBERS, "__rsub__", "__rpow__")
 
 _JITERATORS = ("2inputs_2outputs", "4inputs_with_extra_args", "binary", "binary_return_by_ref")
-_FROM_SOURCE = "it compiles CUDA source that the test supplies, and is no operator of a backend"
+_FROM_SOURCE = "it compiles CUDA source given by the caller, and is no operator"
 describe(Traits(excluded=_FROM_SOURCE), *(f"jiterator_{name}" for name in _JITERATORS))
 
 
@@ -141,7 +149,11 @@ def near_multiples(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("every-bit", draw.ordinary(256, dtype, -40, 40), draw.ordinary(256, dtype), **mode)
 
 
-@extra_calls("arguments", "add", "sub", "rsub", "addcmul", "addcdiv")
+_SCALED = ("add", "sub", "rsub", "addcmul", "addcdiv")
+leave_out(OUT_OF_RANGE, *_SCALED)
+
+
+@extra_calls("arguments", *_SCALED)
 def scales(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Scales that invite a shortcut, or that a narrow type cannot hold; also beside a scalar operand."""
     ternary = op.name.startswith("addc")

@@ -42,6 +42,11 @@ _SHAPE = (3, 37)
 _FLOAT_GROUPS = {"subnormal": "tiny", "one": "modest", "halves": "modest", "whole": "modest"}
 _INTEGER_GROUPS = {"one": "small", "max": "wide"}
 _FEWER_MIXES = Limitation("arguments", NOT_WRITTEN, part="most mixed dtypes outside the second operand")
+_NO_COMPLEX32 = Limitation(
+    "arguments", "the CPU has no complex32 kernel", part="0-dim complex operands", only_in=[torch.float16]
+)
+_NARROW = (torch.float16, *dtypes.INTEGERS)
+OUT_OF_RANGE = Limitation("arguments", "PyTorch refuses them", part="numbers out of range", only_in=_NARROW)
 _FEWER_NUMBERS = Limitation("values", SAVES_TIME, part="most Python numbers as the first operand")
 _SMALL_NUMBERS = Limitation(
     "arguments", SAVES_TIME, part="small Python numbers beside ordinary values", except_in=[torch.float32]
@@ -123,6 +128,8 @@ class Binary(Elementwise):
         yield from super().limitations(op)
         if self.partners(torch.float32):
             yield _FEWER_MIXES
+            if torch.complex64 in op.dtypes("cpu") and torch.complex32 not in op.dtypes("cpu"):
+                yield _NO_COMPLEX32
         if self.operands[0].number:
             yield _FEWER_NUMBERS
         if any(operand.number for operand in self.operands):

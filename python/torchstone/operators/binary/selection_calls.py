@@ -19,7 +19,16 @@ from torchstone.operators import (
     leave_out,
     result_type,
 )
-from torchstone.operators.binary.binary_family import NUMBERS, SCALAR, Binary, Mask, Tied, assorted, in_range
+from torchstone.operators.binary.binary_family import (
+    NUMBERS,
+    OUT_OF_RANGE,
+    SCALAR,
+    Binary,
+    Mask,
+    Tied,
+    assorted,
+    in_range,
+)
 from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand
 
 _SHAPE = (3, 37)
@@ -45,7 +54,7 @@ Binary(
     no_out_with_number=[0, 2],
 ).register("where")
 leave_out(_KEYWORD_BOUNDS, "clamp_min", "clamp_max")
-leave_out(Limitation("arguments", "PyTorch refuses them", part="fill values out of range"), "masked_fill")
+leave_out(OUT_OF_RANGE, "masked_fill", *_CLAMPS)
 
 
 def _with_bounds(op: Operator, label: str, x: Any, low: Any, high: Any) -> Calls:

@@ -29,7 +29,7 @@ from torchstone.operators import (
     to_float,
     within,
 )
-from torchstone.operators.special.conditioning import underflow
+from torchstone.operators.elementwise.step_errors import underflow
 
 Axes = tuple[int, ...]
 Dims = int | Sequence[int] | None

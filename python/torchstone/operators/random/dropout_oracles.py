@@ -22,8 +22,8 @@ from torchstone.operators import (
     to_float,
     within,
 )
+from torchstone.operators.elementwise.step_errors import or_nan, underflow
 from torchstone.operators.random.law import Law, Rng, grain, law, spacing, spread
-from torchstone.operators.special.conditioning import or_nan, underflow
 
 #: The limit of SELU at −∞, negated: its scale times its alpha.
 _SATURATION = 1.0507009873554805 * 1.6732632423543772

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
+    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -156,7 +157,7 @@ _QUANTILE = ReductionSpec(
     invalid=[{"q": -0.01}, {"q": 1.01}, {"interpolation": "cubic"}],
     refused_dtypes=[torch.int64],
     empty="refused",
-    omitted=[Limitation(("batched", "long"), "PyTorch refuses more than 2^24 elements")],
+    omitted=[Limitation("batched", NOT_WRITTEN), Limitation("long", "PyTorch refuses over 2^24 elements")],
 )
 _QUANTILE.register("quantile")
 _skipping_nan(_QUANTILE).register("nanquantile")

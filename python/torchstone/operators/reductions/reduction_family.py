@@ -10,8 +10,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 
-from torchstone.catalogue.calls import Form
 from torchstone.operators import (
+    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Axis,
@@ -20,6 +20,7 @@ from torchstone.operators import (
     Data,
     Draw,
     Family,
+    Form,
     Limitation,
     Operator,
     Shape,
@@ -112,6 +113,8 @@ class ReductionSpec(Family):
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from (*self.omitted, _FEWER_SIZES)
+        if self.has_mask:
+            yield Limitation(("arguments", "errors"), NOT_WRITTEN, part="the plain operator's rarer calls")
         if self.is_composite:
             yield _FEWER_VALUES
             yield Limitation(("values", "sizes"), _COMPOSITE, part="many arrangements of the elements")

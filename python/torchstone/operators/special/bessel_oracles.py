@@ -9,7 +9,7 @@ from numpy.polynomial.polynomial import polyval
 from scipy import special
 
 from torchstone.operators import Data, Expected, budgeted, dtypes, precise
-from torchstone.operators.special.conditioning import PI, conditioned, largest, of_one, or_nan, spacing
+from torchstone.operators.elementwise.step_errors import PI, conditioned, largest, of_one, or_nan, spacing
 
 Function = Callable[[Data], Data]
 

@@ -5,7 +5,7 @@ import torch
 from scipy import special
 
 from torchstone.operators import Data, Expected, budgeted, dtypes, precise, within
-from torchstone.operators.special.conditioning import conditioned, of_one
+from torchstone.operators.elementwise.step_errors import conditioned, of_one
 
 _ROOT_PI = np.sqrt(np.pi)
 

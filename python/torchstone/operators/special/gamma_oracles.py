@@ -8,7 +8,14 @@ import torch
 from scipy import special
 
 from torchstone.operators import Data, Expected, Values, budgeted, dtypes, within
-from torchstone.operators.special.conditioning import conditioned, of_one, of_two, or_nan, spacing, underflow
+from torchstone.operators.elementwise.step_errors import (
+    conditioned,
+    of_one,
+    of_two,
+    or_nan,
+    spacing,
+    underflow,
+)
 
 
 def _to_integer(x: Data) -> Data:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Data, Expected, precise, within
-from torchstone.operators.special.conditioning import largest, of_two, spacing, underflow
+from torchstone.operators.elementwise.step_errors import largest, of_two, spacing, underflow
 
 #: The roundings of one step, each half a spacing: coefficients, products, a difference and a quotient.
 _STEP = 3

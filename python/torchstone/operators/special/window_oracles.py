@@ -13,7 +13,7 @@ import torch
 from scipy import special
 
 from torchstone.operators import Data, Expected, oracle, within
-from torchstone.operators.special.conditioning import PI, spacing, underflow
+from torchstone.operators.elementwise.step_errors import PI, spacing, underflow
 
 #: The spacings by which `linspace` may be off: its ends, its step, a product and a sum.
 _POSITION = 4

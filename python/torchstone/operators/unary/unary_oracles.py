@@ -10,7 +10,7 @@ from torchstone.operators import Array, Data, Expected, budgeted, dtypes, exact,
 from torchstone.operators.binary.power_oracles import power
 from torchstone.operators.elementwise.complex_edges import with_complex_edges
 from torchstone.operators.elementwise.periodic import elementwise_oracle
-from torchstone.operators.special.conditioning import largest, promoted, spacing, step_error
+from torchstone.operators.elementwise.step_errors import largest, promoted, spacing, step_error
 
 _LN2 = np.log(np.longdouble(2))
 
