@@ -48,16 +48,14 @@ def missing_axes(op):
 
 
 def thinned_axes(op):
-    def count(labels, other):
-        """A call that mixes one of the two dtypes with the other has no twin."""
-        return sum(not re.search(rf"\b(float32|{dtypes.name_of(other)})\b", label) for label in labels)
-
     for axis, others in COUNTED.items() if torch.float32 in supported(op) else ():
         others = [x for x in others if x in supported(op) and x != torch.float32]
         if others := [x for x in others if not is_explained(op, axis, x)]:
             labels = {x: [call.label for call in op.calls(axis, x)] for x in (torch.float32, *others)}
             for dtype in others:
-                if count(labels[dtype], dtype) < count(labels[torch.float32], dtype):
+                # A call that mixes float32 with this dtype has no twin in it.
+                own = re.compile(rf"\b{dtypes.name_of(dtype)}\b")
+                if len(labels[dtype]) < sum(not own.search(label) for label in labels[torch.float32]):
                     yield f"fewer {axis} in {dtype} than in float32"
 
 
