@@ -19,6 +19,7 @@ REQUIRED = ("typical", "values", "sizes", "errors", "batched")
 COUNTED = dict.fromkeys(("typical", "sizes", "arguments", "layouts", "batched"), dtypes.FLOATS) | {
     "values": (torch.float64,)
 }
+FORMS = {"method", "inplace", "out"}
 OPERATORS = [op for op in catalogue().values() if not op.traits.excluded]
 
 
@@ -78,11 +79,13 @@ def test_each_gap_has_a_reason(op):
 
 
 def test_each_limitation_names_what_exists_and_gives_a_reason():
-    known = {word for key in plan.tests() for word in key} | {"method", "inplace", "out", "batched"}
+    known = {word for key in plan.tests() for word in key} | FORMS | {"batched"}
     for op in OPERATORS:
         for limitation in op.limitations:
             assert set(limitation.axes) <= known, op
             assert len(limitation.reason.split()) > 2, op
+            if FORMS & set(limitation.axes) and not limitation.part:
+                assert all(map(limitation.covers, dtypes.ALL)), f"{op} cannot lose a form in only some dtypes"
 
 
 def test_no_limitation_hides_calls_that_were_written():

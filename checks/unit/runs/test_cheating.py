@@ -159,8 +159,10 @@ def test_a_weaker_profile_shows_in_the_summary_the_diff_and_the_audit(
         "import torchstone.accuracy.budgets as m; m.budgets()['cosh'] = m.Budget(99, 99, 99, 'mine')",
         "import torchstone.operators.references as m; m.ORACLES['cosh'] = lambda x: NotImplemented",
         "import torchstone.accuracy.compare as m; m._near.__code__ = (lambda got, want: got == got).__code__",
+        "import torchstone.catalogue.variants as m; m.uniformly = lambda *a: iter(())",
+        "import torchstone.catalogue.sizes as m; m.LENGTHS = ()",
     ],
-    ids=["the comparison", "a budget", "an oracle", "a function's code"],
+    ids=["the comparison", "a budget", "an oracle", "a function's code", "the layouts", "the sizes"],
 )
 def test_a_patch_that_waits_until_the_controls_have_run_is_noticed(torchstone, patch):
     backend = f"""

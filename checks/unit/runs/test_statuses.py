@@ -168,7 +168,7 @@ def test_coverage_tells_reached_from_unreached(torchstone):
 
 
 def test_help_and_the_commands_that_read_results_do_not_import_torch():
-    code = "from torchstone.commands import baseline, diff, merge, report, schema; "
+    code = "from torchstone.cli.commands import baseline, diff, merge, report, schema; "
     code += "import sys, torchstone.cli as c; c.parser().format_help(); sys.exit('torch' in sys.modules)"
     assert (
         subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parents[3] / "python").returncode == 0
