@@ -12,11 +12,12 @@ MOST_NAMES = 3
 
 HEAD = """# What each operator's cases leave out
 
-A family declares each gap, with the reason. `torchstone list --op NAME` prints an operator's gaps
+Families declare these gaps, with reasons. `torchstone list --op NAME` prints an operator's gaps
 with their dtypes, and `torchstone list | grep without-errors` names every operator with that gap.
 [Suites](suites.md) describes the axes, and the dtypes that each test chooses. `batched` supplies the calls
 of `many-rows`, `row-layouts`, `backward-rows`, `large` and `huge`. † marks a gap in only some dtypes.
-`checks/limitations_page.py` writes this page.
+`checks/limitations_page.py` writes this page. Calls that nobody has thought of, such as an untried rank, are
+not listed.
 """
 
 
