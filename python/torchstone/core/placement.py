@@ -13,9 +13,18 @@ from torchstone.core import dtypes
 from torchstone.core.arrays import Array, array, bits_of, decode, encode, tensor_of
 from torchstone.core.dtypes import Data
 from torchstone.core.layouts import PLAIN, Layout, Shape
+from torchstone.core.slicing import slicing
 
 # Finite, so that arithmetic on it shows; of both signs and not whole, so that abs and rounding do.
 _FILLER = np.array([77.25, -91.5, 0.0, 53.75, -29.25, 101.5, -0.375])
+
+#: Needs no data pointer, which some devices lack. It is false of tensors that have no storage.
+shares_storage = vars(torch._C)["_is_alias_of"]
+
+
+def has_storage(tensor: torch.Tensor) -> bool:
+    """A subclass's storage, if it has one, need not be where its values are."""
+    return type(tensor) is torch.Tensor and vars(torch._C)["_has_storage"](tensor)
 
 
 @cache
@@ -62,7 +71,10 @@ def storage_of(operand: Array, layout: Layout) -> Data:
 
 
 class Placed:
-    def __init__(self, operand: Array, layout: Layout, device: torch.device, repeats: int = 1) -> None:
+    def __init__(
+        self, operand: Array, layout: Layout, device: torch.device, repeats: int = 1, *, sliced: bool = False
+    ) -> None:
+        """`sliced` makes the view without `as_strided`, if the layout allows."""
         self.operand, self.layout = operand, layout
         self._before = storage_of(operand, layout)
         source = self._before
@@ -71,10 +83,23 @@ class Placed:
         # A repeated operand is already a private copy, and may be too large to copy again.
         self.base = tensor_of(source, operand.dtype).to("cpu" if operand.host else device, copy=repeats == 1)
         self.tensor = self.base
-        if layout is not PLAIN:
+        if layout is not PLAIN and sliced and (steps := slicing(operand.shape, layout)):
+            self.tensor = steps.apply(self.base)
+        elif layout is not PLAIN:
             self.tensor = self.base.as_strided(operand.shape, layout.strides(operand.shape), layout.offset)
         if layout.lazy:
             self.tensor = self.tensor.conj() if layout.lazy == "conj" else torch._neg_view(self.tensor)
+
+    @property
+    def is_strided_view(self) -> bool:
+        """Whether the tensor is the intended strides over the base's storage, as views are on the CPU."""
+        tensor, layout = self.tensor, self.layout
+        if layout is PLAIN or not has_storage(tensor) or not shares_storage(tensor, self.base):
+            return False
+        return (tensor.stride(), tensor.storage_offset()) == (
+            layout.strides(self.operand.shape),
+            layout.offset,
+        )
 
     def changes(self) -> tuple[int, int]:
         """How many elements of the storage differ from before: inside the view, and outside it."""

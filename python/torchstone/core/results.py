@@ -27,6 +27,8 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     magnitudes: tuple[float, float] | None = None
     #: The greatest error, as a multiple of its bound.
     excess: float | None = None
+    #: An operand did not reach the device as intended, so the operator is not to blame.
+    unplaced: bool = False
 
 
 class Waived(msgspec.Struct, frozen=True):

@@ -1,21 +1,32 @@
 """Runs a call on the device under test."""
 
 import traceback
+from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from torchstone.accuracy.expected import Expected
 from torchstone.catalogue.calls import DEVICE, Call, Form
-from torchstone.core.arrays import Array, array, leaves, map_leaves, read
+from torchstone.core.arrays import Array, array, decode, leaves, map_leaves, read
 from torchstone.core.dtypes import Values
-from torchstone.core.layouts import DENSE, PLAIN
-from torchstone.core.placement import Placed, poison
+from torchstone.core.layouts import DENSE, PLAIN, SLICED, STRIDED, Layout
+from torchstone.core.placement import Placed, poison, storage_of
 from torchstone.device import heap
+
+#: Only so many of a subcase's latest uploads are remembered.
+_MOST_UPLOADS = 32
+
+
+class Upload(NamedTuple):
+    operand: Array
+    layout: Layout
+    #: The call writes to it.
+    is_target: bool
 
 
 @dataclass
@@ -41,6 +52,15 @@ class Device:
         self.watcher: AbstractContextManager[object] = nullcontext()
         #: Held, perhaps several times over, while the device is in use. It also turns a backend's modes on.
         self.lock: AbstractContextManager[object] = nullcontext()
+        #: Makes a lazy device compute what is pending.
+        self.barrier: Callable[[], object] = lambda: None
+        #: The backend's own way to seed the device, if it has one.
+        self.own_seed: Callable[[int], object] | None = None
+        #: The profile's key of that name.
+        self.views_from: str | None = None
+        self._needs_slices: bool | None = None
+        #: What was placed lately, for a failure to be traced to.
+        self.uploads: deque[Upload] = deque(maxlen=_MOST_UPLOADS)
         self.torch = torch.device(name)
         if self.torch.type != "cpu":
             self.torch = torch.empty(0, device=self.torch).device  # with its index
@@ -58,16 +78,51 @@ class Device:
         found = tensor.device
         return found.type == self.torch.type and (found.index or 0) == (self.torch.index or 0)
 
+    def place(
+        self, operand: Array, layout: Layout, repeats: int = 1, *, is_target: bool = False, noted: bool = True
+    ) -> Placed:
+        if noted and not operand.host:
+            self.uploads.append(Upload(operand, layout, is_target or operand.written))
+        return Placed(operand, layout, self.torch, repeats, sliced=self.slices(operand, layout))
+
+    def slices(self, operand: Array, layout: Layout) -> bool:
+        """Whether this view is made by slicing, and not with `as_strided`."""
+        if layout is PLAIN or operand.host or self.views_from:
+            return self.views_from == "slices"
+        if self._needs_slices is None:
+            self._needs_slices = self._only_slices_are_writable(operand.dtype)
+        return self._needs_slices and 0 not in layout.strides(operand.shape)
+
+    def _only_slices_are_writable(self, dtype: torch.dtype) -> bool:
+        """Then `as_strided` fails its own cases, and not those of every operator that has `out=`."""
+        before, after = array(np.zeros((2, 3)), dtype), array(np.ones((2, 3)), dtype)
+
+        def writable(layout: Layout, *, sliced: bool) -> bool:
+            try:
+                placed = Placed(before, layout, self.torch, sliced=sliced)
+                return placed.is_strided_view or self.writes_through(placed, after)
+            except Exception:
+                return False
+
+        return any(not writable(x, sliced=False) and writable(x, sliced=True) for x in (STRIDED, SLICED))
+
+    def writes_through(self, view: Placed, values: Array) -> bool:
+        """Whether a copy into the view puts the values where they belong in its base."""
+        view.tensor.copy_(Placed(values, PLAIN, self.torch).tensor)
+        self.barrier()
+        return np.array_equal(read(view.base).data, decode(storage_of(values, view.layout), values.dtype))
+
     def upload(self, operand: Array) -> torch.Tensor:
-        return Placed(operand, operand.layout, self.torch).tensor
+        return self.place(operand, operand.layout).tensor
 
     def tensor(self, values: Values, dtype: torch.dtype) -> torch.Tensor:
         return self.upload(array(values, dtype))
 
     def prepare(self, call: Call, outputs: Sequence[Expected] = ()) -> Run:
         """Build the operands, and for the `out=` form poisoned tensors like `outputs`."""
+        targets = list(leaves(call.args[0])) if call.form is Form.INPLACE else []
         operands = {
-            x: Placed(x, call.layout_of(x), self.torch, call.repeats if x.batched else 1)
+            x: self.place(x, call.layout_of(x), call.repeats if x.batched else 1, is_target=x in targets)
             for x in call.operands
         }
         run = Run(call, operands)
@@ -75,9 +130,8 @@ class Device:
             return run
         for output in outputs:
             layout = call.out_layout if call.out_layout.suits(output.shape, output.dtype) else DENSE
-            run.outs.append(
-                Placed(poison((0,) if layout is PLAIN else output.shape, output.dtype), layout, self.torch)
-            )
+            poisoned = poison((0,) if layout is PLAIN else output.shape, output.dtype)
+            run.outs.append(self.place(poisoned, layout, is_target=True))
         return run
 
     def execute(self, run: Run) -> Any:
@@ -92,6 +146,7 @@ class Device:
         vast = run.call.repeats > 1 and any(x.base.nbytes > 2**28 for x in run.operands.values())
         with self.watcher, nullcontext() if vast else heap.poisoned:
             run.result = run.call.function(*args, **kwargs)
+        self.barrier()
         return run.result
 
     def read_back(self, result: Any) -> Any:
@@ -109,7 +164,9 @@ class Device:
     def seed(self, seed: int) -> None:
         # torch.manual_seed does the same, but visits every backend, which takes longer than most subcases.
         torch.default_generator.manual_seed(seed)
-        if not self.is_cpu:
+        if self.own_seed:
+            self.own_seed(seed)
+        elif not self.is_cpu:
             getattr(self.module, "manual_seed_all", torch.manual_seed)(seed)
 
     def works(self, dtype: torch.dtype) -> bool:

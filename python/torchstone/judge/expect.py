@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from torchstone.core.errors import describe_exception
 from torchstone.core.results import CONTROLS, Failure
 from torchstone.core.vocabulary import Capability, OracleKind, Symptom
 from torchstone.device import workspace
+from torchstone.device.arrival import misplacement
 from torchstone.device.device import Device, Run
 from torchstone.device.fallback import fallbacks
 from torchstone.judge.findings import Findings, Job
@@ -82,6 +83,7 @@ class Expect:
                         self.findings.checks += 1
                         self.findings.oracles.add(kind)
                         yield from [mismatch] if mismatch else []
+                        self.device.barrier()
                 except NotImplementedError:
                     # What a claimed operator lacks shows in its own cases.
                     if self._job.op or self._job.suite == CONTROLS or self.claims.profile.operators is None:
@@ -125,6 +127,7 @@ class Expect:
 
     def _attempt(self, name: str, subject: object, judge: Callable[[], Iterable[Mismatch]]) -> None:
         mismatches: list[Mismatch] = []
+        self.device.uploads.clear()
         try:
             with self.device.lock:
                 mismatches.extend(judge())
@@ -135,10 +138,20 @@ class Expect:
             self._stacks += 1
             if self._stacks <= _MOST_STACKS:
                 print(f"In subcase {name}:\n{traceback.format_exc()}", flush=True)
+        unplaced = self._misplacement() if mismatches else None
+        if unplaced:  # the symptoms stay, since waivers name them
+            mismatches = [replace(m, message=f"{unplaced}; then {m.message}") for m in mismatches]
         self._announce("")
         self.findings.failures += [
-            Failure(name, m.symptom, m.message, str(subject), m.magnitudes, m.excess) for m in mismatches
+            Failure(name, m.symptom, m.message, str(subject), m.magnitudes, m.excess, unplaced=bool(unplaced))
+            for m in mismatches
         ]
+
+    def _misplacement(self) -> str | None:
+        """If the kernel has left the device unusable, nothing can be placed, and the kernel is to blame."""
+        with self.device.lock:
+            found = misplacement(self.device, list(self.device.uploads))
+        return found if found and self.device.works(self.claims.probe_dtype) else None
 
     def _call(self, call: Call, reference: Reference) -> None:
         tensors = [output for output in reference.outputs if isinstance(output, Expected)]
@@ -190,6 +203,8 @@ class Expect:
         run = self.device.prepare(call)
         self.findings.checks += 1
         self.findings.oracles.add(OracleKind.INDEPENDENT)
+        if any(placed.tensor.shape != x.shape for x, placed in run.operands.items()):
+            return [Mismatch(Symptom.SHAPE, "the call is not the one that was meant")]
         if self.device.refuses(lambda: self.device.execute(run)):
             return []
         return [Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")]

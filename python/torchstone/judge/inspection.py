@@ -11,6 +11,7 @@ from torchstone.accuracy.expected import Expected, Mismatch, Reference, Satisfie
 from torchstone.catalogue.calls import Form
 from torchstone.core import layouts
 from torchstone.core.arrays import Array, array, bits_of, decode, leaves, read
+from torchstone.core.placement import Placed, has_storage, shares_storage
 from torchstone.core.vocabulary import Capability, Symptom
 from torchstone.device.device import Device, Run
 from torchstone.profile.model import MOST_FACTOR
@@ -19,9 +20,6 @@ from torchstone.profile.model import MOST_FACTOR
 _CHUNK = 2**20
 #: Variants of a call mostly give the same bytes, which up to this size are judged only once.
 _REMEMBERED = 2**20
-
-
-_shares_memory = vars(torch._C)["_is_alias_of"]  # needs no data pointer, which some devices lack
 
 
 class SuiteError(Exception):
@@ -116,32 +114,46 @@ class Inspection:
             yield Mismatch(Symptom.DEVICE, f"the result is on {got.device}, not on {wanted}")
         if is_operand or self._call.form is not Form.FUNCTION or Capability.VIEWS in self._disclaimed:
             return
-        shared = [x for x, placed in self._run.operands.items() if _shares_memory(got, placed.base)]
+        operands = self._run.operands
+        shared = [x for x, placed in operands.items() if shares_storage(got, placed.base)]
+        if (
+            not shared
+            and not has_storage(got)
+            and want.aliasing is None
+            and got.numel()
+            and self._call.repeats == 1
+        ):
+            shared = [x for x, placed in operands.items() if self._sees_writes(got, placed)]
         # An empty view shares nothing, unless it is the operand itself, which `resize_` would change.
-        if want.aliasing is None and any(got.numel() or got is self._run.operands[x].tensor for x in shared):
+        if want.aliasing is None and any(got.numel() or got is operands[x].tensor for x in shared):
             yield Mismatch(Symptom.ALIASING, "the result shares memory with an operand")
         if isinstance(want.aliasing, Array) and not shared and not self._acts_as_view(got):
             yield Mismatch(Symptom.ALIASING, "the result is a copy, not a view")
         strides = self.documented_strides(want)
+        if isinstance(want.aliasing, Array) and not has_storage(got) and type(got) is torch.Tensor:
+            return  # a view's strides say where it lies in a storage
         if strides is not None and got.shape == want.shape and got.numel():
             dims = zip(got.shape, got.stride(), strides, strict=True)
             if any(size > 1 and stride != documented for size, stride, documented in dims):
                 yield Mismatch(Symptom.STRIDES, f"got strides {list(got.stride())}, expected {list(strides)}")
 
     def _acts_as_view(self, got: torch.Tensor) -> bool:
-        """A tensor subclass may have no storage to share, and still see what is written to its base."""
-        if type(got) is torch.Tensor:
+        """A tensor may have no storage to share, and still see what is written to its base."""
+        if not got.numel():
+            return not has_storage(got)
+        return any(self._sees_writes(got, placed) for placed in self._run.operands.values())
+
+    def _sees_writes(self, got: torch.Tensor, operand: Placed) -> bool:
+        if operand.operand.host:
             return False
-        before = bits_of(got).tobytes()
-        for placed in self._run.operands.values():
-            base = placed.base
-            saved, other = base.clone(), array(read(base).data == 0, base.dtype)
-            base.copy_(self._device.upload(other))
-            changed = bits_of(got).tobytes() != before
-            base.copy_(saved)
-            if changed:
-                return True
-        return not before
+        device, base = self._device, operand.base
+        before, saved = bits_of(got).tobytes(), read(base)
+        base.copy_(device.place(array(saved.data == 0, base.dtype), layouts.PLAIN, noted=False).tensor)
+        device.barrier()
+        changed = bits_of(got).tobytes() != before
+        base.copy_(device.place(saved, layouts.PLAIN, noted=False).tensor)
+        device.barrier()
+        return changed
 
     def documented_strides(self, want: Expected) -> tuple[int, ...] | None:
         call = self._call

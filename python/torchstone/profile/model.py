@@ -120,3 +120,9 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     upstream: Upstream = Upstream()
     #: The newest release of torch that the waivers account for.
     newest_torch: str | None = None
+    #: `module:function`, to call after each call and each optimizer's step: a lazy device then computes.
+    barrier: str | None = None
+    #: `module:function`, to call with a seed, for a device that `torch.manual_seed` does not reach.
+    seed: str | None = None
+    #: How operands get their layouts; by default with `as_strided`, unless only slices can be written to.
+    views_from: Literal["as_strided", "slices"] | None = None

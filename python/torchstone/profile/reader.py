@@ -174,6 +174,9 @@ class _Reader:
         for text in profile.imports:
             if not _IMPORT.fullmatch(text):
                 raise self.error(text, f"{text!r} is neither `module` nor `module:function`")
+        for key, hook in (("barrier", profile.barrier), ("seed", profile.seed)):
+            if hook is not None and not (_IMPORT.fullmatch(hook) and ":" in hook):
+                raise self.error(key, f"{key} names a function, as `module:function`, and {hook!r} does not")
         if profile.memory_limit is not None:
             self._read(str(profile.memory_limit), parse_size)
         if profile.newest_torch is not None and not release_of(profile.newest_torch):

@@ -28,6 +28,7 @@ from torchstone.judge.findings import Findings, Job
 from torchstone.operators.families import load_oracles
 from torchstone.operators.patches import following_patches, pytorch_functions
 from torchstone.profile.claims import Claims
+from torchstone.runner.adapting import adapt
 from torchstone.runner.case_plugin import CasePlugin
 from torchstone.runner.integrity import Fingerprint, guarded_modules
 from torchstone.runner.isolation import isolate, sealed_pytest
@@ -65,6 +66,7 @@ def serve(
         with following_patches():
             load_installed_backends()
             device = gate.open_device(setup.backend, setup.imports, claims.probe_dtype)
+            adapt(device, setup.profile)
     except UnverifiedError as error:
         connection.send(Unavailable(str(error)))
         return

@@ -42,9 +42,7 @@ class CompiledFunction:
         """Compiled and eager results are as expected, and both leave the operands' storage alike."""
         memories = []
         for way, function in (("eager", self._eager), ("compiled", self)):
-            placed = {
-                x: Placed(x, x.layout, self._device.torch) for x in leaves(args) if isinstance(x, Array)
-            }
+            placed = {x: self._device.place(x, x.layout) for x in leaves(args) if isinstance(x, Array)}
             tensors = map_leaves(partial(_argument, placed), args)
             for n, (result, wanted) in enumerate(zip(leaves(function(*tensors)), expected, strict=True)):
                 yield from check_tensor(self._device, f"{when}, {way} result {n}", result, wanted)
