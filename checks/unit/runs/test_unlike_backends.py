@@ -54,9 +54,12 @@ AS_STRIDED = """
 def test_a_lazy_backend_gets_its_barrier_and_its_seed(torchstone, tmp_path):
     line = f"{SIM} --no-shrink --case ops/cosh/float32/typical --case 'random/rand_like/float32/*'"
     line += " --case training/SGD/float32/optimizers"
-    failed = {x["op"] for x in torchstone(line, backend=LAZY).cases.values() if x["outcome"] == "failed"}
-    assert failed == {"cosh", "rand_like"}
-    run = torchstone(line, backend=LAZY, profile='barrier = "planted:barrier"\nseed = "planted:seed"')
+    profile = "capabilities.sparse = false\n"
+    cases = torchstone(line, backend=LAZY, profile=profile).cases.values()
+    assert {case["op"] for case in cases if case["outcome"] == "failed"} == {"cosh", "rand_like"}
+    run = torchstone(
+        line, backend=LAZY, profile=profile + 'barrier = "planted:barrier"\nseed = "planted:seed"'
+    )
     assert [case["id"] for case in run.cases.values() if case["outcome"] != "passed"] == []
     assert {"execute", "after_step"} <= set((tmp_path / "barriers").read_text().split())
 
@@ -111,13 +114,13 @@ def test_views_are_slices_where_as_strided_cannot_be_written_through(torchstone)
 
         Functional().__enter__()
     """
-    line = f"{SIM} --no-shrink --case 'ops/neg/float32/{{inplace,layouts}}'"
+    line = f"{SIM} --no-shrink --case 'ops/neg/float32/{{forms,layouts}}'"
 
     def failing(profile):
         cases = torchstone(line, backend=backend, profile=profile).cases.values()
         assert all(failure["unplaced"] for case in cases for failure in case.get("failures", []))
         return [case["id"].rpartition("/")[2] for case in cases if case["outcome"] != "passed"]
 
-    assert failing('views_from = "as_strided"') == ["inplace", "layouts"]
+    assert failing('views_from = "as_strided"') == ["forms", "layouts"]
     assert failing("") == ["layouts"]
     assert failing('views_from = "slices"') == []
