@@ -1,19 +1,20 @@
 """Checks that operands reach the device as intended, before an operator is blamed for what it got."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 
 from torchstone.accuracy.compare import compare
-from torchstone.accuracy.expected import exact
+from torchstone.accuracy.expected import Expected, exact
 from torchstone.core import dtypes
-from torchstone.core.arrays import Array, decode, read
+from torchstone.core.arrays import array, decode, read
 from torchstone.core.errors import describe_exception
 from torchstone.core.layouts import PLAIN
 from torchstone.core.placement import Placed, storage_of
 from torchstone.device.device import Device, Upload
 
-UNPLACED = "the operand could not be placed"
+UNPLACED, UNREAD = "the operand could not be placed", "the result could not be read"
 
 
 def misplacement(device: Device, uploads: Iterable[Upload]) -> str | None:
@@ -28,6 +29,19 @@ def misplacement(device: Device, uploads: Iterable[Upload]) -> str | None:
         if fault:
             layout = "" if upload.layout is PLAIN else f" in the layout {upload.layout.name}"
             return f"{UNPLACED}: {dtypes.name_of(upload.operand.dtype)}{layout} {fault}"
+    return None
+
+
+def misreading(device: Device, results: Iterable[Expected]) -> str | None:
+    """Says so if even the right results would not come back from the device as they are."""
+    for result in results:
+        if result.host or result.unspecified is True:
+            continue
+        right = array(result.values, result.dtype)
+        with suppress(Exception):  # a kernel may still be able to make what cannot be uploaded
+            placed = device.place(right, PLAIN, noted=False)
+            if not _wrong_metadata(device, placed) and (fault := _wrong_values(placed)):
+                return f"{UNREAD}: {dtypes.name_of(result.dtype)} {fault}"
     return None
 
 
@@ -57,5 +71,5 @@ def _unwritable(device: Device, placed: Placed, is_target: bool) -> str | None:
     if not is_target or placed.layout is PLAIN or placed.is_strided_view:
         return None
     operand = placed.operand
-    other = Array(dtypes.convert(operand.data == 0, operand.dtype), operand.dtype)
+    other = array(operand.data == 0, operand.dtype)
     return None if device.writes_through(placed, other) else "is a view that cannot be written through"

@@ -2,7 +2,7 @@
 
 import math
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ from torchstone.core.errors import describe_exception
 from torchstone.core.results import CONTROLS, Failure
 from torchstone.core.vocabulary import Capability, OracleKind, Symptom
 from torchstone.device import workspace
-from torchstone.device.arrival import misplacement
+from torchstone.device.arrival import misplacement, misreading
 from torchstone.device.device import Device, Run
 from torchstone.device.fallback import fallbacks
 from torchstone.judge.findings import Findings, Job
@@ -30,6 +30,7 @@ _MOST_STACKS = 3
 _MEASURED, _WATCHED = ("typical", "values", "every-value"), ("typical", "backward")
 #: A kernel may take this many times the memory of its call's tensors: an int64 sort of bytes takes 24.
 _MOST_WORKSPACE = 32
+_OF_VALUES = (Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.FINITE, Symptom.ZERO_SIGN)
 
 
 class Stop(BaseException):
@@ -125,7 +126,13 @@ class Expect:
         self._announce(name)
         return True
 
-    def _attempt(self, name: str, subject: object, judge: Callable[[], Iterable[Mismatch]]) -> None:
+    def _attempt(
+        self,
+        name: str,
+        subject: object,
+        judge: Callable[[], Iterable[Mismatch]],
+        results: Sequence[Expected] = (),
+    ) -> None:
         mismatches: list[Mismatch] = []
         self.device.uploads.clear()
         try:
@@ -138,7 +145,8 @@ class Expect:
             self._stacks += 1
             if self._stacks <= _MOST_STACKS:
                 print(f"In subcase {name}:\n{traceback.format_exc()}", flush=True)
-        unplaced = self._misplacement() if mismatches else None
+        misread = results if any(m.symptom in _OF_VALUES for m in mismatches) else ()
+        unplaced = self._misplacement(misread) if mismatches else None
         if unplaced:  # the symptoms stay, since waivers name them
             mismatches = [replace(m, message=f"{unplaced}; then {m.message}") for m in mismatches]
         self._announce("")
@@ -147,10 +155,10 @@ class Expect:
             for m in mismatches
         ]
 
-    def _misplacement(self) -> str | None:
+    def _misplacement(self, results: Sequence[Expected]) -> str | None:
         """If the kernel has left the device unusable, nothing can be placed, and the kernel is to blame."""
         with self.device.lock:
-            found = misplacement(self.device, list(self.device.uploads))
+            found = misplacement(self.device, list(self.device.uploads)) or misreading(self.device, results)
         return found if found and self.device.works(self.claims.probe_dtype) else None
 
     def _call(self, call: Call, reference: Reference) -> None:
@@ -168,7 +176,7 @@ class Expect:
                 self.findings.unfinished = True
                 raise Stop
         else:
-            self._attempt(call.label, call, lambda: self._must_match(call, reference, tensors))
+            self._attempt(call.label, call, lambda: self._must_match(call, reference, tensors), tensors)
             if self.claims.profile.fatal_index_checks and self.findings.last_error:
                 self.findings.unfinished = not self.device.works(self.claims.probe_dtype)
                 if self.findings.unfinished:
