@@ -30,6 +30,8 @@ _MOST_STACKS = 3
 _MEASURED, _WATCHED = ("typical", "values", "every-value"), ("typical", "backward")
 #: A kernel may take this many times the memory of its call's tensors: an int64 sort of bytes takes 24.
 _MOST_WORKSPACE = 32
+#: PyTorch refuses to write to an expanded tensor when it sees a stride of 0, and promises no more.
+NO_SHARED_ELEMENTS = "an expanded tensor has no strides of 0 on this device"
 _OF_VALUES = (Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.FINITE, Symptom.ZERO_SIGN)
 
 
@@ -209,10 +211,13 @@ class Expect:
 
     def _must_raise(self, call: Call) -> list[Mismatch]:
         run = self.device.prepare(call)
-        self.findings.checks += 1
-        self.findings.oracles.add(OracleKind.INDEPENDENT)
         if any(placed.tensor.shape != x.shape for x, placed in run.operands.items()):
             return [Mismatch(Symptom.SHAPE, "the call is not the one that was meant")]
+        if any(placed.layout.overlaps and not placed.is_strided_view for placed in run.operands.values()):
+            self.unverified(NO_SHARED_ELEMENTS)
+            return []
+        self.findings.checks += 1
+        self.findings.oracles.add(OracleKind.INDEPENDENT)
         if self.device.refuses(lambda: self.device.execute(run)):
             return []
         return [Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")]
