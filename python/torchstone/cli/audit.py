@@ -11,6 +11,7 @@ from torchstone.core.vocabulary import Outcome
 from torchstone.profile.model import MOST_FACTOR, Profile
 from torchstone.reports import verdict
 from torchstone.reports.assembly import assemble, profile_of
+from torchstone.reports.exiting import EXIT
 from torchstone.reports.wording import counted, some
 from torchstone.runner import plan
 from torchstone.runner.execution import Execution, Options
@@ -51,7 +52,7 @@ def _wrong_cases(results: Results, execution: Execution) -> Iterator[str]:
     found = Counter(x.id for x in (*results.controls, *results.cases) if x.suite != EXTRA)
     for what, names in (
         ("missing", due - found.keys()),
-        ("not in the contract", found.keys() - due),
+        ("not in the contract", found.keys() - due - {EXIT}),
         ("repeated", {name for name, times in found.items() if times > 1}),
     ):
         if names:
@@ -62,6 +63,8 @@ def _contradiction(record: Record, execution: Execution) -> str | None:
     outcome, profile = record.outcome, execution.profile
     if record.suite != record.id.partition("/")[0]:
         return "it is in another suite than its id"
+    if record.id == EXIT and not outcome.fails_run:
+        return "only a bad exit has a record"
     if outcome.fails_run != bool(record.failures):
         return f"it is {outcome} with {counted(len(record.failures), 'failure')}"
     if (outcome is Outcome.PASSED and (not record.checks or record.waived)) or (

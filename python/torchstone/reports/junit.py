@@ -30,6 +30,9 @@ def _add_verdict(root: Element, results: Results) -> None:
     suite = SubElement(root, "testsuite", name="verdict")
     properties = SubElement(suite, "properties")
     facts = {"verdict": results.verdict, "digest": results.contract.digest, **results.environment}
+    facts |= wording.loaded(results)
+    if share := wording.claimed(results):
+        facts["claimed"] = share
     for name, value in (*facts.items(), *(("limit", wording.limit(x)) for x in results.limits)):
         SubElement(properties, "property", name=printable(name), value=printable(value))
     case = SubElement(suite, "testcase", classname="verdict", name="complete")

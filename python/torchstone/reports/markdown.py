@@ -8,6 +8,7 @@ from torchstone.core.results import Results
 from torchstone.core.vocabulary import Outcome
 from torchstone.reports import wording
 from torchstone.reports.causes import Cause
+from torchstone.reports.exiting import EXIT
 
 SIGN = "<!-- Torchstone -->\n"
 _MOST_CAUSES, _MOST_LIMITS, _MOST_CHARACTERS = 50, 100, 700
@@ -29,7 +30,7 @@ def render(results: Results, causes: Sequence[Cause]) -> str:
         if len(limits) > _MOST_LIMITS:
             shown.append(f"… and {len(limits) - _MOST_LIMITS} more")
         lines += ["### Declared limits", "", *_block(shown)]
-    if broken := [control for control in results.controls if control.outcome is not Outcome.PASSED]:
+    if broken := [x for x in results.controls if x.outcome is not Outcome.PASSED and x.id != EXIT]:
         lines += ["### Negative controls that did not hold", "", *_block(control.id for control in broken)]
     if causes:
         failing = wording.counted(sum(len(cause.records) for cause in causes), "failing case")

@@ -38,6 +38,8 @@ def _require_one_run(shards: Mapping[str, Results]) -> None:
         unlike = differences(_whole(first.contract), _whole(results.contract))
         facts = first.environment.keys() & results.environment.keys() - set(_MAY_DIFFER)
         unlike += sorted(key for key in facts if first.environment[key] != results.environment[key])
+        if ("autoloaded" in first.environment) != ("autoloaded" in results.environment):
+            unlike.append("autoloaded")
         if shard[1] != (first.contract.selection.shard or shard)[1]:
             unlike.append("number of shards")
         if unlike:
@@ -56,7 +58,8 @@ def merge(shards: Mapping[str, Results]) -> tuple[Results, dict[str, str]]:
     _require_one_run(shards)
     records: dict[str, Record] = {}
     origins: dict[str, str] = {}
-    for name, results in shards.items():
+    # In a fixed order, since shards may fail one control in different ways.
+    for name, results in sorted(shards.items(), key=lambda item: item[1].contract.selection.shard or ()):
         # Every shard has the controls, and one that did not hold anywhere did not hold.
         controls = [x for x in results.controls if x.id not in records or x.outcome is not Outcome.PASSED]
         records |= {record.id: record for record in (*controls, *results.cases)}

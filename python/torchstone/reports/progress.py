@@ -3,18 +3,39 @@
 import os
 import sys
 import time
+from contextvars import ContextVar
 
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
 from torchstone.core.errors import printable
 from torchstone.core.results import CONTROLS, EXTRA, Record
 from torchstone.reports import wording
 
 _BAR_SECONDS = 0.1
-_LINE_SECONDS = 20
+LINE_SECONDS = 20
+#: What has taken so long is named, on a terminal and in a log.
+_SLOW_ON_BAR, SLOW_IN_LOG = 2, 10
 #: So many failures, each of another operator, are shown as they come.
 _MOST_EARLY = 5
+
+_current: ContextVar["ProgressReport | None"] = ContextVar("progress", default=None)
+
+
+def say(text: str) -> None:
+    """Print above the bar, if there is one."""
+    lines = "\n".join(map(printable, text.split("\n")))
+    if report := _current.get():
+        report.console.out(lines, highlight=False)
+    else:
+        print(lines, file=sys.stderr)
+
+
+def pulse(activity: str, since: float) -> None:
+    """Call this often, with what has gone on for longest and the `time.monotonic()` at which that began."""
+    if report := _current.get():
+        report.pulse(activity, since)
 
 
 class ProgressReport:
@@ -23,13 +44,19 @@ class ProgressReport:
         self._total, self._done, self._failing = total, 0, 0
         self._started = self._shown = time.monotonic()
         self._told: set[str | None] = set()
+        #: What is slow now, and when the last slow thing that a log has named began.
+        self._slow, self._named = "", 0.0
         # Nix, and some CI services, give a build a terminal that is really a log.
         self._terminal = sys.stderr.isatty() and os.environ.keys().isdisjoint(("NIX_LOG_FD", "CI"))
+        self.console = Console(stderr=True, force_terminal=self._terminal)
         # No refreshing thread, since workers are forked from this process.
         self._bar = Progress(
-            *Progress.get_default_columns(),
+            BarColumn(20),
             MofNCompleteColumn(),
-            console=Console(stderr=True, force_terminal=self._terminal),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False, table_column=Column(ratio=1, overflow="fold")),
+            console=self.console,
+            expand=True,
             auto_refresh=False,
             transient=True,
             redirect_stdout=False,
@@ -38,11 +65,14 @@ class ProgressReport:
         self._task = self._bar.add_task("", total=total)
 
     def __enter__(self) -> "ProgressReport":
+        self._token = _current.set(self)
         if self._terminal:
             self._bar.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        _current.reset(self._token)
+        self._slow = ""
         if self._terminal:
             self._bar.stop()
         if self._done:
@@ -53,11 +83,26 @@ class ProgressReport:
         self._failing += record.outcome.fails_run
         if record.outcome.fails_run and self._count_failures:
             self._tell(record)
-        if time.monotonic() - self._shown < (_BAR_SECONDS if self._terminal else _LINE_SECONDS):
+        self._show()
+
+    def pulse(self, activity: str, since: float) -> None:
+        now = time.monotonic()
+        is_slow = now - since >= (_SLOW_ON_BAR if self._terminal else SLOW_IN_LOG)
+        self._slow = f"; {printable(activity)} ({now - since:.0f} s so far)" if is_slow else ""
+        is_news = is_slow and since != self._named and now - self._shown >= SLOW_IN_LOG
+        if is_news:
+            self._named = since
+        self._show(at_once=is_news)
+
+    def _show(self, *, at_once: bool = False) -> None:
+        if not at_once and time.monotonic() - self._shown < (
+            _BAR_SECONDS if self._terminal else LINE_SECONDS
+        ):
             return
         self._shown = time.monotonic()
         if self._terminal:
-            self._bar.update(self._task, completed=self._done, description=self._state, refresh=True)
+            text = self._state + self._slow
+            self._bar.update(self._task, completed=self._done, description=text, refresh=True)
         else:
             self._print_line()
 
@@ -65,7 +110,7 @@ class ProgressReport:
         if len(self._told) < _MOST_EARLY and record.op not in self._told:
             self._told.add(record.op)
             lines = [f"{record.outcome.upper()} {record.id}", *(f"  {x}" for x in wording.failure(record))]
-            self._bar.console.out("\n".join(map(printable, lines)), highlight=False)
+            self.console.out("\n".join(map(printable, lines)), highlight=False)
 
     @property
     def _state(self) -> str:
@@ -74,4 +119,4 @@ class ProgressReport:
     def _print_line(self) -> None:
         seconds = time.monotonic() - self._started
         total = f" of {self._total:,}" if self._total else ""
-        print(f"{self._done:,}{total} cases, {self._state}, {seconds:.0f} s", file=sys.stderr)
+        print(f"{self._done:,}{total} cases, {self._state}, {seconds:.0f} s{self._slow}", file=sys.stderr)

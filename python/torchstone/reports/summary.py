@@ -42,7 +42,7 @@ def summarize(
         ]
     lines += [*_limits(results), *(line[:600] for line in wording.notes(results)), *wording.totals(results)]
     if diagnosis:
-        lines.append(f"Given up: {diagnosis}")
+        lines += f"Given up: {diagnosis}".split("\n")
     lines += [f"Verdict: {wording.verdict(results)}"]
     return "".join(printable(line) + "\n" for line in lines)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from torchstone.core.discovery import PACKAGE, SUITES
-from torchstone.core.results import EXTRA, Contract, Limit, Record, Verdict
+from torchstone.core.results import EXTRA, FOREIGN_SUITES, Contract, Limit, Record, Selection, Verdict
 from torchstone.core.vocabulary import Outcome
 from torchstone.profile.model import Profile, Waiver
 
@@ -55,10 +55,26 @@ def decide(
         return Verdict.NOT_CONFORMANT
     if not any(record.outcome in (Outcome.PASSED, Outcome.WAIVED) for record in records):
         return Verdict.UNVERIFIED
+    if checked_no_operator(records, contract.selection):
+        return Verdict.UNVERIFIED
     only_own = all(x.suite == EXTRA for x in records if x.outcome in (Outcome.PASSED, Outcome.WAIVED))
     if contract.selection.is_partial or contract.upstream or only_own:
         return Verdict.PARTIAL
     return Verdict.WITH_LIMITS if limits else Verdict.CONFORMANT
+
+
+def checked_no_operator(records: Sequence[Record], selection: Selection) -> bool:
+    """Whether operators were selected, and nothing shows that one works.
+
+    One of several shards may have only unclaimed operators by chance, so that is left to `merge`.
+    In a narrower selection a waived case counts, since someone asked whether it still fails as declared.
+    """
+    if selection.shard and selection.shard[1] > 1:
+        return False
+    outcomes = {record.outcome for record in records if record.op and record.suite not in FOREIGN_SUITES}
+    is_narrowed = selection.suites or selection.ops or selection.dtypes or selection.cases
+    enough = {Outcome.PASSED, Outcome.WAIVED} if is_narrowed else {Outcome.PASSED}
+    return bool(outcomes) and outcomes.isdisjoint(enough)
 
 
 def contract_digest() -> str:

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from torchstone.core.results import FOREIGN_SUITES, Limit, Record, Results, Verdict
+from torchstone.core.errors import printable
+from torchstone.core.results import EXTRA, FOREIGN_SUITES, Limit, Record, Results, Verdict
 from torchstone.core.vocabulary import OracleKind, Outcome
 from torchstone.profile import reader
 from torchstone.profile.model import release_of
 from torchstone.reports.assembly import profile_of
 from torchstone.reports.causes import Cause
+from torchstone.reports.exiting import EXIT
 
 _MEANINGS = {
     Verdict.CONFORMANT: "conformant",
@@ -33,11 +35,51 @@ def heading(results: Results) -> str:
     contract = results.contract
     what = "PyTorch's own tests" if contract.upstream else f"level {contract.selection.level}"
     torch = results.environment.get("torch", "unknown")
-    return f"Torchstone {contract.torchstone}: backend {contract.backend}, torch {torch}, {what}"
+    names = "".join(f"; {how} {modules}" for how, modules in loaded(results).items())
+    return f"Torchstone {contract.torchstone}: backend {contract.backend}, torch {torch}, {what}{names}"
+
+
+def loaded(results: Results) -> dict[str, str]:
+    """The modules that made the backend what it was, by how they came to be loaded."""
+    imports, autoloaded = results.contract.imports, results.environment.get("autoloaded", "")
+    if results.contract.backend.partition(":")[0] == "sim" and not imports and not autoloaded:
+        imports = ("torchstone.sim",)
+    found = {"imported": ", ".join(imports), "autoloaded": autoloaded}
+    return {how: printable(modules) for how, modules in found.items() if modules}
 
 
 def verdict(results: Results) -> str:
-    return _MEANINGS[results.verdict].format(limits=counted(len(results.limits), "declared limit"))
+    text = _MEANINGS[results.verdict].format(limits=counted(len(results.limits), "declared limit"))
+    if results.verdict is Verdict.UNVERIFIED and any(
+        results.counts.get(x) for x in (Outcome.PASSED, Outcome.WAIVED)
+    ):
+        text = "nothing was verified: no case of an operator passed"
+    if results.verdict in (Verdict.NOT_CONFORMANT, Verdict.INCOMPLETE) or not (share := claimed(results)):
+        return text
+    return f"{text}; {share}"
+
+
+def claimed(results: Results) -> str | None:
+    """The share of the cases that the profile claims. A profile's own tests are no part of the contract."""
+    cases = [record for record in results.cases if record.suite != EXTRA]
+    if not cases or results.not_run:
+        return None
+    inside = [record for record in cases if record.outcome is not Outcome.UNCLAIMED]
+    parts = {
+        "claimed in part": sum(bool(record.unclaimed) for record in inside),
+        "waived": sum(record.outcome is Outcome.WAIVED for record in inside),
+        "unverified": sum(record.outcome is Outcome.UNVERIFIED for record in inside),
+    }
+    details = ", ".join(f"{number:,} {what}" for what, number in parts.items() if number)
+    numbers = f"{len(inside):,} of {counted(len(cases), 'case')}{'; ' if details else ''}{details}"
+    whole = "selection" if results.contract.selection.is_partial or results.contract.upstream else "contract"
+    return f"{percent(len(inside), len(cases))} of the {whole} claimed ({numbers})"
+
+
+def percent(part: int, whole: int) -> str:
+    """Rounded down, so that only all is 100%, and only none is 0%."""
+    tenths = 1000 * part // whole
+    return "under 0.1%" if part and not tenths else f"{tenths / 10:g}%"
 
 
 def limits(results: Results) -> list[Limit]:
@@ -54,8 +96,12 @@ def reach(declared: Limit) -> str:
 
 
 def totals(results: Results) -> Iterator[str]:
-    held = sum(control.outcome is Outcome.PASSED for control in results.controls)
-    yield f"Negative controls: {held} of {len(results.controls)} held"
+    controls = [control for control in results.controls if control.id != EXIT]
+    held = sum(control.outcome is Outcome.PASSED for control in controls)
+    yield f"Negative controls: {held} of {len(controls)} held"
+    yield from (
+        f"Exit: {x.message}" for record in results.controls if record.id == EXIT for x in record.failures
+    )
     counts = [f"{number:,} {outcome}" for outcome, number in results.counts.items() if number]
     if results.not_run:
         counts.append(f"{results.not_run:,} not run")

@@ -17,6 +17,8 @@ class Setup:
     trace: bool = False
     #: Whether workers take turns on the device.
     lock: bool = False
+    #: The seconds for an ordinary subcase.
+    timeout: float = 60
 
 
 @dataclass(frozen=True)

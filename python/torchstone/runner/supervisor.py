@@ -12,23 +12,31 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
-from torchstone.core.errors import UnverifiedError
-from torchstone.core.results import Failure
+from torchstone.core.results import Failure, Record
 from torchstone.core.vocabulary import Symptom
 from torchstone.device import scratch
 from torchstone.judge.findings import Findings, Job
+from torchstone.reports import progress
+from torchstone.reports.exiting import exit_record
+from torchstone.runner.headcount import Headcount
+from torchstone.runner.isolation import isolate
+from torchstone.runner.last_words import last_words
 from torchstone.runner.lifeline import Lifeline
+from torchstone.runner.lifetime import live
 from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
 
 #: What a case may print: more is cut from the middle, and a worker that floods its file is stopped.
 MOST_OUTPUT = 64 * 2**10
 _FLOOD = 256 * 2**20
-_LEAST_START_SECONDS = 300
-_POLL_SECONDS = 0.25
+_FLOODED = f"stopped after printing {_FLOOD // 2**20} MiB"
+#: A worker has these to load and to exit, or a subcase's timeout if that is longer.
+LEAST_START_SECONDS, LEAST_EXIT_SECONDS = 300, 20
+_POLL_SECONDS, _GLANCE_SECONDS = 0.25, 0.005
 #: A worker that has grown by so much, as with a cache of compiled kernels, is replaced between two cases,
 #: or the kernel would kill it during an innocent one. Not a young one, which is still loading libraries.
 MOST_GROWTH, YOUTH_SECONDS = 2**30, 60
@@ -72,10 +80,18 @@ class _Worker:
         self.connection, theirs = context.Pipe()
         self._lifeline = Lifeline()
         arguments = (setup, theirs, self.heartbeat, self._path, self._lifeline.far_end)
-        self.process = context.Process(target=serve, args=arguments)
-        self.process.start()
-        theirs.close()
-        self._lifeline.far_end.close()
+        is_fork = context.get_start_method() != "spawn"
+        self.process = context.Process(target=live, args=(serve, is_fork, *arguments))
+        try:
+            self.process.start()
+        except OSError:
+            self._release()
+            raise
+        finally:
+            theirs.close()
+            self._lifeline.far_end.close()
+        #: When it began to load, or got its task.
+        self.since = time.monotonic()
         self.ready = False
         self.task: Task | None = None
 
@@ -91,7 +107,7 @@ class _Worker:
         return not is_young and _private_memory(self.process.pid) - self._first_size > MOST_GROWTH
 
     def assign(self, task: Task) -> None:
-        self.task = task
+        self.task, self.since = task, time.monotonic()
         self.heartbeat.beat()
         with contextlib.suppress(OSError):  # if it has just died, the next poll finds out
             self.connection.send(task.job)
@@ -130,15 +146,20 @@ class _Worker:
         self.process.join()
         remove_openmp_record(self.process.pid)
         output = self.take_output()
+        self._release()
+        return output
+
+    def _release(self) -> None:
         self.connection.close()
         self._lifeline.close()
         self._output.close()
         self._path.unlink(missing_ok=True)
         shutil.rmtree(scratch.beside(self._path), ignore_errors=True)
-        return output
 
     def cause_of_death(self) -> str:
-        self.process.join(5)
+        deadline = time.monotonic() + 5
+        while self.process.is_alive() and time.monotonic() < deadline:  # `join` trusts a pipe to stay open
+            time.sleep(_GLANCE_SECONDS)
         code = self.process.exitcode
         if code is None:
             return "the process closed its connection"
@@ -148,8 +169,14 @@ class _Worker:
         return f"the process died of signal {-code} ({signal.strsignal(-code)}){hint}"
 
 
+def _serve_nothing(
+    setup: Setup, connection: Connection, heartbeat: Heartbeat, output: Path, lifeline: Connection
+) -> None:
+    isolate(output, lifeline)
+
+
 class Supervisor:
-    """Add tasks to `queue`, before or while iterating over `run()`."""
+    """Add tasks to `queue`, before or while iterating over `run()`. Then take `exit_records()`."""
 
     def __init__(
         self,
@@ -163,7 +190,11 @@ class Supervisor:
         """Each worker runs `serve`. A fork server imports the module `preload` first."""
         self._serve = serve
         self.queue: deque[Task] = deque()
-        self._setup, self._count, self._on_ready = setup, workers, on_ready
+        self._setup, self._headcount, self._on_ready = setup, Headcount(workers), on_ready
+        self._start_seconds = max(LEAST_START_SECONDS, setup.timeout)
+        self._exit_seconds = max(LEAST_EXIT_SECONDS, setup.timeout)
+        #: How each worker that ended badly outside a case did so, and its last output.
+        self._bad_exits: list[tuple[Failure, str]] = []
         self._context: Any = multiprocessing.get_context(start_method)
         self._workers: list[_Worker] = []
         if start_method == "forkserver":
@@ -174,31 +205,115 @@ class Supervisor:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        if kind is None:  # a normal exit lets the backend release its device
-            for worker in self._workers:
-                with contextlib.suppress(OSError):
-                    worker.connection.send(None)
-            for worker in self._workers:
-                worker.process.join(2 if worker.ready else 0)
-        while self._workers:
-            self._workers.pop().stop()
+        try:
+            if kind is None:  # a normal exit lets the backend release its device
+                self._dismiss_all()
+        finally:
+            while self._workers:
+                self._workers.pop().stop()
+        if kind is None and self._headcount.stranded:
+            raise self._headcount.stranded
 
     def run(self) -> Iterator[Done]:
-        while self.queue or any(worker.task for worker in self._workers):
+        """It ends early if no worker is left and none can start. Leaving the `with` block then raises."""
+        while not self._headcount.stranded and (self.queue or any(x.task for x in self._workers)):
             self._dispatch()
-            readable = wait([worker.connection for worker in self._workers], _POLL_SECONDS)
-            finished = [
-                self._attend(worker, worker.connection in readable)
-                for worker in list(self._workers)
-                if worker in self._workers
-            ]
+            finished = self._poll()
             self._dispatch()  # before the caller spends time on the results
-            yield from filter(None, finished)
+            yield from finished
+
+    def exit_records(self) -> Iterator[tuple[Record, str]]:
+        """Have the workers exit. If any ended badly outside a case, one record says so for all."""
+        # Whether the last case took the only worker down depends on their number, and the verdict must not.
+        if self._headcount.has_loaded and not self._headcount.stranded:
+            while not self._headcount.stranded and not any(worker.ready for worker in self._workers):
+                self._hire(1)
+                self._poll()
+            self._headcount.stranded = None  # nothing was left to run
+        self._dismiss_all()
+        if self._bad_exits and self._can_exit_without_backend():
+            failure, output = min(self._bad_exits, key=lambda pair: (pair[0].message, pair[1]))
+            yield exit_record(failure), output
+
+    def _can_exit_without_backend(self) -> bool:
+        """A fork also destroys the libraries that it inherited, and one of those may not bear that."""
+        if self._context.get_start_method() == "spawn":
+            return True
+        self._workers.append(_Worker(self._setup, self._context, _serve_nothing))
+        if failures := self._dismiss(self._workers[-1:]):
+            advice = 'start_method = "spawn" in the profile'
+            progress.say(
+                f"The backend's exit is not judged: even without it, {failures[0][0].message}. Try {advice}."
+            )
+        return not failures
+
+    def _dismiss_all(self) -> None:
+        self._headcount.tell()
+        self._bad_exits += self._dismiss([worker for worker in self._workers if worker.ready])
+
+    def _dismiss(self, workers: list[_Worker]) -> list[tuple[Failure, str]]:
+        """Wait for these to exit, and give the failure and the output of each that does so badly."""
+        for worker in workers:
+            with contextlib.suppress(OSError):
+                worker.connection.send(None)
+        since = time.monotonic()
+        while time.monotonic() - since < self._exit_seconds and any(
+            worker.process.is_alive() and worker.output_size <= _FLOOD for worker in workers
+        ):
+            time.sleep(_GLANCE_SECONDS)
+            progress.pulse(f"waiting up to {self._exit_seconds:g} s for a worker to exit", since)
+        found = []
+        for worker in workers:
+            failure = None
+            if worker.output_size > _FLOOD:
+                failure = Failure("", Symptom.CRASHED, _FLOODED)
+            elif worker.process.is_alive():
+                worker.ask_for_stack()
+                failure = Failure(
+                    "", Symptom.TIMEOUT, f"the process had not ended after {self._exit_seconds:g} s"
+                )
+            elif worker.process.exitcode:
+                failure = Failure("", Symptom.CRASHED, worker.cause_of_death())
+            self._workers.remove(worker)
+            output = worker.stop()
+            if failure:
+                found.append((failure, output))
+        return found
+
+    def _poll(self) -> list[Done]:
+        readable = wait([worker.connection for worker in self._workers], _POLL_SECONDS)
+        finished = [
+            self._attend(worker, worker.connection in readable)
+            for worker in list(self._workers)
+            if worker in self._workers
+        ]
+        if all(worker.ready for worker in self._workers) and self._workers:
+            self._headcount.tell()
+        if slowest := min(
+            (x for x in self._workers if x.task or not x.ready), key=attrgetter("since"), default=None
+        ):
+            progress.pulse(self._activity(slowest), slowest.since)
+        return list(filter(None, finished))
+
+    def _activity(self, worker: _Worker) -> str:
+        if not worker.task:
+            imports = f" ({', '.join(self._setup.imports)})" if self._setup.imports else ""
+            return (
+                f"waiting up to {self._start_seconds:g} s for backend {self._setup.backend}{imports} to load"
+            )
+        job, subcase = worker.task.job, worker.heartbeat.subcase
+        return f"{'explaining' if job.explain else 'running'} {job.id}{':' if subcase else ''}{subcase}"
+
+    def _hire(self, needed: int) -> None:
+        while len(self._workers) < min(self._headcount.limit, needed) and not self._headcount.stranded:
+            try:
+                self._workers.append(_Worker(self._setup, self._context, self._serve))
+            except OSError as error:
+                self._headcount.refused(f"cannot start a process: {error.strerror}", len(self._workers))
 
     def _dispatch(self) -> None:
         busy = [worker.task for worker in self._workers if worker.task]
-        while len(self._workers) < min(self._count, len(busy) + len(self.queue)):
-            self._workers.append(_Worker(self._setup, self._context, self._serve))
+        self._hire(len(busy) + len(self.queue))
         for worker in self._workers:
             if worker.ready and not worker.task and self.queue:
                 if busy and (self.queue[0].alone or busy[0].alone):
@@ -216,45 +331,50 @@ class Supervisor:
                 return self._lose(worker, Symptom.CRASHED, worker.cause_of_death())
             return self._receive(worker, message)
         if worker.output_size > _FLOOD:
-            return self._lose(worker, Symptom.CRASHED, f"stopped after printing {_FLOOD // 2**20} MiB")
+            return self._lose(worker, Symptom.CRASHED, _FLOODED)
         if worker.task or not worker.ready:
-            allowed = worker.task.timeout if worker.task else _LEAST_START_SECONDS
+            allowed = worker.task.timeout if worker.task else self._start_seconds
             if worker.heartbeat.silence > allowed and not worker.connection.poll():
                 worker.ask_for_stack()
                 return self._lose(worker, Symptom.TIMEOUT, f"no result after {allowed:g} s")
         return None
 
     def _receive(self, worker: _Worker, message: Ready | Unavailable | Findings) -> Done | None:
-        if isinstance(message, Unavailable) and self._context.get_start_method() == "forkserver":
-            # Something may have started the vendor's runtime before the fork. A new process will tell.
-            self._context = multiprocessing.get_context("spawn")
-            for other in [other for other in self._workers if not other.ready]:
-                self._workers.remove(other)
-                other.stop()
-            return None
         if isinstance(message, Unavailable):
-            raise UnverifiedError(message.message)
+            self._workers.remove(worker)
+            worker.stop()
+            is_hopeless = not self._workers and not self._headcount.has_loaded
+            if is_hopeless and self._context.get_start_method() == "forkserver":
+                # Something may have started the vendor's runtime before the fork. A new process will tell.
+                self._context = multiprocessing.get_context("spawn")
+                self._headcount.try_one()
+            else:
+                self._headcount.refused(message.message, len(self._workers))
+            return None
         output = worker.take_output()
         if isinstance(message, Ready):
             worker.mark_ready()
+            self._headcount.loaded()
             self._on_ready(message.facts)
             return None
         task, worker.task = worker.task, None
         assert task is not None
-        if message.device_lost or worker.is_bloated:
+        if message.device_lost:
             self._workers.remove(worker)
             worker.stop()
+        elif worker.is_bloated:
+            self._bad_exits += self._dismiss([worker])
         return Done(task, message, output)
 
     def _lose(self, worker: _Worker, symptom: Symptom, cause: str) -> Done | None:
         self._workers.remove(worker)
         output = worker.stop()
         if not worker.ready:
-            printed, _, stack = output.partition("Fatal Python error")
-            lines = [*printed.splitlines()[-10:], *stack.splitlines()[2:7]]
-            details = "".join(f"\n  {line[:200]}" for line in lines)
-            raise UnverifiedError(
-                f"backend {self._setup.backend!r} is unavailable: while it loaded, {cause}{details}"
-            )
-        failure = Failure(worker.heartbeat.subcase, symptom, cause)
-        return Done(worker.task, failure, output) if worker.task else None
+            details = "".join(f"\n  {line}" for line in last_words(output))
+            reason = f"backend {self._setup.backend!r} is unavailable: while it loaded, {cause}{details}"
+            self._headcount.refused(reason, len(self._workers), hung=symptom is Symptom.TIMEOUT)
+        elif worker.task:
+            return Done(worker.task, Failure(worker.heartbeat.subcase, symptom, cause), output)
+        else:
+            self._bad_exits.append((Failure("", symptom, cause), output))
+        return None

@@ -35,7 +35,7 @@ def main(given: Namespace) -> Exit:
     if not found and results.verdict is Verdict.PARTIAL and not given.partial:
         found.append("the run is partial: it is `smoke`, a selection or a shard; --partial accepts that")
 
-    lines = [f"Rejected: {text}" for text in found]
+    lines = [wording.heading(results), *(f"Rejected: {text}" for text in found)]
     if not found:
         lines += [f"Limit: {wording.limit(x)} ({wording.reach(x)})" for x in wording.limits(results)]
         lines += [f"Verified: all {len(results.cases):,} cases that had to run are there, and add up"]

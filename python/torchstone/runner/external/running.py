@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Generator
+from dataclasses import replace
 
 from torchstone.core import ids
 from torchstone.core.results import CONTROLS, UPSTREAM, Failure, Record
@@ -37,6 +38,7 @@ def foreign_records(
 
     # The backend has to load before PyTorch's test helpers do, and this process may have those already.
     method = "forkserver" if sys.platform == "linux" and setup.profile.start_method != "spawn" else "spawn"
+    setup = replace(setup, timeout=options.timeout)
     with Supervisor(
         setup, options.workers, method, on_open, serve, "torchstone.runner.external.pytest_worker"
     ) as supervisor:
@@ -61,3 +63,4 @@ def foreign_records(
             if isinstance(found, Failure) and own and own.expects(job.id, found):
                 found = Listing(ran=[SUBCASE], failures=[found])
             yield conclude(tests[job.id], job, found, own, ()), done.output
+        yield from supervisor.exit_records()
