@@ -17,7 +17,7 @@ _STATUSES = """exit status:
   0    conformant, or all that was selected conforms
   1    not conformant
   2    bad usage or profile
-  3    the backend is unavailable, or nothing was verified
+  3    the backend is unavailable, or no operator was checked
   70   an error in Torchstone, or in writing the results
   130  interrupted"""
 
@@ -102,7 +102,7 @@ def _recording(parser: argparse.ArgumentParser) -> None:
     _output(parser)
     parser.add_argument("-x", dest="exit_first", action="store_true", help="stop at the first failing case")
     either = partial(parser.add_mutually_exclusive_group().add_argument, action="store_true")
-    either("--resume", help="go on with the unfinished run in DIR")
+    either("--resume", help="go on with the run in DIR; its finished cases are not run again")
     either("--last-failed", help="only the cases that failed in the last run in DIR")
 
 

@@ -215,12 +215,13 @@ class Supervisor:
             raise self._headcount.stranded
 
     def run(self) -> Iterator[Done]:
-        """It ends early if no worker is left and none can start. Leaving the `with` block then raises."""
+        """If no worker is left and none can start, it drops the queue, and `__exit__` raises."""
         while not self._headcount.stranded and (self.queue or any(x.task for x in self._workers)):
             self._dispatch()
             finished = self._poll()
             self._dispatch()  # before the caller spends time on the results
             yield from finished
+        self.queue.clear()
 
     def exit_records(self) -> Iterator[tuple[Record, str]]:
         """Have the workers exit. If any ended badly outside a case, one record says so for all."""
