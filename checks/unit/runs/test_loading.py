@@ -135,3 +135,12 @@ def test_and_on_a_terminal_as_plain_text(monkeypatch):
         while b"end" not in shown:
             shown += screen.read(4096)
     assert b"running a[/b] (1" in shown
+
+
+def test_after_a_fresh_start_the_others_follow_the_first_that_loads():
+    headcount = Headcount(4)
+    headcount.refused("forked too late", others=1)
+    headcount.try_one()
+    assert headcount.limit == 1
+    headcount.loaded()
+    assert headcount.limit == 4
