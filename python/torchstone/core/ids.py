@@ -4,14 +4,20 @@ In a pattern, `*` stands for any text and `{a,b}` for each of its alternatives.
 """
 
 import hashlib
+import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
+from itertools import product
 
 from torchstone.core.errors import UsageError
+from torchstone.core.globs import GlobTable
+from torchstone.core.globs import glob_matches as glob_matches
 
 MOST_ALTERNATIVES = 10_000
+#: Of all the patterns that a text stands for.
+MOST_CHARACTERS = 32 * 2**20
 
 _GROUP = re.compile(r"\{([^{}]*)\}")
 _LABEL = str.maketrans(",:*", "_~x", " ()[]{}'\"")
@@ -34,67 +40,46 @@ def expand(pattern: str) -> list[str]:
     pieces = _GROUP.split(pattern)
     if any(brace in text for text in pieces[::2] for brace in "{}"):
         raise UsageError(f"unbalanced or nested braces in {pattern!r}")
-    results = [pieces[0]]
+    texts, groups = [[pieces[0]]], list[list[str]]()
     for group, text in zip(pieces[1::2], pieces[2::2], strict=True):
         options = [option.strip() for option in group.split(",")]
-        if len(results) * len(options) > MOST_ALTERNATIVES:
+        if len(options) == 1:
+            texts[-1] += [options[0], text]
+            continue
+        texts.append([text])
+        groups.append(options)
+        if math.prod(map(len, groups)) > MOST_ALTERNATIVES:
             raise UsageError(f"{pattern[:80]!r} stands for more than {MOST_ALTERNATIVES:,} patterns")
-        results = [start + option + text for start in results for option in options]
-    return results
+    choices = [["".join(texts[0])]]
+    for options, parts in zip(groups, texts[1:], strict=True):
+        choices += [options, ["".join(parts)]]
+    count = math.prod(map(len, groups))
+    if sum(sum(map(len, options)) * count // len(options) for options in choices) > MOST_CHARACTERS:
+        raise UsageError(f"{pattern[:80]!r} stands for more than {MOST_CHARACTERS // 2**20} MiB of patterns")
+    return list(map("".join, product(*choices)))
 
 
-@lru_cache(maxsize=4096)
-def _pieces(glob: str) -> list[str]:
-    return glob.split("*")
-
-
-def glob_matches(glob: str, text: str) -> bool:
-    if "*" not in glob:
-        return glob == text
-    first, *middle, last = _pieces(glob)
-    position, end = len(first), len(text) - len(last)
-    if position > end or not text.startswith(first) or not text.endswith(last):
-        return False
-    for piece in middle:
-        position = text.find(piece, position, end)
-        if position < 0:
-            return False
-        position += len(piece)
-    return True
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Pattern:
     case: str
     subcase: str | None
-
-    def matches_case(self, case_id: str) -> bool:
-        return glob_matches(self.case, case_id)
-
-    def matches_subcase(self, name: str) -> bool:
-        return self.subcase is None or glob_matches(self.subcase, name)
-
-    @cached_property
-    def is_one_case(self) -> bool:
-        return "*" not in self.case
 
     def __str__(self) -> str:
         return self.case if self.subcase is None else f"{self.case}:{self.subcase}"
 
 
 class Patterns(list[Pattern]):
-    """Any number of patterns. Those that name one case are found at once."""
+    """Any number of patterns, of which those for a case are found without trying all."""
 
     def __init__(self, patterns: Iterable[Pattern]) -> None:
         super().__init__(patterns)
-        self._globs = [pattern for pattern in self if not pattern.is_one_case]
-        self._by_case: dict[str, list[Pattern]] = {}
+        by_case: dict[str, list[Pattern]] = {}
         for pattern in self:
-            if pattern.is_one_case:
-                self._by_case.setdefault(pattern.case, []).append(pattern)
+            by_case.setdefault(pattern.case, []).append(pattern)
+        self._table = GlobTable(by_case)
 
     def about(self, case_id: str) -> list[Pattern]:
-        return self._by_case.get(case_id, []) + [glob for glob in self._globs if glob.matches_case(case_id)]
+        return [pattern for found in self._table.values_for(case_id) for pattern in found]
 
 
 def parse(text: str) -> list[Pattern]:

@@ -31,6 +31,8 @@ def _tolerated(
     case: Case, failures: list[Failure], tolerances: Sequence[Tolerance]
 ) -> tuple[list[Failure], int | None]:
     """The failures that stand, and the tolerance that admitted others, if one did."""
+    if not failures:
+        return failures, None
     fitting = [(x.factor, n) for n, x in enumerate(tolerances) if x.covers(case.op_name, case.dtype_name)]
     factor, number = max(fitting, default=(0, None))
     standing = [failure for failure in failures if failure.excess is None or failure.excess > factor]
