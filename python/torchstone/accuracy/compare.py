@@ -7,9 +7,13 @@ import torch
 
 from torchstone.accuracy.expected import Expected, Mismatch, exact
 from torchstone.core import dtypes, numerics
-from torchstone.core.arrays import Array, read
+from torchstone.core.arrays import Array, bits_of, decode, read
 from torchstone.core.dtypes import Data, Values
+from torchstone.core.extent import GREATEST, Extent, rounded, total
 from torchstone.core.vocabulary import Symptom
+
+#: A huge result is measured in pieces of so many elements, of which so many that are unlike are compared.
+_PIECE, _MOST_PIECES = 2**18, 64
 
 
 def compare(got: Array, expected: Expected, operands: tuple[Array, ...] = ()) -> list[Mismatch]:
@@ -37,17 +41,22 @@ def check_true(statement: str, condition: Values) -> Mismatch | None:
     good = np.asarray(condition, np.bool_)
     if good.all():
         return None
-    place = f" at {np.argwhere(~good)[0].tolist()} ({(~good).sum()} of {good.size})" if good.ndim else ""
-    return Mismatch(Symptom.PROPERTY, f"not true{place}: {statement}")
+    count = int((~good).sum())
+    place = f" at {np.argwhere(~good)[0].tolist()} ({count} of {good.size})" if good.ndim else ""
+    return Mismatch(Symptom.PROPERTY, f"not true{place}: {statement}", extent=Extent(count))
 
 
 def check_close(statement: str, values: Values, expected: Expected) -> Mismatch | None:
     """For a `Satisfies`: `values`, worked out from the results, are as expected."""
-    for mismatch in compare(Array(np.asarray(values), expected.dtype), expected):
-        return Mismatch(
-            Symptom.PROPERTY, f"not true: {statement}: {mismatch.message}", excess=mismatch.excess
-        )
-    return None
+    found = compare(Array(np.asarray(values), expected.dtype), expected)
+    if not found:
+        return None
+    # One mismatch stands for them all, so a small error must not pass for a NaN or a wrong shape too.
+    is_finite = all(x.symptom in (Symptom.VALUE, Symptom.ZERO_SIGN) for x in found)
+    extents = [x.extent or Extent(expected.values.size) for x in found]
+    extent = total([*extents, Extent(error=0.0 if is_finite else GREATEST)])
+    message, excess = f"not true: {statement}: {found[0].message}", found[0].excess
+    return Mismatch(Symptom.PROPERTY, message, excess=excess if len(found) == 1 else None, extent=extent)
 
 
 def check_equal(statement: str, tensor: torch.Tensor, values: Values) -> Mismatch | None:
@@ -59,6 +68,33 @@ def check_equal(statement: str, tensor: torch.Tensor, values: Values) -> Mismatc
 def wrong_elements(got: Array, expected: Expected) -> Data:
     with np.errstate(all="ignore"):
         return np.broadcast_to(~_agreement(got.data, expected), got.shape)
+
+
+def scalar_extent(got: object, want: object) -> Extent:
+    """For a Python value that is not the expected one."""
+    if isinstance(got, int | float | complex) and isinstance(want, int | float | complex):
+        return Extent(1, rounded(abs(got - want)))
+    return Extent(1)
+
+
+def repeated_extent(tensor: torch.Tensor, expected: Expected) -> Extent:
+    """Of all that is wrong in a result that should repeat `expected` along its first dimension.
+
+    Once too many pieces have been unlike, each new one counts as wholly wrong.
+    """
+    blocks, step = bits_of(tensor).reshape(-1, *expected.shape), max(1, _PIECE // expected.values.size)
+    known: dict[int, Extent] = {}
+    extents = []
+    for start in range(0, len(blocks), step):
+        piece = np.ascontiguousarray(blocks[start : start + step])
+        key = hash(piece.tobytes())
+        if key not in known and len(known) < _MOST_PIECES:
+            got = decode(piece, expected.dtype)
+            with np.errstate(all="ignore"):
+                wrong = ~_agreement(got, expected)
+                known[key] = _extent(got, expected, wrong) if wrong.any() else Extent(0)
+        extents.append(known.get(key, Extent(piece.size)))
+    return total(extents)
 
 
 def nearest_to_bound(got: Array, expected: Expected) -> tuple[float, float] | None:
@@ -156,7 +192,9 @@ def _mismatch(
     index = np.unravel_index(np.argmax(np.where(wrong, excess, -1)), got.shape)
 
     digits = 17 if dtypes.real_of(expected.dtype).itemsize == 8 else 9
-    text = f"got {_number(got[index], digits)}, expected {_number(expected.values[index], digits)}"
+    # The sign of a NaN that an oracle computed says nothing, and depends on the processor.
+    want = _number(expected.values[index], digits, signed_nan=expected.is_exact)
+    text = f"got {_number(got[index], digits)}, expected {want}"
     if bound[index] and np.isfinite(expected.values[index]):
         text += f" ± {float(bound[index]):.3g}"
     text += f" ({expected.source})"
@@ -170,11 +208,42 @@ def _mismatch(
     if operands and operands[0].shape == got.shape:
         sizes = np.abs(operands[0].data[wrong].astype(np.complex128))
         magnitudes = (float(sizes.min()), float(sizes.max())) if np.isfinite(sizes).all() else None
-    measurable = symptom is Symptom.VALUE and np.all(bound[wrong] > 0) and excess[index] < 1e300
-    return Mismatch(symptom, text, magnitudes, float(f"{float(excess[index]):.3g}") if measurable else None)
+    extent = _extent(got, expected, wrong) if symptom is Symptom.VALUE else Extent(int(wrong.sum()))
+    measurable = symptom is Symptom.VALUE and np.all(bound[wrong] > 0) and excess[index] < GREATEST
+    return Mismatch(
+        symptom, text, magnitudes, rounded(float(excess[index])) if measurable else None, extent=extent
+    )
 
 
-def _number(value: Any, digits: int) -> str:
+def _extent(got: Data, expected: Expected, wrong: Data) -> Extent:
+    values, want, bound = (
+        np.broadcast_to(x, got.shape)[wrong] for x in (got, expected.values, expected.bound)
+    )
+    if values.dtype.kind in "biu" and values.dtype == want.dtype:  # a float would lose the low bits
+        error = np.maximum(values, want).astype(np.uint64) - np.minimum(values, want).astype(np.uint64)
+    else:
+        wide = want.astype(np.clongdouble)
+        # The parts of a complex number that are equal, or both NaN, add no error.
+        real, imag = (
+            np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, a - b)
+            for a, b in ((values.real, wide.real), (values.imag, wide.imag))
+        )
+        error = np.hypot(real, imag)
+
+    def greatest(errors: Data) -> float | None:
+        return rounded(float(errors.max())) if errors.size else None
+
+    bounded, ulp = bound > 0, None
+    if dtypes.is_inexact(expected.dtype):
+        ulp = greatest(error[~bounded] / dtypes.ulp(want[~bounded], expected.dtype))
+    return Extent(error.size, greatest(error), ulp, greatest(error[bounded] / bound[bounded]))
+
+
+def _number(value: Any, digits: int, *, signed_nan: bool = True) -> str:
+    """Python prints no NaN's sign, though a kernel may depend on it."""
     if value.dtype.kind == "c":
-        return f"{complex(value):.{digits}g}"
-    return f"{float(value):.{digits}g}" if value.dtype.kind == "f" else str(value)
+        real, imag = (_number(part, digits, signed_nan=signed_nan) for part in (value.real, value.imag))
+        return f"{real}{'' if imag.startswith('-') else '+'}{imag}j"
+    if value.dtype.kind != "f":
+        return str(value)
+    return "-nan" if signed_nan and np.isnan(value) and np.signbit(value) else f"{float(value):.{digits}g}"
