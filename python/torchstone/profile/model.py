@@ -1,11 +1,13 @@
 """The fields of a profile. docs/profiles.md describes each."""
 
+import math
 import re
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from torchstone.core.errors import UsageError
+from torchstone.core.extent import Extent
 from torchstone.core.numerics import Numerics
 from torchstone.core.vocabulary import Capability, Symptom
 
@@ -48,6 +50,8 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     torch: tuple[str, ...] | None = None
     #: Nobody has seen the failure yet, so its subcases may also pass.
     unconfirmed: bool = False
+    #: By pattern, how far each symptom of a subcase may go. A subcase that none matches is not covered.
+    extents: dict[str, Extent] | None = None
 
     @property
     def text(self) -> str:
@@ -120,3 +124,31 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     upstream: Upstream = Upstream()
     #: The newest release of torch that the waivers account for.
     newest_torch: str | None = None
+
+
+def from_json(table: dict[str, Any]) -> Profile:
+    """The profile that results hold. JSON has `null` where it had an infinity."""
+    if isinstance(waivers := table.get("waivers"), list | tuple):
+        table = table | {"waivers": [_with_infinities(x) if isinstance(x, dict) else x for x in waivers]}
+    return msgspec.convert(table, Profile)
+
+
+def _with_infinities(waiver: dict[str, Any]) -> Any:
+    match waiver.get("magnitudes"):
+        case [low, high]:
+            ends = -math.inf if low is None else low, math.inf if high is None else high
+            waiver = waiver | {"magnitudes": ends}
+    if isinstance(extents := waiver.get("extents"), dict):
+        waiver = waiver | {
+            "extents": {key: _unlimited(x, "error", "ulp", "excess") for key, x in extents.items()}
+        }
+    return _unlimited(waiver, "max_excess")
+
+
+def _unlimited(table: Any, *keys: str) -> Any:
+    """A limit that was not set is not written at all."""
+    return (
+        table | {key: math.inf for key in keys if table.get(key, 0) is None}
+        if isinstance(table, dict)
+        else table
+    )

@@ -1,22 +1,92 @@
 """Holds a case's failures against the profile's waivers."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+from typing import Generic, TypeVar
 
-from torchstone.core import ids
+import msgspec
+
+from torchstone.core import globs, ids
 from torchstone.core.errors import NoMatchError, suggestion
+from torchstone.core.extent import Extent, total
 from torchstone.core.results import FOREIGN_SUITES, Failure, Waived
 from torchstone.core.vocabulary import BETWEEN_FACTS, Symptom
 from torchstone.profile.model import Profile, Waiver
 
+#: Follows the message of a failure that a waiver names but does not cover, and comes before the reason.
+WORSE = "; worse than its waiver allows: "
+#: Of the waived subcases that a case does not have, so many are reported.
+_MOST_MISSING = 100
 
-@dataclass(frozen=True)
+_Value = TypeVar("_Value")
+
+
+class _ById(Generic[_Value]):
+    """Values by the pattern of their case, and then by that of their subcase."""
+
+    def __init__(self, pairs: Iterable[tuple[ids.Pattern, _Value]]) -> None:
+        nested: defaultdict[str, dict[str, list[_Value]]] = defaultdict(dict)
+        for pattern, value in pairs:
+            nested[pattern.case].setdefault(pattern.subcase or "*", []).append(value)
+        self.cases = globs.GlobTable({case: globs.GlobTable(own) for case, own in nested.items()})
+
+    def find(self, case_id: str, subcase: str) -> list[_Value]:
+        return [
+            x for own in self.cases.values_for(case_id) for found in own.values_for(subcase) for x in found
+        ]
+
+
+class Limits:
+    """A waiver's `extents`."""
+
+    def __init__(self, waiver: Waiver) -> None:
+        self._extents = waiver.extents
+
+    @cached_property
+    def _table(self) -> _ById[Extent]:
+        return _ById((pattern, x) for text, x in (self._extents or {}).items() for pattern in ids.parse(text))
+
+    def of(self, case_id: str, subcase: str) -> list[Extent]:
+        """The subcase must keep within each of these. If there is none, it is not covered."""
+        return self._table.find(case_id, subcase) if self._extents else [Extent()]
+
+
+@dataclass(frozen=True, eq=False)
 class _Rule:
-    pattern: ids.Pattern
     number: int
     waiver: Waiver
+    symptoms: tuple[Symptom, ...]
+    limits: Limits
     strict: bool
+
+    def terms(self) -> object:
+        """Rules with equal terms cover the same failures of a subcase."""
+        waiver = self.waiver
+        return (
+            self.number
+            if waiver.extents
+            else (frozenset(self.symptoms), waiver.magnitudes, waiver.max_excess)
+        )
+
+    def objections(self, failure: Failure) -> Iterator[str]:
+        """Why it does not cover one failure that it names, whatever the subcase's others are."""
+        if self.waiver.magnitudes:
+            (low, high), found = self.waiver.magnitudes, failure.magnitudes
+            if found is None or not low <= found[0] <= found[1] <= high:
+                seen = "from {:g} to {:g}".format(*found) if found else "that are unknown or not finite"
+                yield f"magnitudes {seen}, not within [{low:g}, {high:g}]"
+        if (most := self.waiver.max_excess) is not None and failure.symptom is Symptom.VALUE:
+            if failure.excess is None:
+                yield "an error that is no multiple of a bound, as max_excess needs"
+            yield from Extent(excess=failure.excess).beyond(Extent(excess=most))
+
+    def overruns(self, case_id: str, subcase: str, extent: Extent) -> list[str]:
+        if not (limits := self.limits.of(case_id, subcase)):
+            return ["its extents have no entry for this subcase"]
+        return [text for limit in limits for text in extent.beyond(limit)]
 
 
 class Waivers:
@@ -24,16 +94,24 @@ class Waivers:
 
     In an environment that the profile names, those recorded there hold strictly and no others hold.
     In any other, all hold, and a waived subcase may pass. A profile that names none is always strict.
-    Inherited and unconfirmed waivers never are.
+    Inherited and unconfirmed waivers never are, nor are those of a `borrowed` profile, which was written
+    for another backend than the one that runs.
     """
 
-    def __init__(self, profile: Profile, facts: Mapping[str, str], inherited: Profile | None = None) -> None:
+    def __init__(
+        self,
+        profile: Profile,
+        facts: Mapping[str, str],
+        inherited: Profile | None = None,
+        *,
+        borrowed: bool = False,
+    ) -> None:
         #: The profile's own, then the inherited ones.
         self.all: list[Waiver] = []
+        #: Whether the environment makes the profile's own waivers strict.
         self.strict = bool(_environments(profile, facts)) or not profile.environments
-        self._by_case: defaultdict[str, list[_Rule]] = defaultdict(list)
-        self._globs: defaultdict[str, list[_Rule]] = defaultdict(list)
-        self._add(profile, facts, strict=self.strict)
+        self._rules: list[_Rule] = []
+        self._add(profile, facts, strict=self.strict and not borrowed)
         if inherited:
             self._add(inherited, facts, strict=False)
 
@@ -45,73 +123,122 @@ class Waivers:
                 continue
             if waiver.torch and not any(_is_release(facts.get("torch", ""), glob) for glob in waiver.torch):
                 continue
-            for pattern in (pattern for text in waiver.ids for pattern in ids.parse(text)):
-                table = self._by_case if pattern.is_one_case else self._globs
-                table[pattern.case].append(_Rule(pattern, number, waiver, strict and not waiver.unconfirmed))
+            symptoms = tuple(dict.fromkeys(waiver.symptoms))
+            self._rules.append(
+                _Rule(number, waiver, symptoms, Limits(waiver), strict and not waiver.unconfirmed)
+            )
+
+    @cached_property
+    def _every(self) -> _ById[_Rule]:
+        return _table(self._rules, _Rule.terms)
+
+    @cached_property
+    def _required(self) -> _ById[_Rule]:
+        return _table((rule for rule in self._rules if rule.strict), lambda rule: frozenset(rule.symptoms))
 
     def require_matches(self, catalogue: Collection[str]) -> None:
         """Refuse a waiver for cases that do not exist, whatever was selected."""
-        exact, globs = (
-            [
-                text
-                for text, rules in table.items()
-                if any(rule.strict for rule in rules) and text.partition("/")[0] not in FOREIGN_SUITES
-            ]
-            for table in (self._by_case, self._globs)
-        )
-        unmatched = [case for case in exact if case not in catalogue]
-        unmatched += [glob for glob in globs if not any(ids.glob_matches(glob, x) for x in catalogue)]
-        if unmatched:
-            first = unmatched[0]
-            alike = [x for x in catalogue if sum(part in first.split("/") for part in x.split("/")) >= 3]
-            rule = (self._by_case.get(first) or self._globs[first])[0]
-            text = next(text for text in rule.waiver.ids if rule.pattern in ids.parse(text))
-            problem = f"the waiver for {first!r} matches no case{suggestion(first, alike)}"
+        tables = self._required.cases.values
+        own = [text for text in tables if text.partition("/")[0] not in FOREIGN_SUITES]
+        unmatched = [text for text in own if "*" not in text and text not in catalogue]
+        if unmatched := unmatched or globs.unmatched((text for text in own if "*" in text), catalogue):
+            first, rule = unmatched[0], next(iter(tables[unmatched[0]].values.values()))[0]
+            text = next(text for text in rule.waiver.ids if any(x.case == first for x in ids.parse(text)))
+            shown = first[:200]
+            parts = set(shown.split("/"))
+            alike = [x for x in catalogue if sum(part in parts for part in x.split("/")) >= 3]
+            problem = f"the waiver for {shown!r} matches no case{suggestion(shown, alike)}"
             raise NoMatchError(problem, text, ("waivers", rule.number))
 
     def covers(self, case_id: str, waived: Waived) -> bool:
-        """Whether the waiver that a record names is one for this subcase and symptom."""
+        """Whether the waiver that a record names is one for this subcase, symptom and extent."""
         return any(
             rule.number == waived.waiver
-            and waived.symptom in rule.waiver.symptoms
-            and rule.pattern.matches_subcase(waived.subcase)
-            for rule in self._rules(case_id)
+            and not rule.overruns(case_id, waived.subcase, total([waived.extent]))
+            for rule in self._naming(case_id, waived.subcase, waived.symptom)
         )
 
-    def _rules(self, case_id: str) -> list[_Rule]:
-        by_glob = (rules for glob, rules in self._globs.items() if ids.glob_matches(glob, case_id))
-        return [*self._by_case.get(case_id, ()), *(rule for rules in by_glob for rule in rules)]
+    def _naming(self, case_id: str, subcase: str, symptom: Symptom) -> list[_Rule]:
+        found = {rule for rule in self._every.find(case_id, subcase) if symptom in rule.symptoms}
+        return sorted(found, key=lambda rule: rule.number)
 
     def expects(self, case_id: str, failure: Failure) -> bool:
-        return any(_covers(rule, failure) for rule in self._rules(case_id))
+        return isinstance(self._judge(case_id, [failure])[0], Waived)
+
+    def _judge(self, case_id: str, alike: Sequence[Failure]) -> list[Failure | Waived]:
+        """What becomes of each failure of one subcase with one symptom. A waiver limits their total."""
+        subcase, symptom = alike[0].subcase, alike[0].symptom
+        left, judged = dict(enumerate(alike)), list[Failure | Waived](alike)
+        for rule in self._naming(case_id, subcase, symptom):
+            against = {n: list(rule.objections(failure)) for n, failure in left.items()}
+            extent = total(left[n].extent for n in left if not against[n])
+            overruns = rule.overruns(case_id, subcase, extent)
+            for n, objections in against.items():
+                if reasons := objections or overruns:
+                    message = f"{alike[n].message}{WORSE}{'; '.join(reasons[:4])}"
+                    judged[n] = msgspec.structs.replace(alike[n], message=message)
+                else:
+                    judged[n] = Waived(subcase, symptom, rule.number, left.pop(n).extent)
+            if not left:
+                break
+        return judged
 
     def apply(
         self, case_id: str, ran: Sequence[str], failures: Sequence[Failure], *, whole: bool
     ) -> tuple[list[Failure], list[Waived]]:
-        """Split `failures` into those that stand and those waived, adding one for each stale waiver.
+        """Split `failures` into those that stand and those waived, adding those of stale waivers.
 
         `ran` names the subcases that ran; `whole` says that no other exists.
         """
-        rules = self._rules(case_id)
-        standing, waived = [], []
+        groups = defaultdict(list)
         for failure in failures:
-            rule = next((rule for rule in rules if _covers(rule, failure)), None)
-            if rule:
-                waived.append(Waived(failure.subcase, failure.symptom, rule.number))
-            else:
-                standing.append(failure)
-        for rule in (rule for rule in rules if rule.strict):
-            named = [name for name in ran if rule.pattern.matches_subcase(name)]
-            failed = {failure.subcase for failure in failures if failure.symptom in rule.waiver.symptoms}
-            told = f"a waiver expects {' or '.join(rule.waiver.symptoms)} of {rule.pattern}"
-            for name in named:
-                if name not in failed:
-                    message = f"{told}, but it does not fail that way: remove or narrow the waiver"
-                    standing.append(Failure(name, Symptom.STALE_WAIVER, message))
-            if whole and not named:
-                message = f"{told}, but the case has no such subcase"
-                standing.append(Failure(rule.pattern.subcase or "", Symptom.STALE_WAIVER, message))
-        return standing, waived
+            groups[failure.subcase, failure.symptom].append(failure)
+        fates = {key: iter(self._judge(case_id, alike)) for key, alike in groups.items()}
+        judged = [next(fates[failure.subcase, failure.symptom]) for failure in failures]
+        standing = [x for x in judged if isinstance(x, Failure)]
+        standing += self._stale(case_id, ran, groups.keys(), whole=whole)
+        return standing, [x for x in judged if isinstance(x, Waived)]
+
+    def _stale(
+        self, case_id: str, ran: Sequence[str], failed: Collection[tuple[str, Symptom]], *, whole: bool
+    ) -> list[Failure]:
+        """One for each subcase that does not fail as a waiver says, however many waivers say so."""
+        passing, missing = dict[str, str](), dict[str, str]()
+
+        def told(rule: _Rule, case: str, subcase: str) -> str:
+            return f"a waiver expects {' or '.join(rule.symptoms)} of {case}:{subcase}"
+
+        for case in self._required.cases.keys_for(case_id):
+            table, seen = self._required.cases.values[case], set()
+            for name, subcase in ((x, key) for x in ran for key in table.keys_for(x)):
+                seen.add(subcase)
+                for rule in table.values[subcase]:
+                    if name not in passing and not any((name, x) in failed for x in rule.symptoms):
+                        advice = "but it does not fail that way: remove or narrow the waiver"
+                        passing[name] = f"{told(rule, case, subcase)}, {advice}"
+            absent = (subcase for subcase in table.values if subcase not in seen)
+            for subcase in islice(absent, _MOST_MISSING - len(missing) if whole else 0):
+                rule = table.values[subcase][0]
+                missing[subcase] = f"{told(rule, case, subcase)}, but the case has no such subcase"
+        return [Failure(name, Symptom.STALE_WAIVER, text) for name, text in (passing | missing).items()]
+
+
+def overrun(failures: Iterable[Failure]) -> list[str]:
+    """A line about the first failure that is worse than its waiver allows, if one is."""
+    return [
+        f"{x.subcase} is{WORSE[1:]}{x.message.rpartition(WORSE)[2]}" for x in failures if WORSE in x.message
+    ][:1]
+
+
+def _table(rules: Iterable[_Rule], terms: Callable[[_Rule], object]) -> _ById[_Rule]:
+    """Of the rules with the same terms for a pattern, only the first can matter."""
+    first: dict[tuple[ids.Pattern, object], _Rule] = {}
+    for rule in rules:
+        kind = terms(rule)
+        for text in rule.waiver.ids:
+            for pattern in ids.parse(text):
+                first.setdefault((pattern, kind), rule)
+    return _ById((pattern, rule) for (pattern, _), rule in first.items())
 
 
 def _is_release(version: str, glob: str) -> bool:
@@ -130,16 +257,3 @@ def _environments(profile: Profile, facts: Mapping[str, str]) -> set[str]:
         for name, wanted in profile.environments.items()
         if all(has(key, glob) for key, glob in wanted.items())
     }
-
-
-def _covers(rule: _Rule, failure: Failure) -> bool:
-    waiver = rule.waiver
-    if failure.symptom not in waiver.symptoms or not rule.pattern.matches_subcase(failure.subcase):
-        return False
-    if waiver.magnitudes:
-        (low, high), found = waiver.magnitudes, failure.magnitudes
-        if found is None or not low <= found[0] <= found[1] <= high:
-            return False
-    if waiver.max_excess is None or failure.symptom is not Symptom.VALUE:
-        return True
-    return failure.excess is not None and failure.excess <= waiver.max_excess

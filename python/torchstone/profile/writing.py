@@ -3,7 +3,7 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from torchstone.core.errors import printable
 
@@ -26,6 +26,12 @@ def array(key: str, texts: Iterable[str]) -> str:
             lines.append("")
         lines[-1] += f"{item}, "
     return "\n".join([f"{key} = [", *(f"    {line.rstrip()}" for line in lines), "]"])
+
+
+def numbers(table: Mapping[str, float]) -> str:
+    """An inline table."""
+    pairs = (f"{key} = {value if isinstance(value, int) else f'{value:g}'}" for key, value in table.items())
+    return f"{{ {', '.join(pairs)} }}" if table else "{}"
 
 
 def alternatives(names: Iterable[str]) -> str:

@@ -1,11 +1,13 @@
 """What got worse from one run to another: cases, and what the profile claims."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 
-from torchstone.core import ids
+from torchstone.core.extent import Extent, total
 from torchstone.core.results import Record, Results
-from torchstone.core.vocabulary import Outcome
+from torchstone.core.vocabulary import Outcome, Symptom
 from torchstone.profile.model import Profile, parse_size
+from torchstone.profile.widening import wider_exclusions, wider_tolerances, wider_waivers
 from torchstone.reports.wording import some
 
 _STANDING = {Outcome.PASSED: 2, Outcome.WAIVED: 1}
@@ -13,6 +15,24 @@ _STANDING = {Outcome.PASSED: 2, Outcome.WAIVED: 1}
 
 def _failing(record: Record) -> set[tuple[str, str]]:
     return {(x.subcase, x.symptom) for x in record.failures} | {(x.subcase, x.symptom) for x in record.waived}
+
+
+def _extents(record: Record) -> dict[tuple[str, Symptom], Extent]:
+    """Of each symptom of each subcase, waived or not. Results of the first release have only `excess`."""
+    found = defaultdict(list)
+    for failure in record.failures:
+        found[failure.subcase, failure.symptom].append(failure.extent or Extent(excess=failure.excess))
+    for waived in record.waived:
+        found[waived.subcase, waived.symptom].append(waived.extent or Extent())
+    return {key: total(extents) for key, extents in found.items()}
+
+
+def _further_wrong(old: Record, new: Record) -> Iterator[str]:
+    """The subcases that waivers from `baseline` of the old run would not cover."""
+    before = _extents(old)
+    for (subcase, symptom), extent in _extents(new).items():
+        if ways := list(extent.beyond(before.get((subcase, symptom), Extent()).with_headroom())):
+            yield f"{new.id}:{subcase} [{symptom}] {'; '.join(ways)}"
 
 
 def _regression(old: Record | None, new: Record | None, same_contract: bool) -> str | None:
@@ -39,27 +59,22 @@ def _regression(old: Record | None, new: Record | None, same_contract: bool) -> 
 
 
 def regressions(old: Results, new: Results) -> Iterator[tuple[str, str]]:
-    """How each case got worse, and its id."""
+    """How each case got worse, and its id, followed by the subcase if one is further wrong."""
     before, after = ({x.id: x for x in (*results.controls, *results.cases)} for results in (old, new))
     same_contract = old.contract.digest == new.contract.digest
     for case_id in sorted(before.keys() | after.keys()):
-        if how := _regression(before.get(case_id), after.get(case_id), same_contract):
-            yield how, case_id
+        was, now = before.get(case_id), after.get(case_id)
+        how, further = (
+            _regression(was, now, same_contract),
+            was and now and next(_further_wrong(was, now), None),
+        )
+        if how or further:
+            yield how or "more elements are wrong, or by more", further or case_id
 
 
 def improvements(old: Results, new: Results) -> list[str]:
     passed = {record.id for record in old.cases if record.outcome is Outcome.PASSED}
     return [x.id for x in new.cases if x.outcome is Outcome.PASSED and x.id not in passed]
-
-
-def _waived(profile: Profile) -> set[tuple[object, ...]]:
-    return {
-        (str(pattern), symptom, x.magnitudes, x.max_excess, x.environments, x.torch, x.unconfirmed)
-        for x in profile.waivers
-        for text in x.ids
-        for pattern in ids.parse(text)
-        for symptom in x.symptoms
-    }
 
 
 def _within(new: tuple[str, ...] | None, old: tuple[str, ...] | None) -> bool:
@@ -90,20 +105,7 @@ def shrunken_claims(old: Profile, new: Profile) -> Iterator[str]:
         yield f"the compiler is no longer {old.compiler}"
     if lost_directories := sorted(set(old.test_directories) - set(new.test_directories)):
         yield f"test directories no longer run: {some(lost_directories)}"
-    yield from _wider_entries(old, new)
-
-
-def _wider_entries(old: Profile, new: Profile) -> Iterator[str]:
-    for x in new.exclusions:
-        lists = ("tests", "operators", "dtypes")
-        alike = (y for y in old.exclusions if y.test_class == x.test_class and y.suite in (None, x.suite))
-        if not any(all(_within(getattr(x, key), getattr(y, key)) for key in lists) for y in alike):
-            yield f"a new or wider exclusion: {x.reason}"
-    for tolerance in new.tolerances:
-        wider = [
-            y for y in old.tolerances if y.factor >= tolerance.factor and _within(tolerance.dtypes, y.dtypes)
-        ]
-        if not all(any(name in y.operators for y in wider) for name in tolerance.operators):
-            yield f"a new or wider tolerance: {tolerance.text}"
-    if added := sorted({str(entry[0]) for entry in _waived(new) - _waived(old)}):
+    yield from (f"a new or wider exclusion: {x.reason}" for x in wider_exclusions(old, new))
+    yield from (f"a new or wider tolerance: {x.text}" for x in wider_tolerances(old, new))
+    if added := wider_waivers(old, new):
         yield f"new or changed waivers: {some(added, 4)}"

@@ -1,20 +1,34 @@
 """`torchstone baseline`: prints waivers for exactly the failures of a run, to append to its profile."""
 
+import re
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from torchstone.core.errors import Exit
-from torchstone.core.results import Failure
+import msgspec
+
+from torchstone.core.errors import Exit, UsageError
+from torchstone.core.extent import HEADROOM, Extent, total
+from torchstone.core.results import Failure, Record
 from torchstone.core.vocabulary import Symptom
 from torchstone.profile import reader, writing
+from torchstone.profile.waivers import WORSE
 from torchstone.reports import loading, wording
 from torchstone.reports.causes import Cause, causes
 
-#: A wrong value may grow by this much before its waiver stops covering it.
-_HEADROOM = 2
 _MOST_IN_PATTERN = 1000
+
+
+@dataclass
+class _Bug:
+    """Failures with one symptom that one reason describes."""
+
+    symptom: Symptom
+    reason: str
+    #: By case, and then by subcase.
+    failures: dict[str, dict[str, list[Failure]]] = field(default_factory=dict)
 
 
 def main(given: Namespace) -> Exit:
@@ -22,34 +36,92 @@ def main(given: Namespace) -> Exit:
     text = "".join(f"\n{block}\n" for cause in found for block in _blocks(cause))
     print(text, end="")
     print(f"{wording.counted(len(found), 'cause')}; read each reason before you keep it", file=sys.stderr)
-    if len(text.encode()) > reader.MOST_BYTES:
-        print("That is more than a profile can hold: claim fewer operators or dtypes first.", file=sys.stderr)
+    try:
+        reader.parse(text.encode(), "<stdout>", names=False)
+    except UsageError as error:
+        print(f"No profile can hold that ({error}). Claim fewer operators or dtypes first.", file=sys.stderr)
     return Exit.CONFORMANT
 
 
 def _blocks(cause: Cause) -> Iterator[str]:
-    """One waiver for each set of symptoms, so that no subcase may fail in a way in which it did not."""
-    groups: defaultdict[tuple[Symptom, ...], dict[str, list[Failure]]] = defaultdict(dict)
-    for record in sorted(cause.records, key=lambda record: record.id):
-        subcases = defaultdict(list)
+    bugs: dict[object, _Bug] = {}
+    for record in cause.records:
         for failure in record.failures:
-            if failure.subcase and failure.symptom in reader.WAIVABLE:
-                subcases[failure.subcase].append(failure)
-            else:
+            if not _is_waivable(failure):
                 yield writing.comment(f"No waiver can cover {record.id}: {failure.message}")
-        for failures in subcases.values():
-            groups[tuple(sorted({x.symptom for x in failures}))].setdefault(record.id, []).extend(failures)
+        for kind, subcases in _kinds(record).items():
+            first = next(iter(subcases.values()))[0]
+            explained = record.explanation and subcases.get(record.explanation.subcase)
+            # An explanation is of its subcase's first failure, and a cause's title of its case's.
+            if explained and explained[0] is next(
+                x for x in record.failures if x.subcase == explained[0].subcase
+            ):
+                first, explanation = explained[0], record.explanation
+            else:
+                explanation = None
+            verb = "raises" if first.symptom is Symptom.RAISED else "is wrong"
+            title = cause.title if first is record.failures[0] else f"{record.op or record.id} {verb}"
+            if explanation:
+                key = title, first.symptom, _without_numbers("\n".join(explanation.conditions))
+            else:
+                key = title, first.symptom, f"{record.id.rpartition('/')[2]} {kind}"
+            if key not in bugs:
+                own = msgspec.structs.replace(first, message=first.message.partition(WORSE)[0])
+                shown = msgspec.structs.replace(record, failures=[own], explanation=explanation)
+                reason = f"{title}: {'; '.join(line.strip() for line in wording.failure(shown))}"
+                bugs[key] = _Bug(first.symptom, reason[:400])
+            bugs[key].failures.setdefault(record.id, {}).update(subcases)
+    yield from map(_waiver, bugs.values())
 
-    reason = f"{cause.title}: {'; '.join(line.strip() for line in wording.failure(cause.example))}"[:400]
-    for symptoms, cases in groups.items():
-        names = {case_id: sorted({x.subcase for x in failures}) for case_id, failures in cases.items()}
-        patterns = [
-            f"{case_id}:{writing.alternatives(own[start : start + _MOST_IN_PATTERN])}"
-            for case_id, own in names.items()
-            for start in range(0, len(own), _MOST_IN_PATTERN)
-        ]
-        lines = ["[[waivers]]", writing.array("ids", patterns), writing.array("symptoms", symptoms)]
-        excesses = [x.excess or 0 for own in cases.values() for x in own if x.symptom is Symptom.VALUE]
-        if excesses and all(excesses):
-            lines.append(f"max_excess = {_HEADROOM * max(excesses):.3g}")
-        yield "\n".join([*lines, f"reason = {writing.string(reason)}"])
+
+def _is_waivable(failure: Failure) -> bool:
+    return bool(failure.subcase) and failure.symptom in reader.WAIVABLE
+
+
+def _without_numbers(text: str) -> str:
+    return re.sub(r"\[[\d, ]*\]|\b0x\w+|\d[\d,.]*", "", text)
+
+
+def _kinds(record: Record) -> dict[tuple[str, str, str], dict[str, list[Failure]]]:
+    """A case's failures by subcase, apart where they are likely to be different bugs."""
+    alike = defaultdict(list)
+    for failure in filter(_is_waivable, record.failures):
+        alike[failure.subcase, failure.symptom].append(failure)
+    kinds: dict[tuple[str, str, str], dict[str, list[Failure]]] = defaultdict(dict)
+    for (subcase, symptom), failures in alike.items():
+        plain, _, variant = subcase.partition("@")
+        # If the plain call does not fail this way, the layout or the form is to blame.
+        needs_variant = bool(variant) and (plain, symptom) not in alike
+        error = _without_numbers(failures[0].message) if symptom is Symptom.RAISED else ""
+        kinds[symptom, "variant" if needs_variant else "plain", error][subcase] = failures
+    return kinds
+
+
+def _patterns(case_id: str, subcases: Iterable[str]) -> Iterator[str]:
+    names = sorted(subcases)
+    for start in range(0, len(names), _MOST_IN_PATTERN):
+        yield f"{case_id}:{writing.alternatives(names[start : start + _MOST_IN_PATTERN])}"
+
+
+def _waiver(bug: _Bug) -> str:
+    cases = sorted(bug.failures.items())
+    patterns = [text for case_id, subcases in cases for text in _patterns(case_id, subcases)]
+    lines = ["[[waivers]]", writing.array("ids", patterns), writing.array("symptoms", [bug.symptom])]
+    failures = [x for _, subcases in cases for own in subcases.values() for x in own]
+    is_measured = any(x.extent for x in failures)
+    # Results of the first release have no extents, and this is all that they tell.
+    if not is_measured and bug.symptom is Symptom.VALUE and all(x.excess for x in failures):
+        lines.append(f"max_excess = {HEADROOM * max(x.excess or 0 for x in failures):.3g}")
+    lines.append(f"reason = {writing.string(bug.reason)}")
+    if is_measured:
+        lines.append("[waivers.extents]")
+        for case_id, subcases in cases:
+            names: defaultdict[Extent, list[str]] = defaultdict(list)
+            for name, own in sorted(subcases.items()):
+                names[total(x.extent for x in own).with_headroom()].append(name)
+            lines += [
+                f"{writing.string(text)} = {writing.numbers(msgspec.to_builtins(extent))}"
+                for extent, alike in names.items()
+                for text in _patterns(case_id, alike)
+            ]
+    return "\n".join(lines)
