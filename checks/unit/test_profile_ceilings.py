@@ -31,7 +31,7 @@ def parse(text):
 
 REFUSED = {
     'memory_limit = ""': "p:3: '' is not a size",
-    "memory_limit = 1": "p:3: a memory_limit is at least 4,096 bytes",
+    "memory_limit = 1": "p:3: a memory_limit is at least 8,192 bytes",
     'memory_limit = "1"': "p:3: a memory_limit is at least",
     "memory_limit = -1": "p:3: -1 is not a size",
     'memory_limit = "cpu"': "p:3: 'cpu' is not a size",

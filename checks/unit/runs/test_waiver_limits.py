@@ -7,7 +7,9 @@ import msgspec
 from torchstone.profile import reader
 from torchstone.profile.model import Waiver
 
-RUN = "run --backend cpu -n 1 --case 'ops/neg/{float32,float64,int32,int64,float16}/typical'"
+LARGE = "ops/neg/float32/large"
+CASES = f"--case 'ops/neg/{{float32,float64,int32,int64,float16}}/typical' --case {LARGE}"
+RUN = f"run --backend cpu -n 1 --level full {CASES}"
 
 #: Each dtype goes wrong in its own way, in the last `count` elements.
 SPOILS = """
@@ -28,21 +30,22 @@ SPOILS = """
 
 
 def test_a_baseline_holds_until_the_backend_gets_worse(torchstone, tmp_path):
-    mild, gross = SPOILS.format(count=1), SPOILS.format(count=50)
+    mild, gross = SPOILS.format(count=1), SPOILS.format(count=400)
     assert (
-        torchstone(f"{RUN} --out mild", backend=mild, profile="", out="mild").results["counts"]["failed"] == 5
+        torchstone(f"{RUN} --out mild", backend=mild, profile="", out="mild").results["counts"]["failed"] == 6
     )
-    profile = "memory_limit = 1000000\n" + torchstone("baseline mild").stdout
-    assert torchstone(RUN, backend=mild, profile=profile).results["counts"]["waived"] == 5
+    profile = torchstone("baseline mild").stdout
+    assert torchstone(RUN, backend=mild, profile=profile).results["counts"]["waived"] == 6
     assert torchstone("verify torchstone-logs --partial --profile profile.toml").status == 0
 
     run = torchstone(RUN, backend=gross, profile=profile)
-    assert (run.status, run.results["counts"]["failed"]) == (1, 5)
+    assert (run.status, run.results["counts"]["failed"]) == (1, 6)
     for case in run.cases.values():
         assert all("worse than its waiver allows" in x["message"] for x in case["failures"])
-    assert "4d is worse than its waiver allows: 50 wrong elements, more than 1" in run.stdout
+    assert "4d is worse than its waiver allows: 400 wrong elements, more than 1" in run.stdout
+    assert run.cases[LARGE]["failures"][0]["extent"]["elements"] == 400
     diff = torchstone("diff mild torchstone-logs")
-    assert (diff.status, "5 cases: more elements are wrong, or by more" in diff.stdout) == (1, True)
+    assert (diff.status, "6 cases: more elements are wrong, or by more" in diff.stdout) == (1, True)
     assert "worse than" not in torchstone("baseline torchstone-logs").stdout
 
 
@@ -73,3 +76,4 @@ def test_only_stock_pytorch_has_to_show_a_shipped_defect(torchstone, tmp_path, m
     monkeypatch.setattr(sys, "path", [str(tmp_path), *sys.path])
     assert reader.is_borrowed(None, ())
     assert not reader.is_borrowed("own.toml", ("better",))
+    assert reader.is_borrowed(str(reader.PACKAGE / "sim" / "profile.toml"), ("better",))

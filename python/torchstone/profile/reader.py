@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from torchstone.core.discovery import PACKAGE
 from torchstone.core.errors import NoMatchError, UsageError, unknown
 from torchstone.core.extent import Extent
 from torchstone.core.numerics import Numerics
@@ -31,7 +32,7 @@ from torchstone.profile.model import (
 )
 
 #: The negative controls need this much, and a run without them would blame the device.
-LEAST_MEMORY = 4096
+LEAST_MEMORY = 8192
 SHIPPED = Path(__file__).with_name("shipped")
 WAIVABLE = [s for s in Symptom if s not in (Symptom.TAMPERING, Symptom.STALE_WAIVER, Symptom.SUITE_ERROR)]
 
@@ -76,7 +77,8 @@ def shipped(device_type: str) -> Profile:
 
 def is_borrowed(choice: str | None, imports: Collection[str]) -> bool:
     """Whether a shipped profile, which describes stock PyTorch, serves for a backend that loads into it."""
-    return choice is None and bool(imports or metadata.entry_points(group="torch.backends"))
+    is_shipped = choice is None or Path(choice).resolve().is_relative_to(PACKAGE.resolve())
+    return is_shipped and bool(imports or metadata.entry_points(group="torch.backends"))
 
 
 def inherited(profile: Profile) -> Profile | None:
