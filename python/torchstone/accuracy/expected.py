@@ -12,6 +12,7 @@ import torch
 from torchstone.core import dtypes
 from torchstone.core.arrays import Array, leaves
 from torchstone.core.dtypes import Data, Values
+from torchstone.core.extent import Extent
 from torchstone.core.vocabulary import OracleKind, Symptom
 
 
@@ -23,6 +24,7 @@ class Mismatch:
     magnitudes: tuple[float, float] | None = None
     #: The greatest error of a finite result, as a multiple of its bound, if that is not 0.
     excess: float | None = None
+    extent: Extent | None = None
 
     def at(self, where: str) -> "Mismatch":
         return replace(self, message=where + self.message)

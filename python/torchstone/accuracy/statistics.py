@@ -13,6 +13,7 @@ from scipy import fft, special
 
 from torchstone.accuracy.expected import Mismatch
 from torchstone.core.dtypes import Data
+from torchstone.core.extent import Extent, rounded
 from torchstone.core.vocabulary import Symptom
 
 ALPHA = 1e-12
@@ -54,6 +55,7 @@ def uniform(ranks: Ranks) -> Mismatch | None:
         Symptom.PROPERTY,
         f"the distribution is wrong: {found / count:.4g} of {count:,} draws lie below "
         f"its {_LEVELS[worst]:.5g} quantile (chance {chance[worst]:.1g})",
+        extent=Extent(error=rounded(np.maximum(surely / count - _LEVELS, _LEVELS - possibly / count).max())),
     )
 
 
@@ -90,5 +92,6 @@ def independent(first: Ranks, second: Ranks | None = None) -> Mismatch | None:
                 Symptom.PROPERTY,
                 f"draws are not independent: the {name} of {pairs[worst]:,} pairs at lag {lags[worst]} "
                 f"have a correlation of {sums[worst] / pairs[worst]:.3f}",
+                extent=Extent(error=rounded(abs(sums[worst]) / pairs[worst])),
             )
     return None

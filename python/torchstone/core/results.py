@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from torchstone.core.errors import Exit
+from torchstone.core.extent import Extent
 from torchstone.core.vocabulary import Hardware, Level, OracleKind, Outcome, Symptom
 
 FORMAT = 1
@@ -27,15 +28,17 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     magnitudes: tuple[float, float] | None = None
     #: The greatest error, as a multiple of its bound.
     excess: float | None = None
+    extent: Extent | None = None
     #: An operand did not reach the device as intended, so the operator is not to blame.
     unplaced: bool = False
 
 
-class Waived(msgspec.Struct, frozen=True):
+class Waived(msgspec.Struct, frozen=True, omit_defaults=True):
     subcase: str
     symptom: Symptom
     #: The position of the waiver in the profile, from 0. Inherited waivers follow its own.
     waiver: int
+    extent: Extent | None = None
 
 
 class Explanation(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -153,7 +153,9 @@ class Expect:
             mismatches = [replace(m, message=f"{unplaced}; then {m.message}") for m in mismatches]
         self._announce("")
         self.findings.failures += [
-            Failure(name, m.symptom, m.message, str(subject), m.magnitudes, m.excess, unplaced=bool(unplaced))
+            Failure(
+                name, m.symptom, m.message, str(subject), m.magnitudes, m.excess, m.extent, bool(unplaced)
+            )
             for m in mismatches
         ]
 

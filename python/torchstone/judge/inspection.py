@@ -1,16 +1,18 @@
 """Judges all that a run left behind: its results, their metadata, and the memory of its operands."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.accuracy.compare import compare, nearest_to_bound
+from torchstone.accuracy.compare import compare, nearest_to_bound, repeated_extent, scalar_extent
 from torchstone.accuracy.expected import Expected, Mismatch, Reference, Satisfies, Unverifiable
 from torchstone.catalogue.calls import Form
 from torchstone.core import layouts
 from torchstone.core.arrays import Array, array, bits_of, decode, leaves, read
+from torchstone.core.extent import Extent
 from torchstone.core.placement import Placed, has_storage, shares_storage
 from torchstone.core.vocabulary import Capability, Symptom
 from torchstone.device.device import Device, Run
@@ -95,7 +97,11 @@ class Inspection:
             return [Mismatch(Symptom.STRUCTURE, f"{where}got {type(got).__name__}, expected {want!r}")]
         # The text of a number tells the zeros apart, and is the same for every NaN.
         same = repr(got) == repr(want) if isinstance(want, float | complex) else got == want
-        return [] if same else [Mismatch(Symptom.VALUE, f"{where}got {got!r}, expected {want!r}")]
+        if same:
+            return []
+        return [
+            Mismatch(Symptom.VALUE, f"{where}got {got!r}, expected {want!r}", extent=scalar_extent(got, want))
+        ]
 
     def _property(self, got: Any, want: Satisfies) -> list[Mismatch]:
         if self._call.repeats > 1:
@@ -197,10 +203,12 @@ class Inspection:
         for row, block in distinct_blocks(got, repeats):
             found = [mismatch.at(f"in the block from row {row:,}: ") for mismatch in compare(block, want)]
             if any((mismatch.excess or np.inf) > MOST_FACTOR for mismatch in found):
-                return found
+                worst = found
+                break
             # A tolerance may admit this block, and must not thereby admit those after it.
             worst = sorted([*worst, *found], key=lambda mismatch: -(mismatch.excess or 0))[:1]
-        return worst
+        extent = repeated_extent(got, want) if worst and got.dtype == want.dtype else None
+        return [replace(mismatch, extent=extent) for mismatch in worst]
 
     def _memory(self, reference: Reference) -> Iterator[Mismatch]:
         run = self._run
@@ -211,7 +219,8 @@ class Inspection:
                     continue
                 inside, outside = placed.changes()
                 if inside and placed not in writable:
-                    yield Mismatch(Symptom.INPUT_CHANGED, f"{inside} elements of {kind} {position} changed")
+                    message = f"{inside} elements of {kind} {position} changed"
+                    yield Mismatch(Symptom.INPUT_CHANGED, message, extent=Extent(inside))
                 if outside:
                     message = f"{outside} elements changed in the storage around {kind} {position}"
-                    yield Mismatch(Symptom.OUTSIDE_VIEW, message)
+                    yield Mismatch(Symptom.OUTSIDE_VIEW, message, extent=Extent(outside))

@@ -6,13 +6,13 @@ import msgspec
 
 from torchstone.core.results import FORMAT, Contract, Record, Results, count, seal_of
 from torchstone.profile import reader
-from torchstone.profile.model import Profile
+from torchstone.profile.model import Profile, from_json
 from torchstone.profile.waivers import Waivers
 from torchstone.reports import verdict
 
 
 def profile_of(contract: Contract) -> Profile:
-    return msgspec.convert(contract.profile, Profile)
+    return from_json(contract.profile)
 
 
 def assemble(

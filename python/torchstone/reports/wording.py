@@ -8,6 +8,7 @@ from torchstone.core.results import EXTRA, FOREIGN_SUITES, Limit, Record, Result
 from torchstone.core.vocabulary import OracleKind, Outcome
 from torchstone.profile import reader
 from torchstone.profile.model import release_of
+from torchstone.profile.waivers import overrun
 from torchstone.reports.assembly import profile_of
 from torchstone.reports.causes import Cause
 from torchstone.reports.exiting import EXIT
@@ -142,6 +143,7 @@ def failure(record: Record) -> Iterator[str]:
     """The call, what went wrong in it, and what that depends on."""
     if found := record.explanation:
         yield from (found.call, found.message, *found.conditions)
+        yield from overrun(record.failures)
         return
     for each in record.failures[:3]:
         yield f"{each.subcase or 'the case'} [{each.symptom}] {each.call}".rstrip()

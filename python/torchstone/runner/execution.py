@@ -59,7 +59,8 @@ class Execution:
         self.cases = plan.select(options.backend, options.selection)
         #: The device's facts join these once a worker has opened it.
         self.facts = facts or host_facts()
-        self.waivers = Waivers(self.profile, self.facts, reader.inherited(self.profile))
+        borrowed = reader.is_borrowed(options.profile, options.imports)
+        self.waivers = Waivers(self.profile, self.facts, reader.inherited(self.profile), borrowed=borrowed)
         try:
             left_out = self._check_against_catalogue()
         except NoMatchError as error:
