@@ -8,6 +8,8 @@ import ctypes
 import platform
 from collections.abc import Callable
 
+from torchstone.device import instruments
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 
 _mallopt: Callable[[int, int], object] = (
@@ -23,7 +25,8 @@ def keep_freed_memory() -> None:
 
 class _Poisoned:
     def __enter__(self) -> None:
-        _mallopt(_M_PERTURB, 0x7F ^ 0xFF)
+        if instruments.allowed.get():
+            _mallopt(_M_PERTURB, 0x7F ^ 0xFF)
 
     def __exit__(self, *exception: object) -> None:
         _mallopt(_M_PERTURB, 0)

@@ -1,4 +1,4 @@
-"""The `expect` fixture of a job that explains one failure. It passes over every other subcase."""
+"""The `expect` fixture of a job that runs an errand for one call. It passes over every other subcase."""
 
 import re
 from collections import deque
@@ -8,24 +8,35 @@ from typing import Any
 
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference
 from torchstone.catalogue.calls import Call, Form
-from torchstone.core.errors import encodable
-from torchstone.core.results import Explanation, Failure
+from torchstone.core import ids
+from torchstone.core.errors import describe_exception, encodable
+from torchstone.core.results import UNWATCHED, Explanation, Failure
 from torchstone.core.vocabulary import Symptom
+from torchstone.device import fallback
 from torchstone.device.device import Device
 from torchstone.device.lockstep import Lockstep
-from torchstone.explain.script import script
+from torchstone.explain.repeating import LOSSES, REPEAT, REPEATABLE, Rate, measure
+from torchstone.explain.script import script, transcript
 from torchstone.explain.shrinking import Shrinker
-from torchstone.explain.trials import Trials, Witness, observe
+from torchstone.explain.trials import Trials, Witness, elements, observe
+from torchstone.judge.errands import Purpose
 from torchstone.judge.expect import Expect, Stop
 from torchstone.judge.findings import Job
 from torchstone.profile.claims import Claims
 
 #: The subcases that are there to follow another, whose trace may be what spoils them.
 _FOLLOWER = re.compile(r"@(scalars-|new-data)")
+_MISSING = re.compile(r"Could not run '(aten::[\w.]+)'")
 _MOST_WATCHED, _MOST_REPLAYED = 2**22, 2**13
 
 
+def _tensors(reference: Reference) -> list[Expected]:
+    return [x for x in reference.outputs if isinstance(x, Expected)]
+
+
 class Explaining(Expect):
+    """`findings.ran` gets the selected subcases that it passed over."""
+
     def __init__(
         self,
         job: Job,
@@ -40,49 +51,172 @@ class Explaining(Expect):
         self._imports, self._earlier = imports, deque[Call](maxlen=4)
         #: Of each earlier call with other arguments, the first small variant and its reference.
         self._others: dict[str, tuple[Call, Reference]] = {}
+        self._transcribed: list[str | None] = []
+        #: The last repeat that failed.
+        self._witness: Witness | None = None
 
-    def that(self, *args: Any, **kwargs: Any) -> None:
+    def that(self, name: str, *args: Any, **kwargs: Any) -> None:
         """Only a call can be shrunk and written down."""
+        self._note(ids.label(name))
+
+    def _note(self, name: str) -> None:
+        if self._job.only is None or any(ids.glob_matches(glob, name) for glob in self._job.only):
+            self.findings.ran.append(name)
 
     def _call(self, call: Call, reference: Reference) -> None:
-        failure = self._failure
-        if call.label != failure.subcase:
-            root = call.label.partition("@")[0]
-            is_small = call.repeats * sum(x.size for x in call.operands) <= _MOST_REPLAYED
-            is_fatal = any(loss.subcase == call.label for loss in self._job.fatal)
-            if root == failure.subcase.partition("@")[0]:
-                self._earlier.append(call)
-            elif is_small and not is_fatal and call.form is not Form.OUT:
-                self._others.setdefault(root, (call, reference))
-            return
         self._announce(call.label)
+        purpose = self._job.errand.purpose
+        if purpose in (Purpose.WATCH, Purpose.TRANSCRIBE):
+            if call.label in (self._job.only or ()):
+                (self._watch if purpose is Purpose.WATCH else self._transcribe)(call, reference)
+        elif call.label != self._failure.subcase:
+            self._pass_over(call, reference)
+        else:
+            with self.device.lock:
+                self.findings.explanation = self._explain(call, reference)
+            raise Stop
+
+    def _pass_over(self, call: Call, reference: Reference) -> None:
+        is_fatal = any(loss.subcase == call.label for loss in self._job.fatal)
+        if is_fatal or (self.claims.limit_calls and self._unclaimed_reason(call, _tensors(reference))):
+            return
+        self._note(call.label)
+        root = call.label.partition("@")[0]
+        if root == self._failure.subcase.partition("@")[0]:
+            self._earlier.append(call)
+        elif elements(call) <= _MOST_REPLAYED and call.form is not Form.OUT:
+            self._others.setdefault(root, (call, reference))
+
+    def _watch(self, call: Call, reference: Reference) -> None:
+        if isinstance(reference.result, Raises):
+            return
         with self.device.lock:
-            self.findings.explanation = self._explain(call, reference)
+            try:
+                run = self.device.prepare(call, _tensors(reference))
+                seen = fallback.watch(lambda: self.device.execute(run), self.device.torch)
+            except Exception as error:
+                seen = fallback.Sighting(obstacle=describe_exception(error))
+        self.findings.fallbacks = seen.fallbacks
+        if seen.obstacle:
+            self.unverified(UNWATCHED + encodable(seen.obstacle))
+        if seen.fallbacks and self.claims.profile.cpu_fallback == "forbid":
+            message = f"computed on the CPU: {', '.join(sorted(seen.fallbacks))}"
+            self.findings.failures.append(Failure(call.label, Symptom.CPU_FALLBACK, message, repr(call)))
         raise Stop
 
+    def _transcribe(self, call: Call, reference: Reference) -> None:
+        self._transcribed.append(transcript(f"{self._job.id}:{call.label}", call, reference.outputs))
+        if len(self._transcribed) == len(self._job.only or ()):
+            if all(self._transcribed):
+                text = "\n".join(filter(None, self._transcribed))
+                self.findings.explanation = Explanation(call.label, "", "", script=text)
+            raise Stop
+
     def _explain(self, call: Call, reference: Reference) -> Explanation | None:
-        symptom = self._failure.symptom
-        witness = Witness(call, reference, None, Mismatch(symptom, self._failure.message))
-        conditions, kernel, earlier = list[str](), None, list[Call]()
-        if symptom not in (Symptom.CRASHED, Symptom.TIMEOUT):  # another try would cost another worker
-            follows = bool(_FOLLOWER.search(call.label))
-            earlier = list(self._earlier) if follows else []
-            if not (again := self._again(witness, earlier)):
-                return None
-            witness = again
-            if follows:
-                conditions = ["after the same call with other scalars or data"]
-            elif not isinstance(reference.result, Raises):
-                trials = Trials(self.device, self.claims, witness)
-                own = reference in (call.expected, call.oracle_cache.get(call.op)) and not call.derived_from
-                own = own and call.function in (call.op.function, *call.op.forms.values())
-                conditions, witness = Shrinker(trials, own=own).shrink(), trials.best
-                earlier = self._suspects(call, witness.call, conditions)
-            kernel = self._kernel(witness)
-        name, shown, message = call.label, repr(witness.call), encodable(witness.mismatch.message)
-        heading = [f"{self._job.id}:{name}", shown, message, *conditions]
-        text = script(heading, self.device, self.claims, self._imports, witness, earlier)
-        return Explanation(name, shown, message, tuple(conditions), kernel, text)
+        errand, symptom = self._job.errand, self._failure.symptom
+        first = Witness(call, reference, None, Mismatch(symptom, self._failure.message))
+        earlier = list(self._earlier) if _FOLLOWER.search(call.label) and not errand.prelude else []
+        if errand.purpose is Purpose.SCRIPT:
+            if symptom in LOSSES:
+                return self._written(first, errand.conditions)
+            self._fails(first, earlier, 1)
+            return self._written(self._witness, errand.conditions, earlier) if self._witness else None
+        rate = self._rate(first, earlier)
+        if errand.purpose is Purpose.REPEAT:
+            return self._unsteady(first, Rate(0, rate.repeats))
+        if not rate.is_steady or not self._witness:
+            return self._unsteady(first, rate, earlier)
+        witness, conditions = self._witness, list[str]()
+        if not self._device_lasts():  # every further call would fail, and prove nothing
+            return self._written(witness, conditions, earlier)
+        if _FOLLOWER.search(call.label):
+            conditions = ["after the same call with other scalars or data"]
+        elif not isinstance(reference.result, Raises):
+            seed = ids.seed(self._job.id, call.label)
+            trials = Trials(self.device, self.claims, witness, seed, lambda: self._announce(call.label))
+            own = reference in (call.expected, call.oracle_cache.get(call.op)) and not call.derived_from
+            own = own and call.function in (call.op.function, *call.op.forms.values())
+            conditions = Shrinker(trials, own=own).shrink()
+            if not trials.hold(with_passes=bool(conditions)):
+                return self._unshrunk(witness)
+            if trials.best is not witness and self._is_spoiled():
+                conditions = ["not shrunk: afterwards, calls that had passed fail too"]
+                return self._written(witness, conditions, kernel=self._kernel(witness))
+            witness = trials.best
+            earlier = self._suspects(call, witness.call, conditions)
+        return self._written(witness, conditions, earlier, self._kernel(witness))
+
+    def _fails(self, first: Witness, earlier: Sequence[Call], number: int) -> bool:
+        self._announce(f"{REPEAT}{number}")
+        seed = ids.seed(self._job.id, first.call.label)
+        for call in earlier:
+            observe(self.device, self.claims, call, first.reference, seed)
+        run, found = observe(self.device, self.claims, first.call, first.reference, seed)
+        # Garbage may be a wrong value in one repeat and NaN in the next.
+        found = [x for x in found if x.symptom in REPEATABLE]
+        same = [x for x in found if x.symptom is first.mismatch.symptom]
+        if same or (found and not self._witness):
+            self._witness = Witness(first.call, first.reference, run, (same or found)[0])
+        return bool(found)
+
+    def _device_lasts(self) -> bool:
+        raised = self._witness and self._witness.mismatch.symptom is Symptom.RAISED
+        return not raised or self.device.is_cpu or self.device.works(self.claims.probe_dtype)
+
+    def _rate(self, first: Witness, earlier: Sequence[Call] = (), *, thorough: bool = False) -> Rate:
+        return measure(
+            lambda number: self._fails(first, earlier, number),
+            elements(first.call),
+            can_go_on=self._device_lasts,
+            thorough=thorough,
+        )
+
+    def _is_spoiled(self) -> bool:
+        """If the failure breaks all later calls, it shrinks to one that passes in a new process."""
+        sound = (pair for pair in self._others.values() if pair[0].label in self._job.errand.passed)
+        if not (pair := next(sound, None)):
+            return False
+        seed = ids.seed(self._job.id, pair[0].label)
+        return all(observe(self.device, self.claims, *pair, seed)[1] for _ in range(3))
+
+    def _unshrunk(self, witness: Witness) -> Explanation | None:
+        """A simpler call gave two answers, so nothing that the trials showed is known."""
+        if not self.device.is_cpu and not self.device.works(self.claims.probe_dtype):
+            return None
+        rate = self._rate(witness, thorough=True)
+        if not rate.is_steady:
+            return self._unsteady(witness, rate)
+        conditions = ["not shrunk: simpler calls fail only intermittently"]
+        return self._written(witness, conditions, kernel=self._kernel(witness))
+
+    def _unsteady(self, first: Witness, rate: Rate, earlier: Sequence[Call] = ()) -> Explanation:
+        if rate.failures and self._witness:
+            return self._written(self._witness, [str(rate)], earlier, rate=rate)
+        name, message = first.call.label, self._failure.message
+        return Explanation(name, repr(first.call), message, (str(rate),), repeats=(0, rate.repeats))
+
+    def _written(
+        self,
+        witness: Witness,
+        conditions: Sequence[str],
+        earlier: Sequence[Call] = (),
+        kernel: str | None = None,
+        rate: Rate | None = None,
+    ) -> Explanation:
+        name, shown, message = self._failure.subcase, repr(witness.call), encodable(witness.mismatch.message)
+        heading, errand = [f"{self._job.id}:{name}", shown, message, *conditions], self._job.errand
+        text = script(
+            heading,
+            self.device,
+            self.claims,
+            self._imports,
+            witness,
+            earlier,
+            prelude=errand.prelude,
+            looped=errand.is_intermittent or rate is not None,
+        )
+        repeats = (rate.failures, rate.repeats) if rate else None
+        return Explanation(name, shown, message, tuple(conditions), kernel, text, repeats=repeats)
 
     def _suspects(self, first: Call, shrunk: Call, conditions: Sequence[str]) -> list[Call]:
         """Earlier calls whose scalars or data a backend may have kept, unless the operands are to blame.
@@ -107,20 +241,15 @@ class Explaining(Expect):
             and not observe(self.device, self.claims, call, reference)[1]
         ]
 
-    def _again(self, first: Witness, earlier: Sequence[Call]) -> Witness | None:
-        """The failure once more, since a script is written from what it leaves on the device."""
-        for call in earlier:
-            observe(self.device, self.claims, call, first.reference)
-        run, found = observe(self.device, self.claims, first.call, first.reference)
-        same = next((x for x in found if x.symptom is first.mismatch.symptom), None)
-        return Witness(first.call, first.reference, run, same) if same else None
-
     def _kernel(self, witness: Witness) -> str | None:
         call, lockstep = witness.call, Lockstep()
-        if call.repeats * sum(operand.size for operand in call.operands) > _MOST_WATCHED:
+        # With a backend written in Python, an error that passes through a mode in a backward pass aborts.
+        if witness.mismatch.symptom is Symptom.RAISED and (name := _MISSING.search(witness.mismatch.message)):
+            return name[1]
+        if elements(call) > _MOST_WATCHED:
             return None
         with suppress(Exception):
-            run = self.device.prepare(call, [x for x in witness.reference.outputs if isinstance(x, Expected)])
+            run = self.device.prepare(call, _tensors(witness.reference))
             with lockstep:
                 self.device.execute(run)
         if witness.mismatch.symptom is Symptom.RAISED or len(set(lockstep.calls)) == 1:

@@ -22,6 +22,8 @@ from torchstone.explain.trials import Witness
 from torchstone.profile.claims import Claims
 
 MOST_BYTES = 4 * 2**20
+#: How often the script of an intermittent failure makes its call.
+_ROUNDS = 5000
 
 _HELPERS = {
     "unpack": """
@@ -121,6 +123,21 @@ def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Ca
     return [*lines, *operands, "try:", *(f"    {line}" for line in (*calls, *checks)), *refusal]
 
 
+def transcript(name: str, call: Call, outputs: Sequence[Any]) -> str | None:
+    """Source that makes a call for the sake of what it leaves behind."""
+    try:
+        operands, calls = _call(call, outputs, "")
+    except source.UnscriptableError:
+        return None
+    attempt = [
+        "try:",
+        *(f"    {line}" for line in (*calls, "read_back(result)")),
+        "except Exception as error:",
+    ]
+    comment = f"# The failure needs this earlier call, from {printable(name)}."
+    return "\n".join([comment, *operands, *attempt, '    print("the earlier call raised:", error)', ""])
+
+
 def _preamble(device: Device, imports: Sequence[str], body: str) -> Iterator[str]:
     if "unpack(" in body:
         yield from ("import base64", "import zlib")
@@ -147,12 +164,19 @@ def script(
     imports: Sequence[str],
     witness: Witness,
     earlier: Sequence[Call] = (),
+    *,
+    prelude: str = "",
+    looped: bool = False,
 ) -> str | None:
-    """None if there can be none. `earlier` are calls that have to come first."""
+    """None if there can be none. The source `prelude` and the calls `earlier` have to come first."""
     try:
         body = "\n".join(_body(device, claims, witness, earlier))
     except source.UnscriptableError:
         return None
+    if looped:
+        body = f"for _ in range({_ROUNDS}):\n{textwrap.indent(body, '    ')}"
+    if prelude:
+        body = f"{prelude}\n{body}"
     comments = (
         textwrap.fill(printable(x), 106, initial_indent="# ", subsequent_indent="#   ") for x in heading
     )

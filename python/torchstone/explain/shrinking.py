@@ -10,6 +10,7 @@ from torchstone.core import dtypes, layouts
 from torchstone.core.arrays import Array
 from torchstone.core.dtypes import Data
 from torchstone.core.layouts import DENSE, OFFSET, PLAIN, Layout
+from torchstone.core.literals import literal
 from torchstone.core.vocabulary import Symptom
 from torchstone.explain.trials import Finding, Trials
 
@@ -106,7 +107,7 @@ class Shrinker:
                 key not in ("dtype", "device")
                 and self._trials.other_arguments(self._call.without(key)) is PASSES
             ):
-                yield f"only with {key}" + ("" if isinstance(value, Array) else f"={value!r}"[:60])
+                yield f"only with {key}" + ("" if isinstance(value, Array) else f"={literal(value)}"[:60])
 
     def _repeats(self) -> Iterator[str]:
         call = self._call
@@ -180,11 +181,21 @@ class Shrinker:
                 with np.errstate(all="ignore"):
                     mask = find(operand)
                 if np.any(mask) and self._replace(operand, np.where(mask, 1, operand.data)) is PASSES:
+                    if kind == "NaN" and self._needs_negative_nan(operand):
+                        kind = "-nan, a NaN with the sign bit"
                     yield f"only when {_name(self._call, position)} holds {kind}"
                     break
             operand = self._call.operands[position]
             if operand.dtype.is_floating_point and np.any(np.modf(operand.data * 4)[0] % 1 > 0):
                 self._replace(operand, np.round(operand.data * 4) / 4)
+
+    def _needs_negative_nan(self, operand: Array) -> bool:
+        values = operand.data.copy()
+        for part in (values.real, values.imag) if operand.dtype.is_complex else (values,):
+            part[np.isnan(part)] = np.nan
+        return operand.with_values(values).bits.tobytes() != operand.bits.tobytes() and (
+            self._replace(operand, values) is PASSES
+        )
 
     def _replace(self, operand: Array, values: Data) -> Finding:
         return self._trials.other_arguments(

@@ -1,7 +1,6 @@
 """Python source for values, and for the calls that a function makes of PyTorch."""
 
 import base64
-import math
 import textwrap
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,8 +12,9 @@ import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
 from torchstone.catalogue.calls import DEVICE
-from torchstone.core.arrays import decode
+from torchstone.core.arrays import bits_of, decode
 from torchstone.core.dtypes import Data
+from torchstone.core.literals import literal
 
 _MOST_LITERALS = 200
 _HOMES = ("torch", "torch.Tensor", "torch.nn.functional", "torch.autograd", "torch._C._nn", "torch._VF")
@@ -27,7 +27,17 @@ class UnscriptableError(Exception):
 def number(x: Any) -> str:
     if isinstance(x, complex):
         return f"complex({number(x.real)}, {number(x.imag)})"
-    return "-nan" if isinstance(x, float) and math.isnan(x) and math.copysign(1, x) < 0 else repr(x)
+    return literal(x)
+
+
+def _survives_as_literals(values: Data, raw: bytes, dtype: torch.dtype) -> bool:
+    """No literal has a NaN's payload, and PyTorch drops its sign on the way to bfloat16."""
+    if not np.any(values != values):
+        return True
+    plain = values.astype(np.complex128 if dtype.is_complex else np.float64)
+    parts = plain.reshape(-1).view(np.float64)
+    parts[:] = np.where(np.isnan(parts), np.copysign(np.nan, parts), parts)
+    return bits_of(torch.tensor(plain.tolist(), dtype=dtype)).tobytes() == raw
 
 
 def tensor(bits: Data, dtype: torch.dtype) -> str:
@@ -41,6 +51,14 @@ def tensor(bits: Data, dtype: torch.dtype) -> str:
         packed = base64.b64encode(zlib.compress(raw)).decode()
         lines = "\n".join(packed[start : start + 100] for start in range(0, len(packed), 100))
         return f'unpack({dtype}, {values.shape}, """\n{lines}""")'
+    if _survives_as_literals(values, raw, dtype):
+        return _literals(values, dtype)
+    width = min(dtype.itemsize, 8)
+    integers = _literals(np.frombuffer(raw, f"i{width}"), getattr(torch, f"int{8 * width}"))
+    return f"{integers}.view({dtype}).reshape({values.shape})"
+
+
+def _literals(values: Data, dtype: torch.dtype) -> str:
     text = Names().of(values.tolist())
     if len(text) > 60:
         text = "\n" + textwrap.fill(

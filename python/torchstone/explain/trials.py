@@ -1,5 +1,6 @@
 """Tries whether another call fails as the first did. The work is bounded by counts, so it is repeatable."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -15,6 +16,7 @@ from torchstone.profile.claims import Claims
 
 _MOST_TRIALS = 150
 _MOST_ELEMENTS = 2**24
+_CONFIRMATIONS = 4
 
 
 class Finding(Enum):
@@ -34,12 +36,16 @@ class Witness:
     mismatch: Mismatch
 
 
+def elements(call: Call) -> int:
+    return call.repeats * sum(operand.size for operand in call.operands)
+
+
 def observe(
-    device: Device, claims: Claims, call: Call, expected: Reference
+    device: Device, claims: Claims, call: Call, expected: Reference, seed: int = 0
 ) -> tuple[Run | None, list[Mismatch]]:
     run = None
     try:
-        device.seed(0)
+        device.seed(seed)
         run = device.prepare(call, [x for x in expected.outputs if isinstance(x, Expected)])
         if isinstance(expected.result, Raises):
             refused = device.refuses(lambda: device.execute(run))
@@ -49,11 +55,21 @@ def observe(
         device.execute(run)
         return run, Inspection(device, run, claims.disclaimed).mismatches(expected)
     except Exception as error:
-        return run, [Mismatch(Symptom.RAISED, describe_exception(error))]
+        return run, [Mismatch(Symptom.RAISED if run else Symptom.PLACEMENT, describe_exception(error))]
 
 
 class Trials:
-    def __init__(self, device: Device, claims: Claims, first: Witness) -> None:
+    def __init__(
+        self,
+        device: Device,
+        claims: Claims,
+        first: Witness,
+        seed: int = 0,
+        beat: Callable[[], None] = lambda: None,
+    ) -> None:
+        """`beat` is called before each trial, as a sign of life."""
+        self._seed, self._beat, self._first = seed, beat, first
+        self._passed: list[tuple[Call, Reference]] = []
         self._device, self._claims, self._host = device, claims, Device("cpu")
         #: The last call that failed, which is the plainest.
         self.best = first
@@ -64,10 +80,9 @@ class Trials:
         )
 
     def _affords(self, call: Call) -> bool:
-        elements = call.repeats * sum(operand.size for operand in call.operands)
-        if not self._trials or elements > self._elements:
+        if not self._trials or elements(call) > self._elements:
             return False
-        self._trials, self._elements = self._trials - 1, self._elements - elements
+        self._trials, self._elements = self._trials - 1, self._elements - elements(call)
         return True
 
     def _host_passes(self, call: Call, expected: Reference) -> bool:
@@ -99,8 +114,27 @@ class Trials:
                 return Finding.NOTHING
         return self._try(call, expected)
 
+    def hold(self, *, with_passes: bool) -> bool:
+        """Whether the best call keeps failing and, by turns with it, those that passed keep passing."""
+        if self.best is self._first and not with_passes:
+            return True
+        best = self.best.call, self.best.reference
+        passed = self._passed if with_passes else []
+        return all(
+            self._observe(*best)[1]
+            and not any(self._observe(*pair)[1] for pair in passed)
+            and self._observe(*best)[1]
+            for _ in range(_CONFIRMATIONS)
+        )
+
+    def _observe(self, call: Call, expected: Reference) -> tuple[Run | None, list[Mismatch]]:
+        self._beat()
+        return observe(self._device, self._claims, call, expected, self._seed)
+
     def _try(self, call: Call, expected: Reference) -> Finding:
-        run, mismatches = observe(self._device, self._claims, call, expected)
+        run, mismatches = self._observe(call, expected)
+        if not mismatches:
+            self._passed.append((call, expected))
         for mismatch in mismatches:
             if mismatch.symptom is self.best.mismatch.symptom:
                 self.best = Witness(call, expected, run, mismatch)

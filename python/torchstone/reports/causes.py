@@ -4,13 +4,14 @@ import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
-from torchstone.core.results import FOREIGN_SUITES, Record, Results
+from torchstone.core.results import FOREIGN_SUITES, Failure, Record, Results
 from torchstone.core.vocabulary import Symptom
 from torchstone.profile import reader
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
 
 _MOST_CONDITIONS = 3
+_UNPLACED = "the operand could not be placed"
 
 
 @dataclass(frozen=True)
@@ -34,15 +35,27 @@ class Cause:
         return sorted({record.dtype for record in self.records if record.dtype})
 
     @property
+    def selection(self) -> list[str]:
+        """The options of `run` that show it again."""
+        found = self.example.explanation
+        cases = (*(found.after if found else ()), self.example.id)
+        options = [word for case_id in cases for word in ("--case", case_id)]
+        return [*options, "-n", "1"] if len(cases) > 1 else options
+
+    @property
     def other_conditions(self) -> list[str]:
         """What the other cases most often depend on, if that is not what the example does."""
+        if self.title == _UNPLACED:
+            messages = Counter(record.failures[0].message for record in self.records)
+            del messages[self.example.failures[0].message]
+            return [text for text, _ in messages.most_common(_MOST_CONDITIONS)]
         found = Counter(
             "; ".join(record.explanation.conditions) for record in self.records if record.explanation
         )
         own = self.example.explanation and "; ".join(self.example.explanation.conditions)
         kinds: dict[str, str] = {}
         for text in ("", own or "", *(text for text, _ in found.most_common())):
-            kinds.setdefault(re.sub(r"[\d,]+", "", text), text)
+            kinds.setdefault(re.sub(r"[\d,.]+", "", text), text)
         return [text for text in kinds.values() if text and text != own][:_MOST_CONDITIONS]
 
 
@@ -52,10 +65,28 @@ def _kernel(record: Record) -> str | None:
     return re.sub(r"(?<!_)_$", "", name.partition(".")[0]) if name else None
 
 
+def _telling(record: Record) -> Failure:
+    """An operand that could not be placed must not hide that the operator failed on others."""
+    first = record.failures[0]
+    if first.symptom is Symptom.PLACEMENT and (found := record.explanation):
+        return next((x for x in record.failures if x.subcase == found.subcase), first)
+    return first
+
+
+def _culprits(record: Record) -> list[str]:
+    """The operators, or the cases that have none, without which this case passes."""
+    after = record.explanation.after if record.explanation else ()
+    return sorted({parts[1] if len(parts := case.split("/")) > 2 else case for case in after})
+
+
 def _title(record: Record, kernels: dict[str | None, str]) -> str:
     if not record.failures:
         return record.id
-    failure = record.failures[0]
+    failure = _telling(record)
+    if failure.symptom is Symptom.PLACEMENT:
+        return _UNPLACED
+    if culprits := _culprits(record):
+        return f"{culprits[0] if len(culprits) == 1 else 'a series of cases'} breaks later cases"
     if record.suite in FOREIGN_SUITES and failure.symptom in (Symptom.VALUE, Symptom.RAISED):
         test = re.sub(rf"_{record.dtype}(_\w+)?$", "", record.id)
         return (
@@ -85,7 +116,14 @@ def _plainness(record: Record) -> tuple[object, ...]:
         return True, record.id
     own = (_kernel(record) or "").endswith(f"::{(record.op or '').rpartition('.')[2]}")
     unusual = record.dtype != "float32", not record.id.endswith(("/typical", "/backward"))
-    plain = not found.script, not own, record.suite != "ops", len(found.conditions), unusual
+    plain = (
+        not found.script,
+        bool(found.repeats),
+        not own,
+        record.suite != "ops",
+        len(found.conditions),
+        unusual,
+    )
     return False, plain, len(found.call), record.id
 
 

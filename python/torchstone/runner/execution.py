@@ -1,7 +1,7 @@
 """Has supervised workers run the selected cases, and gives a record for each."""
 
 import sys
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,8 +10,9 @@ import torch
 
 from torchstone.core import ids
 from torchstone.core.errors import NoMatchError, UnverifiedError
-from torchstone.core.results import CONTROLS, Failure, Record, Selection
+from torchstone.core.results import CONTROLS, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
+from torchstone.device import instruments
 from torchstone.device.environment import host_facts
 from torchstone.judge.findings import Findings, Job
 from torchstone.profile import reader
@@ -20,10 +21,13 @@ from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
 from torchstone.runner import exclusions, plan, worker
 from torchstone.runner.crash_loop import CrashLoopDetector
+from torchstone.runner.followups import AbandonedError, Followups, Steps
+from torchstone.runner.inquiry import Acquittal, Experience, Inquiry, worth_checking
 from torchstone.runner.outcomes import conclude
 from torchstone.runner.plan import Case
 from torchstone.runner.protocol import Setup
 from torchstone.runner.supervisor import Done, Supervisor, Task
+from torchstone.runner.watching import Watching
 
 #: The subcases that only `full` runs are larger, and may take this many times as long.
 _FULL_PATIENCE = 10
@@ -40,7 +44,7 @@ class Options:
     workers: int = 1
     timeout: float = 60
     out: Path = Path("torchstone-logs")
-    #: Whether to shrink each case's first failure, and to write a script for it.
+    #: Whether to repeat and shrink each case's first failure, and to write a script for it.
     explain: bool = False
     #: Whether workers take turns on the device; by default, on a vendor's GPU.
     lock: bool | None = None
@@ -106,7 +110,11 @@ class Execution:
         workers = options.workers
         with Supervisor(setup, workers, start_method, self.opened, worker.serve, _ZYGOTE) as supervisor:
             supervisor.queue.extend(sorted(tasks, key=lambda task: task.alone))
-            yield from self._supervise(supervisor, by_id)
+            watching = Watching(enabled=device_type != "cpu" and not trace)
+            crash_loop = CrashLoopDetector(supervisor.queue)
+            for record, output in self._supervise(supervisor, by_id, watching):
+                self.diagnosis = self.diagnosis or crash_loop.note(record)
+                yield record, output
         for case_id, reason in self.unclaimed.items():
             if case_id in by_id:
                 yield by_id[case_id].record(Outcome.UNCLAIMED, reason), ""
@@ -116,48 +124,62 @@ class Execution:
         self.on_open()
 
     def _supervise(
-        self, supervisor: Supervisor, by_id: dict[str, Case]
-    ) -> Generator[tuple[Record, str], None, None]:
-        crash_loop, unexplained = CrashLoopDetector(supervisor.queue), dict[str, tuple[Record, str]]()
-        for done in supervisor.run():
-            job, result = done.task.job, done.result
-            if job.explain:  # if that took the worker down, the failure stands as it was found
-                record, output = unexplained.pop(job.id)
-                record.explanation = result.explanation if isinstance(result, Findings) else None
-                yield record, output
-                continue
-            is_control = job.suite == CONTROLS
-            if not is_control and (rest := self._rest(done)):
-                supervisor.queue.appendleft(rest)
-                continue
-            if not is_control and isinstance(result, Findings):
-                self.reached |= result.reached
-            waivers = None if is_control else self.waivers
-            record = conclude(by_id[job.id], job, result, waivers, self.profile.tolerances)
-            self.diagnosis = self.diagnosis or crash_loop.note(record)
-            if self.options.explain and job.op and (failure := _worth_explaining(record)):
-                unexplained[job.id] = record, done.output
-                explaining = replace(job, explain=failure, earlier=None)
-                supervisor.queue.appendleft(replace(done.task, job=explaining))
-            else:
-                yield record, done.output
+        self, supervisor: Supervisor, by_id: dict[str, Case], watching: Watching
+    ) -> Iterator[tuple[Record, str]]:
+        followups, experience = Followups[tuple[Record, str]](supervisor.queue), Experience()
+        while supervisor.queue or (not self.diagnosis and followups.flush()):
+            for done in supervisor.run():
+                job = done.task.job
+                if followups.awaits(done):
+                    yield from followups.take(done)
+                elif job.suite == CONTROLS:
+                    yield conclude(by_id[job.id], job, done.result, None, ()), done.output
+                elif rest := self._rest(done):
+                    supervisor.queue.appendleft(rest)
+                else:
+                    yield from followups.start(self._settle(by_id[job.id], done, watching, experience))
+        yield from followups.abandon()
+
+    def _settle(
+        self, case: Case, done: Done, watching: Watching, experience: Experience
+    ) -> Steps[tuple[Record, str]]:
+        """All that remains to do for a case that has run."""
+        record = yield from self._judge(case, done, watching)
+        if not self.options.explain or self.diagnosis or not (failure := worth_checking(record)):
+            return record, done.output
+        try:
+            found = yield from Inquiry(done, failure, experience).run()
+        except AbandonedError:
+            return record, done.output
+        if not isinstance(found, Acquittal):
+            record.explanation = found
+            return record, done.output
+        watching.is_harmful |= found.by_watcher
+        clean = Done(done.task, found.done.result, found.done.output)
+        return (yield from self._judge(case, clean, watching)), clean.output
+
+    def _judge(self, case: Case, done: Done, watching: Watching) -> Steps[Record]:
+        if isinstance(done.result, Findings):
+            self.reached |= done.result.reached
+            yield from watching.watch(done.task, done.result)
+        return conclude(case, done.task.job, done.result, self.waivers, self.profile.tolerances)
 
     def _rest(self, done: Done) -> Task | None:
-        """A loss of the worker that the profile expects must not hide the subcases after it."""
+        """A loss of the worker that the profile expects must not hide the subcases after it.
+
+        One that an instrument caused does not count.
+        """
         job, result = done.task.job, done.result
         if isinstance(result, Findings):
             if result.unfinished and (error := result.last_error) and not self.waivers.expects(job.id, error):
                 result.cut_short = True
                 return None
             return replace(done.task, job=replace(job, earlier=result)) if result.unfinished else None
+        if result.subcase == instruments.RUNNING and job.instruments:
+            return replace(done.task, job=replace(job, instruments=False))
         if not result.subcase or not self.waivers.expects(job.id, result):
             return None
         return replace(done.task, job=replace(job, fatal=(*job.fatal, result), earlier=None))
-
-
-def _worth_explaining(record: Record) -> Failure | None:
-    lost = record.outcome in (Outcome.CRASHED, Outcome.TIMEOUT)
-    return next((failure for failure in record.failures if failure.call or (lost and failure.subcase)), None)
 
 
 def _task(case: Case, patterns: ids.Patterns, timeout: float) -> Task:
