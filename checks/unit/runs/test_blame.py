@@ -9,9 +9,10 @@ import pytest
 SIM = "run --backend sim --import torchstone.sim -n 1"
 
 HEAD = """
-import itertools, torchstone.sim
+import faulthandler, itertools, torchstone.sim
 from torch.utils._python_dispatch import is_in_torch_dispatch_mode as is_watched
 
+faulthandler.disable()  # or a script that aborts prints the stack of pytest
 state = set()
 
 def on_sim(function):
@@ -65,6 +66,7 @@ def test_an_intermittent_failure_has_a_rate_and_no_condition(torchstone):
     for each in found.values():
         (condition,) = each["conditions"]
         assert condition.startswith("intermittent: did not fail again in ")
+    assert "aten::sinh is wrong, intermittently" in (run.out / "report.html").read_text()
     assert "(fails 5.0% of the time)" in run.stdout
     assert [torchstone.script(run.out / found[op]["script"]) for op in ("sinh", "tan")] == [1, -6]
 

@@ -28,6 +28,8 @@ from torchstone.profile.claims import Claims
 _FOLLOWER = re.compile(r"@(scalars-|new-data)")
 _MISSING = re.compile(r"Could not run '(aten::[\w.]+)'")
 _MOST_WATCHED, _MOST_REPLAYED = 2**22, 2**13
+#: To find an intermittent kernel, a call is made so often that it should fail so many times.
+_TRIES_PER_FAILURE = 4
 
 
 def _tensors(reference: Reference) -> list[Expected]:
@@ -186,12 +188,15 @@ class Explaining(Expect):
         rate = self._rate(witness, thorough=True)
         if not rate.is_steady:
             return self._unsteady(witness, rate)
-        conditions = ["not shrunk: simpler calls fail only intermittently"]
+        conditions = ["not shrunk: a simpler call was intermittent"]
         return self._written(witness, conditions, kernel=self._kernel(witness))
 
     def _unsteady(self, first: Witness, rate: Rate, earlier: Sequence[Call] = ()) -> Explanation:
         if rate.failures and self._witness:
-            return self._written(self._witness, [str(rate)], earlier, rate=rate)
+            witness, tries = self._witness, _TRIES_PER_FAILURE * rate.repeats // rate.failures
+            tries = min(tries, _MOST_WATCHED // max(elements(first.call), 1))
+            kernel = self._kernel(witness, tries) if self._device_lasts() else None
+            return self._written(witness, [str(rate)], earlier, kernel, rate)
         name, message = first.call.label, self._failure.message
         return Explanation(name, repr(first.call), message, (str(rate),), repeats=(0, rate.repeats))
 
@@ -241,17 +246,24 @@ class Explaining(Expect):
             and not observe(self.device, self.claims, call, reference)[1]
         ]
 
-    def _kernel(self, witness: Witness) -> str | None:
-        call, lockstep = witness.call, Lockstep()
+    def _kernel(self, witness: Witness, tries: int = 1) -> str | None:
+        call, raises = witness.call, witness.mismatch.symptom is Symptom.RAISED
         # With a backend written in Python, an error that passes through a mode in a backward pass aborts.
-        if witness.mismatch.symptom is Symptom.RAISED and (name := _MISSING.search(witness.mismatch.message)):
+        if raises and (name := _MISSING.search(witness.mismatch.message)):
             return name[1]
         if elements(call) > _MOST_WATCHED:
             return None
-        with suppress(Exception):
-            run = self.device.prepare(call, _tensors(witness.reference))
-            with lockstep:
-                self.device.execute(run)
-        if witness.mismatch.symptom is Symptom.RAISED or len(set(lockstep.calls)) == 1:
-            return lockstep.calls[-1] if lockstep.calls else None
-        return lockstep.difference.operator if lockstep.difference else None
+        for _ in range(tries):
+            self._announce(call.label)
+            lockstep, returned = Lockstep(), False
+            with suppress(Exception):
+                run = self.device.prepare(call, _tensors(witness.reference))
+                with lockstep:
+                    self.device.execute(run)
+                returned = True
+            # An asynchronous device raises only when the result is read.
+            if (raises and (tries == 1 or not returned)) or len(set(lockstep.calls)) == 1:
+                return lockstep.calls[-1] if lockstep.calls else None
+            if lockstep.difference and not raises:
+                return lockstep.difference.operator
+        return None

@@ -116,14 +116,7 @@ def _plainness(record: Record) -> tuple[object, ...]:
         return True, record.id
     own = (_kernel(record) or "").endswith(f"::{(record.op or '').rpartition('.')[2]}")
     unusual = record.dtype != "float32", not record.id.endswith(("/typical", "/backward"))
-    plain = (
-        not found.script,
-        bool(found.repeats),
-        not own,
-        record.suite != "ops",
-        len(found.conditions),
-        unusual,
-    )
+    plain = not found.script, not own, record.suite != "ops", len(found.conditions), unusual
     return False, plain, len(found.call), record.id
 
 
@@ -139,6 +132,8 @@ def causes(results: Results) -> list[Cause]:
     groups = defaultdict(list)
     for record in failing:
         is_known = bool(record.failures) and all(known.expects(record.id, x) for x in record.failures)
-        groups[_title(record, kernels), is_known].append(record)
+        is_intermittent = record.explanation and record.explanation.repeats
+        title = _title(record, kernels) + (", intermittently" if is_intermittent else "")
+        groups[title, is_known].append(record)
     found = [Cause(title, sorted(group, key=_plainness), flag) for (title, flag), group in groups.items()]
     return sorted(found, key=lambda cause: (cause.is_known, -len(cause.records), cause.title))

@@ -69,7 +69,7 @@ class Replays:
             try:
                 earlier = tasks(search.send(answer))
             except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
+                return end.value
             self._workers, self._cases = self._workers - 1, self._cases - len(earlier)
             affordable = min(self._workers, self._cases) >= 0 and self._hangs > 0
             answer = (yield from self.fails(earlier, victim)) if affordable else None
