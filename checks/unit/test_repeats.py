@@ -130,7 +130,7 @@ def test_operands_that_could_not_be_placed_are_one_cause_and_are_not_shrunk():
         return found
 
     def unplaced(why):
-        return Failure("a", Symptom.PLACEMENT, f"the operand could not be placed: {why}", "call")
+        return Failure("a", Symptom.RAISED, f"the operand could not be placed: {why}", "call", unplaced=True)
 
     wrong = Failure("b", Symptom.VALUE, "wrong", "call")
     records = [

@@ -8,6 +8,7 @@ from torchstone.accuracy.expected import Reference
 from torchstone.core import ids
 from torchstone.core.arrays import Array, leaves, map_leaves
 from torchstone.core.layouts import PLAIN, Layout
+from torchstone.core.literals import literal
 from torchstone.core.vocabulary import Capability
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ class Call:
             return getattr(x, "__name__", type(x).__name__) if " at 0x" in repr(x) else x
 
         args, kwargs = map_leaves(shown, (self.args, self.kwargs))
-        parts = [*map(repr, args), *(f"{key}={value!r}" for key, value in kwargs.items())]
+        parts = [*map(literal, args), *(f"{key}={literal(value)}" for key, value in kwargs.items())]
         if self.form is Form.OUT:
             parts.append(f"out=<{self.out_layout.name}>")
         text = f"{self.op.name}{'_' if self.form is Form.INPLACE else ''}({', '.join(parts)[:600]})"

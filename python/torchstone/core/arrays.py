@@ -11,6 +11,7 @@ import torch
 from torchstone.core import dtypes
 from torchstone.core.dtypes import Data, Values
 from torchstone.core.layouts import PLAIN, Layout
+from torchstone.core.literals import literal
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +68,7 @@ class Array:
     def __repr__(self) -> str:
         kind = dtypes.name_of(self.dtype) + ("" if self.layout is PLAIN else f", {self.layout.name}")
         if self.size <= 4:
-            return f"tensor({self.data.tolist()}, {kind})"
+            return f"tensor({literal(self.data.tolist())}, {kind})"
         return f"tensor(shape={list(self.shape)}, {kind})"
 
 

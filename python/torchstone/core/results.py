@@ -17,6 +17,8 @@ FORMAT = 1
 CONTROLS = "controls"
 #: The suites of tests that are not Torchstone's: a profile's own directories, and PyTorch's.
 EXTRA, UPSTREAM = FOREIGN_SUITES = ("extra", "upstream")
+#: How the reason in `Record.unverified` begins if a fallback to the CPU could have gone unseen.
+UNWATCHED = "not watched for a fallback to the CPU: "
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -53,6 +55,10 @@ class Explanation(msgspec.Struct, frozen=True, omit_defaults=True):
     kernel: str | None = None
     #: The file of a script that shows it, relative to results.json.
     script: str | None = None
+    #: For an intermittent failure: how many repeats failed, and how many there were.
+    repeats: tuple[int, int] | None = None
+    #: The cases that have to run before it, in the same process.
+    after: tuple[str, ...] = ()
 
 
 class Record(msgspec.Struct, omit_defaults=True):

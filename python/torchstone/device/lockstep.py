@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchstone.core import dtypes
 from torchstone.core.arrays import leaves, map_leaves
+from torchstone.device import instruments
 from torchstone.device.device import Device
 
 #: So many roundings of the largest element, by the bytes in a real number.
@@ -109,6 +110,7 @@ class Lockstep(TorchDispatchMode):
 def first_difference(function: Callable[[], object], device: Device) -> Difference | None:
     """`function` computes on `device`. If it raises, the calls up to there still count."""
     lockstep = Lockstep()
-    with device.lock, suppress(Exception), lockstep:
-        function()
+    if instruments.allowed.get():
+        with device.lock, instruments.running(), suppress(Exception), lockstep:
+            function()
     return lockstep.difference

@@ -13,6 +13,7 @@ from torchstone.core.arrays import Array, map_leaves
 from torchstone.core.errors import printable
 from torchstone.core.layouts import PLAIN
 from torchstone.core.placement import Placed, storage_of
+from torchstone.core.slicing import slicing
 from torchstone.core.vocabulary import Symptom
 from torchstone.device.device import Device, Run
 from torchstone.device.modes import without_modes
@@ -59,7 +60,7 @@ def read_back(result):
 _JUST_RUN = (Symptom.RAISED, Symptom.CRASHED, Symptom.TIMEOUT)
 
 
-def _operand(name: str, placed: Placed, repeats: int, *, kept: bool) -> Iterator[str]:
+def _operand(name: str, placed: Placed, repeats: int, *, kept: bool, sliced: bool) -> Iterator[str]:
     """`kept` leaves a copy on the host, to compare the memory with afterwards."""
     operand, layout = placed.operand, placed.layout
     values = source.tensor(storage_of(operand, layout), operand.dtype)
@@ -74,6 +75,8 @@ def _operand(name: str, placed: Placed, repeats: int, *, kept: bool) -> Iterator
         return
     yield f"{name}_storage = {moved}"
     view = f"{name}_storage.as_strided({operand.shape}, {layout.strides(operand.shape)}, {layout.offset})"
+    if sliced and (steps := slicing(operand.shape, layout)):
+        view = f"{name}_storage{steps}"
     yield (
         f"{name} = " + {None: view, "conj": f"{view}.conj()", "neg": f"torch._neg_view({view})"}[layout.lazy]
     )
@@ -85,14 +88,17 @@ def _variables(run: Run) -> dict[int, str]:
 
 
 @without_modes()
-def _call(call: Call, outputs: Sequence[Any], checks: str) -> tuple[list[str], list[str]]:
+def _call(
+    call: Call, outputs: Sequence[Any], checks: str, device: Device | None = None
+) -> tuple[list[str], list[str]]:
     """The lines that make the operands, and those that call the operator. Nothing here uses the device."""
     run = Device("cpu").prepare(call.variant("", repeats=1), [x for x in outputs if isinstance(x, Expected)])
     names, variables, operands = source.Names(), _variables(run), list[str]()
     for placed in (*run.operands.values(), *run.outs):
         name = variables[id(placed)]
         names.bind(placed.tensor, name)
-        operands += _operand(name, placed, call.repeats, kept=f"{name}_host" in checks)
+        sliced = device is not None and device.slices(placed.operand, placed.layout)
+        operands += _operand(name, placed, call.repeats, kept=f"{name}_host" in checks, sliced=sliced)
 
     def argument(x: Any) -> Any:
         return run.operands[x].tensor if isinstance(x, Array) else torch.device("cpu") if x is DEVICE else x
@@ -113,9 +119,11 @@ def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Ca
             raise source.UnscriptableError("nothing that torch alone can check is wrong")
     lines = []
     for call in earlier:
-        operands, calls = _call(call, witness.reference.outputs, "")
+        operands, calls = _call(call, witness.reference.outputs, "", device)
         lines += ["# An earlier call, of which the backend may keep something.", *operands, *calls, ""]
-    operands, calls = _call(witness.call, witness.reference.outputs, "\n".join(checks))
+    operands, calls = _call(witness.call, witness.reference.outputs, "\n".join(checks), device)
+    if barrier := claims.profile.barrier:
+        calls.append(f"{barrier.replace(':', '.')}()")
     if symptom is not Symptom.NOT_RAISED:
         return [*lines, *operands, *calls, *checks]
     refusal = ["except Exception as error:", '    print("refused:", error)', "else:"]
@@ -182,5 +190,7 @@ def script(
     )
     # The first two lines are ours, since Python would obey a `coding:` in a backend's text there.
     start = ["# Written by Torchstone. It fails while the bug is there.", "#", *comments]
+    if claims.profile.barrier and (module := claims.profile.barrier.partition(":")[0]) not in imports:
+        imports = [*imports, module]
     text = "\n".join([*start, *_preamble(device, imports, body), "\n", body, 'print("passed")\n'])
     return text if len(text) <= MOST_BYTES else None

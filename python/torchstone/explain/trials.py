@@ -55,7 +55,8 @@ def observe(
         device.execute(run)
         return run, Inspection(device, run, claims.disclaimed).mismatches(expected)
     except Exception as error:
-        return run, [Mismatch(Symptom.RAISED if run else Symptom.PLACEMENT, describe_exception(error))]
+        # A call whose operands cannot be placed says nothing about the operator.
+        return run, [Mismatch(Symptom.RAISED if run else Symptom.SUITE_ERROR, describe_exception(error))]
 
 
 class Trials:

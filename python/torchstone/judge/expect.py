@@ -16,18 +16,17 @@ from torchstone.core import dtypes, ids
 from torchstone.core.errors import describe_exception
 from torchstone.core.results import CONTROLS, Failure
 from torchstone.core.vocabulary import Capability, OracleKind, Symptom
-from torchstone.device import workspace
+from torchstone.device import instruments, workspace
 from torchstone.device.arrival import misplacement, misreading
 from torchstone.device.device import Device, Run
-from torchstone.device.fallback import fallbacks
 from torchstone.judge.findings import Findings, Job
 from torchstone.judge.inspection import Inspection, SuiteError
 from torchstone.profile.claims import Claims
 
 #: Only so many of a case's exceptions have their stack printed.
 _MOST_STACKS = 3
-#: The axes in which errors are also measured, and in which the first call is watched for a fallback.
-_MEASURED, _WATCHED = ("typical", "values", "every-value"), ("typical", "backward")
+#: The axes in which errors are also measured.
+_MEASURED = ("typical", "values", "every-value")
 #: A kernel may take this many times the memory of its call's tensors: an int64 sort of bytes takes 24.
 _MOST_WORKSPACE = 32
 #: PyTorch refuses to write to an expanded tensor when it sees a stride of 0, and promises no more.
@@ -47,7 +46,8 @@ class Expect:
         self.findings = deepcopy(job.earlier) or Findings(failures=list(job.fatal))
         self.findings.unfinished = False
         self._done = set(self.findings.ran)
-        self._to_watch = job.axis in _WATCHED and not device.is_cpu
+        instruments.allowed.set(job.instruments)
+        instruments.announcer.set(lambda text: announce(text or "".join(self.findings.ran[-1:])))
         self._job, self._announce = job, announce
         self._names: set[str] = set()
         self._stacks = 0
@@ -245,15 +245,7 @@ class Expect:
         if inspection.errors:
             errors = filter(None, [self.findings.ulp, *inspection.errors])
             self.findings.ulp = max(errors, key=lambda pair: pair[0] / pair[1])
-        return mismatches + self._fallbacks(call) if self._to_watch else mismatches
-
-    def _fallbacks(self, call: Call) -> list[Mismatch]:
-        self._to_watch = False
-        run = self.device.prepare(call)
-        self.findings.fallbacks = found = fallbacks(lambda: self.device.execute(run), self.device.torch)
-        if found and self.claims.profile.cpu_fallback == "forbid":
-            return [Mismatch(Symptom.CPU_FALLBACK, f"computed on the CPU: {', '.join(sorted(found))}")]
-        return []
+        return mismatches
 
 
 def _held(call: Call, results: list[Expected]) -> list[Any]:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from torchstone.core.results import Explanation, Failure
 from torchstone.core.vocabulary import OracleKind, Symptom
+from torchstone.judge.errands import Errand
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,8 @@ class Job:
     earlier: "Findings | None" = None
     #: Instead of judging the case, explain this failure of it.
     explain: Failure | None = None
+    errand: Errand = field(default_factory=Errand)
+    instruments: bool = True
 
 
 @dataclass

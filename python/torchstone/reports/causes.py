@@ -67,10 +67,7 @@ def _kernel(record: Record) -> str | None:
 
 def _telling(record: Record) -> Failure:
     """An operand that could not be placed must not hide that the operator failed on others."""
-    first = record.failures[0]
-    if first.symptom is Symptom.PLACEMENT and (found := record.explanation):
-        return next((x for x in record.failures if x.subcase == found.subcase), first)
-    return first
+    return min(record.failures, key=lambda failure: failure.unplaced)
 
 
 def _culprits(record: Record) -> list[str]:
@@ -83,7 +80,7 @@ def _title(record: Record, kernels: dict[str | None, str]) -> str:
     if not record.failures:
         return record.id
     failure = _telling(record)
-    if failure.symptom is Symptom.PLACEMENT:
+    if failure.unplaced:
         return _UNPLACED
     if culprits := _culprits(record):
         return f"{culprits[0] if len(culprits) == 1 else 'a series of cases'} breaks later cases"

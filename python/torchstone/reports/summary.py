@@ -30,7 +30,7 @@ def summarize(
             lines += [*_failure(control), ""]
     for cause in causes[:_MOST_CAUSES]:
         lines += [*_failure(cause.example), *(f"  {line}" for line in wording.spread(cause))]
-        which = ["--suite", EXTRA] if cause.example.suite == EXTRA else ["--case", cause.example.id]
+        which = ["--suite", EXTRA] if cause.example.suite == EXTRA else cause.selection
         lines += [f"  rerun: {shlex.join(command + which)}", ""]
     if len(causes) > _MOST_CAUSES:
         lines += [f"… and {len(causes) - _MOST_CAUSES:,} more causes, all in report.html", ""]

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from torchstone.core.errors import printable
-from torchstone.core.results import EXTRA, FOREIGN_SUITES, Limit, Record, Results, Verdict
+from torchstone.core.results import EXTRA, FOREIGN_SUITES, UNWATCHED, Limit, Record, Results, Verdict
 from torchstone.core.vocabulary import OracleKind, Outcome
 from torchstone.profile import reader
 from torchstone.profile.model import release_of
@@ -117,6 +117,9 @@ def notes(results: Results) -> Iterator[str]:
     """What neither fails the run nor was declared."""
     if fallbacks := sorted({name for record in results.cases for name in record.fallbacks}):
         yield f"Seen to fall back to the CPU: {some(fallbacks, 12)}"
+    if unwatched := [x for x in results.cases if any(key.startswith(UNWATCHED) for key in x.unverified)]:
+        names = some(sorted({record.op or record.id for record in unwatched}))
+        yield f"Not watched for a fallback to the CPU: {counted(len(unwatched), 'case')} of {names}"
     reasons = Counter(record.reason for record in results.cases if record.outcome is Outcome.UNVERIFIED)
     for reason, number in reasons.most_common(8):
         yield f"Unverified: {reason} ({counted(number, 'case')})"

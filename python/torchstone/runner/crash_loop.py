@@ -40,7 +40,8 @@ class CrashLoopDetector:
         )
 
     def _bring_others_forward(self) -> None:
-        firsts = list({task.job.op: task for task in reversed(self._queue) if not task.job.explain}.values())
+        cases = (task for task in reversed(self._queue) if not task.job.explain and not task.fresh)
+        firsts = list({task.job.op: task for task in cases}.values())
         if len(firsts) > _OTHERS:
             chosen = firsts[:: len(firsts) // _OTHERS][:_OTHERS]
             self._trials = {task.job.id for task in chosen}

@@ -50,7 +50,7 @@ class Acquittal:
 
 def worth_checking(record: Record) -> Failure | None:
     """The first failure that may be an operator's; if it can be, one of a call, which can be shrunk."""
-    failures = [x for x in record.failures if x.symptom in REPEATABLE | LOSSES]
+    failures = [x for x in record.failures if x.symptom in REPEATABLE | LOSSES and not x.unplaced]
     return min(failures, key=lambda failure: not failure.call, default=None)
 
 

@@ -48,6 +48,9 @@ class Task:
     #: The seconds that one subcase may take.
     timeout: float
     alone: bool = False
+    #: It gets a worker that has run nothing, and that runs nothing afterwards but the tasks in `then`.
+    fresh: bool = False
+    then: "tuple[Task, ...]" = ()
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Done:
     #: A `Failure` if the worker died or hung.
     result: Findings | Failure
     output: str
+    #: If anything failed, the tasks that the worker had run before.
+    history: tuple[Task, ...] = ()
 
 
 def remove_openmp_record(pid: int) -> None:
@@ -94,6 +99,8 @@ class _Worker:
         self.since = time.monotonic()
         self.ready = False
         self.task: Task | None = None
+        self.history: list[Task] = []
+        self.following: deque[Task] = deque()
 
     def mark_ready(self) -> None:
         """The worker has its file open, which from now on even a SIGKILL cannot leave behind."""
@@ -108,6 +115,8 @@ class _Worker:
 
     def assign(self, task: Task) -> None:
         self.task, self.since = task, time.monotonic()
+        self.history.append(task)
+        self.following.extend(task.then)
         self.heartbeat.beat()
         with contextlib.suppress(OSError):  # if it has just died, the next poll finds out
             self.connection.send(task.job)
@@ -317,9 +326,15 @@ class Supervisor:
         self._hire(len(busy) + len(self.queue))
         for worker in self._workers:
             if worker.ready and not worker.task and self.queue:
-                if busy and (self.queue[0].alone or busy[0].alone):
+                if self.queue[0].fresh and all(other.history for other in self._workers):
+                    self._bad_exits += self._dismiss([worker])
+                    self._dispatch()
                     return
-                busy.append(self.queue.popleft())
+                task = next((x for x in self.queue if not (x.fresh and worker.history)), None)
+                if task is None or (busy and (task.alone or busy[0].alone)):
+                    continue
+                del self.queue[next(n for n, x in enumerate(self.queue) if x is task)]
+                busy.append(task)
                 worker.assign(busy[-1])
 
     def _attend(self, worker: _Worker, readable: bool) -> Done | None:
@@ -360,12 +375,15 @@ class Supervisor:
             return None
         task, worker.task = worker.task, None
         assert task is not None
-        if message.device_lost:
+        history = tuple(worker.history[:-1]) if message.failures or message.device_lost else ()
+        if worker.following and not message.device_lost:
+            worker.assign(worker.following.popleft())
+        elif message.device_lost or task.fresh:
             self._workers.remove(worker)
             worker.stop()
         elif worker.is_bloated:
             self._bad_exits += self._dismiss([worker])
-        return Done(task, message, output)
+        return Done(task, message, output, history)
 
     def _lose(self, worker: _Worker, symptom: Symptom, cause: str) -> Done | None:
         self._workers.remove(worker)
@@ -375,7 +393,8 @@ class Supervisor:
             reason = f"backend {self._setup.backend!r} is unavailable: while it loaded, {cause}{details}"
             self._headcount.refused(reason, len(self._workers), hung=symptom is Symptom.TIMEOUT)
         elif worker.task:
-            return Done(worker.task, Failure(worker.heartbeat.subcase, symptom, cause), output)
+            failure = Failure(worker.heartbeat.subcase, symptom, cause)
+            return Done(worker.task, failure, output, tuple(worker.history[:-1]))
         else:
             self._bad_exits.append((Failure("", symptom, cause), output))
         return None

@@ -16,7 +16,7 @@ from torchstone.runner.followups import AbandonedError, Steps, ends_worker
 from torchstone.runner.supervisor import Task
 
 _AXES = ("typical", "backward")
-_DID_NOT_RETURN = LOSSES | {Symptom.RAISED, Symptom.PLACEMENT}
+_DID_NOT_RETURN = LOSSES | {Symptom.RAISED}
 #: An axis is no longer watched once that has cost a worker for so many operators in a row.
 _MOST_FATAL = 4
 _FATAL = "the backend does not survive the watcher"
@@ -35,7 +35,7 @@ class Watching:
         job = task.job
         if not (self._enabled and job.op and job.axis in _AXES):
             return
-        failed = {x.subcase for x in findings.failures if x.symptom in _DID_NOT_RETURN}
+        failed = {x.subcase for x in findings.failures if x.symptom in _DID_NOT_RETURN or x.unplaced}
         if not (returned := tuple(name for name in findings.ran if name not in failed)):
             return
         fatal = self._fatal[job.axis]
