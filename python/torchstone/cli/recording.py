@@ -13,13 +13,14 @@ from torchstone.core.errors import Exit, UnverifiedError, UsageError
 from torchstone.core.results import Contract, Record, Results, Selection
 from torchstone.core.vocabulary import Outcome
 from torchstone.profile.model import Profile
-from torchstone.reports import loading, verdict
+from torchstone.reports import loading, resuming, verdict
 from torchstone.reports.assembly import assemble
 from torchstone.reports.causes import causes
 from torchstone.reports.directory import OutputDirectory
 from torchstone.reports.merging import differences
 from torchstone.reports.progress import ProgressReport
 from torchstone.reports.summary import summarize
+from torchstone.runner.headcount import StrandedError
 
 Records = Generator[tuple[Record, str], None, None]
 
@@ -51,6 +52,7 @@ def _resumable(out: Path, contract: Contract, facts: dict[str, str]) -> Results 
     earlier = loading.load(out)
     unlike = differences(earlier.contract, contract)
     unlike += [key for key, value in facts.items() if earlier.environment.get(key) != value]
+    unlike += ["autoloaded"] if "autoloaded" in earlier.environment.keys() - facts.keys() else []
     if unlike:
         raise UsageError(f"cannot resume the run in {out}: it had another {', '.join(unlike)}")
     return earlier
@@ -69,6 +71,9 @@ class Recording:
         self.records = {x.id: x for x in (*earlier.controls, *earlier.cases)} if earlier else {}
         self._directory = OutputDirectory(given.out, earlier)
         self._begun = False
+        self._carried = len(earlier.cases) if earlier else 0
+        if given.resume:
+            resuming.announce(earlier, given.out, due)
 
     def __enter__(self) -> "Recording":
         return self
@@ -102,24 +107,33 @@ class Recording:
     def finish(
         self, stream: Records, rerun: Sequence[str], diagnosis: Callable[[], str | None] = lambda: None
     ) -> Exit:
+        stranded = None
         try:
             stopped, interrupted = self._take(stream), False
         except KeyboardInterrupt:
             stopped = interrupted = True
+        except StrandedError as error:
+            stranded, stopped = str(error), True
+            interrupted = not any(record.outcome.fails_run for record in self.records.values())
         # Where cases are listed only as the run goes, at least one is taken to be left.
         left = self._left() if self._due else int(stopped)
         results = assemble(
             self._contract, self._facts, self.records.values(), not_run=left, interrupted=interrupted
         )
-        return publish(results, self._directory, rerun, diagnosis())
+        status = publish(results, self._directory, rerun, stranded or diagnosis(), self._carried)
+        return Exit.UNVERIFIED if stranded and interrupted else status
 
 
 def publish(
-    results: Results, directory: OutputDirectory, rerun: Sequence[str], diagnosis: str | None = None
+    results: Results,
+    directory: OutputDirectory,
+    rerun: Sequence[str],
+    diagnosis: str | None = None,
+    carried: int = 0,
 ) -> Exit:
     found = causes(results)
     summary = summarize(results, found, rerun, diagnosis)
     directory.finish(results, found, summary)
-    print(summary, end="", flush=True)
+    print(resuming.with_carried_over(summary, carried, results), end="", flush=True)
     print(f"Results: {directory.results}", file=sys.stderr)
     return results.verdict.status

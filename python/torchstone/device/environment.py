@@ -7,6 +7,8 @@ from pathlib import Path
 
 import torch
 
+from torchstone.device.autoload import autoload_facts
+
 
 def _processor(field: str) -> str:
     try:
@@ -37,4 +39,5 @@ def host_facts() -> dict[str, str]:
         "python": platform.python_version(),
         "numpy": metadata.version("numpy"),
         "scipy": metadata.version("scipy"),
+        **autoload_facts(),
     }

@@ -8,6 +8,7 @@ from torchstone.core.results import Record, Results
 from torchstone.core.vocabulary import Outcome, Symptom
 from torchstone.profile.model import Profile, parse_size
 from torchstone.profile.widening import wider_exclusions, wider_tolerances, wider_waivers
+from torchstone.reports.exiting import EXIT
 from torchstone.reports.wording import some
 
 _STANDING = {Outcome.PASSED: 2, Outcome.WAIVED: 1}
@@ -37,7 +38,7 @@ def _further_wrong(old: Record, new: Record) -> Iterator[str]:
 
 def _regression(old: Record | None, new: Record | None, same_contract: bool) -> str | None:
     if new is None:
-        return "no longer run" if old and old.outcome is not Outcome.UNCLAIMED else None
+        return "no longer run" if old and old.outcome is not Outcome.UNCLAIMED and old.id != EXIT else None
     if old is None:
         return f"new and {new.outcome}" if new.outcome.fails_run else None
     if old.outcome.fails_run and new.outcome in (Outcome.WAIVED, Outcome.UNCLAIMED, Outcome.UNVERIFIED):

@@ -104,7 +104,7 @@ class Execution:
         patterns = plan.case_patterns(options.selection)
         tasks = [_task(x, patterns, options.timeout) for x in by_id.values() if x.id not in self.unclaimed]
         device_type = options.backend.partition(":")[0]
-        setup = Setup(options.backend, options.imports, self.profile, trace, options.locks)
+        setup = Setup(options.backend, options.imports, self.profile, trace, options.locks, options.timeout)
         start_method = self.profile.start_method or _start_method(device_type)
 
         worker.preload()
@@ -116,6 +116,8 @@ class Execution:
             for record, output in self._supervise(supervisor, by_id, watching):
                 self.diagnosis = self.diagnosis or crash_loop.note(record)
                 yield record, output
+            if any(case.test.suite == CONTROLS for case in by_id.values()):
+                yield from supervisor.exit_records()
         for case_id, reason in self.unclaimed.items():
             if case_id in by_id:
                 yield by_id[case_id].record(Outcome.UNCLAIMED, reason), ""

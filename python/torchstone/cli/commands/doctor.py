@@ -16,6 +16,8 @@ import msgspec
 from torchstone.cli.options import backend_of
 from torchstone.core.errors import Exit, printable
 from torchstone.device.autoload import SWITCH
+from torchstone.reports.progress import SLOW_IN_LOG, say
+from torchstone.runner.last_words import last_words
 
 _SCRIPT = Path(__file__).parents[1] / "doctor_steps.py"
 _MOST_OUTPUT = 12
@@ -35,11 +37,26 @@ def _examine(
     with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryFile() as output:
         command = [sys.executable, "-P", "-Xfaulthandler", str(_SCRIPT), log.name, *arguments]
         variables = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **environment}
-        child = subprocess.Popen(command, stdout=output, stderr=output, env=variables, start_new_session=True)
+        child = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env=variables,
+            start_new_session=True,
+        )
+        told = time.time()
         try:
             while child.poll() is None and time.time() - os.fstat(log.fileno()).st_mtime < seconds:
                 time.sleep(0.05)
-            status = child.poll()
+                if time.time() - max(told, os.fstat(log.fileno()).st_mtime) > SLOW_IN_LOG:
+                    told, latest = time.time(), Path(log.name).read_bytes().splitlines()[-1:]
+                    step = "".join(msgspec.json.decode(line, type=_Step).name for line in latest)
+                    say(f"Waiting up to {seconds:g} s at the step: {step or 'start Python'}")
+            if (status := child.poll()) is None:
+                child.send_signal(signal.SIGABRT)  # for its stack
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(5)
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(child.pid, signal.SIGKILL)
@@ -48,6 +65,8 @@ def _examine(
         output.seek(max(0, output.seek(0, os.SEEK_END) - 2**16))
         printed = output.read().decode(errors="replace").partition("\nExtension modules:")[0].splitlines()
     steps = list({step.name: step for step in every}.values()) or [_Step("start Python", "begun")]
+    if status != 0 and steps[-1].state in ("ok", "warning"):
+        steps.append(_Step("exit", "begun"))
     if steps[-1].state == "begun":
         ended = (
             f"died of {signal.strsignal(-status)}"
@@ -56,7 +75,7 @@ def _examine(
         )
         detail = f"no answer after {seconds:g} s" if status is None else f"the process {ended}"
         steps[-1] = _Step(steps[-1].name, "FAILED", detail)
-    return steps, printed[-_MOST_OUTPUT:]
+    return steps, last_words("\n".join(printed)) if status is None else printed[-_MOST_OUTPUT:]
 
 
 def _blame_for_import(seconds: float) -> str:
