@@ -1,10 +1,12 @@
-"""Error bounds for sums and products that admit any order of evaluation in the accumulation type."""
+"""What one step may lose: a rounding, a function from the budget table, or a sum in any order."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import torch
 
+from torchstone.accuracy.budgets import budgets, with_oracle_error
 from torchstone.accuracy.expected import Expected, within
 from torchstone.core import dtypes, numerics
 from torchstone.core.dtypes import Data, Values
@@ -26,6 +28,73 @@ def gamma(operations: Values, dtype: torch.dtype) -> Data:
     """
     count = np.maximum(operations, 0) * (2.0 if dtypes.real_of(dtype) == torch.float64 else 1.0)
     return np.expm1(count * roundoff(dtype))
+
+
+def spacing(dtype: torch.dtype) -> float:
+    """The spacing above 1 of the type that `dtype` is computed in."""
+    return 2 * roundoff(dtype)
+
+
+def largest(dtype: torch.dtype) -> float:
+    """The greatest intermediate result."""
+    return dtypes.format_of(dtypes.compute_type(dtype)).max
+
+
+def store_error(dtype: torch.dtype) -> float:
+    """The relative error of one rounding into `dtype` itself. As in `gamma`, a double counts twice."""
+    return dtypes.format_of(dtype).eps / (1 if dtypes.real_of(dtype) == torch.float64 else 2)
+
+
+def store_underflow(dtype: torch.dtype) -> float:
+    """The absolute error of a result too small for the normal range of `dtype` itself."""
+    form = dtypes.format_of(dtype)
+    return form.tiny if numerics.declared.get().flush_to_zero else form.subnormal
+
+
+def underflow(dtype: torch.dtype) -> float:
+    """The most that one intermediate result loses when it underflows."""
+    return store_underflow(dtypes.compute_type(dtype))
+
+
+def function_ulps(row: str, dtype: torch.dtype) -> float:
+    """The budget of a function inside a kernel for `dtype`, which calls it in at least single precision."""
+    return budgets()[row].ulps(dtypes.compute_type(dtype))
+
+
+def function_error(row: str, size: Values, dtype: torch.dtype) -> Data:
+    """That budget as an absolute error, where the function's result has this size."""
+    return function_ulps(row, dtype) * dtypes.ulp(size, dtypes.compute_type(dtype))
+
+
+def function_roundings(row: str, dtype: torch.dtype, *, stored: bool = False) -> float:
+    """That budget as a count for `gamma`, whatever the size: an ULP is at most two roundings.
+
+    With `stored`, the caller counts the rounding into `dtype`, which is the function's own unless `dtype`
+    has 16 bits.
+    """
+    return 2 * function_ulps(row, dtype) - (stored and dtypes.compute_type(dtype) == dtype)
+
+
+def exp_underflow(dtype: torch.dtype) -> Data | float:
+    """The absolute error of an exponential whose result is not a normal number."""
+    return underflow(dtype) if numerics.declared.get().flush_to_zero else function_error("exp", 0.0, dtype)
+
+
+def root_error(square: Values, error: Values) -> Data:
+    """How far the square root moves when its argument moves by `error`."""
+    root = np.sqrt(square)
+    return np.maximum(np.sqrt(square + error) - root, root - np.sqrt(np.maximum(square - error, 0)))
+
+
+def bounded(values: Values, error: Values, dtype: torch.dtype, source: str) -> Expected:
+    """`within`, where an infinite error means that an intermediate result leaves its type's range."""
+    return within(values, dtype, error, source).unspecified_where(np.isinf(error))
+
+
+def within_precise(values: Values, dtype: torch.dtype, error: Values, source: str) -> Expected:
+    """`within`, for true values that were computed in `precise` ones: see `with_oracle_error`."""
+    expected = within(values, dtype, error, source)
+    return replace(expected, bound=with_oracle_error(expected.bound, dtype))
 
 
 def quantum(*factors: Values) -> float:
@@ -50,9 +119,8 @@ def sum_error(
     and every partial sum is representable, no order of addition rounds at all and the error is 0.
     """
     form = dtypes.format_of(dtypes.compute_type(dtype))
-    underflow = form.tiny if numerics.declared.get().flush_to_zero else form.subnormal
     count = np.add(terms, roundings - 1)
-    error = gamma(count, dtype) * magnitude + np.multiply(terms, underflow)
+    error = gamma(count, dtype) * magnitude + np.multiply(terms, underflow(dtype))
     return np.where(np.less_equal(magnitude, step * 2.0**form.digits), 0.0, error) if step else error
 
 

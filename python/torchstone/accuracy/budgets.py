@@ -3,6 +3,7 @@
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -22,6 +23,8 @@ class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     source: str
     #: complex64 and complex128, in units of the last place of the modulus
     complex: float | None = None
+    #: For a complex formula whose error is relative instead: its roundings before the last.
+    complex_roundings: int = 0
 
     def ulps(self, dtype: torch.dtype) -> float:
         if dtype in (torch.complex64, torch.complex128):
@@ -39,16 +42,29 @@ def budgets() -> dict[str, Budget]:
 
 
 def precise(values: Values, dtype: torch.dtype) -> Data:
-    """The values in a type wider than an inexact `dtype`: double, or long double for double."""
+    """The values in double, or for double in the host's widest type. See `with_oracle_error`."""
+    wide: Any = dtypes.numpy_type(dtype)
     if dtypes.real_of(dtype) == torch.float64:
-        return np.asarray(values).astype(np.clongdouble if dtype.is_complex else np.longdouble)
-    return np.asarray(values).astype(dtypes.numpy_type(dtype), copy=False)
+        wide = np.promote_types(wide, dtypes.widest_float())
+    return np.asarray(values).astype(wide, copy=False)
+
+
+def with_oracle_error(error: Values, dtype: torch.dtype) -> Values:
+    """`error`, from true values that were computed in `precise` ones.
+
+    Where those are no wider than `dtype`, the oracle is one more implementation, and may be as far off.
+    """
+    return error if dtypes.host_is_wider(dtype) else 2 * error
 
 
 def budgeted(row: str, values: Values, dtype: torch.dtype, error: Values | None = None) -> Expected:
     """True `values` under that row of the table. `error` adds what a derivation says of cancellation."""
     ulps = budgets()[row].ulps(dtype)
     expected = within_ulp(values, dtype, ulps, f"{ulps:g} ULP for {row}")
+    if not dtypes.host_is_wider(dtype):
+        size = np.abs(values) + expected.bound  # the true value may lie above the next power of two
+        bound = with_oracle_error(ulps, dtype) * dtypes.ulp(size, dtype)
+        expected = replace(expected, bound=bound, source=f"{expected.source}, and as many for the oracle")
     if error is None:
         return expected
-    return replace(expected, bound=np.fmax(expected.bound + error, expected.bound))
+    return replace(expected, bound=np.fmax(expected.bound + with_oracle_error(error, dtype), expected.bound))

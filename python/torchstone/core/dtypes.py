@@ -84,6 +84,17 @@ def numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
     return np.dtype(name_of(dtype))
 
 
+def widest_float() -> type[np.floating[Any]]:
+    """Long double, where it has more digits and more range than double. On Apple silicon and Windows not."""
+    info = np.finfo(np.longdouble)
+    return np.longdouble if info.nmant > 52 and info.maxexp > 1024 else np.float64
+
+
+def host_is_wider(dtype: torch.dtype) -> bool:
+    """Whether NumPy has a type in which an oracle's own errors are negligible beside those of `dtype`."""
+    return real_of(dtype) != torch.float64 or widest_float() is not np.float64
+
+
 @dataclass(frozen=True)
 class Format:
     """A binary floating-point format."""

@@ -1,5 +1,6 @@
 """Activation functions. All of them give NaN for NaN, and the sign of a zero result is open."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 
@@ -7,10 +8,22 @@ import numpy as np
 import torch
 from scipy import special
 
-from torchstone.operators import Array, Data, Expected, budgeted, budgets, dtypes, exact, oracle, within
-from torchstone.operators.elementwise.complex_edges import with_complex_edges
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    bounds,
+    budgeted,
+    budgets,
+    dtypes,
+    exact,
+    oracle,
+    within,
+)
+from torchstone.operators.elementwise.complex_edges import below_overflow, with_complex_edges
+from torchstone.operators.elementwise.exact_products import product_residual
+from torchstone.operators.elementwise.formulas import promoted
 from torchstone.operators.elementwise.periodic import elementwise_oracle
-from torchstone.operators.elementwise.step_errors import exp_underflow, promoted, spacing, step_error
 from torchstone.operators.unary.unary_oracles import elementary, logistic, with_poles
 
 _SELU_ALPHA = 1.6732632423543772
@@ -19,11 +32,16 @@ _SELU_SCALE = 1.0507009873554805
 _GELU_SATURATES = 10
 
 
+def _product_error(factor: Data, gate_error: Data | float, dtype: torch.dtype) -> Data:
+    """Without a wider type, the gate may underflow in the oracle too."""
+    return np.abs(factor) * (gate_error + (0 if dtypes.host_is_wider(dtype) else math.ulp(0.0)))
+
+
 def _gated(row: str, z: Data, gate: Data, gate_error: Data | float, dtype: torch.dtype) -> Expected:
     """z times a gate that closes towards −∞. At −∞ itself, the limit is 0 and the product is NaN."""
     closed = (z.real == -np.inf) & np.isfinite(z.imag)
-    size = np.where(np.isfinite(z), np.abs(z), 0)
-    return budgeted(row, np.where(closed, 0, z * gate), dtype, size * gate_error).overflowing_where(closed)
+    error = _product_error(np.where(np.isfinite(z), z, 0), gate_error, dtype)
+    return budgeted(row, np.where(closed, 0, z * gate), dtype, error).overflowing_where(closed)
 
 
 @elementwise_oracle("nn.functional.silu")
@@ -37,7 +55,7 @@ def glu(x: Array, dim: int = -1) -> Expected:
     """An infinity times a gate that has underflowed is NaN."""
     first, second = np.split(promoted(x)[0], 2, dim)
     gate, error = logistic(second, x.dtype)
-    expected = budgeted("glu", first * gate, x.dtype, np.abs(first) * error)
+    expected = budgeted("glu", first * gate, x.dtype, _product_error(first, error, x.dtype))
     return expected.overflowing_where(np.isinf(first))
 
 
@@ -49,7 +67,9 @@ def gelu(x: Array, approximate: str = "none") -> Expected:
         gate, _ = logistic(2 * np.sqrt(2 / np.pi) * (z + 0.044715 * z * z * z), dtype)
     else:
         gate = special.ndtr(x.data)
-    error = np.where(np.abs(z) < _GELU_SATURATES, step_error("gelu_gate", 0.5, dtype) / 2, gate * (z < 0))
+    error = np.where(
+        np.abs(z) < _GELU_SATURATES, bounds.function_error("gelu_gate", 0.5, dtype) / 2, gate * (z < 0)
+    )
     return _gated("gelu", z, gate, error, dtype)
 
 
@@ -57,12 +77,12 @@ def gelu(x: Array, approximate: str = "none") -> Expected:
 def mish(x: Array) -> Expected:
     z, dtype = promoted(x)
     gate = np.tanh(np.logaddexp(0, z))
-    return _gated("mish", z, gate, np.minimum(gate, exp_underflow(dtype)), dtype)
+    return _gated("mish", z, gate, np.minimum(gate, bounds.exp_underflow(dtype)), dtype)
 
 
 def _ramp(z: Data, dtype: torch.dtype) -> tuple[Data, Data]:
     """The hard sigmoid, and what it loses near −3 when evaluated as x / 6 + 1 / 2."""
-    return np.clip(z + 3, 0, 6) / 6, np.where(np.abs(z) <= 3, spacing(dtype) / 2, 0)
+    return np.clip(z + 3, 0, 6) / 6, np.where(np.abs(z) <= 3, bounds.spacing(dtype) / 2, 0)
 
 
 @elementwise_oracle("nn.functional.hardsigmoid")
@@ -88,14 +108,16 @@ def softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Expected:
     """βx carries two roundings into the exponential, and may meet the threshold before or after them."""
     z, dtype = promoted(x)
     smooth = np.logaddexp(0, beta * z) / beta
-    moved = 0.0 if beta == 1 else spacing(dtype) * np.abs(z) * logistic(beta * z, dtype)[0]
-    error = moved + exp_underflow(dtype) / abs(beta)
+    moved = 0.0 if beta == 1 else bounds.spacing(dtype) * np.abs(z) * logistic(beta * z, dtype)[0]
+    error = moved + bounds.exp_underflow(dtype) / abs(beta)
     rounded = partial(dtypes.convert, dtype=dtypes.compute_type(dtype))
 
     def switching(linear: Data) -> Expected:
         return budgeted("softplus", np.where(linear, z, smooth), dtype, error)
 
     linear, as_rounded = beta * z > threshold, rounded(rounded(beta) * z) > rounded(threshold)
+    if not dtypes.host_is_wider(dtype):
+        linear = linear | ((beta * z == threshold) & (product_residual(beta, z) > 0))
     expected = switching(linear)
     return expected if np.array_equal(linear, as_rounded) else expected.or_else(switching(as_rounded))
 
@@ -104,7 +126,7 @@ def softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Expected:
 def elu(x: Array, alpha: float = 1.0, *, scale: float = 1.0, width: float = 1.0) -> Expected:
     z, dtype = promoted(x)
     values = scale * np.where(z > 0, z, alpha * np.expm1(z / width))
-    return budgeted("elu", values, dtype, abs(alpha) * exp_underflow(dtype))
+    return budgeted("elu", values, dtype, abs(alpha) * bounds.exp_underflow(dtype))
 
 
 @elementwise_oracle("nn.functional.celu")
@@ -122,7 +144,8 @@ def softsign(x: Array) -> Expected:
     """x / (|x| + 1), step by step in the operand's dtype: ∞ / ∞ is NaN, and the sum of integers overflows."""
     z, dtype = promoted(x)
     limit = np.exp(1j * np.angle(z)) if dtype.is_complex else np.sign(z)
-    expected = budgeted("softsign", np.where(np.isinf(z), limit, z / (np.abs(z) + 1)), dtype)
+    safe, _ = below_overflow(z)
+    expected = budgeted("softsign", np.where(np.isinf(z), limit, safe / (np.abs(safe) + 1)), dtype)
     if dtypes.is_inexact(x.dtype):
         return with_complex_edges(expected.overflowing_where(np.isinf(z)), z)
     if x.dtype == torch.bool:
@@ -136,7 +159,9 @@ def tanhshrink(x: Array) -> Expected:
     z, dtype = promoted(x)
     tanh = elementary("tanh", x)
     source = f"{budgets()['tanh'].ulps(dtype):g} ULP of tanh, and a subtraction"
-    expected = within(z - tanh.values, dtype, tanh.bound, source)
+    values = z - tanh.values
+    error = tanh.bound if dtypes.host_is_wider(dtype) else tanh.bound + dtypes.ulp(values, dtype)
+    expected = within(values, dtype, error, source)
     return with_complex_edges(expected.overflowing_where(tanh.may_overflow), z)
 
 
@@ -199,6 +224,8 @@ def softshrink(x: Array, lambd: float = 0.5) -> Expected:
 
     def build(limit: Data) -> Expected:
         values = z - np.clip(z, -limit, limit)
-        return within(values, dtype, spacing(dtype) / 2 * np.abs(values), "one subtraction")
+        return bounds.within_precise(
+            values, dtype, bounds.spacing(dtype) / 2 * np.abs(values), "one subtraction"
+        )
 
     return _with_scalars(build, dtype, lambd)

@@ -9,7 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from torchstone.operators import Data, Expected, Step, budgeted, dtypes, exact, precise, result_type, to_float
+from torchstone.operators import (
+    Data,
+    Expected,
+    Step,
+    bounds,
+    budgeted,
+    dtypes,
+    exact,
+    precise,
+    result_type,
+    to_float,
+)
 from torchstone.operators.binary.operands import (
     Input,
     any_of,
@@ -109,6 +120,7 @@ def floor_divide(x: Input, y: Input) -> Expected:
         quotient = np.asarray(precise(a, dtype) // b)
         drift = 2 * dtypes.format_of(dtype).eps * np.abs(quotient)
         bound = np.where((drift < 0.5) | ~np.isfinite(quotient), 0.0, drift + 0.5)
+        bound = bounds.with_oracle_error(bound, dtype)
         return Expected(quotient, dtype, bound, "the floor of the true quotient").with_signed_zeros()
 
     return at_any_precision(judge, dtype, x, y)
@@ -125,6 +137,8 @@ def trunc_divide(x: Input, y: Input) -> Expected:
         quotient = budgeted("div", precise(a, dtype) / b, dtype)
         whole, size = np.trunc(quotient.values), np.abs(quotient.values)
         sure = (dtypes.convert(whole, dtype) == quotient.values) & (not is_scalar(y))
+        if not dtypes.host_is_wider(dtype):  # 1 / 0.1 is whole only because it was rounded
+            sure = sure & (np.fmod(a, b) == 0)
         low, high = (np.trunc(size + slack) for slack in (-quotient.bound, quotient.bound))
         reach = np.maximum(high - np.abs(whole), np.abs(whole) - low)
         bound = np.where(sure, 0.0, np.fmax(reach, 0))
@@ -138,7 +152,7 @@ def fmod(x: Input, y: Input) -> Expected:
     """Always representable, with the sign of the dividend."""
     a, b, dtype = promoted(x, y)
     # Long double has the exact remainder as one instruction.
-    return exact(np.fmod(a.astype(np.longdouble) if dtype.is_floating_point else a, b), dtype)
+    return exact(np.fmod(a.astype(dtypes.widest_float()) if dtype.is_floating_point else a, b), dtype)
 
 
 @binary_oracle("remainder")

@@ -10,6 +10,7 @@ from torchstone.operators import (
     Array,
     Data,
     Expected,
+    bounds,
     budgeted,
     complex_of,
     decode,
@@ -49,14 +50,18 @@ def xlogy(x: Input, y: Input) -> Expected:
 def _log_of_sum(a: Data, b: Data, dtype: torch.dtype, base: int | None) -> Expected:
     """m + log1p(exp(−d)), from the larger operand m and the distance d. The two terms may cancel.
 
-    The logarithm is off by 12 roundoffs of exp, log1p and the base, and by 2d for the rounding of d.
+    The logarithm has the errors of exp and log1p, two roundoffs for the base, and 2d for the rounding of d.
     """
     a, b = precise(a, dtype), precise(b, dtype)
     scale = np.log(precise(base, dtype)) if base else 1
     distance = np.where(a == b, 0, np.abs(a - b)) * scale
-    term = np.log1p(np.exp(-distance)) / scale
-    underflow = 4 * dtypes.format_of(dtypes.compute_type(dtype)).subnormal
-    error = (12 + 2 * distance) * roundoff(dtype) * term + underflow
+    ratio = np.exp(-distance)
+    log = np.log1p(ratio)
+    term = log / scale
+    functions = bounds.function_error("exp", ratio, dtype) / (1 + ratio) + bounds.function_error(
+        "log1p", log, dtype
+    )
+    error = functions / scale + (bool(base) + distance) * term * bounds.spacing(dtype)
     return budgeted("logaddexp", np.maximum(a, b) + term, dtype, error)
 
 
@@ -66,8 +71,8 @@ def _complex_log_of_sum(a: Data, b: Data, dtype: torch.dtype) -> Expected:
 
     def starting_at(larger: Data, smaller: Data) -> Expected:
         ratio = np.exp(smaller - larger)
-        drift = roundoff(dtype) * (12 + 2 * np.abs(smaller - larger))
-        error = (drift * np.abs(ratio) + 8 * roundoff(dtype)) / np.abs(1 + ratio)
+        drift = roundoff(dtype) * (bounds.function_roundings("exp", dtype) + 2 * np.abs(smaller - larger))
+        error = (drift * np.abs(ratio) + bounds.function_error("log", 0.5, dtype)) / np.abs(1 + ratio)
         unsure = ~(error < 0.1) | ~(drift < 0.1)
         return budgeted("logaddexp", larger + np.log(1 + ratio), dtype, error).unspecified_where(unsure)
 

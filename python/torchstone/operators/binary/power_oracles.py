@@ -100,5 +100,8 @@ def ldexp(x: Array, exponent: Array) -> Expected:
     composed = (a * scale.to(dtype)).expected("a power and a product")
     if dtype.is_complex:
         return composed.unspecified_where(~np.isfinite(stored))
-    clipped = np.clip(precise(exponent.data, dtype), -4096, 4096).astype(np.longdouble)
-    return budgeted("pow", a.value * np.exp2(clipped), dtype).or_else(composed)
+    clipped = np.clip(precise(exponent.data, dtype), -4096, 4096).astype(dtypes.widest_float())
+    # 2ⁿ alone may be beyond the oracle's range.
+    whole = np.nan_to_num(np.trunc(clipped))
+    values = np.ldexp(a.value.astype(clipped.dtype), whole.astype(np.int32)) * np.exp2(clipped - whole)
+    return budgeted("pow", values, dtype).or_else(composed)

@@ -11,6 +11,12 @@ import numpy as np
 from torchstone.operators import Data, Expected, dtypes
 
 
+def below_overflow(z: Data) -> tuple[Data, Data]:
+    """`z`, quartered where its modulus or the sum of its parts may overflow in the oracle; and where."""
+    huge = np.isfinite(z) & (np.abs(z) > np.finfo(z.dtype).max / 4)
+    return np.where(huge, z / 4, z), huge
+
+
 def with_complex_edges(expected: Expected, z: Data) -> Expected:
     """Admit what sound formulas give where they cannot be evaluated. A real `z` changes nothing.
 

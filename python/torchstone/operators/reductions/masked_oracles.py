@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Data, Expected, Oracle, dtypes, exact, oracle, to_float
+from torchstone.operators import Array, Data, Expected, Oracle, Step, dtypes, exact, oracle, to_float
 from torchstone.operators.reductions import order_oracles, softmax_oracles, sum_oracles, vector_norm_oracles
 from torchstone.operators.reductions.lines import Dim, Dtype, cast, lines
 from torchstone.operators.reductions.moment_oracles import correction_of
-from torchstone.operators.reductions.rounding import Tracked
 
 _Mask = Array | None
 
@@ -114,11 +113,11 @@ def _variance(
     """Two passes, one kernel for each step. A complex operand gives a complex result."""
     x = cast(x, to_float(x.dtype))
     chosen = _chosen(x, mask, dim, keepdim)
-    rows, count = Tracked.of(lines(x.data, dim, keepdim), x.dtype), Tracked.of(chosen.sum(-1), torch.int64)
-    centred = rows - (rows.masked(chosen).sum() / count)[..., None]
-    freedom = (count.to(dtypes.real_of(x.dtype)) - float(correction_of(unbiased, correction))).clamp_min(0)
-    variance = (centred * centred.conj()).masked(chosen).sum() / freedom
-    return (variance.sqrt() if root else variance).expected("a variance in two passes")
+    rows, count = Step.of(lines(x.data, dim, keepdim), x.dtype), Step.of(chosen.sum(-1), torch.int64)
+    centred = rows - (rows.where(chosen, 0).sum(-1) / count)[..., None]
+    freedom = (count.to(dtypes.real_of(x.dtype)) - float(correction_of(unbiased, correction))).at_least(0)
+    variance = (centred * centred.conj()).where(chosen, 0).sum(-1) / freedom
+    return (variance.sqrt() if root else variance).expected("a variance in two passes, rounded at each step")
 
 
 oracle("masked.var")(partial(_variance, False))

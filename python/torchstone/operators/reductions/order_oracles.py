@@ -22,7 +22,6 @@ from torchstone.operators import (
     within,
 )
 from torchstone.operators.reductions.lines import Dim, lines, put_back
-from torchstone.operators.reductions.rounding import underflow
 
 _Pick = Callable[..., Data]
 
@@ -153,7 +152,9 @@ def _interpolated(ordered: Data, ranks: Data, interpolation: str, dtype: torch.d
     low, high = at(np.floor), at(np.ceil)
     weight, gap = 0.5 if interpolation == "midpoint" else ranks - np.floor(ranks), high - low
     value = low + weight * gap
-    error = bounds.gamma(3, dtype) * gap + bounds.gamma(1, dtype) * np.abs(value) + underflow(dtype)
+    error = (
+        bounds.gamma(3, dtype) * gap + bounds.gamma(1, dtype) * np.abs(value) + bounds.store_underflow(dtype)
+    )
     unbounded = np.isinf(low) | np.isinf(high) | (gap > dtypes.format_of(dtype).max)
     return within(value, dtype, error, "an interpolation between neighbours").unspecified_where(unbounded)
 

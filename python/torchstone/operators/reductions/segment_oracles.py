@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from torchstone.operators import Array, Expected, dtypes, exact, gamma, oracle, quantum
-from torchstone.operators.reductions.rounding import DIVIDE, bounded, store_error
+from torchstone.operators import Array, Expected, bounds, dtypes, exact, gamma, oracle, quantum
 from torchstone.operators.reductions.sum_oracles import product, stepwise_error
 
 _NEUTRAL = {"sum": 0.0, "mean": 0.0, "prod": 1.0, "max": -np.inf, "min": np.inf}
@@ -46,6 +45,7 @@ def segment_reduce(
     if reduce == "mean":
         divisor = counts if initial is None else np.maximum(counts, 1)
         value = value / divisor
+        division = bounds.function_roundings("div", dtype, stored=True)
         size = np.nan_to_num(np.abs(value), posinf=0)
-        error = error / divisor + size * (store_error(dtype) + gamma(DIVIDE, dtype))
-    return bounded(value, error, dtype, "a sum in any order")
+        error = error / divisor + size * (bounds.store_error(dtype) + gamma(division, dtype))
+    return bounds.bounded(value, error, dtype, "a sum in any order")

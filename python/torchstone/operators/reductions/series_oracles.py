@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Expected, dtypes, exact, oracle, result_type
+from torchstone.operators import Array, Expected, Step, dtypes, exact, oracle, result_type
 from torchstone.operators.reductions.lines import Dim, cast, lines
-from torchstone.operators.reductions.rounding import Tracked, joined
 from torchstone.operators.reductions.sum_oracles import running_sums
 
-
-def _lines(x: Array, dim: int) -> Tracked:
-    return Tracked.of(lines(x.data, dim), x.dtype)
+_EACH_STEP = ", rounded at each step"
 
 
-def _restored(result: Tracked, dim: int, source: str) -> Expected:
-    return result.map(partial(np.moveaxis, source=-1, destination=dim)).expected(source)
+def _lines(x: Array, dim: int) -> Step:
+    return Step.of(lines(x.data, dim), x.dtype)
 
 
-def _steps(x: Tracked) -> Tracked:
+def _restored(result: Step, dim: int, source: str) -> Expected:
+    return result.moved(partial(np.moveaxis, source=-1, destination=dim)).expected(source + _EACH_STEP)
+
+
+def _steps(x: Step) -> Step:
     return x[..., 1:] - x[..., :-1]
 
 
@@ -35,26 +36,26 @@ def diff(
     whole = np.concatenate([cast(part, dtype).data for part in parts], dim)
     if not dtypes.is_inexact(dtype):
         return exact(np.diff(whole, n, dim), dtype)
-    result = Tracked.of(lines(whole, dim), dtype)
+    result = Step.of(lines(whole, dim), dtype)
     for _ in range(n):
         result = _steps(result)
     return _restored(result, dim, "a difference")
 
 
-def _even_slopes(y: Tracked, step: Any, edge_order: int) -> Tracked:
+def _even_slopes(y: Step, step: Any, edge_order: int) -> Step:
     inner = (y[..., 2:] - y[..., :-2]) / step / 2
     if edge_order == 1:
-        return joined([_steps(y[..., :2]) / step, inner, _steps(y[..., -2:]) / step])
+        return Step.joined([_steps(y[..., :2]) / step, inner, _steps(y[..., -2:]) / step])
     first = y[..., :1] * -1.5 + y[..., 1:2] * 2.0 - y[..., 2:3] * 0.5
     last = y[..., -3:-2] * 0.5 - y[..., -2:-1] * 2.0 + y[..., -1:] * 1.5
-    return joined([first / step, inner, last / step])
+    return Step.joined([first / step, inner, last / step])
 
 
-def _uneven_slopes(y: Tracked, coordinates: Tracked, edge_order: int) -> Tracked:
+def _uneven_slopes(y: Step, coordinates: Step, edge_order: int) -> Step:
     """The slopes of the parabola through each three neighbours."""
     steps = _steps(coordinates)
 
-    def parabola(points: Tracked, gaps: Tracked, at: int) -> Tracked:
+    def parabola(points: Step, gaps: Step, at: int) -> Step:
         left, right = gaps[:-1], gaps[1:]
         span = left + right
         numerators = (
@@ -70,7 +71,7 @@ def _uneven_slopes(y: Tracked, coordinates: Tracked, edge_order: int) -> Tracked
         first, last = _steps(y[..., :2]) / steps[:1], _steps(y[..., -2:]) / steps[-1:]
     else:
         first, last = parabola(y[..., :3], steps[:2], 0), parabola(y[..., -3:], steps[-2:], 2)
-    return joined([first, parabola(y, steps, 1), last])
+    return Step.joined([first, parabola(y, steps, 1), last])
 
 
 @oracle("gradient")
@@ -80,30 +81,30 @@ def gradient(x: Array, *, spacing: Any = None, dim: Dim = None, edge_order: int 
     results = []
     for axis, step in zip(dims, spacings, strict=True):
         if isinstance(step, Array):
-            slopes = _uneven_slopes(_lines(x, axis), Tracked.of(step.data, step.dtype), edge_order)
+            slopes = _uneven_slopes(_lines(x, axis), Step.of(step.data, step.dtype), edge_order)
         else:
             slopes = _even_slopes(_lines(x, axis), step, edge_order)
         results.append(_restored(slopes, axis, "a difference quotient"))
     return tuple(results)
 
 
-def _doubled_areas(y: Array, x: Array, dim: int) -> Tracked:
+def _doubled_areas(y: Array, x: Array, dim: int) -> Step:
     """Integers are added and multiplied in their own dtype, where they wrap."""
     heights = _lines(y, dim)
     places = x.data if x.ndim == 1 else lines(x.data.reshape((1,) * (y.ndim - x.ndim) + x.shape), dim)
-    return (heights[..., :-1] + heights[..., 1:]) * _steps(Tracked.of(places, x.dtype))
+    return (heights[..., :-1] + heights[..., 1:]) * _steps(Step.of(places, x.dtype))
 
 
 @oracle("trapezoid", "trapz")
 def trapezoid(y: Array, x: Array | None = None, *, dx: float = 1, dim: int = -1) -> Expected:
     """With `dx`, either the areas are summed, or all heights are and half of the ends is taken off."""
-    heights, source = _lines(y, dim), "a sum of trapezoids"
+    heights, source = _lines(y, dim), "a sum of trapezoids" + _EACH_STEP
     if not y.shape[dim]:
         return exact(np.zeros(heights.value.shape[:-1]), y.dtype, signed_zeros=False)
     if x is not None:
-        return (_doubled_areas(y, x, dim).sum() / 2.0).expected(source)
-    by_heights = (heights.sum() - (heights[..., 0] + heights[..., -1]) * 0.5) * float(dx)
-    by_areas = ((heights[..., :-1] + heights[..., 1:]) * (dx / 2)).sum()
+        return (_doubled_areas(y, x, dim).sum(-1) / 2.0).expected(source)
+    by_heights = (heights.sum(-1) - (heights[..., 0] + heights[..., -1]) * 0.5) * float(dx)
+    by_areas = ((heights[..., :-1] + heights[..., 1:]) * (dx / 2)).sum(-1)
     return by_heights.expected(source).or_else(by_areas.expected(source))
 
 
@@ -112,7 +113,9 @@ def cumulative_trapezoid(y: Array, x: Array | None = None, *, dx: float = 1, dim
     heights = _lines(y, dim)
     areas = _doubled_areas(y, x, dim) if x is not None else (heights[..., :-1] + heights[..., 1:]) * (dx / 2)
     if dtypes.is_inexact(areas.dtype):
-        sums = Tracked.rounded(*running_sums(areas.value, areas.dtype, areas.error), areas.dtype)
+        values, error = running_sums(areas.value, areas.dtype, areas.error)
+        lost = np.logical_or.accumulate(np.broadcast_to(areas.unknown, values.shape), -1)
+        sums = Step.stored(values, np.where(lost, np.inf, error), areas.dtype)
     else:
-        sums = Tracked.of(np.cumsum(areas.value, -1, np.int64), torch.int64)
+        sums = Step.of(np.cumsum(areas.value, -1, np.int64), torch.int64)
     return _restored(sums if x is None else sums / 2.0, dim, "a scan of trapezoids")

@@ -8,9 +8,19 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Data, Expected, dtypes, gamma, oracle, sum_error, to_float, within
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    bounds,
+    dtypes,
+    gamma,
+    oracle,
+    sum_error,
+    to_float,
+    within,
+)
 from torchstone.operators.reductions.lines import Dim, Dtype, cast, lines, map_lines
-from torchstone.operators.reductions.rounding import DIVIDE, EXP, LOG, bounded, store_error, underflow
 
 #: exp(d) is off by |d| roundings for each rounding of d: the subtraction, and two for a change to base 2.
 _ARGUMENT = 3
@@ -32,7 +42,7 @@ def _on_any_branch(expected: Expected, turns: int) -> Expected:
     """A complex logarithm is defined up to whole turns."""
     for turn in range(-turns, turns + 1):
         if turn and expected.dtype.is_complex:
-            bound = expected.bound + abs(turn) * 4 * math.tau * store_error(expected.dtype)
+            bound = expected.bound + abs(turn) * 4 * math.tau * bounds.store_error(expected.dtype)
             other = Expected(expected.values + turn * math.tau * 1j, expected.dtype, bound)
             expected = expected.or_else(other)
     return expected
@@ -45,12 +55,16 @@ def _log_of_sum(rows: Data, dtype: torch.dtype) -> tuple[Data, Data]:
     terms = np.exp(shifted)
     sizes, total = np.abs(terms), terms.sum(-1)
     magnitude, count = sizes.sum(-1), (shifted.real > _FLOOR).sum(-1)
-    functions = gamma((EXP + LOG) * (3 if dtype.is_complex else 1), dtype)
-    depth = np.minimum(np.abs(shifted.real), -_FLOOR) * (store_error(dtype) + gamma(_ARGUMENT - 1, dtype))
-    slack = (sizes * np.expm1(depth)).sum(-1) + (functions + 2 * store_error(dtype)) * magnitude
-    slack = slack + sum_error(magnitude, count, dtype) + count * underflow(dtype)
+    exp, log = (gamma(bounds.function_roundings(row, dtype, stored=True), dtype) for row in ("exp", "log"))
+    depth = np.minimum(np.abs(shifted.real), -_FLOOR) * (
+        bounds.store_error(dtype) + gamma(_ARGUMENT - 1, dtype)
+    )
+    slack = (sizes * np.expm1(depth)).sum(-1) + (exp + 2 * bounds.store_error(dtype)) * magnitude
+    slack = slack + sum_error(magnitude, count, dtype) + count * bounds.store_underflow(dtype)
     logarithm = np.log(total)
-    error = _log_error(slack / np.abs(total)) + (functions + store_error(dtype)) * np.abs(logarithm)
+    error = _log_error(slack / np.abs(total)) + (log + bounds.store_error(dtype)) * np.abs(logarithm)
+    if dtype.is_complex:  # the logarithm of a modulus has the modulus's relative error as an absolute one
+        error = error + gamma(bounds.function_roundings("abs", dtypes.real_of(dtype)), dtype)
     error = np.where(magnitude + slack > dtypes.format_of(dtype).max, np.inf, error)
     return top + logarithm, np.where(np.isfinite(logarithm), error, 0)
 
@@ -59,7 +73,7 @@ def _log_of_sum(rows: Data, dtype: torch.dtype) -> tuple[Data, Data]:
 def logsumexp(x: Array, dim: Dim, keepdim: bool = False) -> Expected:
     x = cast(x, to_float(x.dtype))
     value, error = _log_of_sum(lines(x.data, dim, keepdim), x.dtype)
-    return _on_any_branch(bounded(value, error, x.dtype, "a shifted sum of exponentials"), 1)
+    return _on_any_branch(bounds.bounded(value, error, x.dtype, "a shifted sum of exponentials"), 1)
 
 
 def _running_log_of_sum(rows: Data, dtype: torch.dtype) -> Expected:
@@ -81,12 +95,16 @@ def _running_log_of_sum(rows: Data, dtype: torch.dtype) -> Expected:
     value, count = level + np.log(total), np.cumsum(rows.real > -np.inf, -1)
     size = np.abs(level + np.log(magnitude)) + 1
     angle = np.maximum.accumulate(np.abs(rows.imag), -1) + math.tau if dtype.is_complex else 0.0
-    step = store_error(dtype) * (size + angle) + gamma((EXP + LOG) * (3 if dtype.is_complex else 1), dtype)
+    # Below 1 an ULP is at most one rounding. Only a complex log1p(exp(−d)) goes above.
+    functions = bounds.function_ulps("exp", dtype) + bounds.function_ulps("log1p", dtype) * (
+        1 + dtype.is_complex
+    )
+    step = bounds.store_error(dtype) * (size + angle) + gamma(functions, dtype)
     error = count * step
     if dtype.is_complex:
         error = _log_error(np.expm1(error) * magnitude / np.abs(total))
         error = error + np.where(angle > _TURNS * math.tau, angle, 0)
-    expected = bounded(value, np.where(np.isfinite(value), error, 0), dtype, "a scan of logaddexp")
+    expected = bounds.bounded(value, np.where(np.isfinite(value), error, 0), dtype, "a scan of logaddexp")
     return _on_any_branch(expected, _TURNS)
 
 
@@ -106,16 +124,19 @@ def _softmax(rows: Data, dtype: torch.dtype, *, log: bool, safe: bool) -> Expect
     total = terms.sum(-1, keepdims=True)
     depth = np.minimum(-shifted, -_FLOOR)
     count = np.count_nonzero(terms, axis=-1, keepdims=True)
-    slack = gamma(count + 2 * EXP + _ARGUMENT * (terms * depth).sum(-1, keepdims=True) / total, dtype)
+    exp = bounds.function_roundings("exp", dtype)
+    slack = gamma(count + 2 * exp + _ARGUMENT * (terms * depth).sum(-1, keepdims=True) / total, dtype)
     if log:
         value = shifted - np.log(total)
-        error = _log_error(slack) + gamma(LOG, dtype) * np.log(total) - gamma(1, dtype) * shifted
+        logarithm = gamma(bounds.function_roundings("log", dtype), dtype) * np.log(total)
+        error = _log_error(slack) + logarithm - gamma(1, dtype) * shifted
         return within(value, dtype, _finite_or_zero(error), "a shifted log-softmax")
     value = terms / total
-    error = value * (slack + gamma(1, dtype) * (_ARGUMENT * (depth + np.log(total)) + EXP + DIVIDE))
+    division = bounds.function_roundings("div", dtype, stored=True)
+    error = value * (slack + gamma(1, dtype) * (_ARGUMENT * (depth + np.log(total)) + exp + division))
     if dtype in dtypes.HALVES:  # the exponentials may wait in the result until their sum is known
-        lost = np.where(rows > -np.inf, underflow(dtype), 0)
-        error = error + value * store_error(dtype) + lost / (2 * total)
+        lost = np.where(rows > -np.inf, bounds.store_underflow(dtype), 0)
+        error = error + value * bounds.store_error(dtype) + lost / (2 * total)
     # A masked element is exactly 0. Others that small may be flushed by a fast exponential.
     tiny = dtypes.format_of(dtypes.compute_type(dtype)).tiny
     error = error + np.where((value < tiny) & (rows > -np.inf), tiny, 0)
@@ -151,9 +172,9 @@ def softmax_backward(grad: Array, output: Array, dim: int, input_dtype: torch.dt
         products = g * y
         sizes = np.abs(products)
         magnitude, count = sizes.sum(-1, keepdims=True), g.shape[-1]
-        slack = sum_error(magnitude, count, dtype, roundings=3) + store_error(dtype) * magnitude
-        error = np.abs(y) * (slack + count * underflow(dtype))
-        error = error + (store_error(dtype) + gamma(2, dtype)) * sizes + underflow(dtype)
+        slack = sum_error(magnitude, count, dtype, roundings=3) + bounds.store_error(dtype) * magnitude
+        error = np.abs(y) * (slack + count * bounds.store_underflow(dtype))
+        error = error + (bounds.store_error(dtype) + gamma(2, dtype)) * sizes + bounds.store_underflow(dtype)
         value = y * (g - products.sum(-1, keepdims=True))
         overflows = np.isfinite(g).all(-1, keepdims=True) & (np.abs(g) + magnitude > largest)
         return within(value, input_dtype, error, "the gradient of a softmax").unspecified_where(overflows)

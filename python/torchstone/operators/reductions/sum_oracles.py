@@ -6,9 +6,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Data, Expected, Values, bounds, dtypes, exact, oracle
+from torchstone.operators import Array, Data, Expected, Step, Values, bounds, dtypes, exact, oracle
 from torchstone.operators.reductions.lines import Dim, Dtype, cast, lines, map_lines, widened
-from torchstone.operators.reductions.rounding import DIVIDE, Tracked, bounded, store_error, underflow
 
 
 @oracle("sum")
@@ -40,18 +39,19 @@ def mean(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = Non
     count, magnitude = np.float64(terms.shape[-1]), np.abs(terms).sum(-1)
     value = terms.sum(-1) / count
     error = bounds.sum_error(magnitude, np.count_nonzero(terms, axis=-1), x.dtype, step=bounds.quantum(terms))
-    accumulator = dtypes.compute_type(x.dtype)
-    error = error / count + bounds.gamma(DIVIDE, x.dtype) * np.abs(value) + underflow(accumulator)
-    error = np.where(magnitude > dtypes.format_of(accumulator).max, np.inf, error)
-    return bounded(value, np.where(np.isfinite(terms).all(-1), error, 0), x.dtype, "a sum over its count")
+    division = bounds.function_roundings("div", dtypes.real_of(x.dtype), stored=True)
+    error = error / count + bounds.gamma(division, x.dtype) * np.abs(value) + bounds.underflow(x.dtype)
+    error = np.where(magnitude > bounds.largest(x.dtype), np.inf, error)
+    return bounds.bounded(
+        value, np.where(np.isfinite(terms).all(-1), error, 0), x.dtype, "a sum over its count"
+    )
 
 
 def mean_of_chosen(terms: Data, chosen: Data, dtype: torch.dtype) -> Expected:
     """Two kernels: the sum of the chosen terms and their count are each rounded into `dtype`."""
-    count = Tracked.of(chosen.sum(-1), torch.int64)
-    quotient = Tracked.of(np.where(chosen, terms, 0), dtype).sum() / count
-    error = np.where(count.value == 0, 0, quotient.error)  # 0 / 0 is NaN, with no doubt
-    return Tracked(quotient.value, error, dtype).expected("a sum over a count")
+    count = Step.of(chosen.sum(-1), torch.int64)
+    quotient = Step.of(np.where(chosen, terms, 0), dtype).sum(-1) / count
+    return quotient.expected("a sum over a count, rounded at each step")
 
 
 @oracle("nanmean")
@@ -63,7 +63,9 @@ def nanmean(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = 
 
 def stepwise_error(magnitude: Values, count: Values, dtype: torch.dtype) -> Data:
     """The error of a sum whose every partial sum is rounded into `dtype` itself."""
-    error = np.expm1(np.maximum(count - 1, 0) * store_error(dtype)) * magnitude + count * underflow(dtype)
+    error = np.expm1(
+        np.maximum(count - 1, 0) * bounds.store_error(dtype)
+    ) * magnitude + count * bounds.store_underflow(dtype)
     return np.where(magnitude + error > dtypes.format_of(dtype).max, np.inf, error)
 
 
@@ -95,7 +97,7 @@ def cumsum(x: Array, dim: int, *, dtype: Dtype = None) -> Expected:
     def judge(terms: Data) -> Expected:
         if not dtypes.is_inexact(x.dtype):
             return exact(np.cumsum(terms, -1), x.dtype)
-        return bounded(*running_sums(terms, x.dtype), x.dtype, "a scan in any grouping")
+        return bounds.bounded(*running_sums(terms, x.dtype), x.dtype, "a scan in any grouping")
 
     return map_lines(x, dim, judge)
 
@@ -117,13 +119,15 @@ def product(factors: Data, dtype: torch.dtype, *, running: bool = False) -> Expe
     count = fold(np.add, ordinary & ((sizes != 1) | (factors.real * factors.imag != 0)))
     sizes = np.where(ordinary, sizes, 1)
     least, most = fold(np.multiply, np.minimum(sizes, 1)), fold(np.multiply, np.maximum(sizes, 1))
-    growth = np.expm1(np.maximum(count - 1, 0) * (3 if dtype.is_complex else 1) * store_error(dtype))
-    error = growth * np.abs(value) + np.where(least < form.tiny, count * underflow(dtype) * most, 0)
+    growth = np.expm1(np.maximum(count - 1, 0) * (3 if dtype.is_complex else 1) * bounds.store_error(dtype))
+    error = growth * np.abs(value) + np.where(
+        least < form.tiny, count * bounds.store_underflow(dtype) * most, 0
+    )
     finite = fold(np.logical_and, np.isfinite(factors))
     overflow_matters = (most * (1 + growth) > form.max) & ((least < 1) | fold(np.logical_or, factors == 0))
     error = np.where(finite & np.isfinite(value), error, 0)
     lost = overflow_matters | (~finite & (least < form.tiny))
-    return bounded(value, np.where(lost, np.inf, error), dtype, "a product in any order")
+    return bounds.bounded(value, np.where(lost, np.inf, error), dtype, "a product in any order")
 
 
 @oracle("prod")

@@ -5,12 +5,20 @@ import math
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Data, Expected, bounds, dtypes, gamma, oracle, result_type, within
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    Step,
+    bounds,
+    dtypes,
+    gamma,
+    oracle,
+    result_type,
+    within,
+)
 from torchstone.operators.reductions.lines import Dim, Dtype, axes_of, cast, lines, map_lines
-from torchstone.operators.reductions.rounding import DIVIDE, SQRT, Tracked, bounded, store_error, underflow
 
-#: In roundings of half an ULP. CUDA publishes errors of 3 ULP for hypot and 4 for pow.
-_HYPOT, _POW = 6, 8
 #: PyTorch's renorm adds this to the norm that it divides by. Its documentation does not.
 _RENORM_GUARD = 1e-7
 
@@ -25,9 +33,14 @@ def _power_norm(sizes: Data, p: float, dtype: torch.dtype) -> tuple[Data, Data]:
     regular = np.isfinite(top) & (top > 0)
     scaled = ((sizes / np.where(regular, top, 1)[..., None]) ** p).sum(-1)
     value, powers = np.where(regular, top * scaled ** (1 / p), top), top**p * scaled
-    slack = gamma(count + (2 if p == 2 else _POW), dtype) + count * underflow(accumulator) / powers
-    # Rounding p and 1/p moves the result in proportion to its logarithm.
-    root = SQRT if p == 2 else _POW + 2 * np.abs(np.log(value)) + np.abs(np.log(top))
+    real = dtypes.real_of(dtype)
+    slack = (
+        gamma(count + (2 if p == 2 else bounds.function_roundings("pow", real)), dtype)
+        + count * bounds.underflow(dtype) / powers
+    )
+    root = bounds.function_roundings("sqrt" if p == 2 else "pow", real, stored=True)
+    if p != 2:  # rounding p and 1/p moves the result in proportion to its logarithm
+        root = root + 2 * np.abs(np.log(value)) + np.abs(np.log(top))
     relative = np.expm1(-np.log1p(-np.minimum(slack, 0.5)) / abs(p)) + gamma(root + 1, dtype)
     lost = ~(slack < 0.5) | (powers * (1 + slack) > dtypes.format_of(accumulator).max)
     return value, np.where(regular, np.where(lost, np.inf, relative * value), 0)
@@ -48,7 +61,8 @@ def norm_of(rows: Data, p: float, dtype: torch.dtype, moved: float = 0.0) -> tup
         error = np.where(np.isfinite(value), error, 0)
     else:
         value, error = _power_norm(sizes, p, dtype)
-    moved += float(gamma(_HYPOT, dtype)) if dtype.is_complex else 0.0
+    if dtype.is_complex:
+        moved += float(gamma(bounds.function_roundings("abs", dtypes.real_of(dtype)), dtype))
     error = error + np.where(np.isfinite(value), moved * value, 0)
     if dtype.is_complex:  # a modulus may be the root of a sum of squares
         form = dtypes.format_of(dtypes.compute_type(dtype))
@@ -62,7 +76,9 @@ def vector_norm(
     x: Array, ord: float = 2, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None
 ) -> Expected:
     x = cast(x, dtype)
-    return bounded(*norm_of(lines(x.data, dim, keepdim), ord, x.dtype), dtypes.real_of(x.dtype), "a norm")
+    return bounds.bounded(
+        *norm_of(lines(x.data, dim, keepdim), ord, x.dtype), dtypes.real_of(x.dtype), "a norm"
+    )
 
 
 def _nuclear(x: Array, dim: Dim, keepdim: bool) -> Expected:
@@ -88,15 +104,17 @@ def dist(x: Array, other: Array, p: float = 2) -> Expected:
     """The differences are rounded first."""
     dtype = result_type(x, other)
     gaps = np.reshape(cast(x, dtype).data - cast(other, dtype).data, -1)
-    value, error = norm_of(gaps, p, dtype, store_error(dtype))
-    expected = bounded(value, error, dtypes.real_of(dtype), "a norm of differences")
+    value, error = norm_of(gaps, p, dtype, bounds.store_error(dtype))
+    expected = bounds.bounded(value, error, dtypes.real_of(dtype), "a norm of differences")
     return expected.overflowing_where((np.abs(gaps[np.isfinite(gaps)]) > dtypes.format_of(dtype).max).any())
 
 
 @oracle("nn.functional.normalize")
 def normalize(x: Array, p: float = 2.0, dim: Dim = 1, eps: float = 1e-12) -> Expected:
-    length = Tracked.rounded(*norm_of(lines(x.data, dim, True), p, x.dtype), dtypes.real_of(x.dtype))
-    return (Tracked.of(x.data, x.dtype) / length.clamp_min(float(eps))).expected("a quotient by a norm")
+    length = Step.stored(*norm_of(lines(x.data, dim, True), p, x.dtype), dtypes.real_of(x.dtype))
+    return (Step.of(x.data, x.dtype) / length.at_least(float(eps))).expected(
+        "a quotient by a norm, rounded at each step"
+    )
 
 
 @oracle("renorm")
@@ -104,12 +122,13 @@ def renorm(x: Array, p: float, dim: int, maxnorm: float) -> Expected:
     """Slices that are short enough stay as they are. The factor of the others is rounded into the dtype."""
     others = [axis for axis in range(x.ndim) if axis != dim % x.ndim]
     length, error = norm_of(lines(x.data, others), p, x.dtype)
-    relative = error / length + gamma(DIVIDE + 2, x.dtype) + store_error(x.dtype)
+    division = bounds.function_roundings("div", dtypes.real_of(x.dtype), stored=True)
+    relative = error / length + gamma(division + 2, x.dtype) + bounds.store_error(x.dtype)
     unchanged = length * (1 + relative) <= maxnorm
 
     def judge(rows: Data, guard: float) -> Expected:
         factor = np.where(length > maxnorm, maxnorm / (length + guard), 1)
-        slack = np.where(unchanged | (length == 0), 0, relative * factor + underflow(x.dtype))
+        slack = np.where(unchanged | (length == 0), 0, relative * factor + bounds.store_underflow(x.dtype))
         lost = ~np.isfinite(length + error) | (length > dtypes.format_of(dtypes.compute_type(x.dtype)).max)
         scaled = within(rows * factor, x.dtype, np.abs(rows) * slack, "a scaling by a norm")
         return scaled.unspecified_where(lost & ~np.isnan(rows))

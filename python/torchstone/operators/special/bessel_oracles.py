@@ -8,8 +8,8 @@ import torch
 from numpy.polynomial.polynomial import polyval
 from scipy import special
 
-from torchstone.operators import Data, Expected, budgeted, dtypes, precise
-from torchstone.operators.elementwise.step_errors import PI, conditioned, largest, of_one, or_nan, spacing
+from torchstone.operators import Data, Expected, bounds, budgeted, dtypes, precise
+from torchstone.operators.elementwise.formulas import conditioned, of_one, or_nan, pi
 
 Function = Callable[[Data], Data]
 
@@ -19,9 +19,13 @@ def _scaled(row: str, scaled: Function, x: Data, dtype: torch.dtype) -> Expected
 
 
 def _growing(row: str, scaled: Function, x: Data, dtype: torch.dtype) -> Expected:
-    """exp |x| overflows before the function does, so the product is taken in a wider type."""
+    """exp |x| overflows before the function does, so it is taken in a wider type or in two halves."""
     near = np.clip(x, -720, 720)
-    values = scaled(near) * np.exp(np.abs(precise(near, dtype)))
+    if dtypes.host_is_wider(dtype):
+        values = scaled(near) * np.exp(np.abs(precise(near, dtype)))
+    else:
+        half = np.exp(np.abs(near) / 2)
+        values = scaled(near) * half * half
     return or_nan(budgeted(row, values, dtype), np.isinf(x))
 
 
@@ -75,12 +79,12 @@ def sinc(x: Data, dtype: torch.dtype) -> Expected:
     """sin(πx)/(πx). The two roundings in πx move it by cos(πx) times as much."""
     wide = precise(x, dtype)
     turns = 2 * np.rint(wide.real / 2)
-    pi = PI.astype(wide.real.dtype)
-    values = np.where(x == 0, 1, np.sin(pi * (wide - turns)) / (pi * wide))
+    half_turn = pi().astype(wide.real.dtype)
+    values = np.where(x == 0, 1, np.sin(half_turn * (wide - turns)) / (half_turn * wide))
     height = np.abs(np.pi * x.imag)
-    envelope = np.cosh(precise(height, dtypes.real_of(dtype)) * (1 + 2 * spacing(dtype)))
+    envelope = np.cosh(precise(height, dtypes.real_of(dtype)) * (1 + 2 * bounds.spacing(dtype)))
     expected = conditioned("sinc", values, dtype, np.where(x == 0, 0, 2 * envelope))
-    too_large = (np.abs(x) > largest(dtype) / 4) | (envelope > largest(dtype) / 4)
+    too_large = (np.abs(x) > bounds.largest(dtype) / 4) | (envelope > bounds.largest(dtype) / 4)
     return expected.overflowing_where(too_large).unspecified_where(np.isinf(x) & dtype.is_complex)
 
 
@@ -99,10 +103,10 @@ def airy_ai(x: Data, dtype: torch.dtype) -> Expected:
     decaying = amplitude / 2 * np.exp(-phase) * polyval(-step, _AIRY_TERMS)
     even, odd = polyval(-step * step, _AIRY_TERMS[::2]), step * polyval(-step * step, _AIRY_TERMS[1::2])
     waving = amplitude * (np.sin(phase + np.pi / 4) * even - np.cos(phase + np.pi / 4) * odd)
-    values = np.array(np.where(np.isinf(x), 0, np.where(x < 0, waving, decaying)))
+    values = np.array(np.where(np.isinf(phase), 0, np.where(x < 0, waving, decaying)))
     near = size < _ASYMPTOTIC
     values[near] = special.airy(x[near])[0]
     series = np.where(size < 2.1, 4 * np.exp(phase), 0)
     scale = series + (4 + 4 * phase) * np.where(x < -1, amplitude, np.abs(values))
     expected = conditioned("airy_ai", values, dtype, scale)
-    return or_nan(expected.overflowing_where((x < 0) & (phase > largest(dtype) / 4)), np.isinf(x))
+    return or_nan(expected.overflowing_where((x < 0) & (phase > bounds.largest(dtype) / 4)), np.isinf(x))

@@ -5,14 +5,19 @@ import torch
 from scipy import special
 
 from torchstone.operators import Data, Expected, budgeted, dtypes, precise, within
-from torchstone.operators.elementwise.step_errors import conditioned, of_one
+from torchstone.operators.elementwise.exact_products import product_residual
+from torchstone.operators.elementwise.formulas import conditioned, of_one
 
 _ROOT_PI = np.sqrt(np.pi)
 
 
 def _upper_tail(x: Data, dtype: torch.dtype) -> Data:
     """erfc |x|. SciPy's own rounds x², which costs hundreds of ULP, and has no subnormal results."""
-    return special.erfcx(np.abs(x)) * np.exp(-np.square(precise(x, dtype)))
+    tail = special.erfcx(np.abs(x)) * np.exp(-np.square(precise(x, dtype)))
+    if dtypes.host_is_wider(dtype):
+        return tail
+    near = np.clip(x, -30, 30)
+    return tail * (1 - product_residual(near, near))
 
 
 @of_one("erf")

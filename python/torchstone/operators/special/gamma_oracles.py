@@ -7,15 +7,8 @@ import numpy as np
 import torch
 from scipy import special
 
-from torchstone.operators import Data, Expected, Values, budgeted, dtypes, within
-from torchstone.operators.elementwise.step_errors import (
-    conditioned,
-    of_one,
-    of_two,
-    or_nan,
-    spacing,
-    underflow,
-)
+from torchstone.operators import Data, Expected, Values, bounds, budgeted, dtypes, within
+from torchstone.operators.elementwise.formulas import conditioned, of_one, of_two, or_nan
 
 
 def _to_integer(x: Data) -> Data:
@@ -55,7 +48,7 @@ def mvlgamma(x: Data, dtype: torch.dtype, p: int) -> Expected:
     moved = np.abs(special.digamma(shifted) * (dtypes.convert(shifted, dtype) - shifted))
     constant = p * (p - 1) / 4 * math.log(math.pi)
     total, size = terms.values.sum(-1), np.abs(terms.values).sum(-1)
-    error = (terms.bound + 2 * np.nan_to_num(moved)).sum(-1) + p * spacing(dtype) * size
+    error = (terms.bound + 2 * np.nan_to_num(moved)).sum(-1) + p * bounds.spacing(dtype) * size
     error = error + dtypes.ulp(total, dtype) + dtypes.ulp(constant, dtype)
     expected = within(total + constant, dtype, error, "lgamma and the steps around it")
     return expected.unspecified_where(x <= (p - 1) / 2)
@@ -85,9 +78,9 @@ def _hurwitz(s: Values, q: Data) -> tuple[Data, Data]:
 
 def _series_error(s: Values, q: Data, magnitude: Data, dtype: torch.dtype) -> Data:
     """Each q + k rounds, which the power amplifies s times; and about q terms may each underflow."""
-    rounding = spacing(dtype) * np.minimum(s, 1000) * magnitude
-    cancelling = np.where(q < 0, 20 * spacing(dtype) * magnitude, 0)
-    return rounding + cancelling + np.clip(np.nan_to_num(q, posinf=0), 1, None) * underflow(dtype)
+    rounding = bounds.spacing(dtype) * np.minimum(s, 1000) * magnitude
+    cancelling = np.where(q < 0, 20 * bounds.spacing(dtype) * magnitude, 0)
+    return rounding + cancelling + np.clip(np.nan_to_num(q, posinf=0), 1, None) * bounds.underflow(dtype)
 
 
 @of_one("polygamma", "special.polygamma")
@@ -97,10 +90,13 @@ def polygamma(x: Data, dtype: torch.dtype, n: int) -> Expected:
         return digamma(x, dtype)
     factorial = float(math.factorial(n))
     total, magnitude = _hurwitz(n + 1, x)
-    error = _series_error(n + 1, x, magnitude, dtype) + spacing(dtype) * 8 * math.log(factorial) * magnitude
+    error = (
+        _series_error(n + 1, x, magnitude, dtype)
+        + bounds.spacing(dtype) * 8 * math.log(factorial) * magnitude
+    )
     at_pole = (x <= 0) & np.signbit(x) & ~(np.abs(_to_integer(x)) > 0)
     if n == 1:
-        shift = np.where(x < 0, 2 * spacing(dtype) * -x / np.abs(_to_integer(x)), 0)
+        shift = np.where(x < 0, 2 * bounds.spacing(dtype) * -x / np.abs(_to_integer(x)), 0)
         error, at_pole = error + 2 * shift * magnitude, at_pole | (shift > 0.25)
     values = (-1) ** (n + 1) * factorial * total
     return budgeted("zeta", values, dtype, factorial * error).unspecified_where(at_pole)
@@ -130,11 +126,11 @@ def _incomplete(a: Data, x: Data, dtype: torch.dtype, *, upper: bool) -> Expecte
     # Below x = 1 it is always the lower tail that is summed.
     summed = np.where((x <= 1) & (not upper), below, np.minimum(above, below))
     # Above, a continued fraction takes about log²(spacing)/16x steps, which round too.
-    steps = np.where(x > 1, math.log(spacing(dtype)) ** 2 / 16 / x, 0)
-    amplified = np.where(summed > 0, summed * np.expm1(spacing(dtype) * (4 * exponent + steps)), 0)
+    steps = np.where(x > 1, math.log(bounds.spacing(dtype)) ** 2 / 16 / x, 0)
+    amplified = np.where(summed > 0, summed * np.expm1(bounds.spacing(dtype) * (4 * exponent + steps)), 0)
     # Up to x = 1.1 the upper tail is a difference of two terms below 1, and SciPy's is off by up to 1e-14.
-    cancelling = np.where((x <= 1.1) & (a > 1 / 3) & ((x > 1) | upper), 8 * spacing(dtype) + 1e-14, 0)
-    expected = budgeted("igamma", values, dtype, amplified + cancelling + 4 * underflow(dtype))
+    cancelling = np.where((x <= 1.1) & (a > 1 / 3) & ((x > 1) | upper), 8 * bounds.spacing(dtype) + 1e-14, 0)
+    expected = budgeted("igamma", values, dtype, amplified + cancelling + 4 * bounds.underflow(dtype))
     # As in hypot(inf, NaN), one operand may decide the result although the other is NaN.
     return expected.unspecified_where((np.isnan(a) | np.isnan(x)) & (np.isinf(a) | np.isinf(x) | (x == 0)))
 

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Data, Expected, budgeted, dtypes, precise
-from torchstone.operators.elementwise.step_errors import conditioned, of_one, of_two
+from torchstone.operators.elementwise.formulas import conditioned, of_one, of_two
 
 
 def _log_odds(x: Data, dtype: torch.dtype) -> Expected:

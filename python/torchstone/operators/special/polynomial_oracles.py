@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from torchstone.operators import Data, Expected, precise, within
-from torchstone.operators.elementwise.step_errors import largest, of_two, spacing, underflow
+from torchstone.operators import Data, Expected, bounds, precise
+from torchstone.operators.elementwise.formulas import of_two
 
 #: The roundings of one step, each half a spacing: coefficients, products, a difference and a quotient.
 _STEP = 3
@@ -31,10 +31,12 @@ class Recurrence:
         point, size = (2 * wide - 1, 2 * np.abs(wide) + 1) if self.shifted else (wide, np.abs(wide))
         values, error, peak = self._recur(point, size, degree)
         if self.denominator:
-            error = error + self._trigonometric_error(point, degree, self.denominator)
-        error = np.nan_to_num(spacing(dtype) * error + _STEP * np.abs(degree) * underflow(dtype), nan=0)
-        expected = within(values, dtype, error, "the recurrence, with each step's roundings")
-        return expected.overflowing_where(~(peak < largest(dtype)) & ~np.isnan(x))
+            error = error + self._trigonometric_error(point, degree, self.denominator, dtype)
+        error = np.nan_to_num(
+            bounds.spacing(dtype) * error + _STEP * np.abs(degree) * bounds.underflow(dtype), nan=0
+        )
+        expected = bounds.within_precise(values, dtype, error, "the recurrence, with each step's roundings")
+        return expected.overflowing_where(~(peak < bounds.largest(dtype)) & ~np.isnan(x))
 
     def _recur(self, x: Data, size: Data, degree: Data) -> tuple[Data, Data, Data]:
         """The value; each step's roundings times their weight in it, summed; and the greatest term."""
@@ -58,10 +60,13 @@ class Recurrence:
         return values, error, peak
 
     @staticmethod
-    def _trigonometric_error(x: Data, degree: Data, denominator: Callable[[Data], Data]) -> Data:
-        """acos errs by 4 ULP, which the numerator multiplies by n + 1, and the denominator by as much."""
+    def _trigonometric_error(
+        x: Data, degree: Data, denominator: Callable[[Data], Data], dtype: torch.dtype
+    ) -> Data:
+        """The numerator multiplies the error of acos by n + 1, and the denominator by as much."""
         angle = np.arccos(x.astype(np.float64))
-        error = 8 * (degree + 1) * angle / np.abs(denominator(angle)) + 4
+        drift = 2 * (degree + 1) * bounds.function_ulps("acos", dtype) * angle
+        error = drift / np.abs(denominator(angle)) + bounds.function_ulps("cos", dtype)
         return np.where((np.abs(x) < 1) & (degree > _LOW_DEGREE), error, 0)
 
 

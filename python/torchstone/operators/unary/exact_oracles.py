@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, budgeted, dtypes, exact, precise
+from torchstone.operators.elementwise.exact_products import product_residual
 from torchstone.operators.elementwise.periodic import elementwise_oracle
 
 _PREDICATES: dict[str, Callable[[Data], Data]] = {
@@ -92,8 +93,13 @@ def round_(x: Array, *, decimals: int = 0) -> Expected:
 
     def from_scaled(values: Data) -> Expected:
         whole = np.rint(values)
-        return budgeted("round", whole / power if decimals > 0 else whole * power, x.dtype)
+        back = whole / power if decimals > 0 else whole * power
+        return budgeted("round", np.where(np.isinf(whole), z, back), x.dtype)
 
-    doubt = np.where(dtypes.convert(scaled, x.dtype) == scaled, 0.0, dtypes.ulp(scaled, x.dtype))
+    held = dtypes.convert(scaled, x.dtype) == scaled
+    if not dtypes.host_is_wider(x.dtype):  # it has been rounded already
+        factor, product = (z, scaled) if decimals > 0 else (scaled, z)
+        held = held & (factor * power == product) & (product_residual(factor, power) == 0)
+    doubt = np.where(held | np.isinf(scaled), 0.0, dtypes.ulp(scaled, x.dtype))
     expected = from_scaled(scaled).or_else(from_scaled(scaled - doubt)).or_else(from_scaled(scaled + doubt))
     return expected.overflowing_where(np.abs(scaled) > dtypes.format_of(x.dtype).max)

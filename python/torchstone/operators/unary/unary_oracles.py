@@ -6,23 +6,25 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Data, Expected, budgeted, dtypes, exact, precise
+from torchstone.operators import Array, Data, Expected, bounds, budgeted, dtypes, exact, precise
 from torchstone.operators.binary.power_oracles import power
-from torchstone.operators.elementwise.complex_edges import with_complex_edges
+from torchstone.operators.elementwise.complex_edges import below_overflow, with_complex_edges
+from torchstone.operators.elementwise.formulas import promoted
 from torchstone.operators.elementwise.periodic import elementwise_oracle
-from torchstone.operators.elementwise.step_errors import largest, promoted, spacing, step_error
-
-_LN2 = np.log(np.longdouble(2))
 
 
 def _reciprocal(z: Data) -> Data:
-    return np.where(np.isinf(z), 0, 1 / z) if np.iscomplexobj(z) else 1 / z
+    if not np.iscomplexobj(z):
+        return 1 / z
+    safe, quartered = below_overflow(z)
+    return np.where(np.isinf(z), 0, np.where(quartered, 0.25, 1) / safe)
 
 
 def _exp2(z: Data) -> Data:
     if not np.iscomplexobj(z):
         return np.exp2(z)
-    return np.exp(dtypes.make_complex(z.real * _LN2, z.imag * _LN2))
+    ln2 = np.log(dtypes.widest_float()(2))
+    return np.exp(dtypes.make_complex(z.real * ln2, z.imag * ln2))
 
 
 def _expm1(z: Data) -> Data:
@@ -52,7 +54,7 @@ FUNCTIONS: dict[str, Callable[[Data], Data]] = {
 
 def _subnormal_modulus(z: Data, dtype: torch.dtype) -> Data:
     """The relative error that |z| gets from the spacing of subnormal numbers."""
-    return step_error("abs", 0.0, dtypes.real_of(dtype)) / np.where(z == 0, np.inf, np.abs(z))
+    return bounds.function_error("abs", 0.0, dtypes.real_of(dtype)) / np.where(z == 0, np.inf, np.abs(z))
 
 
 def _through_modulus(z: Data, values: Data, dtype: torch.dtype) -> Data:
@@ -61,17 +63,17 @@ def _through_modulus(z: Data, values: Data, dtype: torch.dtype) -> Data:
 
 def _through_logarithm(z: Data, values: Data, dtype: torch.dtype) -> Data:
     """The logarithm of a rounded modulus or quotient near 1 has that rounding as its absolute error."""
-    return step_error("abs", 0.5, dtypes.real_of(dtype))
+    return bounds.function_error("abs", 0.5, dtypes.real_of(dtype))
 
 
 def _through_exponent(z: Data, values: Data, dtype: torch.dtype) -> Data:
     """2^z is exp(z ln 2), and two roundings of that exponent are a relative error of the result."""
-    return np.abs(values) * np.expm1(np.abs(z) * spacing(dtype))
+    return np.abs(values) * np.expm1(np.abs(z) * bounds.spacing(dtype))
 
 
 def _near_poles(z: Data, values: Data, dtype: torch.dtype) -> Data:
     """tanh divides by cosh 2x + cos 2y, which is 2 / |1 − tanh²| and cancels near a pole."""
-    share = step_error("cos", 0.5, dtypes.real_of(dtype)) * np.abs(1 - values * values)
+    share = bounds.function_error("cos", 0.5, dtypes.real_of(dtype)) * np.abs(1 - values * values)
     return np.abs(values) * share / np.maximum(1 - share, 0)
 
 
@@ -118,10 +120,10 @@ def logistic(z: Data, dtype: torch.dtype) -> tuple[Data, Data]:
     small = np.exp(np.where(negative, z, -z))
     values = np.where(negative, small, 1) / (1 + small)
     size = np.abs(values)
-    error = np.where(size < 4 / largest(dtype), size, 0)
+    error = np.where(size < 4 / bounds.largest(dtype), size, 0)
     if not dtype.is_complex:
         return values, error
-    share = step_error("exp", 0.5, dtype) * np.abs(1 - values) * (size > 1)
+    share = bounds.function_error("exp", 0.5, dtype) * np.abs(1 - values) * (size > 1)
     return values, error + size * share / np.maximum(1 - share, 0)
 
 
@@ -164,7 +166,8 @@ def sign(x: Array) -> Expected:
         expected = exact(signs, x.dtype, signed_zeros=False)
         return expected.overflowing_where(np.isnan(x.data)) if x.dtype.is_floating_point else expected
     z = precise(x.data, x.dtype)
-    size = np.where(z == 0, np.inf, np.abs(z))
-    values = np.where(np.isinf(z), np.exp(1j * np.angle(z)), z / size)
+    safe, _ = below_overflow(z)
+    size = np.where(z == 0, np.inf, np.abs(safe))
+    values = np.where(np.isinf(z), np.exp(1j * np.angle(z)), safe / size)
     expected = budgeted("sgn", values, x.dtype, _subnormal_modulus(z, x.dtype))
     return with_complex_edges(expected.overflowing_where(np.isinf(z)), z)
