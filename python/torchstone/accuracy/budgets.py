@@ -25,6 +25,8 @@ class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     complex: float | None = None
     #: For a complex formula whose error is relative instead: its roundings before the last.
     complex_roundings: int = 0
+    #: The oracle works in double on every host, and `double` includes its error.
+    covers_oracle: bool = False
 
     def ulps(self, dtype: torch.dtype) -> float:
         if dtype in (torch.complex64, torch.complex128):
@@ -59,12 +61,13 @@ def with_oracle_error(error: Values, dtype: torch.dtype) -> Values:
 
 def budgeted(row: str, values: Values, dtype: torch.dtype, error: Values | None = None) -> Expected:
     """True `values` under that row of the table. `error` adds what a derivation says of cancellation."""
-    ulps = budgets()[row].ulps(dtype)
+    budget = budgets()[row]
+    ulps, doubled = budget.ulps(dtype), not (budget.covers_oracle or dtypes.host_is_wider(dtype))
     expected = within_ulp(values, dtype, ulps, f"{ulps:g} ULP for {row}")
-    if not dtypes.host_is_wider(dtype):
-        size = np.abs(values) + expected.bound  # the true value may lie above the next power of two
-        bound = with_oracle_error(ulps, dtype) * dtypes.ulp(size, dtype)
+    if doubled:  # as in `with_oracle_error`; and the true value may lie above the next power of two
+        bound = 2 * ulps * dtypes.ulp(np.abs(values) + expected.bound, dtype)
         expected = replace(expected, bound=bound, source=f"{expected.source}, and as many for the oracle")
     if error is None:
         return expected
-    return replace(expected, bound=np.fmax(expected.bound + with_oracle_error(error, dtype), expected.bound))
+    error = 2 * error if doubled else error
+    return replace(expected, bound=np.fmax(expected.bound + error, expected.bound))
