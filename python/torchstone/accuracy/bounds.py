@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 import torch
 
-from torchstone.accuracy.budgets import budgets, with_oracle_error
+from torchstone.accuracy.budgets import budgets
 from torchstone.accuracy.expected import Expected, within
 from torchstone.core import dtypes, numerics
 from torchstone.core.dtypes import Data, Values
@@ -89,6 +89,14 @@ def root_error(square: Values, error: Values) -> Data:
 def bounded(values: Values, error: Values, dtype: torch.dtype, source: str) -> Expected:
     """`within`, where an infinite error means that an intermediate result leaves its type's range."""
     return within(values, dtype, error, source).unspecified_where(np.isinf(error))
+
+
+def with_oracle_error(error: Values, dtype: torch.dtype) -> Values:
+    """`error`, from true values that were computed in `precise` ones.
+
+    Where those are no wider than `dtype`, the oracle is one more implementation, and may be as far off.
+    """
+    return error if dtypes.host_is_wider(dtype) else 2 * error
 
 
 def within_precise(values: Values, dtype: torch.dtype, error: Values, source: str) -> Expected:

@@ -44,19 +44,11 @@ def budgets() -> dict[str, Budget]:
 
 
 def precise(values: Values, dtype: torch.dtype) -> Data:
-    """The values in double, or for double in the host's widest type. See `with_oracle_error`."""
+    """The values in double, or for double in the host's widest type. See `bounds.with_oracle_error`."""
     wide: Any = dtypes.numpy_type(dtype)
     if dtypes.real_of(dtype) == torch.float64:
         wide = np.promote_types(wide, dtypes.widest_float())
     return np.asarray(values).astype(wide, copy=False)
-
-
-def with_oracle_error(error: Values, dtype: torch.dtype) -> Values:
-    """`error`, from true values that were computed in `precise` ones.
-
-    Where those are no wider than `dtype`, the oracle is one more implementation, and may be as far off.
-    """
-    return error if dtypes.host_is_wider(dtype) else 2 * error
 
 
 def budgeted(row: str, values: Values, dtype: torch.dtype, error: Values | None = None) -> Expected:
@@ -64,7 +56,7 @@ def budgeted(row: str, values: Values, dtype: torch.dtype, error: Values | None 
     budget = budgets()[row]
     ulps, doubled = budget.ulps(dtype), not (budget.covers_oracle or dtypes.host_is_wider(dtype))
     expected = within_ulp(values, dtype, ulps, f"{ulps:g} ULP for {row}")
-    if doubled:  # as in `with_oracle_error`; and the true value may lie above the next power of two
+    if doubled:  # the oracle may be as far off, and the true value above the next power of two
         bound = 2 * ulps * dtypes.ulp(np.abs(values) + expected.bound, dtype)
         expected = replace(expected, bound=bound, source=f"{expected.source}, and as many for the oracle")
     if error is None:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from torchstone.accuracy import bounds
-from torchstone.accuracy.budgets import budgets, with_oracle_error
+from torchstone.accuracy.budgets import budgets
 from torchstone.accuracy.expected import Expected, exact, within
 from torchstone.core import dtypes
 from torchstone.core.dtypes import Data, Values
@@ -115,7 +115,8 @@ class Step:
             own = ulps * dtypes.ulp(size, inner)
             if inner != self.dtype:
                 own = own + (size + own) * (form.eps / 2)
-        own = with_oracle_error(own + bounds.store_underflow(self.dtype) * (1 + roundings / 2), self.dtype)
+        own = own + bounds.store_underflow(self.dtype) * (1 + roundings / 2)
+        own = bounds.with_oracle_error(own, self.dtype)
         errs = finite & (size > 0)
         overflows = finite & ((size + own if ulps or roundings else size) > form.max)
         if operands and not dtypes.host_is_wider(self.dtype):
@@ -217,7 +218,7 @@ class Step:
         lost = lost | ((size > 0) & (size < form.tiny))
         if self.constant(other).dtype.is_complex:
             lost = lost | (size > form.max / 8) | (np.isfinite(a.value) & (np.abs(a.value) > form.max / 8))
-        error = error + with_oracle_error(2 * bounds.store_underflow(a.dtype), a.dtype) / size
+        error = error + bounds.with_oracle_error(2 * bounds.store_underflow(a.dtype), a.dtype) / size
         return a._inexact(value, error, lost, a, b, roundings=budgets()["div"].complex_roundings)
 
     def through(self, function: Callable[[Data], Data], ulps: float) -> "Step":
@@ -293,9 +294,9 @@ class Step:
         magnitude = (left + left_error) @ (right + right_error).T
         error = left_error @ (right + right_error).T + left @ right_error.T
         error = error + bounds.dot_error(magnitude, left.shape[-1], a.dtype)
-        rows, columns = (np.broadcast_to(x.unknown, x.value.shape).any(-1) for x in (a, b))
-        finite = np.isfinite(left).all(-1)[:, None] & np.isfinite(right).all(-1)
-        lost = rows[:, None] | columns | (finite & (magnitude > bounds.largest(a.dtype)))
+        rows, columns = (np.broadcast_to(x.unknown, x.value.shape).any(-1, keepdims=True) for x in (a, b))
+        finite = np.isfinite(left).all(-1, keepdims=True) & np.isfinite(right).all(-1)
+        lost = rows | columns.T | (finite & (magnitude > bounds.largest(a.dtype)))
         return a.rounded(np.einsum("ik,jk->ij", a.value, b.value.conj()), error, lost)
 
     def mean(self) -> "Step":
