@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchstone.accuracy.distance import distance
 from torchstone.accuracy.expected import Expected, Mismatch, exact
 from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import Array, bits_of, decode, read
@@ -130,7 +131,7 @@ def _near(got: Data, expected: Expected) -> Data:
     if not dtypes.is_inexact(expected.dtype):
         if expected.is_exact:
             return got == want
-        return np.abs(got.astype(np.longdouble) - want) <= bound
+        return distance(got, want) <= bound
     # Subtracting the bound makes an infinite error fail an infinite bound.
     good = got == want if expected.is_exact else np.abs(got - want) - bound <= 0
     if good.all():
@@ -188,7 +189,7 @@ def _mismatch(
 ) -> Mismatch:
     """Tell of the element that is furthest outside its bound."""
     bound = np.broadcast_to(expected.bound, got.shape)
-    excess = np.nan_to_num(np.abs(got - expected.values.astype(np.clongdouble)) / bound, nan=0.0)
+    excess = np.nan_to_num(distance(got, expected.values) / bound, nan=0.0)
     index = np.unravel_index(np.argmax(np.where(wrong, excess, -1)), got.shape)
 
     digits = 17 if dtypes.real_of(expected.dtype).itemsize == 8 else 9
@@ -221,6 +222,8 @@ def _extent(got: Data, expected: Expected, wrong: Data) -> Extent:
     )
     if values.dtype.kind in "biu" and values.dtype == want.dtype:  # a float would lose the low bits
         error = np.maximum(values, want).astype(np.uint64) - np.minimum(values, want).astype(np.uint64)
+    elif values.dtype.kind in "biu":
+        error = distance(values, want)
     else:
         wide = want.astype(np.clongdouble)
         # The parts of a complex number that are equal, or both NaN, add no error.

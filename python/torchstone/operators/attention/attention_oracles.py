@@ -16,6 +16,7 @@ from torchstone.operators import (
     Satisfies,
     Values,
     anything,
+    bounds,
     check_true,
     dot_error,
     dtypes,
@@ -28,8 +29,6 @@ from torchstone.operators import (
 _SOURCE = "inner products in any order, through a softmax"
 #: CUDA's fused float32 kernel makes each product of three in TF32, which errs as this many roundings do.
 _PRODUCT = 8
-#: The roundings that a fast exponential may be off: PyTorch's CPU uses one of 20 ULP.
-_EXP = 40
 #: A true share of dropped weights lies further than this many standard deviations once in 10^11 times.
 _DEVIATIONS = 7
 
@@ -87,7 +86,8 @@ def _softmax(scores: _Bounded, dtype: torch.dtype) -> _Bounded:
     live = scores.values != -np.inf
     top = scores.values.max(axis=-1, keepdims=True, initial=-np.inf)
     shifted = np.where(live, scores.values - top, -np.inf)
-    play = scores.error + gamma(3, dtype) * (np.abs(scores.values) + np.abs(top)) + gamma(_EXP, dtype)
+    exp = gamma(bounds.function_roundings("fast_exp", dtype), dtype)
+    play = scores.error + gamma(3, dtype) * (np.abs(scores.values) + np.abs(top)) + exp
     play = np.where(live, play, 0)
     middle, high, low = np.exp(shifted), np.exp(shifted + play), np.exp(shifted - play)
     total = middle.sum(axis=-1, keepdims=True)

@@ -20,6 +20,7 @@ from torchstone.operators import (
     Expected,
     Mismatch,
     Satisfies,
+    bounds,
     check_true,
     complex_of,
     dtypes,
@@ -29,7 +30,6 @@ from torchstone.operators import (
     to_float,
     within,
 )
-from torchstone.operators.elementwise.step_errors import underflow
 
 Axes = tuple[int, ...]
 Dims = int | Sequence[int] | None
@@ -58,8 +58,8 @@ def _error(signal: Data, axes: Axes, points: int, gain: float, dtype: torch.dtyp
     """
     norms = _norms(signal, axes)
     form = dtypes.format_of(dtype)
-    steps = _OUTSIDE_STAGES + _PER_STAGE * math.log2(points)
-    lost = max(form.subnormal, underflow(dtype)) * points
+    steps = bounds.with_oracle_error(_OUTSIDE_STAGES + _PER_STAGE * math.log2(points), dtype)
+    lost = max(form.subnormal, bounds.underflow(dtype)) * points
     return float(steps * (form.eps * gain * norms.max(initial=0, where=np.isfinite(norms)) + lost))
 
 
@@ -202,7 +202,7 @@ def istft(
     values = _overlapped(frames * weights, hop) / envelope
 
     transformed = _error(spectra, (-2,), n_fft, math.sqrt(2 if normalized else 2 / n_fft), dtype)
-    rounding = (math.ceil(n_fft / hop) + 4) * dtypes.format_of(dtype).eps
+    rounding = bounds.with_oracle_error(math.ceil(n_fft / hop) + 4, dtype) * dtypes.format_of(dtype).eps
     above = _overlapped(np.abs(weights) * (transformed + rounding * np.abs(frames)), hop)
     error = (above + rounding * np.abs(values) * _overlapped(np.abs(weights) ** 2, hop)) / np.abs(envelope)
 

@@ -21,7 +21,8 @@ class _Table:
         used = np.isin(np.arange(len(norms)), indices.data)[:, None]
         self.values = weight.data * np.where(used & (norms > max_norm), max_norm / (norms + 1e-7), 1)
         # A sum of powers and its root; then the norm, the scale and the product are each rounded.
-        relative = bounds.gamma(weight.shape[1] + 32, weight.dtype) + 1.5 * dtypes.format_of(weight.dtype).eps
+        roundings = weight.shape[1] + bounds.function_roundings("pow", weight.dtype)
+        relative = bounds.gamma(roundings, weight.dtype) + 1.5 * dtypes.format_of(weight.dtype).eps
         self.error = np.abs(self.values) * relative * (used & (norms > max_norm * (1 - relative)))
 
     def rows(self, index: Any) -> Expected:

@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from torchstone.operators import Array, Data, Expected, Step, gamma
+from torchstone.operators import Array, Data, Expected, Step, bounds, gamma
 from torchstone.operators.losses.loss_terms import functional, reduced
-
-#: The roundoffs in the logarithm of a sum of three exponentials, the largest of which is 1.
-_LOG_SUM = 16
 
 
 def _lengths(lengths: Any) -> Data:
@@ -57,7 +54,9 @@ def ctc_loss(
     frames, lengths = _lengths(input_lengths), _lengths(target_lengths)
     log_p = log_probs.data if log_probs.ndim == 3 else log_probs.data[:, None]
     likelihood, traffic = _forward(log_p, _states(targets.data, lengths, blank), frames, lengths)
-    error = gamma(1, log_probs.dtype) * (traffic + np.abs(likelihood) + _LOG_SUM * (frames + 1))
+    # The roundoffs in the logarithm of a sum of three shifted exponentials, the largest of which is 1.
+    log_sum = 3 + sum(bounds.function_roundings(row, log_probs.dtype) for row in ("exp", "log"))
+    error = gamma(1, log_probs.dtype) * (traffic + np.abs(likelihood) + log_sum * (frames + 1))
     loss = Step.of(-likelihood, log_probs.dtype).plus_error(error)
     if zero_infinity:
         loss = loss.where(loss.value != np.inf, 0)

@@ -12,8 +12,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from torchstone.operators import Array, Data, Expected, Reference, bounds, dtypes, exact, oracle, within
 
 _SOURCE = "statistics summed in any order, without cancellation"
-#: Adding epsilon, which is itself rounded, and a reciprocal square root that is off by 2 ULP.
-_RSQRT = 6
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,11 @@ def _roundings(count: int, dtype: torch.dtype) -> float:
     return count * unit if dtype in dtypes.HALVES else float(bounds.gamma(count, dtype))
 
 
+def _rsqrt(dtype: torch.dtype) -> float:
+    """In roundings: a reciprocal square root, which halves those of epsilon and of its addition."""
+    return 1 + bounds.function_roundings("rsqrt", dtype)
+
+
 def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_Statistic, _Statistic]:
     """The mean and the biased variance.
 
@@ -58,7 +61,7 @@ def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_St
 def _inverse_deviation(variance: _Statistic, eps: float, dtype: torch.dtype) -> _Statistic:
     values = 1 / np.sqrt(variance.values + eps)
     largest = 1 / np.sqrt(np.maximum(variance.values - variance.error, 0) + eps)
-    return _Statistic(values, largest - values + largest * bounds.gamma(_RSQRT, dtype))
+    return _Statistic(values, largest - values + largest * bounds.gamma(_rsqrt(dtype), dtype))
 
 
 def _normalized(
@@ -244,7 +247,7 @@ def rms_norm(
     power, magnitude = (terms.sum(axis=dims, keepdims=True) / count for terms in (squares, np.abs(squares)))
     power = power + eps
     drift = bounds.sum_error(magnitude, count, x.dtype, roundings=2 + cost)
-    relative = 1 / np.sqrt(1 - drift / np.abs(power)) - 1 + bounds.gamma(cost * (_RSQRT + 2), x.dtype)
+    relative = 1 / np.sqrt(1 - drift / np.abs(power)) - 1 + bounds.gamma(_rsqrt(x.dtype) + 2 * cost, x.dtype)
     values = x.data / np.sqrt(power) * (1 if weight is None else weight.data)
     on_branch_cut = (power.real < 0) & (np.abs(power.imag) <= drift)
     return within(values, x.dtype, relative * np.abs(values), _SOURCE).unspecified_where(on_branch_cut)
@@ -262,7 +265,8 @@ def local_response_norm(
     dtype = x.dtype if x.dtype.is_floating_point else torch.float32
     base = k + alpha * (totals / size if x.dtype.is_floating_point else totals // size)
     values = x.data / base**beta
-    # The CPU also rounds k and beta, and takes some powers in two steps. CUDA's pow is off by 4 ULP.
+    # The CPU also rounds k and beta, and takes some powers in two steps.
     stores = abs(beta) * (5 + np.abs(np.log(base))) + 2
-    relative = stores * dtypes.format_of(dtype).eps / 2 + bounds.gamma(abs(beta) * (size + 3) + 8, dtype)
+    roundings = abs(beta) * (size + 3) + bounds.function_roundings("pow", dtype, stored=True)
+    relative = stores * dtypes.format_of(dtype).eps / 2 + bounds.gamma(roundings, dtype)
     return within(values, dtype, np.expm1(relative) * np.abs(values), "six kernels that each round")

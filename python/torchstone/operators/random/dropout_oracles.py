@@ -12,6 +12,7 @@ from torchstone.operators import (
     Expected,
     Mismatch,
     Ranks,
+    bounds,
     check_true,
     dtypes,
     exact,
@@ -22,7 +23,7 @@ from torchstone.operators import (
     to_float,
     within,
 )
-from torchstone.operators.elementwise.step_errors import or_nan, underflow
+from torchstone.operators.elementwise.formulas import or_nan
 from torchstone.operators.random.law import Law, Rng, grain, law, spacing, spread
 
 #: The limit of SELU at −∞, negated: its scale times its alpha.
@@ -52,8 +53,8 @@ def dropout(
     floor = -scale * _SATURATION if alpha else 0.0
     relative = 2 * spacing(dtype) + 2 * roundoff(dtype) * p / (1 - p)
     product = scale * precise(x.data, dtype)
-    error = relative * (np.abs(product) - p * floor) + underflow(dtype)
-    kept = within(product - p * floor, dtype, error, "kept and scaled")
+    error = relative * (np.abs(product) - p * floor) + bounds.underflow(dtype)
+    kept = bounds.within_precise(product - p * floor, dtype, error, "kept and scaled")
     dropped = within(np.full(x.shape, floor * (1 - p)), dtype, -relative * floor * (1 + p), "dropped")
     telling = np.abs(kept.values - dropped.values) > 2 * (kept.bound + dropped.bound)
     telling &= np.abs(x.data) >= dtypes.format_of(dtype).tiny
@@ -113,8 +114,8 @@ def dropout_backward(grad: Array, mask: Array, scale: float) -> Expected:
     """The scale and the product may each round to the dtype. A masked infinity may give NaN or 0."""
     dtype = to_float(result_type(grad, mask))
     values = precise(dtypes.convert(grad.data, dtype), dtype) * mask.data * scale
-    error = spacing(dtype) * np.abs(np.nan_to_num(values)) + underflow(dtype)
-    product = partial(within, dtype=dtype, error=error, source="a product")
+    error = spacing(dtype) * np.abs(np.nan_to_num(values)) + bounds.underflow(dtype)
+    product = partial(bounds.within_precise, dtype=dtype, error=error, source="a product")
     return product(values).or_else(product(np.where(mask.data, values, 0)))
 
 
@@ -123,9 +124,10 @@ def rrelu(x: Array, lower: float = 1 / 8, upper: float = 1 / 3, training: bool =
     """Below 0 the slope is uniform in training, and otherwise its mean. It may round to the dtype."""
     dtype, negative = x.dtype, x.data < 0
     reach = (upper - lower) / 2 if training else 0.0
-    rounding = 2 * spacing(dtype) * max(abs(lower), abs(upper))
+    rounding = bounds.with_oracle_error(2 * spacing(dtype) * max(abs(lower), abs(upper)), dtype)
     slopes = np.where(negative, (lower + upper) / 2, 1)
-    error = np.where(negative & np.isfinite(x.data), (reach + rounding) * -x.data + underflow(dtype), 0)
+    lost = bounds.underflow(dtype)
+    error = np.where(negative & np.isfinite(x.data), (reach + rounding) * -x.data + lost, 0)
     expected = within(slopes * precise(x.data, dtype), dtype, error, "a slope between the limits")
     telling = np.isfinite(x.data) & (x.data < -dtypes.format_of(dtype).tiny / spacing(dtype))
 

@@ -12,6 +12,7 @@ from torchstone.operators import (
     Array,
     Data,
     Expected,
+    bounds,
     budgets,
     dtypes,
     exact,
@@ -102,7 +103,9 @@ def _spaced(
     dtype = dtype or result_type(0.0, start, end)
     if dtypes.is_inexact(dtype):
         values, error = spacing(start, end, steps, dtype)
-        return created(within(values, dtype, error, "evenly spaced in the dtype itself"), device)
+        return created(
+            bounds.within_precise(values, dtype, error, "evenly spaced in the dtype itself"), device
+        )
     result = _truncated(*spacing(int(start), int(end), steps, torch.float32), dtype)
     if (start, end) != (int(start), int(end)):
         result = result.or_else(_truncated(*spacing(start, end, steps, torch.float32), dtype))

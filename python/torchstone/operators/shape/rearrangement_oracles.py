@@ -95,4 +95,7 @@ def sum_to_size(x: Array, *size: Any) -> Expected:
         return exact(x.data.sum(dims, np.int64).reshape(shape), torch.int64)
     terms = precise(x.data, x.dtype)
     total, magnitude = (data.sum(dims).reshape(shape) for data in (terms, np.abs(terms)))
-    return summed(total, magnitude, x.size // max(total.size, 1), x.dtype, step=quantum(x.data))
+    expected = summed(total, magnitude, x.size // max(total.size, 1), x.dtype, step=quantum(x.data))
+    if dtypes.host_is_wider(x.dtype):
+        return expected
+    return expected.unspecified_where(np.isinf(magnitude) & np.isfinite(terms).all(dims).reshape(shape))
