@@ -12,6 +12,7 @@ from torchstone.catalogue.calls import DEVICE, Call
 from torchstone.core import dtypes
 from torchstone.core.arrays import Array, leaves, map_leaves, read, tensor_of
 from torchstone.core.errors import describe_exception
+from torchstone.core.host import NoStockKernelsError, with_stock_kernels
 from torchstone.core.vocabulary import OracleKind
 
 #: Nothing is known of the algorithm, so it may be this many times worse than one rounding of everything.
@@ -35,6 +36,13 @@ def _on_cpu(call: Call, *, wide: bool, jitter: int = 0) -> Any:
 
 
 def from_cpu(call: Call) -> Reference:
+    try:
+        return with_stock_kernels(_from_cpu, call)
+    except NoStockKernelsError as error:
+        return Reference(Unverifiable(f"no oracle, and {error}"))
+
+
+def _from_cpu(call: Call) -> Reference:
     """The bound grows with how far the result moves when each operand is off by a rounding."""
     state = torch.get_rng_state()
     try:

@@ -10,6 +10,7 @@ import torch
 from torchstone.core.errors import AbsentError, UnverifiedError, describe_exception
 from torchstone.device.cuda import probe
 from torchstone.device.device import Device
+from torchstone.device.settings import use_full_precision
 
 #: What `import_backend` has loaded, for a process that this one starts to load as well.
 imported: list[str] = []
@@ -17,11 +18,15 @@ imported: list[str] = []
 
 def open_device(name: str, modules: Sequence[str], dtype: torch.dtype) -> Device:
     """Import the backend, prove that its device works, and set it to compute in full precision."""
+    device = load_device(name, modules, dtype)
+    use_full_precision()
+    return device
+
+
+def load_device(name: str, modules: Sequence[str], dtype: torch.dtype) -> Device:
     import_backend(modules)
     import_backend(bundled_modules(name))
-    device = require_device(name, dtype)
-    _use_full_precision()
-    return device
+    return require_device(name, dtype)
 
 
 def bundled_modules(name: str) -> list[str]:
@@ -80,14 +85,6 @@ def _require_present(device: torch.device) -> None:
         raise AbsentError(f"torch.{device.type}.is_available() is False")
     if device.index and hasattr(module, "device_count") and device.index >= (count := module.device_count()):
         raise AbsentError(f"there is no device {device.index}; torch.{device.type} counts {count}")
-
-
-def _use_full_precision() -> None:
-    """Some of these shortcuts are on by default, and the budgets admit none of them."""
-    torch.set_float32_matmul_precision("highest")
-    torch.backends.cudnn.allow_tf32 = False
-    torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
-    torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = False
 
 
 def device_facts(device: Device) -> dict[str, str]:

@@ -10,7 +10,7 @@ from torchstone.catalogue.calls import Call
 from torchstone.catalogue.cpu_reference import from_cpu
 from torchstone.catalogue.operator import Operator
 from torchstone.catalogue.oracles import ORACLES, Oracle
-from torchstone.core import dtypes, numerics
+from torchstone.core import dtypes, host, numerics
 from torchstone.core.arrays import Array, leaves, map_leaves
 from torchstone.operators.families import load_oracles
 
@@ -32,7 +32,7 @@ def reference(call: Call) -> Reference:
 
 def _ask(call: Call) -> Reference:
     function = oracle_of(call.op)
-    with np.errstate(all="ignore"):
+    with host.current.get().aside(), np.errstate(all="ignore"):
         answer = function(*call.args, **call.kwargs) if function else NotImplemented
         if answer is NotImplemented:
             return from_cpu(call)

@@ -11,15 +11,23 @@ import torch
 from torchstone.catalogue.operator import Operator
 from torchstone.core import dtypes
 from torchstone.core.errors import describe_exception
-from torchstone.core.results import Failure
-from torchstone.core.vocabulary import Symptom
+from torchstone.core.results import CONTROLS, Failure
+from torchstone.core.vocabulary import Capability, Symptom
 from torchstone.device.device import Device
+from torchstone.device.process_state import Leak, ProcessState
 from torchstone.explain.explaining import Explaining
 from torchstone.judge.expect import Expect, Stop
 from torchstone.judge.findings import Findings, Job
 from torchstone.operators.families import catalogue
 from torchstone.profile.claims import Claims
 from torchstone.runner.plan import tests
+
+#: The suites that take backward passes.
+_WITH_BACKWARD = ("gradients", "training", "workloads")
+#: The axes that vouch for rounding and for subnormals.
+_OF_ARITHMETIC = ("values", "every-value")
+#: The axes whose subcases are PyTorch's, and differ between its releases.
+_FROM_OPINFO = ("samples", "reference-samples")
 
 
 class _SuiteFile(pytest.File):
@@ -31,6 +39,7 @@ class CasePlugin:
     def __init__(
         self,
         device: Device,
+        state: ProcessState,
         claims: Claims,
         imports: Sequence[str],
         jobs: Iterator[Job],
@@ -39,6 +48,8 @@ class CasePlugin:
     ) -> None:
         self._device, self._claims, self._imports = device, claims, imports
         self._jobs, self._announce, self._deliver = jobs, announce, deliver
+        self._state, state.on_leak = state, self._note_leak
+        self._is_running = False
         self._job: Job
         self._expect: Expect
 
@@ -74,9 +85,42 @@ class CasePlugin:
             kind = partial(Explaining, imports=self._imports) if job.explain else Expect
             self._job, self._expect = job, kind(job, self._device, self._claims, self._announce)
             item = pytest.Function.from_parent(files[test.path], name=job.id, callobj=test.function)
+            self._is_running = True
             session.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+            self._is_running = False
+            self._end_case(job, self._expect.findings)
             self._deliver(self._expect.findings)
         return True
+
+    def _note_leak(self, leak: Leak) -> None:
+        findings = self._expect.findings
+        if leak.text not in findings.left_changed:
+            findings.left_changed.append(leak.text)
+        # One broken operator must not take the controls with it.
+        if leak.fails and self._job.suite != CONTROLS:
+            subcase = findings.ran[-1] if self._is_running and findings.ran else ""
+            failure = Failure(subcase, Symptom.PROCESS_STATE, f"left changed afterwards: {leak.text}")
+            if failure not in findings.failures[-16:]:
+                findings.failures.append(failure)
+
+    def _end_case(self, job: Job, findings: Findings) -> None:
+        went_backward = job.suite in _WITH_BACKWARD and Capability.BACKWARD not in self._claims.disclaimed
+        if went_backward and findings.checks and not self._device.is_cpu and not findings.unfinished:
+            self._state.check_autograd_thread(self._device, self._claims.probe_dtype)
+        self._state.end_case()
+        # Some libraries, such as MKL, ignore the controls. The rest of a user's program does not.
+        is_about_it = job.axis in _OF_ARITHMETIC and dtypes.is_inexact(dtypes.parse(job.dtype or "bool"))
+        if is_about_it and findings.checks and (how := self._state.undeclared_arithmetic()):
+            message = f"the backend's import changes the arithmetic of the whole process: {how}"
+            findings.failures.append(Failure("", Symptom.PROCESS_STATE, message))
+        if job.explain or findings.checks or findings.failures or findings.unclaimed or findings.unverified:
+            return
+        if reason := _why_empty(job, findings):
+            findings.unverified[reason] = 1
+        else:
+            message = "the case has no subcases here, though it has some with PyTorch alone"
+            findings.failures.append(Failure("", Symptom.SUITE_ERROR, message))
+            findings.cut_short = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> None:
@@ -90,3 +134,15 @@ class CasePlugin:
             self._expect.findings.failures.append(Failure("", Symptom.SUITE_ERROR, message))
             self._expect.findings.cut_short = True
             call.excinfo = None  # pytest's rendering of it is slow and would go unread
+
+
+def _why_empty(job: Job, findings: Findings) -> str | None:
+    """Why a case may rightly have compared nothing."""
+    if findings.ran:
+        return "its subcases gave no result to compare"
+    if job.only is not None:
+        return "none of its subcases is selected"
+    op = catalogue()[job.op] if job.op else None
+    if op and op.family is None:
+        return "the operator is new in this torch, and none of its samples suits this case"
+    return "OpInfo has no sample for it in this dtype" if op and job.axis in _FROM_OPINFO else None

@@ -13,25 +13,27 @@ from pathlib import Path
 import numpy as np
 from _pytest.config import default_plugins
 
-from torchstone.core import numerics
+from torchstone.core import host, numerics
 from torchstone.core.discovery import SUITES
 from torchstone.core.errors import UnverifiedError
-from torchstone.core.results import Failure
+from torchstone.core.results import LEFT_AT_IMPORT, Failure
 from torchstone.core.vocabulary import Symptom
 from torchstone.device import gate, heap, scratch
 from torchstone.device.autoload import load_installed_backends
 from torchstone.device.device import Device
 from torchstone.device.lock import DeviceLock
-from torchstone.device.modes import confine_modes
+from torchstone.device.process_state import ProcessState
 from torchstone.device.tracer import Tracer
 from torchstone.judge.findings import Findings, Job
 from torchstone.operators.families import load_oracles
 from torchstone.operators.patches import following_patches, pytorch_functions
 from torchstone.profile.claims import Claims
+from torchstone.runner import overrides
 from torchstone.runner.case_plugin import CasePlugin
 from torchstone.runner.integrity import Fingerprint, guarded_modules
 from torchstone.runner.isolation import isolate, sealed_pytest
 from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
+from torchstone.runner.twin import Twin
 
 _MOST_CACHED = 2**28
 #: Subcases make many short-lived objects and few cycles, so the default of 700 collects far too often.
@@ -50,6 +52,7 @@ def preload() -> None:
     pytorch_functions()
     for name in set(default_plugins) - set(_UNUSED_PLUGINS):
         importlib.import_module(f"_pytest.{name}")
+    overrides.stock()
     gc.freeze()  # or each worker's collector would copy every page that it shares with this process
     atexit.register(gc.unfreeze)  # or Triton's bindings report their objects as leaks, below the verdict
 
@@ -61,24 +64,30 @@ def serve(
     np.seterr(all="ignore")
     scratch.assigned.set(scratch.beside(output))
     claims, fingerprint = Claims(setup.profile), Fingerprint()
+    state, twin = ProcessState(), Twin([connection])
     try:
         with following_patches():
             load_installed_backends()
-            device = gate.open_device(setup.backend, setup.imports, claims.probe_dtype)
+            device = gate.load_device(setup.backend, setup.imports, claims.probe_dtype)
     except UnverifiedError as error:
+        twin.stop()
         connection.send(Unavailable(str(error)))
         return
+    facts = gate.device_facts(device)
+    if changed := state.confine():
+        facts[LEFT_AT_IMPORT] = "; ".join(changed)
+    host.current.set(host.Host(state.aside, twin.call))
     heap.keep_freed_memory()
     gc.set_threshold(_GC_THRESHOLD)
     numerics.declared.set(setup.profile.numerics)
     if setup.lock:
         device.lock = DeviceLock(device.torch, heartbeat.waiting)
-    connection.send(Ready(gate.device_facts(device)))
-    device.lock = confine_modes(device.lock)
+    connection.send(Ready(facts))
 
     tracer = Tracer()
     if setup.trace:
         device.watcher = tracer
+    state.watch(device)
 
     def deliver(findings: Findings) -> None:
         findings.reached, tracer.reached = tracer.reached, set()
@@ -90,16 +99,17 @@ def serve(
             _make_room(device)
         sys.stdout.flush()
         sys.stderr.flush()
+        if findings.device_lost:
+            twin.stop()
         connection.send(findings)
         if findings.device_lost:
             os._exit(0)
 
     options = ["--rootdir", str(SUITES), "--noconftest", "--assert=plain"]
     options += [f"-pno:{name}" for name in _UNUSED_PLUGINS]
-    sealed_pytest(
-        options,
-        CasePlugin(device, claims, gate.imported, _jobs(connection, heartbeat), heartbeat.beat, deliver),
-    )
+    jobs = _jobs(connection, heartbeat)
+    sealed_pytest(options, CasePlugin(device, state, claims, gate.imported, jobs, heartbeat.beat, deliver))
+    twin.stop()
 
 
 def _jobs(connection: Connection, heartbeat: Heartbeat) -> Iterator[Job]:

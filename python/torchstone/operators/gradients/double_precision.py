@@ -11,6 +11,7 @@ from torchstone.catalogue.calls import DEVICE, Call
 from torchstone.core import dtypes
 from torchstone.core.arrays import Array, encode, leaves, map_leaves, read, tensor_of
 from torchstone.core.dtypes import Data
+from torchstone.core.host import with_stock_kernels
 from torchstone.core.layouts import PLAIN
 from torchstone.core.placement import Placed
 
@@ -34,7 +35,14 @@ def widened(call: Call, moved: Mapping[Array, Data] | None = None) -> Call:
 
 
 def with_cpu_arguments(call: Call, function: Callable[[Any, Any], Any]) -> Any:
-    """What `function` makes of the call's `args` and `kwargs` as CPU tensors."""
+    """What `function` makes of the call's `args` and `kwargs` as CPU tensors.
+
+    It may run in another process, so it must return all that it finds.
+    """
+    return with_stock_kernels(_with_cpu_arguments, call, function)
+
+
+def _with_cpu_arguments(call: Call, function: Callable[[Any, Any], Any]) -> Any:
     tensors = {
         x: tensor_of(encode(x.data, x.dtype), x.dtype)
         if x.layout is PLAIN
@@ -48,7 +56,11 @@ def with_cpu_arguments(call: Call, function: Callable[[Any, Any], Any]) -> Any:
 
 
 def cpu_values(call: Call) -> list[Any]:
-    results = with_cpu_arguments(call, lambda args, kwargs: call.function(*args, **kwargs))
+    return with_stock_kernels(_cpu_values, call)
+
+
+def _cpu_values(call: Call) -> list[Any]:
+    results = _with_cpu_arguments(call, lambda args, kwargs: call.function(*args, **kwargs))
     return [read(x.to_dense()).data if isinstance(x, torch.Tensor) else x for x in leaves(results)]
 
 

@@ -9,6 +9,7 @@ import torch
 from torchstone.accuracy.compare import compare
 from torchstone.accuracy.expected import Expected, Mismatch
 from torchstone.core.errors import describe_exception
+from torchstone.core.host import NoStockKernelsError, with_stock_kernels
 from torchstone.core.vocabulary import Capability, OracleKind, Symptom
 from torchstone.device import heap
 from torchstone.device.device import Device
@@ -30,11 +31,14 @@ class Float64Reference:
         self._expect, self._reference, self._using = expect, reference, (torch.float32, *using)
 
     @cached_property
-    def _expected(self) -> dict[str, Expected] | None:
+    def _expected(self) -> dict[str, Expected] | str:
+        """The results, or why there are none."""
         try:
-            return expected_results(self._reference, self._may_use_tf32)
+            return with_stock_kernels(expected_results, self._reference, self._may_use_tf32)
         except RandomResultsError:
-            return None
+            return "the results are random"
+        except NoStockKernelsError as error:
+            return str(error)
         except Exception as error:
             raise SuiteError("the reference in float64 failed") from error
 
@@ -49,8 +53,8 @@ class Float64Reference:
         """`program`, by default the reference itself, gives the results whose names `only` picks."""
 
         def check() -> Checks:
-            if self._expected is None:
-                self._expect.unverified("the results are random")
+            if isinstance(self._expected, str):
+                self._expect.unverified(self._expected)
                 return ()
             wanted = {name: x for name, x in self._expected.items() if only(name)}
             return check_program(program or self._reference, self._expect.device, wanted)
