@@ -26,8 +26,10 @@ _ABSENT = object()
 
 
 def _kernels() -> Iterator[tuple[str, str]]:
-    names = _C._dispatch_get_all_op_names()
-    return ((name, _C._dispatch_dump(name)) for name in names if name.startswith("aten::"))
+    """Accelerators supply the fused recurrent cells as composite kernels, which the CPU never calls."""
+    for name in _C._dispatch_get_all_op_names():
+        if name.startswith("aten::") and not name.startswith("aten::_thnn_fused_"):
+            yield name, _C._dispatch_dump(name)
 
 
 def _namespaces() -> Iterator[tuple[Any, Mapping[str, Any]]]:
@@ -46,16 +48,15 @@ def _hooks() -> list[int]:
     return [packs, *(len(table) for table in tables if isinstance(table, dict))]
 
 
-def _is_pytorchs_wrapper(new: Any, old: Any) -> bool:
+def _is_pytorchs_wrapper(key: str, new: Any) -> bool:
     """PyTorch wraps some of its own functions as they are first used, to profile or to trace them."""
-    while new is not old:
-        module = getattr(new, "__globals__", {}).get("__name__", "")
-        if not module.startswith("torch."):
-            return False
+    if not key.startswith("_") and key not in ("step", "manual_seed"):
+        return False
+    while getattr(new, "__globals__", {}).get("__name__", "").startswith("torch."):
         if not hasattr(new, "__wrapped__"):
-            return module.startswith("torch._dynamo.")
+            return True
         new = new.__wrapped__
-    return True
+    return key in ("__repr__", "__str__")
 
 
 class Stock:
@@ -73,7 +74,7 @@ class Stock:
             for key, new in list(now.items()):
                 if (old := before.get(key, _ABSENT)) is _ABSENT:  # it may hide what a class inherits
                     old = next((vars(base)[key] for base in bases if key in vars(base)), _ABSENT)
-                if new is not old and callable(old) and not _is_pytorchs_wrapper(new, old):
+                if new is not old and callable(old) and not _is_pytorchs_wrapper(key, new):
                     yield f"{owner.__name__}.{key}"
         for name, table in _kernels():
             before_table = self._kernels.get(name, table)
