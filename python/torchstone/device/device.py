@@ -146,7 +146,7 @@ class Device:
         vast = run.call.repeats > 1 and any(x.base.nbytes > 2**28 for x in run.operands.values())
         with self.watcher, nullcontext() if vast else heap.poisoned:
             run.result = run.call.function(*args, **kwargs)
-        self.barrier()
+            self.barrier()
         return run.result
 
     def read_back(self, result: Any) -> Any:
