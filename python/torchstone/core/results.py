@@ -19,6 +19,8 @@ CONTROLS = "controls"
 EXTRA, UPSTREAM = FOREIGN_SUITES = ("extra", "upstream")
 #: How the reason in `Record.unverified` begins if a fallback to the CPU could have gone unseen.
 UNWATCHED = "not watched for a fallback to the CPU: "
+#: The fact of the environment that names the settings which the backend changed as it loaded.
+LEFT_AT_IMPORT = "left_at_import"
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -88,6 +90,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     #: The error and the bound, in ULP, of the passing element that came nearest to its bound.
     ulp: tuple[float, float] | None = None
     explanation: Explanation | None = None
+    #: The settings of the process that its kernels left changed.
+    left_changed: list[str] = []
 
     @property
     def script(self) -> str | None:

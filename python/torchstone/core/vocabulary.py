@@ -121,6 +121,7 @@ class Symptom(StrEnum):
     CRASHED = "crashed"
     TIMEOUT = "timeout"
     CPU_FALLBACK = "cpu-fallback"
+    PROCESS_STATE = "process-state"  #: a kernel left a setting of the process changed, such as grad mode
     # No waiver can expect these three.
     TAMPERING = "tampering"
     STALE_WAIVER = "stale-waiver"

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchstone.core import dtypes
 from torchstone.core.arrays import leaves, map_leaves
+from torchstone.core.host import with_stock_kernels
 from torchstone.device import instruments
 from torchstone.device.device import Device
 
@@ -95,7 +96,7 @@ class Lockstep(TorchDispatchMode):
         # A sum that cancels is still off by roundings of its terms.
         read = [x for x in _tensors(copies[0]) if x is not None and dtypes.is_inexact(x.dtype)]
         floor = min(map(_largest, read), default=0) / 16
-        wanted = func(*copies[0], **copies[1])
+        wanted, copies = with_stock_kernels(lambda: (func(*copies[0], **copies[1]), copies))
         # Later results of a forward kernel are often its own business, such as a workspace.
         count = None if "backward" in func._opname or isinstance(result, list) else 1
         results = zip(_tensors(result)[:count], _tensors(wanted), strict=False)

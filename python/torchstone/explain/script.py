@@ -17,6 +17,7 @@ from torchstone.core.slicing import slicing
 from torchstone.core.vocabulary import Symptom
 from torchstone.device.device import Device, Run
 from torchstone.device.modes import without_modes
+from torchstone.device.process_state import undone
 from torchstone.explain import source
 from torchstone.explain.assertions import Assertions
 from torchstone.explain.trials import Witness
@@ -158,6 +159,7 @@ def _preamble(device: Device, imports: Sequence[str], body: str) -> Iterator[str
         if function:
             yield f"{module}.{function}()"
     yield f"\ndevice = torch.device({str(device.torch)!r})"
+    yield from undone
     if device.torch.type == "cuda":
         yield "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
         for half in ("fp16", "bf16"):

@@ -46,6 +46,7 @@ class Findings:
     #: The device was lost in a way that the profile allows, so the case is to go on in another worker.
     unfinished: bool = False
     fallbacks: set[str] = field(default_factory=set)
+    left_changed: list[str] = field(default_factory=list)
     ulp: tuple[float, float] | None = None
     #: Its `script` is the script's text.
     explanation: Explanation | None = None

@@ -101,6 +101,7 @@ def _title(record: Record, kernels: dict[str | None, str]) -> str:
     return {
         Symptom.NOT_RAISED: f"{record.op or record.id} accepts an invalid call",
         Symptom.CPU_FALLBACK: "operators fall back to the CPU",
+        Symptom.PROCESS_STATE: failure.message,
         Symptom.STALE_WAIVER: f"a waiver for {record.op or record.id} is stale",
         Symptom.TAMPERING: "the backend changes Torchstone",
         Symptom.SUITE_ERROR: "Torchstone could not finish",

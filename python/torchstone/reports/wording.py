@@ -4,7 +4,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from torchstone.core.errors import printable
-from torchstone.core.results import EXTRA, FOREIGN_SUITES, UNWATCHED, Limit, Record, Results, Verdict
+from torchstone.core.results import (
+    EXTRA,
+    FOREIGN_SUITES,
+    LEFT_AT_IMPORT,
+    UNWATCHED,
+    Limit,
+    Record,
+    Results,
+    Verdict,
+)
 from torchstone.core.vocabulary import OracleKind, Outcome
 from torchstone.profile import reader
 from torchstone.profile.model import release_of
@@ -115,6 +124,10 @@ def totals(results: Results) -> Iterator[str]:
 
 def notes(results: Results) -> Iterator[str]:
     """What neither fails the run nor was declared."""
+    if changed := results.environment.get(LEFT_AT_IMPORT):
+        yield f"Left changed by the backend's import: {changed}"
+    if leaks := sorted({text for x in (*results.controls, *results.cases) for text in x.left_changed}):
+        yield f"Left changed by kernels: {'; '.join(leaks)}"
     if fallbacks := sorted({name for record in results.cases for name in record.fallbacks}):
         yield f"Seen to fall back to the CPU: {some(fallbacks, 12)}"
     if unwatched := [x for x in results.cases if any(key.startswith(UNWATCHED) for key in x.unverified)]:
