@@ -22,6 +22,10 @@ from torchstone.device import heap
 _MOST_UPLOADS = 32
 
 
+def no_barrier() -> None:
+    """An eager device needs none."""
+
+
 class Upload(NamedTuple):
     operand: Array
     layout: Layout
@@ -53,7 +57,7 @@ class Device:
         #: Held, perhaps several times over, while the device is in use. It also turns a backend's modes on.
         self.lock: AbstractContextManager[object] = nullcontext()
         #: Makes a lazy device compute what is pending.
-        self.barrier: Callable[[], object] = lambda: None
+        self.barrier: Callable[[], object] = no_barrier
         #: The backend's own way to seed the device, if it has one.
         self.own_seed: Callable[[int], object] | None = None
         #: The profile's key of that name.

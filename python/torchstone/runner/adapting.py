@@ -4,9 +4,6 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any
 
-from torch.optim import Optimizer
-from torch.optim.optimizer import register_optimizer_step_post_hook
-
 from torchstone.core.errors import UnverifiedError, describe_exception
 from torchstone.device.device import Device
 from torchstone.profile.model import Profile
@@ -18,12 +15,6 @@ def adapt(device: Device, profile: Profile) -> None:
         device.own_seed = _tried("seed", profile.seed, 0)
     if profile.barrier:
         device.barrier = _tried("barrier", profile.barrier)
-
-        def after_step(optimizer: Optimizer, *_: object) -> None:
-            if any(device.holds(x) for group in optimizer.param_groups for x in group["params"]):
-                device.barrier()
-
-        register_optimizer_step_post_hook(after_step)
 
 
 def _tried(key: str, name: str, *arguments: object) -> Callable[..., Any]:

@@ -66,7 +66,7 @@ class Float64Reference:
 
 def check_program(program: Program, device: Device, expected: dict[str, Expected]) -> Checks:
     """One for each result, but only the first with each symptom: a wrong call spoils all that follows."""
-    run = partial(program, TensorOptions(device.torch, torch.float32))
+    run = partial(program, TensorOptions(device.torch, torch.float32, device.barrier))
     with device.watcher, heap.poisoned:
         results = run()
     seen: set[Symptom] = set()

@@ -68,10 +68,11 @@ class Sample:
             given = [None if x is None else self._placed(x, options) for x in gradients]
             if self.cls is torch.optim.LBFGS:
                 optimizer.step(partial(_quadratic, parameters, given))
-                continue
-            for parameter, gradient in zip(parameters, given, strict=True):
-                parameter.grad = gradient
-            optimizer.step()
+            else:
+                for parameter, gradient in zip(parameters, given, strict=True):
+                    parameter.grad = gradient
+                optimizer.step()
+            options.barrier()
         results = Results()
         for index, parameter in enumerate(parameters):
             results.record(f"parameter {index}", parameter)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from torchstone.catalogue.draw import Draw, Size
 from torchstone.core.arrays import Array, tensor_of
+from torchstone.device.device import no_barrier
 from torchstone.device.modes import without_modes
 
 _M = TypeVar("_M", bound=nn.Module)
@@ -21,6 +22,8 @@ class TensorOptions:
 
     device: torch.device
     dtype: torch.dtype
+    #: Called after each optimizer's step, for a lazy device.
+    barrier: Callable[[], object] = no_barrier
 
     def tensor(self, source: Tensor) -> Tensor:
         dtype = self.dtype if source.is_floating_point() else source.dtype

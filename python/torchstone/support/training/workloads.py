@@ -96,6 +96,7 @@ class Workload:
             if self.clip:
                 nn.utils.clip_grad_norm_(model.parameters(), self.clip)
             optimizer.step()
+            options.barrier()
             for name, tensor in model.state_dict().items():
                 results.record(f"{name} after step {step}", tensor)
         with torch.no_grad():
