@@ -48,6 +48,10 @@ class Restriction:
         return call
 
 
+def is_backward(call: Call) -> bool:
+    return call.derived_from is not None and call.derived_from[0] == "backward"
+
+
 def tracked(tensor: torch.Tensor) -> torch.Tensor:
     return tensor if tensor.requires_grad else tensor.detach().requires_grad_()
 

@@ -1,7 +1,7 @@
 """How far a derivative may be from its reference."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -15,8 +15,10 @@ from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import Array, leaves
 from torchstone.core.dtypes import Data
+from torchstone.operators.gradients.derivatives import is_backward
 from torchstone.operators.gradients.double_precision import cpu_values, widened
-from torchstone.operators.gradients.finite_differences import Differences, typical_size
+from torchstone.operators.gradients.finite_differences import Differences
+from torchstone.operators.gradients.scales import joint_size, judged, relative_bound, usual_size
 from torchstone.operators.references import oracle_of
 
 #: Roundings that a derivative's formula may add up. In 16 bits, fused kernels round only once.
@@ -24,6 +26,8 @@ _ROUNDINGS, _HALF_ROUNDINGS = 8, 4
 #: Finite differences vouch for the reference only so far, so double precision is held to no more.
 _FINEST_EPS = 2.0**-33
 _JITTERS = 4
+#: A relative change of the operands that shows in double precision, and crosses few kinks.
+_ELSEWHERE = 2.0**-30
 
 
 def derivative_errors(
@@ -38,25 +42,39 @@ def derivative_errors(
 
     sizes = [max(x.size, 1) for x in operands]
     terms = max(max(sizes) // min(sizes), *(max(x.shape, default=1) for x in operands))
-    roundings: float = _HALF_ROUNDINGS if dtypes.real_of(coarsest).itemsize <= 2 else _ROUNDINGS
+    steps = _HALF_ROUNDINGS if dtypes.real_of(coarsest).itemsize <= 2 else _ROUNDINGS
     compute_eps = dtypes.format_of(dtypes.compute_type(coarsest)).eps
-    roundings += math.sqrt(terms) * compute_eps / eps
+    roundings = steps + math.sqrt(terms) * compute_eps / eps
     # What the results themselves may be off takes in TF32, conditioning and earlier cancellation.
-    inherited = max(_relative_bound(output) for output in differences.outputs)
+    inherited = max(map(relative_bound, differences.outputs))
+    cancellation = _cancellation(derived, values, differences)
 
-    terms_size = _size_of_terms(derived, differences)
     # Of an operator that is new in this torch, no more is assumed than that it is fairly stable in norm.
     is_new = oracle_of(derived.op) is None
     errors = []
     shifts = _shift_from_numbers(derived, values, dtypes.compute_type(dtypes.real_of(coarsest)))
-    for value, movement, shift in zip(
-        values, _movement(derived, values, differences, eps, draw), shifts, strict=True
-    ):
-        size = np.abs(value) + max(typical_size(value), terms_size)
-        size = size + is_new * np.abs(finite_part(value)).max(initial=0)
+    movements = _movement(derived, values, differences, eps, draw)
+    floors = _floors(derived, values, differences, draw)
+    for value, movement, floor, shift in zip(values, movements, floors, shifts, strict=True):
+        size = np.abs(value) + floor + is_new * np.abs(finite_part(value)).max(initial=0)
         error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + shift
-        errors.append(error + inherited * size + _ROUNDINGS * compute_eps * _cancelling(derived, value))
+        # The error of a result that cancelled is that of operands off by `inherited / cancellation`.
+        error = error + inherited * np.minimum(size, (size + steps * movement / eps) / cancellation)
+        errors.append(error + _ROUNDINGS * compute_eps * _cancelling(derived, value))
     return errors
+
+
+def _cancellation(derived: Call, values: Sequence[Data], differences: Differences) -> float:
+    """At least how many times larger the terms of the results are than the results: Σ|x·∂y/∂x| / |y|."""
+    if not is_backward(derived):
+        return 1.0
+
+    def total(first: Data, second: Data) -> float:
+        return usual_size(first * second) * first.size
+
+    results = sum(total(seed.data, x.values) for seed, x in zip(derived.args[2], differences.outputs, strict=True))
+    terms = max(total(x.data, gradient) for x, gradient in zip(differences.inputs, values, strict=True))
+    return max(terms / results, 1.0) if results else 1.0
 
 
 def _cancelling(derived: Call, value: Data) -> Data | float:
@@ -71,31 +89,44 @@ def _cancelling(derived: Call, value: Data) -> Data | float:
     return terms if terms.shape == value.shape else float(terms.max(initial=0))
 
 
-def _relative_bound(output: Expected) -> float:
-    size = typical_size(output.values)
-    return min(typical_size(np.asarray(output.bound)) / size, 1.0) if size else 0.0
-
-
-def _joint_size(arrays: Iterable[Data]) -> tuple[float, int]:
-    """The mean magnitude of all finite elements, and the number of elements."""
-    flat = np.concatenate([np.abs(x).ravel() for x in arrays])
-    return typical_size(flat), flat.size
+def _floors(derived: Call, values: Sequence[Data], differences: Differences, draw: Draw) -> list[float]:
+    """For each derivative, the size whose roundings even its smallest elements carry."""
+    terms, sizes = _size_of_terms(derived, differences), list(map(usual_size, values))
+    floors = [max(size, terms) for size in sizes]
+    if not any(0 < _ROUNDINGS * size < terms for size in sizes):
+        return floors
+    # A derivative that is the same at other operands is made of the seeds alone, however large the results.
+    rng = draw.rng("elsewhere")
+    moved = {x: x.data * (1 + _ELSEWHERE * rng.uniform(-1, 1, x.shape)) for x in differences.inputs}
+    with suppress(Exception):  # they left the domain
+        for n, other in enumerate(cpu_values(widened(derived, moved))):
+            if sizes[n] and np.array_equal(other, values[n], equal_nan=True):
+                floors[n] = sizes[n]
+    return floors
 
 
 def _size_of_terms(derived: Call, differences: Differences) -> float:
     """A derivative that cancels to nothing still carries the rounding of terms of about this size."""
-    results, count = _joint_size(output.values for output in differences.outputs)
-    inputs, input_count = _joint_size(x.data for x in differences.inputs)
-    seeds, _ = _joint_size(seed.data for seed in derived.args[2])
+    results, count = joint_size(output.values for output in differences.outputs)
+    inputs, input_count = joint_size(x.data for x in differences.inputs)
+    seeds, _ = joint_size(seed.data for seed in derived.args[2])
     if differences.of.call.derived_from:  # the first derivative may have cancelled too, but its bound has not
-        slack = max(
-            typical_size(np.asarray(x.bound)) / dtypes.format_of(x.dtype).eps for x in differences.outputs
-        )
+        slack = max(usual_size(judged(x)[1]) / dtypes.format_of(x.dtype).eps for x in differences.outputs)
         results = max(results, min(slack / (4 * _ROUNDINGS), seeds))
     size = seeds * results / inputs if inputs else 0.0
-    is_backward = derived.derived_from is not None and derived.derived_from[0] == "backward"
-    size *= count / input_count if is_backward and count < input_count else 1
+    size *= count / input_count if is_backward(derived) and count < input_count else 1
     return size or seeds
+
+
+def _only_selects(differences: Differences) -> bool:
+    """Whether each result is one of the operands. Then nothing is rounded, and a near tie is no tie.
+
+    Only in 16 bits are near ties common enough to ask.
+    """
+    if not all(x.is_exact and not x.alternatives and x.dtype in dtypes.HALVES for x in differences.outputs):
+        return False
+    elements = np.concatenate([x.data.ravel() for x in differences.inputs])
+    return all(np.isin(judged(x)[0], elements).all() for x in differences.outputs)
 
 
 def _movement(
@@ -106,6 +137,8 @@ def _movement(
     sizes: dict[Array, Any] = {x: finite_part(x.data) for x in (*differences.inputs, *derived.args[2])}
     if derived.op.traits.normwise or oracle_of(derived.op) is None:
         sizes |= {x: np.abs(finite_part(x.data)).max(initial=0) for x in derived.origin.operands[:1]}
+    elif _only_selects(differences):
+        sizes |= dict.fromkeys(differences.inputs, 0.0)
     for _ in range(_JITTERS):
         moved = {x: x.data + eps * size * rng.uniform(-1, 1, x.shape) for x, size in sizes.items()}
         try:
@@ -132,7 +165,7 @@ def _shift_from_numbers(derived: Call, values: Sequence[Data], dtype: torch.dtyp
 
 def expected_derivative(differences: Differences, values: Data, dtype: torch.dtype, error: Data) -> Expected:
     """A formula may overflow near the end of the range, and wherever a result that it uses did."""
-    source = "autograd in double precision, checked by finite differences"
+    source = "CPU autograd in double precision, checked by finite differences"
     is_known = np.isfinite(values) & np.isfinite(error)
     expected = within(values, dtype, error, source).unspecified_where(~is_known)
     overflows = np.abs(values) > dtypes.format_of(dtype).max / 16
