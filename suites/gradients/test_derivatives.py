@@ -40,7 +40,7 @@ def test_backward(op, dtype, expect):
     NaN or a stride of 0.
     """
     for call in op.calls("typical", dtype):
-        expect_all(expect, backward(call, thorough=True))
+        expect_all(expect, backward(call, thorough=True, sharpened=True))
         if dtype == torch.float32 and (others := list(variants.nearby_scalars(call))):
             expect_all(expect, backward(others[-1]))
 
@@ -83,7 +83,7 @@ def test_backward_sizes(op, dtype, expect):
     """
     for call in op.calls("sizes", dtype):
         if not is_costly(op, call):
-            expect_all(expect, backward(call))
+            expect_all(expect, backward(call, sharpened=True))
 
 
 @operators(
@@ -92,7 +92,7 @@ def test_backward_sizes(op, dtype, expect):
 def test_backward_large(op, dtype, expect):
     """Gradients are right at every size. Most operators have some that `backward-sizes` leaves out."""
     for call in op.calls("sizes", dtype):
-        expect_all(expect, backward(call))
+        expect_all(expect, backward(call, sharpened=True))
 
 
 def is_costly(op, call):
@@ -103,7 +103,7 @@ def is_costly(op, call):
 def test_backward_arguments(op, dtype, expect):
     """Backward honours each keyword, and reduces what was broadcast."""
     for call in op.calls("arguments", dtype):
-        expect_all(expect, backward(call))
+        expect_all(expect, backward(call, sharpened=True))
 
 
 @operators(
@@ -137,7 +137,9 @@ def test_forward_over_backward(op, dtype, expect):
 
 
 @operators(
-    where=differentiable("forward_ad"), prefer=[torch.float64, torch.float32], needs=[Capability.FORWARD_AD]
+    where=differentiable("forward_ad"),
+    prefer=[torch.float64, torch.float32],
+    needs=[Capability.FORWARD_AD, Capability.FUNCTION_TRANSFORMS],
 )
 def test_double_forward(op, dtype, expect):
     """The forward-mode derivatives of forward-mode derivatives are right."""

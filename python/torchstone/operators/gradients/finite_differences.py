@@ -21,6 +21,7 @@ from torchstone.operators.gradients.double_precision import (
     widened,
     with_cpu_arguments,
 )
+from torchstone.operators.gradients.scales import usual_size
 from torchstone.operators.references import oracle_of, reference
 
 _STEP = 2.0**-16
@@ -71,7 +72,7 @@ def _connected(of: Restriction) -> Restriction | None:
         return None if lacks_formula(error) else of  # the device is still held to it
 
 
-def typical_size(values: Data) -> float:
+def _mean_size(values: Data) -> float:
     """The mean magnitude of the finite values."""
     sizes = np.abs(values)
     total = sizes.sum()
@@ -117,7 +118,7 @@ class Differences:
     def _direction(self, x: Array, draw: Draw) -> Array:
         """In proportion to each element, so that no step leaves the domain."""
         size = np.where(np.isfinite(x.data), np.abs(x.data), 0)
-        size = np.where(x.data == 0, typical_size(x.data) or 1, size)
+        size = np.where(x.data == 0, _mean_size(x.data) or 1, size)
         direction = draw.magnitudes(x.shape, x.dtype, -1, 0).data * size
         call = self.of.call.origin
         restrict = call.op.traits.direction
@@ -144,9 +145,11 @@ class Differences:
         # On a kink the slopes agree, but the curvature does not shrink with the step.
         bend = (far_left + far_right - 2 * middle) - 4 * (left + right - 2 * middle)
         roughness = np.abs(near - far) + np.abs(bend) / _STEP
-        noise = _NOISE / _STEP * (np.abs(middle) + typical_size(middle))
+        noise = _NOISE / _STEP * (np.abs(middle) + _mean_size(middle))
         smooth = roughness <= _ROUGH * np.abs(near) + 8 * noise
         if output.unspecified is not True:
             smooth = smooth & ~np.asarray(output.unspecified) & ~np.asarray(output.may_overflow)
         smooth = smooth & np.isfinite(near) & np.isfinite(dtypes.convert(middle, output.dtype))
-        return Slope(np.where(smooth, near, 0), np.where(smooth, roughness + noise, 0), np.asarray(smooth))
+        # One huge result may make all the others pass for smooth, but must not excuse their slopes.
+        error = roughness + _NOISE / _STEP * (np.abs(middle) + usual_size(middle))
+        return Slope(np.where(smooth, near, 0), np.where(smooth, error, 0), np.asarray(smooth))

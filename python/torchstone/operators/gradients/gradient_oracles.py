@@ -4,15 +4,17 @@ Where a result is not smooth (a tie, a kink, a jump) PyTorch may choose any subg
 gradient is zero and its tangent is not judged. docs/budgets.md derives the bounds.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchstone.accuracy.compare import check_true
-from torchstone.accuracy.expected import Mismatch, Reference, Satisfies, Unverifiable, anything
+from torchstone.accuracy.expected import Expected, Mismatch, Reference, Satisfies, Unverifiable, anything
+from torchstone.accuracy.nonfinite import finite_part
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes, layouts
@@ -24,8 +26,10 @@ from torchstone.operators import Calls
 from torchstone.operators.gradients import related_passes
 from torchstone.operators.gradients.derivatives import forward_mode, reverse_mode
 from torchstone.operators.gradients.double_precision import cpu_values, lacks_formula, widened
-from torchstone.operators.gradients.finite_differences import Differences, differentiable, typical_size
-from torchstone.operators.gradients.tolerance import derivative_errors, expected_derivative
+from torchstone.operators.gradients.finite_differences import Differences, differentiable
+from torchstone.operators.gradients.scales import usual_size
+from torchstone.operators.gradients.ties import NUDGE, nudged, tied
+from torchstone.operators.gradients.tolerance import derivative_errors, expected_derivatives
 from torchstone.operators.references import oracle_of, reference
 
 #: Takes the incoming gradients as a list, then the operator's arguments; gives each operand's gradient.
@@ -34,6 +38,8 @@ _GRADIENT_ORACLES: dict[str, GradientOracle] = {}
 
 #: The CPU's derivative is taken as true if it is this near, relatively, to finite differences.
 _AGREEMENT = 2.0**-24
+#: The relative step that moves equal operands apart, in 16 bits too.
+_APART = 2.0**-4
 #: An operator that is new in this torch may take its operand to be symmetric, or the like.
 _UNKNOWN_DOMAIN = Reference(
     Unverifiable("no oracle, and finite differences may have left the operator's domain")
@@ -54,8 +60,11 @@ def _draw(call: Call) -> Draw:
     return Draw(f"{call.op.full_name}/{call.label}/{len(call.operands)}/derivative")
 
 
-def backward(call: Call, *, thorough: bool = False, again: bool = False) -> Calls:
-    """The gradients of all inputs; if `thorough`, also in other passes and from other incoming ones."""
+def backward(call: Call, *, thorough: bool = False, again: bool = False, sharpened: bool = False) -> Calls:
+    """The gradients of all inputs; if `thorough`, also in other passes and from other incoming ones.
+
+    If `sharpened`, a call whose bounds would let zeros pass is followed by one on data where they do not.
+    """
     if not (of := differentiable(call)):
         return
     draw = _draw(call)
@@ -69,15 +78,46 @@ def backward(call: Call, *, thorough: bool = False, again: bool = False) -> Call
     ]
     whole = reverse_mode(of, incoming, again=again)
     yield from _answered(whole, partial(_gradients, differences, incoming))
-    if not thorough or not whole.expected or whole.expected is _UNKNOWN_DOMAIN:
-        return
-    yield from related_passes.other_passes(of, incoming, whole.expected)
-    yield from related_passes.from_nan(of, incoming, whole.expected.kind)
-    if all(mask.all() for mask in masks) and any(mask.ndim for mask in masks):
-        uniform = [array(np.full(x.shape, 0.75), x.dtype).laid_out(layouts.EXPANDED) for x in incoming]
-        yield from _answered(
-            reverse_mode(of, uniform, "@from-sum"), partial(_gradients, differences, uniform)
-        )
+    if thorough and whole.expected and whole.expected is not _UNKNOWN_DOMAIN:
+        yield from related_passes.other_passes(of, incoming, whole.expected)
+        yield from related_passes.from_nan(of, incoming, whole.expected.kind)
+        if all(mask.all() for mask in masks) and any(mask.ndim for mask in masks):
+            uniform = [array(np.full(x.shape, 0.75), x.dtype).laid_out(layouts.EXPANDED) for x in incoming]
+            yield from _answered(
+                reverse_mode(of, uniform, "@from-sum"), partial(_gradients, differences, uniform)
+            )
+    if sharpened and _admits_zeros(whole):
+        others = _on_other_data(call, differences, incoming)
+        yield from islice((other for other in others if not _admits_zeros(other)), 1)
+
+
+def _admits_zeros(derived: Call) -> bool:
+    """Whether zeros pass for a gradient that is more than the reference's own rounding error."""
+
+    def is_blunt(x: Expected) -> bool:
+        size = np.abs(finite_part(x.values))
+        return size.max(initial=0) > NUDGE and bool(np.all((size <= x.bound) | x.unspecified))
+
+    result = derived.expected.result if derived.expected else None
+    return isinstance(result, tuple) and any(map(is_blunt, result))
+
+
+def _on_other_data(call: Call, differences: Differences, incoming: Sequence[Array]) -> Calls:
+    """From incoming gradients whose sums do not cancel, and at operands that are moved off their ties."""
+    positive = [seed.with_values(np.abs(seed.data)) for seed in incoming]
+    derived = reverse_mode(differences.of, positive, "@from-positive")
+    yield from _answered(derived, partial(_gradients, differences, positive))
+    pairs = zip(differences.inputs, differences.directions, strict=True)
+    moved = {x: x.with_values(x.data + direction.data * _APART) for x, direction in pairs}
+    apart = call.mapped("apart", lambda x: moved.get(x, x) if isinstance(x, Array) else x)
+    if not any(map(_is_ambiguous, reference(apart).outputs)):
+        yield from backward(apart)
+
+
+def _is_ambiguous(output: Any) -> bool:
+    """The rank of a quantile may round either way, and so pick another element once they differ."""
+    others = output.alternatives if isinstance(output, Expected) else ()
+    return any(not np.array_equal(x.values, output.values, equal_nan=True) for x in others)
 
 
 def backward_of_rows(call: Call) -> Calls:
@@ -108,12 +148,11 @@ def _answered(derived: Call, judge: Callable[[Call, list[Data]], Reference]) -> 
     yield derived
 
 
-def _kind(differences: Differences) -> OracleKind:
-    if differences.casts:
-        return OracleKind.RELATION
-    if any(dtypes.real_of(x.dtype) != torch.float64 for x in differences.inputs):
-        return OracleKind.WIDER
-    return OracleKind.INDEPENDENT if differences.independent else OracleKind.RELATION
+def _from_autograd(expected: Iterable[Expected], differences: Differences) -> Reference:
+    """Finite differences vouch for these values along one direction, but they are still the CPU's."""
+    is_double = all(dtypes.real_of(x.dtype) == torch.float64 for x in differences.inputs)
+    kind = OracleKind.CPU if is_double else OracleKind.WIDER
+    return Reference(tuple(expected), kind, confirmed=not differences.casts)
 
 
 def _inner(first: Sequence[Data], second: Sequence[Data]) -> float:
@@ -124,16 +163,15 @@ def _gradients(
     differences: Differences, incoming: Sequence[Array], derived: Call, values: list[Data]
 ) -> Reference:
     call, inputs = differences.of.call, differences.inputs
-    errors, kind = derivative_errors(derived, values, differences, _draw(derived)), _kind(differences)
+    errors = derivative_errors(derived, values, differences, _draw(derived))
     special = None if call.derived_from else _GRADIENT_ORACLES.get(call.op.name)
     given: Any = special([x.data for x in incoming], *call.args, **call.kwargs) if special else NotImplemented
     if given is not NotImplemented:
-        values, kind = [np.asarray(given[x]) for x in inputs], OracleKind.INDEPENDENT
-    expected = tuple(
-        map(partial(expected_derivative, differences), values, (x.dtype for x in inputs), errors)
-    )
-    if given is not NotImplemented or differences.casts:
-        return Reference(expected, kind)
+        values = [np.asarray(given[x]) for x in inputs]
+        return Reference(tuple(expected_derivatives(derived, differences, values, errors)))
+    expected = expected_derivatives(derived, differences, values, errors)
+    if differences.casts:
+        return _from_autograd(expected, differences)
 
     # Along any direction, the gradients give the change that the incoming gradients see in the results.
     defined = [~np.asarray(x.unspecified) for x in expected]
@@ -149,8 +187,19 @@ def _gradients(
             [np.where(m, b, 0) for m, b in zip(defined, bounds, strict=True)], list(map(np.abs, directions))
         )
 
-    if abs(along(values) - change) <= doubt + _AGREEMENT * reach(list(map(np.abs, values))):
-        return Reference(expected, kind)
+    def agrees(gradients: Sequence[Data]) -> bool:
+        return abs(along(gradients) - change) <= doubt + _AGREEMENT * reach(list(map(np.abs, gradients)))
+
+    is_confirmed = agrees(values)
+    may_jump = any(
+        np.any(e > np.abs(v).max(initial=0) + NUDGE**0.5) for v, e in zip(values, errors, strict=True)
+    )
+    nearby = nudged(derived, differences) if may_jump or not is_confirmed else None
+    if nearby and (is_confirmed or agrees(nearby)):
+        masks = tied(differences, values, nearby)
+        return _from_autograd(map(Expected.unspecified_where, expected, masks), differences)
+    if is_confirmed:
+        return _from_autograd(expected, differences)
 
     if oracle_of(call.op) is None:
         return _UNKNOWN_DOMAIN
@@ -170,21 +219,21 @@ def _gradients(
 
 
 def _tangents(differences: Differences, derived: Call, values: list[Data]) -> Reference:
-    expected = []
+    truths, bounds = [], []
     errors = derivative_errors(derived, values, differences, _draw(derived))
     for value, error, slope, output in zip(
         values, errors, differences.slopes, differences.outputs, strict=True
     ):
         confirmed = np.abs(value - slope.values) <= slope.error + _AGREEMENT * (
-            np.abs(value) + typical_size(value)
+            np.abs(value) + usual_size(value)
         )
         confirmed = confirmed | bool(differences.casts)
         if oracle_of(derived.op) is None and np.any(slope.smooth & ~confirmed):
             return _UNKNOWN_DOMAIN
         true = np.where(confirmed, value, slope.values)
         own = 16 * dtypes.format_of(output.dtype).eps * np.abs(true) + slope.error
-        error = np.where(confirmed, error, np.nan_to_num(error, nan=0, posinf=0) + own)
-        expected.append(
-            expected_derivative(differences, true, output.dtype, error).unspecified_where(~slope.smooth)
-        )
-    return Reference(tuple(expected), _kind(differences))
+        truths.append(true)
+        bounds.append(np.where(confirmed, error, np.nan_to_num(error, nan=0, posinf=0) + own))
+    expected = expected_derivatives(derived, differences, truths, bounds)
+    rough = [~slope.smooth for slope in differences.slopes]
+    return _from_autograd(map(Expected.unspecified_where, expected, rough), differences)

@@ -74,7 +74,10 @@ def from_nan(of: Restriction, incoming: Sequence[Array], kind: OracleKind) -> Ca
         for position, mask in zip(of.inputs, reached, strict=True):
             nan = within(np.full(mask.shape, np.nan), of.call.operands[position].dtype, 0, "a NaN spreads")
             expected.append(nan.unspecified_where(~mask).maybe_viewing())
-        yield _answered(call, Reference(tuple(expected), kind))
+        # That a NaN spreads is an identity, which can judge the CPU too.
+        yield _answered(
+            call, Reference(tuple(expected), OracleKind.RELATION if kind is OracleKind.CPU else kind)
+        )
 
 
 def of_many_rows(of: Restriction, incoming: Sequence[Array], answer: Reference) -> Calls:

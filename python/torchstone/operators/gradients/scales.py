@@ -1,10 +1,11 @@
-"""The sizes that the bound of a derivative is built from. No masked or huge element sets them for the rest."""
+"""The sizes that a derivative's bound is built from. No masked or huge element sets them for the rest."""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from torchstone.accuracy.expected import Expected
+from torchstone.core import dtypes
 from torchstone.core.dtypes import Data
 
 #: An element counts as at most so many times the upper quartile of those that are not zero.
@@ -22,7 +23,7 @@ def usual_size(values: Data) -> float:
     rank = np.count_nonzero(sizes) // 4 + 1
     if np.count_nonzero(sizes >= largest / _OUTLYING) < rank:
         sizes = np.minimum(sizes, _OUTLYING * np.partition(sizes, -rank)[-rank])
-    return float(sizes.sum()) / sizes.size
+    return float((sizes / sizes.size).sum())  # the sum itself may overflow
 
 
 def joint_size(arrays: Iterable[Data]) -> tuple[float, int]:
@@ -32,8 +33,8 @@ def joint_size(arrays: Iterable[Data]) -> tuple[float, int]:
 
 
 def judged(output: Expected) -> tuple[Data, Data]:
-    """The values and bounds of the elements that are specified and finite. The others' bounds mean nothing."""
-    known = np.isfinite(output.values) & ~np.asarray(output.unspecified)
+    """The values and bounds of the elements that are specified and in range. Others mean nothing."""
+    known = (np.abs(output.values) <= dtypes.format_of(output.dtype).max) & ~np.asarray(output.unspecified)
     return output.values[known], np.broadcast_to(output.bound, output.shape)[known]
 
 
@@ -41,3 +42,9 @@ def relative_bound(output: Expected) -> float:
     values, bounds = judged(output)
     size = usual_size(values)
     return usual_size(bounds) / size if size else 0.0
+
+
+def relative_bound_in_norm(output: Expected) -> float:
+    values, bounds = judged(output)
+    largest = np.abs(values).max(initial=0)
+    return float(bounds.max() / largest) if largest else 0.0

@@ -18,7 +18,14 @@ from torchstone.core.dtypes import Data
 from torchstone.operators.gradients.derivatives import is_backward
 from torchstone.operators.gradients.double_precision import cpu_values, widened
 from torchstone.operators.gradients.finite_differences import Differences
-from torchstone.operators.gradients.scales import joint_size, judged, relative_bound, usual_size
+from torchstone.operators.gradients.scales import (
+    joint_size,
+    judged,
+    relative_bound,
+    relative_bound_in_norm,
+    usual_size,
+)
+from torchstone.operators.gradients.ties import NUDGE, nudged, only_selects
 from torchstone.operators.references import oracle_of
 
 #: Roundings that a derivative's formula may add up. In 16 bits, fused kernels round only once.
@@ -26,8 +33,6 @@ _ROUNDINGS, _HALF_ROUNDINGS = 8, 4
 #: Finite differences vouch for the reference only so far, so double precision is held to no more.
 _FINEST_EPS = 2.0**-33
 _JITTERS = 4
-#: A relative change of the operands that shows in double precision, and crosses few kinks.
-_ELSEWHERE = 2.0**-30
 
 
 def derivative_errors(
@@ -54,13 +59,17 @@ def derivative_errors(
     errors = []
     shifts = _shift_from_numbers(derived, values, dtypes.compute_type(dtypes.real_of(coarsest)))
     movements = _movement(derived, values, differences, eps, draw)
-    floors = _floors(derived, values, differences, draw)
+    floors = _floors(derived, values, differences)
     for value, movement, floor, shift in zip(values, movements, floors, shifts, strict=True):
-        size = np.abs(value) + floor + is_new * np.abs(finite_part(value)).max(initial=0)
+        largest = np.abs(finite_part(value)).max(initial=0)
+        size = np.abs(value) + floor + is_new * largest
         error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + shift
         # The error of a result that cancelled is that of operands off by `inherited / cancellation`.
-        error = error + inherited * np.minimum(size, (size + steps * movement / eps) / cancellation)
-        errors.append(error + _ROUNDINGS * compute_eps * _cancelling(derived, value))
+        passed_on = inherited * np.minimum(size, (size + steps * movement / eps) / cancellation)
+        if derived.op.traits.normwise:
+            in_norm = max(map(relative_bound_in_norm, differences.outputs))
+            passed_on = np.minimum(passed_on, in_norm * (size + largest))
+        errors.append(error + passed_on + _ROUNDINGS * compute_eps * _cancelling(derived, value))
     return errors
 
 
@@ -72,7 +81,9 @@ def _cancellation(derived: Call, values: Sequence[Data], differences: Difference
     def total(first: Data, second: Data) -> float:
         return usual_size(first * second) * first.size
 
-    results = sum(total(seed.data, x.values) for seed, x in zip(derived.args[2], differences.outputs, strict=True))
+    results = sum(
+        total(seed.data, x.values) for seed, x in zip(derived.args[2], differences.outputs, strict=True)
+    )
     terms = max(total(x.data, gradient) for x, gradient in zip(differences.inputs, values, strict=True))
     return max(terms / results, 1.0) if results else 1.0
 
@@ -89,17 +100,13 @@ def _cancelling(derived: Call, value: Data) -> Data | float:
     return terms if terms.shape == value.shape else float(terms.max(initial=0))
 
 
-def _floors(derived: Call, values: Sequence[Data], differences: Differences, draw: Draw) -> list[float]:
+def _floors(derived: Call, values: Sequence[Data], differences: Differences) -> list[float]:
     """For each derivative, the size whose roundings even its smallest elements carry."""
     terms, sizes = _size_of_terms(derived, differences), list(map(usual_size, values))
     floors = [max(size, terms) for size in sizes]
-    if not any(0 < _ROUNDINGS * size < terms for size in sizes):
-        return floors
-    # A derivative that is the same at other operands is made of the seeds alone, however large the results.
-    rng = draw.rng("elsewhere")
-    moved = {x: x.data * (1 + _ELSEWHERE * rng.uniform(-1, 1, x.shape)) for x in differences.inputs}
-    with suppress(Exception):  # they left the domain
-        for n, other in enumerate(cpu_values(widened(derived, moved))):
+    if any(0 < _ROUNDINGS * size < terms for size in sizes):
+        # A derivative that is the same at other operands is made of the seeds alone, whatever the results.
+        for n, other in enumerate(nudged(derived, differences) or ()):
             if sizes[n] and np.array_equal(other, values[n], equal_nan=True):
                 floors[n] = sizes[n]
     return floors
@@ -107,26 +114,18 @@ def _floors(derived: Call, values: Sequence[Data], differences: Differences, dra
 
 def _size_of_terms(derived: Call, differences: Differences) -> float:
     """A derivative that cancels to nothing still carries the rounding of terms of about this size."""
-    results, count = joint_size(output.values for output in differences.outputs)
+    results, _ = joint_size(judged(output)[0] for output in differences.outputs)
+    count = sum(output.values.size for output in differences.outputs)
     inputs, input_count = joint_size(x.data for x in differences.inputs)
     seeds, _ = joint_size(seed.data for seed in derived.args[2])
     if differences.of.call.derived_from:  # the first derivative may have cancelled too, but its bound has not
         slack = max(usual_size(judged(x)[1]) / dtypes.format_of(x.dtype).eps for x in differences.outputs)
         results = max(results, min(slack / (4 * _ROUNDINGS), seeds))
     size = seeds * results / inputs if inputs else 0.0
+    if all(output.is_exact for output in differences.outputs):  # a huge one is a constant, such as a limit
+        size = min(size, seeds)
     size *= count / input_count if is_backward(derived) and count < input_count else 1
     return size or seeds
-
-
-def _only_selects(differences: Differences) -> bool:
-    """Whether each result is one of the operands. Then nothing is rounded, and a near tie is no tie.
-
-    Only in 16 bits are near ties common enough to ask.
-    """
-    if not all(x.is_exact and not x.alternatives and x.dtype in dtypes.HALVES for x in differences.outputs):
-        return False
-    elements = np.concatenate([x.data.ravel() for x in differences.inputs])
-    return all(np.isin(judged(x)[0], elements).all() for x in differences.outputs)
 
 
 def _movement(
@@ -137,8 +136,8 @@ def _movement(
     sizes: dict[Array, Any] = {x: finite_part(x.data) for x in (*differences.inputs, *derived.args[2])}
     if derived.op.traits.normwise or oracle_of(derived.op) is None:
         sizes |= {x: np.abs(finite_part(x.data)).max(initial=0) for x in derived.origin.operands[:1]}
-    elif _only_selects(differences):
-        sizes |= dict.fromkeys(differences.inputs, 0.0)
+    elif only_selects(differences):
+        sizes |= {x: sizes[x] * (NUDGE / eps) for x in differences.inputs}
     for _ in range(_JITTERS):
         moved = {x: x.data + eps * size * rng.uniform(-1, 1, x.shape) for x, size in sizes.items()}
         try:
@@ -163,13 +162,36 @@ def _shift_from_numbers(derived: Call, values: Sequence[Data], dtype: torch.dtyp
     return [0.0] * len(values)
 
 
-def expected_derivative(differences: Differences, values: Data, dtype: torch.dtype, error: Data) -> Expected:
+def expected_derivatives(
+    derived: Call, differences: Differences, values: Sequence[Data], errors: Sequence[Data]
+) -> list[Expected]:
     """A formula may overflow near the end of the range, and wherever a result that it uses did."""
     source = "CPU autograd in double precision, checked by finite differences"
-    is_known = np.isfinite(values) & np.isfinite(error)
-    expected = within(values, dtype, error, source).unspecified_where(~is_known)
-    overflows = np.abs(values) > dtypes.format_of(dtype).max / 16
-    for output in differences.outputs:
-        lost = ~(np.abs(output.values) < dtypes.format_of(output.dtype).max / 16) | output.may_overflow
-        overflows = overflows | (lost if lost.shape == values.shape else lost.any())
-    return expected.overflowing_where(overflows).maybe_viewing()
+    like: Sequence[Array | Expected] = differences.inputs if is_backward(derived) else differences.outputs
+    spoiled = _using_lost_results(derived, differences, values)
+    return [
+        within(value, x.dtype, error, source)
+        .unspecified_where(~(np.isfinite(value) & np.isfinite(error)))
+        .overflowing_where(lost | (np.abs(value) > dtypes.format_of(x.dtype).max / 16))
+        .maybe_viewing()
+        for x, value, error, lost in zip(like, values, errors, spoiled, strict=True)
+    ]
+
+
+def _using_lost_results(derived: Call, differences: Differences, values: Sequence[Data]) -> list[Data]:
+    """The derivatives that depend on a result that is not finite, or nearly overflows."""
+    masks = [
+        ~(np.abs(output.values) < dtypes.format_of(output.dtype).max / 16) | output.may_overflow
+        for output in differences.outputs
+    ]
+    spoiled = [np.zeros(value.shape, np.bool_) for value in values]
+    if not any(mask.any() for mask in masks):
+        return spoiled
+    reached = [~nothing for nothing in spoiled]
+    if is_backward(derived):  # a NaN in their incoming gradients finds them
+        seeds = {x: np.where(mask, np.nan, x.data) for x, mask in zip(derived.args[2], masks, strict=True)}
+        with suppress(Exception):
+            reached = [~np.isfinite(gradient) for gradient in cpu_values(widened(derived, seeds))]
+    for mask in filter(np.any, masks):
+        spoiled = [x | (mask if mask.shape == x.shape else y) for x, y in zip(spoiled, reached, strict=True)]
+    return spoiled
