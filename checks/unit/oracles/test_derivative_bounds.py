@@ -1,0 +1,130 @@
+"""The bounds of derivatives reject wrong results, whatever masked, huge or tied elements lie beside them."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from torchstone.accuracy.compare import compare
+from torchstone.catalogue.calls import Call
+from torchstone.catalogue.draw import Draw
+from torchstone.core.arrays import array
+from torchstone.core.vocabulary import OracleKind
+from torchstone.operators.families import catalogue
+from torchstone.operators.gradients.double_precision import cpu_values
+from torchstone.operators.gradients.gradient_oracles import backward, forward
+from torchstone.operators.gradients.scales import usual_size
+
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+FLOATS = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
+
+
+def call(name, *args, **kwargs):
+    return catalogue()[name].bind(Call("call", *args, **kwargs))
+
+
+def ordinary(shape, dtype, *outliers):
+    draw = Draw("bounds")
+    return draw.sprinkled(draw.ordinary(shape, dtype), outliers, 0)
+
+
+def passes(values, expected):
+    return not compare(array(values, expected.dtype), expected)
+
+
+def assert_sharp(derived, share=2.0):
+    """The CPU passes. Zeros, NaN, the truth out of place, and `share` times the truth do not."""
+    for got, expected in zip(cpu_values(derived), derived.expected.outputs, strict=True):
+        truth = expected.values
+        assert passes(got, expected)
+        wrong = [truth * 0, truth * np.nan, np.roll(truth, 1), truth * share]
+        assert [passes(values, expected) for values in wrong] == [False] * 4
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@pytest.mark.parametrize("derive", [backward, forward])
+def test_a_masked_or_huge_element_leaves_the_other_bounds_alone(derive, dtype):
+    most = torch.finfo(dtype).max
+    for each in (
+        call("log_softmax", ordinary((5, 11), dtype, -np.inf), 1),
+        call("log_softmax", ordinary((5, 11), dtype, -most / 32), 1),
+        call("nan_to_num", ordinary(50, dtype, np.inf, -np.inf)),
+        call("clamp_min", ordinary(50, dtype, most / 32), 1),
+    ):
+        (derived,) = derive(each)
+        assert_sharp(derived, 1 + max(32 * torch.finfo(dtype).eps, 1e-3))
+
+
+def test_second_derivatives_beside_a_masked_element():
+    (first,) = backward(call("log_softmax", ordinary((5, 11), torch.float32, -np.inf), 1), again=True)
+    for second in (*backward(first), *forward(first)):
+        assert_sharp(second, 1.001)
+
+
+def test_a_huge_constant_or_other_operand_does_not_enter_a_gradient():
+    x, other = ordinary(50, torch.float32), Draw("other").ordinary(50, torch.float32)
+    for each in (
+        call("add", x, other, alpha=2**53),
+        call("cat", [x, array(np.full(200, 2**60), torch.int64)]),
+        call("masked_fill", x, array(np.arange(50) % 3 > 0, torch.bool), -1e38),
+    ):
+        (derived,) = backward(each)
+        assert_sharp(derived, 1.001)
+
+
+def test_an_infinite_result_excuses_nan_only_in_its_own_row():
+    data = ordinary((4, 9), torch.float32).data.copy()
+    data[1] = -np.inf
+    (derived,) = backward(call("logsumexp", array(data, torch.float32), 1))
+    assert_sharp(derived, 1.001)
+    assert passes(cpu_values(derived)[0], derived.expected.outputs[0])
+
+
+def test_a_sum_that_cancels_has_a_sharp_gradient():
+    half = ordinary(500, torch.float32).data
+    (derived,) = backward(call("sum", array([*half, *-half, 2.0**-10], torch.float32)))
+    (expected,) = derived.expected.outputs
+    assert passes(cpu_values(derived)[0], expected)
+    assert not passes(expected.values * 1.01, expected)
+
+
+def test_a_near_tie_is_no_tie_where_nothing_is_rounded():
+    (derived,) = backward(call("amax", array([1, 3.96875, 3.984375, 2], torch.bfloat16)))
+    assert_sharp(derived)
+
+
+def test_any_of_the_tied_elements_may_get_a_medians_gradient_and_untied_data_follows():
+    """Central differences follow the middle one of an odd number, and see no kink."""
+    x = array([1, 2, 3, 3, 3, 3, 3, 4, 5], torch.float32)
+    tied, apart = backward(call("kthvalue", x, 5), sharpened=True)
+    (seed,), (expected,) = tied.args[2], tied.expected.outputs
+    allowed = [passes(seed.data * (np.arange(9) == place), expected) for place in range(9)]
+    assert allowed == list(x.data == 3)
+    assert apart.label == "call@apart"
+    assert_sharp(apart)
+
+
+def test_a_long_scan_is_also_taken_from_gradients_that_do_not_cancel():
+    _, positive = backward(call("cumsum", ordinary(2**17, torch.float32), 0), sharpened=True)
+    assert positive.label == "call@from-positive"
+    assert not passes(positive.expected.outputs[0].values * 1.5, positive.expected.outputs[0])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kind"),
+    [(torch.float64, OracleKind.CPU), (torch.complex128, OracleKind.CPU), (torch.float32, OracleKind.WIDER)],
+)
+def test_derivatives_from_autograd_are_never_called_independent(dtype, kind):
+    each = call("sin", ordinary(9, dtype))
+    (first,) = backward(each, again=True)
+    assert {derived.expected.kind for derived in (first, *forward(each), *backward(first))} == {kind}
+
+
+@given(
+    st.lists(st.floats(0.5, 2), min_size=20, max_size=60),
+    st.lists(st.floats(min_value=2) | st.just(np.nan), max_size=3),
+)
+def test_a_few_outliers_barely_move_the_usual_size(usual, outliers):
+    assert usual_size(np.array(usual)) == pytest.approx(np.mean(usual))
+    assert 0.4 < usual_size(np.array(usual + outliers)) < 20
