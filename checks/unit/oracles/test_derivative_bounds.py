@@ -128,3 +128,10 @@ def test_derivatives_from_autograd_are_never_called_independent(dtype, kind):
 def test_a_few_outliers_barely_move_the_usual_size(usual, outliers):
     assert usual_size(np.array(usual)) == pytest.approx(np.mean(usual))
     assert 0.4 < usual_size(np.array(usual + outliers)) < 20
+
+
+def test_a_gradient_that_mostly_cancels_to_nothing_keeps_room_for_rounding():
+    x = ordinary((3, 37), torch.float32)
+    *_, from_sum = backward(call("fft.fft", x), thorough=True)
+    assert from_sum.label == "call@from-sum"
+    assert_sharp(from_sum, 1.001)

@@ -1,6 +1,5 @@
 """Finite differences of a call's true values, and where they show it to be smooth."""
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +20,7 @@ from torchstone.operators.gradients.double_precision import (
     widened,
     with_cpu_arguments,
 )
-from torchstone.operators.gradients.scales import usual_size
+from torchstone.operators.gradients.scales import mean_size, usual_size
 from torchstone.operators.references import oracle_of, reference
 
 _STEP = 2.0**-16
@@ -72,16 +71,6 @@ def _connected(of: Restriction) -> Restriction | None:
         return None if lacks_formula(error) else of  # the device is still held to it
 
 
-def _mean_size(values: Data) -> float:
-    """The mean magnitude of the finite values."""
-    sizes = np.abs(values)
-    total = sizes.sum()
-    if not math.isfinite(total):
-        sizes = sizes[np.isfinite(sizes)]
-        total = sizes.sum()
-    return float(total) / max(sizes.size, 1)
-
-
 @dataclass(frozen=True)
 class Slope:
     """How one result changes along the directions."""
@@ -118,7 +107,7 @@ class Differences:
     def _direction(self, x: Array, draw: Draw) -> Array:
         """In proportion to each element, so that no step leaves the domain."""
         size = np.where(np.isfinite(x.data), np.abs(x.data), 0)
-        size = np.where(x.data == 0, _mean_size(x.data) or 1, size)
+        size = np.where(x.data == 0, mean_size(x.data) or 1, size)
         direction = draw.magnitudes(x.shape, x.dtype, -1, 0).data * size
         call = self.of.call.origin
         restrict = call.op.traits.direction
@@ -145,7 +134,7 @@ class Differences:
         # On a kink the slopes agree, but the curvature does not shrink with the step.
         bend = (far_left + far_right - 2 * middle) - 4 * (left + right - 2 * middle)
         roughness = np.abs(near - far) + np.abs(bend) / _STEP
-        noise = _NOISE / _STEP * (np.abs(middle) + _mean_size(middle))
+        noise = _NOISE / _STEP * (np.abs(middle) + mean_size(middle))
         smooth = roughness <= _ROUGH * np.abs(near) + 8 * noise
         if output.unspecified is not True:
             smooth = smooth & ~np.asarray(output.unspecified) & ~np.asarray(output.may_overflow)

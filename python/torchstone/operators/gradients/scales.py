@@ -1,5 +1,6 @@
 """The sizes that a derivative's bound is built from. No masked or huge element sets them for the rest."""
 
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -10,6 +11,16 @@ from torchstone.core.dtypes import Data
 
 #: An element counts as at most so many times the upper quartile of those that are not zero.
 _OUTLYING = 64
+
+
+def mean_size(values: Data) -> float:
+    """The mean magnitude of the finite values."""
+    sizes = np.abs(values)
+    total = sizes.sum()
+    if not math.isfinite(total):
+        sizes = sizes[np.isfinite(sizes)]
+        total = sizes.sum()
+    return float(total) / max(sizes.size, 1)
 
 
 def usual_size(values: Data) -> float:
@@ -39,9 +50,11 @@ def judged(output: Expected) -> tuple[Data, Data]:
 
 
 def relative_bound(output: Expected) -> float:
+    """Outliers may be all that a result has beside rounding errors, so they count if that gives less."""
     values, bounds = judged(output)
-    size = usual_size(values)
-    return usual_size(bounds) / size if size else 0.0
+    if not (size := usual_size(values)):
+        return 0.0
+    return min(usual_size(bounds) / size, mean_size(bounds) / mean_size(values))
 
 
 def relative_bound_in_norm(output: Expected) -> float:

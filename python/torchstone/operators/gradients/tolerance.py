@@ -21,6 +21,7 @@ from torchstone.operators.gradients.finite_differences import Differences
 from torchstone.operators.gradients.scales import (
     joint_size,
     judged,
+    mean_size,
     relative_bound,
     relative_bound_in_norm,
     usual_size,
@@ -102,13 +103,15 @@ def _cancelling(derived: Call, value: Data) -> Data | float:
 
 def _floors(derived: Call, values: Sequence[Data], differences: Differences) -> list[float]:
     """For each derivative, the size whose roundings even its smallest elements carry."""
-    terms, sizes = _size_of_terms(derived, differences), list(map(usual_size, values))
+    terms = _size_of_terms(derived, differences)
+    # If most elements cancel to nothing, as in the transform of a constant, the few others are no outliers.
+    sizes = [size if (size := usual_size(value)) > NUDGE * terms else mean_size(value) for value in values]
     floors = [max(size, terms) for size in sizes]
     if any(0 < _ROUNDINGS * size < terms for size in sizes):
         # A derivative that is the same at other operands is made of the seeds alone, whatever the results.
         for n, other in enumerate(nudged(derived, differences) or ()):
             if sizes[n] and np.array_equal(other, values[n], equal_nan=True):
-                floors[n] = sizes[n]
+                floors[n] = mean_size(values[n])
     return floors
 
 
