@@ -135,3 +135,10 @@ def test_a_gradient_that_mostly_cancels_to_nothing_keeps_room_for_rounding():
     *_, from_sum = backward(call("fft.fft", x), thorough=True)
     assert from_sum.label == "call@from-sum"
     assert_sharp(from_sum, 1.001)
+
+
+def test_a_bound_in_norm_is_inherited_in_norm():
+    for each in catalogue()["matrix_exp"].calls("typical", torch.bfloat16):
+        (derived,) = backward(each)
+        (expected,) = derived.expected.outputs
+        assert [passes(expected.values * factor, expected) for factor in (0, 1, 2)] == [False, True, False]

@@ -88,7 +88,12 @@ def backward(call: Call, *, thorough: bool = False, again: bool = False, sharpen
             )
     if sharpened and _admits_zeros(whole):
         others = _on_other_data(call, differences, incoming)
-        yield from islice((other for other in others if not _admits_zeros(other)), 1)
+        yield from islice((other for other in others if _has_bounds(other) and not _admits_zeros(other)), 1)
+
+
+def _has_bounds(derived: Call) -> bool:
+    """Whether each element has a value and a bound of its own."""
+    return isinstance(reference(derived).result, tuple)
 
 
 def _admits_zeros(derived: Call) -> bool:
@@ -98,8 +103,7 @@ def _admits_zeros(derived: Call) -> bool:
         size = np.abs(finite_part(x.values))
         return size.max(initial=0) > NUDGE and bool(np.all((size <= x.bound) | x.unspecified))
 
-    result = derived.expected.result if derived.expected else None
-    return isinstance(result, tuple) and any(map(is_blunt, result))
+    return _has_bounds(derived) and any(map(is_blunt, reference(derived).result))
 
 
 def _on_other_data(call: Call, differences: Differences, incoming: Sequence[Array]) -> Calls:

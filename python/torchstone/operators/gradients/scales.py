@@ -37,10 +37,16 @@ def usual_size(values: Data) -> float:
     return float((sizes / sizes.size).sum())  # the sum itself may overflow
 
 
-def joint_size(arrays: Iterable[Data]) -> tuple[float, int]:
-    """The usual size of all their elements, and the number of elements."""
-    flat = np.concatenate([np.abs(x).ravel() for x in arrays])
-    return usual_size(flat), flat.size
+def joined(arrays: Iterable[Data]) -> Data:
+    return np.concatenate([np.abs(x).ravel() for x in arrays])
+
+
+def ratio(above: Data, below: Data) -> float:
+    """Of their sizes, or 0. Outliers may be all that `below` has, so they count if that gives less."""
+    if not (size := usual_size(below)):
+        return 0.0
+    clipped, whole = usual_size(above) / size, mean_size(below)
+    return min(clipped, mean_size(above) / whole) if 0 < whole < math.inf else clipped
 
 
 def judged(output: Expected) -> tuple[Data, Data]:
@@ -50,11 +56,8 @@ def judged(output: Expected) -> tuple[Data, Data]:
 
 
 def relative_bound(output: Expected) -> float:
-    """Outliers may be all that a result has beside rounding errors, so they count if that gives less."""
     values, bounds = judged(output)
-    if not (size := usual_size(values)):
-        return 0.0
-    return min(usual_size(bounds) / size, mean_size(bounds) / mean_size(values))
+    return ratio(bounds, values)
 
 
 def relative_bound_in_norm(output: Expected) -> float:

@@ -19,9 +19,10 @@ from torchstone.operators.gradients.derivatives import is_backward
 from torchstone.operators.gradients.double_precision import cpu_values, widened
 from torchstone.operators.gradients.finite_differences import Differences
 from torchstone.operators.gradients.scales import (
-    joint_size,
+    joined,
     judged,
     mean_size,
+    ratio,
     relative_bound,
     relative_bound_in_norm,
     usual_size,
@@ -67,7 +68,8 @@ def derivative_errors(
         error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + shift
         # The error of a result that cancelled is that of operands off by `inherited / cancellation`.
         passed_on = inherited * np.minimum(size, (size + steps * movement / eps) / cancellation)
-        if derived.op.traits.normwise:
+        # A bound that is of the size of a usual element says something only in norm.
+        if derived.op.traits.normwise or inherited > 1 / 2:
             in_norm = max(map(relative_bound_in_norm, differences.outputs))
             passed_on = np.minimum(passed_on, in_norm * (size + largest))
         errors.append(error + passed_on + _ROUNDINGS * compute_eps * _cancelling(derived, value))
@@ -117,17 +119,16 @@ def _floors(derived: Call, values: Sequence[Data], differences: Differences) -> 
 
 def _size_of_terms(derived: Call, differences: Differences) -> float:
     """A derivative that cancels to nothing still carries the rounding of terms of about this size."""
-    results, _ = joint_size(judged(output)[0] for output in differences.outputs)
-    count = sum(output.values.size for output in differences.outputs)
-    inputs, input_count = joint_size(x.data for x in differences.inputs)
-    seeds, _ = joint_size(seed.data for seed in derived.args[2])
+    inputs = joined(x.data for x in differences.inputs)
+    seeds = usual_size(joined(seed.data for seed in derived.args[2]))
+    slope = ratio(joined(judged(output)[0] for output in differences.outputs), inputs)
     if differences.of.call.derived_from:  # the first derivative may have cancelled too, but its bound has not
         slack = max(usual_size(judged(x)[1]) / dtypes.format_of(x.dtype).eps for x in differences.outputs)
-        results = max(results, min(slack / (4 * _ROUNDINGS), seeds))
-    size = seeds * results / inputs if inputs else 0.0
+        slope = max(slope, ratio(np.array(min(slack / (4 * _ROUNDINGS), seeds)), inputs))
+    size, count = seeds * slope, sum(output.values.size for output in differences.outputs)
     if all(output.is_exact for output in differences.outputs):  # a huge one is a constant, such as a limit
         size = min(size, seeds)
-    size *= count / input_count if is_backward(derived) and count < input_count else 1
+    size *= count / inputs.size if is_backward(derived) and count < inputs.size else 1
     return size or seeds
 
 
