@@ -1,7 +1,7 @@
 """Checks that every subcase of `ops` and `gradients` can fail, or is counted as unverified.
 
-It gives the comparison zeros, twice the truth and the truth moved by one place, and shares no code for that with
-`accuracy/sharpness.py`, whose answers it checks. Kernels run only for results that a property defines.
+It gives the comparison zeros, twice the truth and the truth moved by one place, and shares no code for that
+with `accuracy/sharpness.py`, whose answers it checks. Kernels run only for results that a property defines.
 docs/checks.md has the commands.
 """
 
@@ -18,6 +18,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ SUITES = ("ops", "gradients")
 EXCEPTIONS = Path(__file__).with_name("bounds-exceptions.toml")
 WRONG = {
     "zeros": lambda x: np.full_like(x, not x.any()),  # or ones, where zeros are right
-    "twice the truth": lambda x: x * x.dtype.type(2),
+    "twice the truth": lambda x: x + x,  # a complex product would make NaN of an infinity
     "a permuted result": lambda x: np.roll(x, 1),
 }
 
@@ -75,6 +76,12 @@ def tried(want: Any, truth: Any) -> dict[str, bool]:
     return {kind: agrees(result, want) for kind, result in wrong.items() if not same(result, truth)}
 
 
+def has_only_a_bound(want: Expected, truth: Array) -> bool:
+    """Such a result must reject wrong ones by itself. Others may leave that to the rest of the results."""
+    is_open = np.any(want.unspecified) or np.any(want.may_overflow) or want.alternatives
+    return not is_open and bool(np.isfinite(spoiled(truth, "twice the truth").data).all())
+
+
 def properties_met(call: Call, reference: Reference) -> dict[Satisfies, Any] | None:
     """The CPU's result for each property; None if it has no right one, which a run reports."""
 
@@ -102,12 +109,17 @@ def properties_met(call: Call, reference: Reference) -> dict[Satisfies, Any] | N
     return met if all(agrees(got, want) for want, got in met.items()) else None
 
 
+class Bitten(Exception):
+    """Ends a case at its first subcase that bites."""
+
+
 @dataclass
 class Tally:
     """Stands in for the `expect` fixture, and holds what was found in one case."""
 
     id: str
     op: str
+    quick: bool = False
     subcases: int = 0
     #: How many subcases reject a wrong result, and accept none.
     biting: int = 0
@@ -141,6 +153,8 @@ class Tally:
         self.biting += bites
         if reason:
             self.blunt[call.label] = str(reason)
+        if bites and self.quick:
+            raise Bitten
 
     def _judge(self, call: Call, reference: Reference) -> tuple[str | None, bool]:
         if isinstance(reference.result, Raises):
@@ -157,14 +171,12 @@ class Tally:
                 try:
                     trials.append(tried(want, met[want]))
                 except Exception as error:
-                    self.errors.append(
-                        f"{self.id}:{call.label}: its property raises {error!r} on a wrong result"
-                    )
+                    self.errors.append(f"{self.id}:{call.label}: a wrong result raises {error!r}")
             elif isinstance(want, Expected):
-                trials.append(tried(want, array(want.values, want.dtype)))
-                if want.unspecified is False and want.may_overflow is False and not want.alternatives:
-                    finite = np.isfinite(array(want.values * 2.0, want.dtype).data).all
-                    alone.update(kind for kind, passes in trials[-1].items() if passes and finite())
+                truth = array(want.values, want.dtype)
+                trials.append(tried(want, truth))
+                if any(trials[-1].values()) and has_only_a_bound(want, truth):
+                    alone.update(kind for kind, passes in trials[-1].items() if passes)
         outcomes = {kind: [x[kind] for x in trials if kind in x] for kind in WRONG}
         passing = [kind for kind, found in outcomes.items() if kind in alone or (found and all(found))]
         if passing and not counted:
@@ -180,13 +192,15 @@ class Tally:
         return not self.biting and not set(self.blunt.values()) <= {Why.RANDOM}
 
 
-def examine(case: plan.Case) -> Tally:
-    tally = Tally(case.id, case.op_name or "")
+def examine(case: plan.Case, quick: bool = False) -> Tally:
+    tally = Tally(case.id, case.op_name or "", quick)
     fixtures = {"op": case.op, "dtype": case.dtype, "subject": case.subject, "expect": tally}
     fixtures["device"] = Device("cpu")
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             case.test.function(**{x: fixtures[x] for x in inspect.signature(case.test.function).parameters})
+    except Bitten:
+        pass
     except Exception:
         tally.errors.append(f"{case.id} could not be finished:\n{traceback.format_exc()}")
     tally._judged.clear()
@@ -196,19 +210,19 @@ def examine(case: plan.Case) -> Tally:
 _cases: Sequence[plan.Case] = ()
 
 
-def _examine_at(index: int) -> Tally:
-    return examine(_cases[index])
+def _examine_at(index: int, quick: bool) -> Tally:
+    return examine(_cases[index], quick)
 
 
-def examine_all(cases: Sequence[plan.Case], workers: int) -> Iterator[Tally]:
+def examine_all(cases: Sequence[plan.Case], workers: int, quick: bool = False) -> Iterator[Tally]:
     global _cases  # a case holds functions, so workers get it by forking
     _cases = cases
     load_oracles()
     if workers == 1:
-        yield from map(examine, cases)
+        yield from (examine(case, quick) for case in cases)
         return
     with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
-        yield from pool.map(_examine_at, range(len(cases)), chunksize=16)
+        yield from pool.map(_examine_at, range(len(cases)), repeat(quick), chunksize=16)
 
 
 @dataclass(frozen=True)
@@ -267,6 +281,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--shard", type=shard, metavar="I/N")
     parser.add_argument("-n", "--workers", type=int, default=os.cpu_count())
     parser.add_argument("--list", type=Path, metavar="FILE", help="write each blunt subcase and its reason")
+    parser.add_argument("--quick", action="store_true", help="end each case at its first subcase that bites")
     given = parser.parse_args(arguments)
     if given.workers < 1:
         parser.error("--workers must be at least 1")
@@ -282,7 +297,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
     tallies, excepted, failed = [], exceptions(), 0
     with (given.list or Path(os.devnull)).open("w", buffering=1) as listing:
-        for tally in examine_all(cases, given.workers):
+        for tally in examine_all(cases, given.workers, given.quick):
             tallies.append(tally)
             listing.writelines(f"{tally.id}:{name}\t{reason}\n" for name, reason in tally.blunt.items())
             for problem in problems([tally], excepted):

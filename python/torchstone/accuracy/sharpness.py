@@ -1,7 +1,7 @@
 """Whether a reference can fail: it must reject zeros, twice the truth, and the truth moved by one place.
 
-A subcase whose reference does not is *blunt*. It is compared like any other, but a pass shows little, so it is
-counted as unverified. `checks/bounds.py` holds this module to the comparison itself, on the whole catalogue.
+A subcase whose reference does not is *blunt*. It is compared like any other, but a pass shows little, so it
+is counted as unverified. `checks/bounds.py` checks this module's answers on the whole catalogue.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -199,6 +199,8 @@ def _try_property(want: Satisfies, results: Any, random: bool) -> Trials:
             found[spoil] = None
         elif random:  # nothing that the others could show would change the reason
             return found | {spoil: Why.RANDOM}
+        elif not all(np.isfinite(x.data).all() for x in right):
+            found[spoil] = Why.NOT_FINITE
         else:
             found[spoil] = Why.LOOSE_PROPERTY if rounded and spoil is not _moved else Why.NOT_UNIQUE
     return found
