@@ -11,7 +11,7 @@ import torch
 from torchstone.operators import Array, Expected, dtypes, oracle, within
 from torchstone.operators.linalg.matrix_parts import transposed
 from torchstone.operators.linalg.stability import backward_error, spectral_error, stable
-from torchstone.operators.linalg.two_norms import condition, singular_values
+from torchstone.operators.linalg.two_norms import condition, norm2, singular_values
 from torchstone.operators.reductions.lines import Dim, cast
 from torchstone.operators.reductions.vector_norm_oracles import norm_of, vector_norm
 
@@ -61,12 +61,15 @@ def norm(
 def cond(a: Array, p: Order | None = None) -> Expected:
     """The least singular value has κ times the relative error of the greatest.
 
-    Each element of an inverse is off by κ·‖A⁻¹‖ backward errors, and its least norm is ‖A⁻¹‖/κ or more.
+    Each row or column of an inverse is off by κ·‖A⁻¹‖ backward errors, so any of its norms by at most n times
+    that. And its least norm is ‖A⁻¹‖/κ or more.
     """
     kappa, real = condition(a.data)[..., 0, 0], dtypes.real_of(a.dtype)
     if p is None or p in (2, -2):
         value = 1 / kappa if p == -2 else kappa
         return stable(value, real, spectral_error(a) * (kappa + 1) * value)
-    value = matrix_norm(a, p).values * matrix_norm(replace(a, data=np.linalg.inv(a.data)), p).values
-    relative = spectral_error(a) + backward_error(a) * math.sqrt(a.shape[-1]) * kappa**2
-    return stable(value, real, relative * value)
+    inverse, n = np.linalg.inv(a.data), a.shape[-1]
+    size = matrix_norm(replace(a, data=inverse), p).values
+    growth = np.minimum(n * norm2(inverse)[..., 0, 0] / size, math.sqrt(n) * kappa)
+    value = matrix_norm(a, p).values * size
+    return stable(value, real, (spectral_error(a) + backward_error(a) * kappa * growth) * value)

@@ -43,6 +43,15 @@ describe(Traits(adapt_sample=lambda call: call if call.kwargs["driver"] == "gels
 leave_out(Limitation(("samples", "arguments"), NOT_PORTABLE, part="drivers other than gels"), "linalg.lstsq")
 
 
+class Triangular(MatrixOp):
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from super().values(op, dtype, draw)
+        # Scaled beside a diagonal of ones, a matrix is too ill-conditioned for any bound.
+        options = next(x for x in self.options if not x["unitriangular"])
+        for power in (-20, 20):
+            yield self.call(f"scale=2^{power}", Matrices(draw, dtype, (3,), scale=2.0**power), options)
+
+
 def _triangular(right_side: int, *names: str) -> MatrixOp:
     """Either half of the options has every pair of values of every two switches."""
 
@@ -51,7 +60,7 @@ def _triangular(right_side: int, *names: str) -> MatrixOp:
         return [a(), x.right_side(left=options["left"])] if right_side == 1 else [x.right_side(), a()]
 
     odd, even = ([x for x in switches(*names) if sum(x.values()) % 2 == parity] for parity in (1, 0))
-    return MatrixOp(operands, odd, even, right_side=right_side, reads_one_triangle=True)
+    return Triangular(operands, odd, even, right_side=right_side, reads_one_triangle=True)
 
 
 _triangular(1, "upper", "left", "unitriangular").register("linalg.solve_triangular")

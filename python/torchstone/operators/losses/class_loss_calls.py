@@ -15,6 +15,7 @@ from torchstone.operators import (
     Draw,
     Limitation,
     Operator,
+    dtypes,
     extra_calls,
     leave_out,
     sizes,
@@ -24,8 +25,8 @@ from torchstone.operators.losses.loss_family import MATRICES, SHORT_MATRICES, Ke
 _ROWS = (13, 37)
 _IMAGES = (3, 5, 2, 19)
 _FEATURES = 11
-_CROSS_ENTROPY = "nn.functional.cross_entropy"
-_INDEXED = ("nn.functional.nll_loss", _CROSS_ENTROPY)
+_NLL_LOSS, _CROSS_ENTROPY = "nn.functional.nll_loss", "nn.functional.cross_entropy"
+_INDEXED = (_NLL_LOSS, _CROSS_ENTROPY)
 _MARGIN, _MULTILABEL = "nn.functional.multi_margin_loss", "nn.functional.multilabel_margin_loss"
 
 
@@ -51,13 +52,14 @@ def _general(make: Maker) -> Keywords:
 _SIZES = [*MATRICES, (7,), (2, 3, 5), (2, 3, 2, 3, 2), (0, 3, 2, 2), (2, 257, 3, 3), (130, 3, 2, 2)]
 _SIZES += [(2, 3, 1, length) for length in sizes.REDUCED[3::3]]
 _NLL = Loss(_scored, _general, shapes=[_IMAGES, _ROWS], size_shapes=_SIZES, integer_values=True)
-replace(_NLL, special=("zero", "inf", "nan")).register("nn.functional.nll_loss")
+replace(_NLL, special=("zero", "inf", "nan")).register(_NLL_LOSS)
 replace(
     _NLL,
     general=lambda make: {**_general(make), "label_smoothing": 0.2},
     others=lambda make: {"label_smoothing=1": {"label_smoothing": 1.0}},
 ).register(_CROSS_ENTROPY)
 _each = _NLL.each_reduction
+_reduced = replace(_NLL, reductions=("mean", "sum")).each_reduction
 
 
 @extra_calls("typical", _CROSS_ENTROPY)
@@ -82,6 +84,35 @@ def ignored_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield from _each("uint8-labels", [x, replace(labels, dtype=torch.uint8).with_values(labels.data)])
     if op.name == _CROSS_ENTROPY:
         yield from _each("probabilities", [x, make.probabilities()])
+
+
+@extra_calls("arguments", _NLL_LOSS)
+def exact_totals(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Scores of either sign cancel to less than 16-bit partial sums may round. These add up exactly."""
+    if dtype in dtypes.HALVES:
+        for shape in (_ROWS, _IMAGES):
+            make, rank = Maker(draw, dtype, shape, whole=True), f"whole/{len(shape)}d"
+            x, labels = make.scores(-2, -1), _labels(make)
+            for ignored in (-100, -1, 0, 255):
+                operands = [x, draw.sprinkled(labels, [ignored], 0.3)]
+                yield from _reduced(f"{rank}/ignoring={ignored}", operands, ignore_index=ignored)
+        make = Maker(draw, dtype, _ROWS, whole=True)
+        labels = replace(_labels(make), dtype=torch.uint8)
+        yield from _reduced("whole/uint8-labels", [make.scores(-4, -1), labels.with_values(labels.data)])
+
+
+@extra_calls("sizes", *_INDEXED)
+def few_rows_count(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Each row that counts may round a 16-bit total, so of many rows only twelve do, the last among them."""
+    if dtype in dtypes.HALVES:
+        for shape in ((257, 3), (4097, 3), (16385, 3), (130, 3, 2, 2), (2, 3, 1, 1025)):
+            make = Maker(draw, dtype, shape, whole=True)
+            x, labels = make.scores(-4, -1), _labels(make)
+            places = np.linspace(0, labels.size - 1, 12).round()
+            counts = np.isin(np.arange(labels.size), places).reshape(labels.shape)
+            yield from _reduced(
+                f"few-count/shape={shape}", [x, labels.with_values(np.where(counts, labels.data, -100))]
+            )
 
 
 @extra_calls("values", *_INDEXED)

@@ -53,7 +53,7 @@ def _by_index(
     shares = Step.of(kept if weight is None else np.where(kept, weight.data[labels], 0), log_p.dtype)
     loss = -_picked(log_p, labels[..., None]).moved(lambda data: data[..., 0])
     loss = (loss if weight is None else loss * shares).where(kept, 0)
-    roundings = roundings or _roundings(target)
+    roundings = roundings or min(_roundings(target), int(kept.sum()))  # adding an ignored row's 0 is exact
 
     def reduce(rows: Step) -> Step:
         if reduction == "none":

@@ -139,3 +139,22 @@ def no_pairs(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 @extra_calls("arguments", "cdist", *full_names("pairwise_distance", "cosine_similarity"))
 def broadcasting(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("broadcast", draw.ordinary((3, 2, 5, 7), dtype), draw.ordinary((2, 5, 7), dtype))
+
+
+@extra_calls("sizes", *full_names("cosine_similarity"))
+def long_and_correlated(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Long random vectors are so nearly orthogonal that their cosine is less than its rounding error."""
+    if dtype in (torch.float32, torch.bfloat16):
+        for shape in ((2, 1023), (1, 2**16 + 1)):
+            x, noise = pair(Maker(draw, dtype, shape, whole=True))
+            signs = np.array([[1], [-1]])[: shape[0]]
+            yield Call(f"correlated/shape={shape}", x, x.with_values(signs * x.data + noise.data))
+
+
+@extra_calls("sizes", *full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"))
+def long_triplets(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """The distances between long random vectors agree in all the digits that 16 bits have."""
+    if dtype in dtypes.HALVES:
+        yield from _TRIPLET.each_reduction(
+            "one-pair-near/shape=3_4097", _triplets(Maker(draw, dtype, (3, 4097)))
+        )

@@ -209,6 +209,27 @@ def _no_freedom(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call(f"5x{length}+correction={correction}", x, 1, correction=correction)
 
 
+@extra_calls("values", "var", "std", "var_mean", "std_mean")
+def _short_offset_lines(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """A mean's error grows with the line. In short lines it leaves a spread of a few hundred last bits."""
+    spreads = np.arange(1, 6)[:, None] * np.array([-60, 10, 50, -20, 70])
+    for name, mean in (("last-bits", 1.0), ("far-below", max(-1e7, -dtypes.format_of(dtype).max / 1024))):
+        x = array(mean + dtypes.ulp(mean, dtype) * spreads, dtype)
+        yield Call(f"{name}+short+inner", x, 1)
+        yield Call(f"{name}+short+outer", x.with_values(x.data.T.copy()), 0)
+        yield Call(f"{name}+short+whole", x.with_values(x.data[0]))
+
+
+@extra_calls("sizes", "var", "std", "var_mean", "std_mean")
+def _long_unequal_lines(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Long lines of like contents have like spreads, and a mean that cancels."""
+    if dtype in (torch.float32, *dtypes.HALVES):
+        rows = (line_contents.SPREAD.sensitive(draw, (2, 65537), dtype) + 1 / 8) * np.array([[1], [-2]])
+        yield Call("unequal+2x65537+dim=1", array(rows, dtype), 1)
+        yield Call("unequal+65537x2+dim=0", array(rows.T.copy(), dtype), 0)
+        yield Call("offset+65537", array(rows[0], dtype))
+
+
 def _with_diagonal(shape: tuple[int, int], fill: Fill, dtype: torch.dtype, draw: Draw) -> Call:
     data = draw.ordinary(shape, dtype).data.copy()
     if all(shape):

@@ -155,6 +155,15 @@ class SegmentReduce(Family):
                     yield _segmented(op, f"{name}+{kind}", x, reduce, lengths, unsafe=kind == "matrix")
             wide = array(contents.sensitive(draw, (4097, 5), dtype).T, dtype, broadcastable=True)
             yield _segmented(op, "wide", wide, reduce, array([3, 2], torch.int64))
+        if (
+            dtype in dtypes.HALVES
+        ):  # every term may round a 16-bit sum, unless there are few and they are whole
+            lengths, data = array(splits["long"], torch.int64), np.zeros((sum(splits["long"]), 3))
+            places = np.union1d(np.arange(0, len(data), 128), [-1])
+            data[places] = draw.integers((len(places), 3), dtype, 1, 7).data
+            for reduce in ("sum", "mean"):
+                for kind, values in (("vector", data[:, 0]), ("matrix", data)):
+                    yield _segmented(op, f"long+sparse+{kind}", array(values, dtype), reduce, lengths)
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         lengths = array([5, 1, 0, 17, 14], torch.int64)

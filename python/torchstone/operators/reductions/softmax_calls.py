@@ -28,6 +28,15 @@ _SHORT_BACKWARD = Limitation(("backward-sizes", "backward-large"), _CANCELS)
 scan(RUNNING_LOGITS, omitted=[_SHORT_BACKWARD]).register("logcumsumexp")
 
 
+@extra_calls("sizes", "logsumexp")
+def _long_unequal_lines(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Long lines of like contents have like sums, which could change places unseen."""
+    if dtype == torch.float32:
+        rows = LOGITS.sensitive(draw, (2, 65537), dtype) + np.array([[0], [-5]])
+        yield Call("unequal+2x65537+dim=1", array(rows, dtype), dim=1)
+        yield Call("unequal+65537x2+dim=0", array(rows.T.copy(), dtype), dim=0)
+
+
 def _working_type(dtype: torch.dtype) -> Keywords:
     """Float16 to float32 has a kernel of its own on CUDA."""
     return {"dtype": torch.float64 if dtypes.real_of(dtype).itemsize > 2 else torch.float32}

@@ -15,6 +15,7 @@ from torchstone.operators import (
     Family,
     Limitation,
     Operator,
+    array,
     dtypes,
     extra_calls,
     leave_out,
@@ -47,6 +48,15 @@ replace(_ALIAS, options=[{"p": p} for p in _ORDERS if math.isfinite(p)]).registe
 replace(_ALIAS, options=[{"p": math.inf}, {"p": -math.inf}], empty="error").register("norm.inf")
 _FRO = replace(_ALIAS, dim_kinds=["whole", "one"], options=[{"p": "fro"}, {}], more_options=[{"dim": (0, 2)}])
 _FRO.register("norm.fro")
+
+
+@extra_calls("sizes", "linalg.vector_norm")
+def _long_unequal_lines(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Long lines of like contents have like norms, which could change places unseen."""
+    if dtype == torch.float32:
+        rows = UNEQUAL.sensitive(draw, (2, 65537), dtype)
+        yield Call("unequal+2x65537+dim=1", array(rows, dtype), dim=1)
+        yield Call("unequal+65537x2+dim=0", array(rows.T.copy(), dtype), dim=0)
 
 
 def _nearby(x: Array, length: int, draw: Draw) -> tuple[Array]:

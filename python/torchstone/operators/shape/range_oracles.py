@@ -74,6 +74,7 @@ def _geometric(base: float, start: Any, end: Any, steps: int, dtype: torch.dtype
     """The exponent's error grows by |ln base|, and that of the base, rounded into `dtype`, by the exponent.
 
     The power has the budget of `pow`. As exp(z·ln base), its argument rounds twice in the compute type.
+    Either way, an exponent of exactly 0 gives exactly 1.
     """
     exponents, error = _linear(start, end, steps, dtype)
     size, rate = np.abs(exponents), abs(math.log(base))
@@ -82,7 +83,7 @@ def _geometric(base: float, start: Any, end: Any, steps: int, dtype: torch.dtype
     drift = rate * (error + gamma(2, dtype) * size) + base_error * size
     power_error = 2 * roundoff(dtype) * budgets()["pow"].ulps(dtypes.compute_type(dtype))
     values = np.exp(exponents * np.log(precise(base, dtype)))
-    return values, np.abs(values) * (np.expm1(drift) + power_error)
+    return values, np.abs(values) * (np.expm1(drift) + power_error * (size + error > 0))
 
 
 def _truncated(values: Data, error: Data, dtype: torch.dtype) -> Expected:

@@ -149,6 +149,19 @@ class GridSample(Spatial):
             yield _call(op, f"points={count}", x, _grid((1, *ones, count), dtype, draw), style)
         if not _LARGE_GRID.covers(dtype):
             yield _call(op, "large-grid", x, _grid((1, *ones[1:], 255, 259), dtype, draw), styles[0])
+        if _INEXACT.covers(dtype):
+            yield from self._ramps(op, dtype, draw)
+
+    def _ramps(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """In a wide plane a 16-bit coordinate may be whole elements off, so only smooth values bite."""
+        longest = 2 ** dtypes.format_of(dtype).digits - 1
+        for dim, length in itertools.product((0, self.rank - 1), (33, 129, longest)):
+            plane = [length if axis == dim else 3 for axis in range(self.rank)]
+            ramp = np.tensordot([3 / size for size in plane], np.indices(plane), 1)
+            x = array([[1 + ramp, -1 - ramp]], dtype)
+            grid = _grid((1, *(1,) * (self.rank - 1), 37), dtype, draw)
+            style = ("bilinear", "border" if dim else "reflection", length == 129)
+            yield _call(op, f"ramp-dim{dim + 2}={length}", x, grid, style)
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         (x, grid), style = _operands(self.rank, dtype, draw), _styles(self.rank)[0]

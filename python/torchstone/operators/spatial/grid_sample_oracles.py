@@ -77,6 +77,15 @@ def _nearest(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]])
     return reduce(Expected.or_else, options).unspecified_where(lost[:, None])
 
 
+def _steepest(data: Data, axis: int, dim: _Dimension, dtype: torch.dtype) -> Data:
+    """The linear filter's greatest slope along `axis` in each plane: the greatest step there."""
+    plane = tuple(range(2, data.ndim))
+    if dim.size > 2 ** dtypes.format_of(dtype).digits:  # an index may round too, and then no weight is right
+        return 2 * np.abs(data).max(plane)[..., None]
+    edges: dict[str, Any] = {"prepend": 0, "append": 0} if dim.padding == "zeros" else {}
+    return np.abs(np.diff(data, axis=axis, **edges)).max(plane, initial=0)[..., None]
+
+
 def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]], kind: Filter) -> Expected:
     """The drift of each coordinate times the steepest slope in the plane, and the roundings of the sum."""
     tables, weights = [], np.ones((*located[0][0].shape, 1))
@@ -93,12 +102,17 @@ def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]]
 
     data = finite_part(x.data)
     elements, unit = _gather(data, tables), _unit(x.dtype)
-    largest = np.abs(data).max(axis=tuple(range(2, x.ndim)))[..., None]
     drift = sum(drift for _, drift in located)
-    # The slopes of a cubic's four weights add up to 3, and the weights of the other dimension to 1.375.
-    steepest, noise = (3 * 1.375, kind.noise) if kind is CUBIC else (2, 0)
+    if (
+        kind is CUBIC
+    ):  # the slopes of its four weights add up to 3, and the other dimension's weights to 1.375
+        slopes = [3 * 1.375 * np.abs(data).max(axis=tuple(range(2, x.ndim)))[..., None]] * len(dims)
+    else:
+        slopes = [_steepest(data, axis, dim, x.dtype) for axis, dim in enumerate(dims, 2)]
+    noise = kind.noise if kind is CUBIC else 0
     slack = unit * ((weights.shape[-1] + 3 * len(dims)) * np.abs(weights) + noise / 2)
-    error = weighed(np.abs(elements), slack) + steepest * largest * np.expand_dims(drift, 1)
+    moved = sum(slope * own[:, None] for slope, (_, own) in zip(slopes, located, strict=True))
+    error = weighed(np.abs(elements), slack) + moved
     expected = within(weighed(elements, weights), x.dtype, error, "weights from rounded coordinates")
     if data is x.data:
         return expected
