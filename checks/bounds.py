@@ -2,7 +2,7 @@
 
 It gives the comparison zeros, twice the truth and the truth moved by one place, and shares no code for that
 with `accuracy/sharpness.py`, whose answers it checks. Kernels run only for results that a property defines.
-docs/checks.md has the commands.
+docs/blunt-subcases.md has the commands.
 """
 
 import argparse
@@ -188,7 +188,7 @@ class Tally:
 
     @property
     def cannot_fail(self) -> bool:
-        """No subcase bites. An oracle may be wrong to call values unspecified, so only chance excuses that."""
+        """No subcase bites. Only chance excuses that: an oracle may be wrong to call values unspecified."""
         return not self.biting and not set(self.blunt.values()) <= {Why.RANDOM}
 
 
