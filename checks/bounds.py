@@ -28,7 +28,7 @@ import numpy as np
 
 from torchstone.accuracy.compare import wrong_elements
 from torchstone.accuracy.expected import Expected, Raises, Reference, Satisfies, Unverifiable
-from torchstone.accuracy.sharpness import Why, bluntness
+from torchstone.accuracy.sharpness import Why, bluntness, judged
 from torchstone.catalogue.calls import Call
 from torchstone.core import ids
 from torchstone.core.arrays import Array, array, leaves, map_leaves
@@ -164,7 +164,7 @@ class Tally:
         if (met := properties_met(call, reference)) is None:
             return None, False
         counted = bluntness(reference, met, call.op.traits.random)
-        wanted = [*leaves(reference.result), *reference.updates.values()]
+        wanted = judged(reference)
         trials, alone = [], set[str]()
         for want in wanted:
             if isinstance(want, Satisfies):

@@ -179,6 +179,7 @@ BITING = {
     "logsumexp/float32/sizes": "unequal+",
     "linalg.solve_triangular/float32/values": "scale=2^20_upper=False_left=True_unitriangular=False",
     "linalg.cond/float32/values": "dense_40x40",
+    "torch._scaled_mm/float8_e4m3fn/arguments": "8-bit-result",
     "logspace/int8/sizes": "n=1",
 }
 

@@ -79,9 +79,21 @@ def bluntness(reference: Reference, satisfied: Mapping[Satisfies, Any], random: 
     in one result, such as a workspace, does not count if another result shows the same mistake.
     """
     if reference not in _known:
-        wanted = [*leaves(reference.result), *reference.updates.values()]
+        wanted = judged(reference)
         _known[reference] = None if all(map(_plainly_sharp, wanted)) else _examine(wanted, satisfied, random)
     return _known[reference]
+
+
+def judged(reference: Reference) -> list[Any]:
+    """What is expected of each result and updated operand, less results that just return such an operand."""
+    if not reference.updates:
+        return list(leaves(reference.result))
+    own = (
+        x
+        for x in leaves(reference.result)
+        if not (isinstance(x, Expected) and x.aliasing in reference.updates and x.unspecified is True)
+    )
+    return [*own, *reference.updates.values()]
 
 
 def _plainly_sharp(want: Any) -> bool:

@@ -40,6 +40,9 @@ class ScaledMm(Family):
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield Limitation(("values", "batched"), NOT_WRITTEN)
+        yield Limitation(
+            "arguments", "8-bit results in other formats are not portable", except_in=[torch.float8_e4m3fn]
+        )
         yield Limitation("layouts", "CUDA refuses them")
         yield Limitation("sizes", "CUDA refuses them", part="widths that are no multiple of 16")
 
@@ -54,6 +57,10 @@ class ScaledMm(Family):
         shapes = ((1, 16, 16), (33, 48, 80), (129, 144, 272), (4097, 16, 16), (3, 4112, 16), (3, 16, 1040))
         for m, n, k in shapes:
             yield _call(op, f"{m}x{n}x{k}", draw, *_whole(draw, dtype, m, n, k), out_dtype=torch.float32)
+
+    def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """An 8-bit result within its range, which the scales of OpInfo's samples always take it out of."""
+        yield _call(op, "8-bit-result", draw, *_whole(draw, dtype, 7, 32, 48), out_dtype=dtype)
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield _call(op, "inner-sizes", draw, draw.integers((3, 16), dtype), draw.integers((32, 16), dtype))
