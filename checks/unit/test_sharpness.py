@@ -85,8 +85,14 @@ def test_a_property_is_tried_once_on_a_result_that_met_it(holds, is_random, blun
 
 def test_an_ordinary_reference_needs_no_comparison(monkeypatch):
     monkeypatch.setattr(sharpness, "wrong_elements", None)
-    for result in (near(np.arange(10**5), 1e-3), exact([1, 2], torch.int64), (Satisfies(SHARP, None), 1)):
-        assert bluntness(Reference(result), {}, False) is None
+    spoilt, want = near([1, math.nan, 3], 1e-3), Satisfies(SHARP, None)
+    for result in (
+        near(np.arange(10**5), 1e-3),
+        exact([1, 2], torch.int64),
+        spoilt.or_else(SHARP),
+        (want, 1),
+    ):
+        assert bluntness(Reference(result), {want: OPERAND}, False) is None
 
 
 def tally_of(*results):
@@ -120,8 +126,18 @@ def expectations(draw):
     return draw(st.sampled_from([want, want, *allowances]))
 
 
+@st.composite
+def integer_expectations(draw):
+    dtype = draw(st.sampled_from([torch.bool, torch.uint8, torch.int8, torch.int64]))
+    size, (least, most) = draw(st.integers(1, 3)), dtypes.range_of(dtype)
+    values = st.lists(st.sampled_from([least, most, most // 2, 0, 1]), min_size=size, max_size=size)
+    want, other = (exact(draw(values), dtype) for _ in range(2))
+    inexact = replace(want, is_exact=False, bound=draw(st.sampled_from([0, 1, 2])))
+    return draw(st.sampled_from([want.or_else(other), want.unspecified_where(other.values != 0), inexact]))
+
+
 @settings(max_examples=400)
-@given(st.lists(expectations(), min_size=1, max_size=2), st.booleans())
+@given(st.lists(expectations() | integer_expectations(), min_size=1, max_size=2), st.booleans())
 def test_the_fast_path_agrees_with_the_comparison(results, flushes):
     token = numerics.declared.set(numerics.Numerics(flush_to_zero=flushes))
     try:

@@ -4,12 +4,12 @@ A subcase whose reference does not is *blunt*. It is compared like any other, bu
 is counted as unverified. `checks/bounds.py` checks this module's answers on the whole catalogue.
 """
 
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import partial
+from functools import cache, partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -65,11 +65,8 @@ Spoil = Callable[[Data], Data]
 _SPOILS: tuple[Spoil, ...] = (_zeros, _twice, _moved)
 #: Why each wrong result passes, or None if it fails. One that equals the truth has no entry.
 Trials = dict[Spoil, Why | None]
-_ALL_FAIL: Trials = dict.fromkeys(_SPOILS)
-#: Where, as a share of the size, to look for one element that settles the matter.
+#: Where, as a share of the size, to look for elements that settle the matter.
 _PLACES = (0.5, 0.0, 0.83, 0.29, 0.67, 0.11, 0.97, 0.41)
-
-_known: WeakKeyDictionary[Reference, Blunt | None] = WeakKeyDictionary()
 
 
 def bluntness(reference: Reference, satisfied: Mapping[Satisfies, Any], random: bool) -> Blunt | None:
@@ -78,10 +75,11 @@ def bluntness(reference: Reference, satisfied: Mapping[Satisfies, Any], random: 
     Each result must be sharp by itself, since a kernel may get just one wrong. But what PyTorch leaves open
     in one result, such as a workspace, does not count if another result shows the same mistake.
     """
-    if reference not in _known:
+    memo = vars(reference)  # all variants of a call share its reference
+    if "bluntness" not in memo:
         wanted = judged(reference)
-        _known[reference] = None if all(map(_plainly_sharp, wanted)) else _examine(wanted, satisfied, random)
-    return _known[reference]
+        memo["bluntness"] = None if all(map(_plainly_sharp, wanted)) else _examine(wanted, satisfied, random)
+    return memo["bluntness"]
 
 
 def judged(reference: Reference) -> list[Any]:
@@ -96,54 +94,92 @@ def judged(reference: Reference) -> list[Any]:
     return [*own, *reference.updates.values()]
 
 
+def _anywhere(mask: Data | bool) -> bool:
+    return mask is not False and (mask is True or bool(mask.any()))
+
+
 def _plainly_sharp(want: Any) -> bool:
-    """The common case, settled without a pass over the values. False only means that it takes one."""
-    if isinstance(want, Satisfies):
-        return any(isinstance(x, Expected) and _has_witness(x) for x in leaves(want.template))
+    """The common case: the result is exact, or its middle element alone rules out every wrong one."""
     if not isinstance(want, Expected):
-        return True
-    if want.is_exact and want.unspecified is False and want.may_overflow is False and not want.alternatives:
-        return not numerics.declared.get().flush_to_zero or _has_witness(want)
-    return not want.values.size or _has_witness(want)
-
-
-def _has_witness(want: Expected) -> bool:
-    """Whether one of a few elements is far outside its bound in every wrong result."""
+        return not isinstance(want, Satisfies)
     values = want.values
-    if want.alternatives or not values.size or not dtypes.is_inexact(want.dtype):
+    if want.alternatives or not values.size:
+        return not values.size
+    if want.is_exact and not numerics.declared.get().flush_to_zero:
+        return not _anywhere(want.unspecified) and not _anywhere(want.may_overflow)
+    _, most, eps, tiny = _limits(want.dtype)
+    index = values.size // 2
+    value, before = values.item(index), values.item(index - 1) if index else 0
+    both = abs(value.real) + abs(value.imag) + abs(before.real) + abs(before.imag)
+    if not eps or not both <= most or _at(want.unspecified, want, index):
         return False
-    form, size = dtypes.format_of(want.dtype), values.size
+    return min(abs(value), abs(value - before)) > 2 * (_at(want.bound, want, index) + 3 * eps * both + tiny)
 
-    def at(data: Any, index: int) -> Any:
-        if not isinstance(data, np.ndarray):
-            return data
-        return (data if data.shape == values.shape else np.broadcast_to(data, values.shape)).item(index)
+
+@cache
+def _limits(dtype: torch.dtype) -> tuple[float, float, float, float]:
+    """The range of values that can be doubled, and the relative and absolute error of storing one."""
+    if dtypes.is_inexact(dtype):
+        form = dtypes.format_of(dtype)
+        return -form.max / 4, form.max / 4, form.eps, form.tiny
+    least, most = dtypes.range_of(dtype)
+    return least // 2, most // 2, 0, 0
+
+
+def _at(data: Any, want: Expected, index: int) -> Any:
+    if not isinstance(data, np.ndarray):
+        return data
+    shape = want.values.shape
+    return (data if data.shape == shape else np.broadcast_to(data, shape)).item(index)
+
+
+def _plain_failures(want: Expected) -> Trials:
+    """The wrong results that one of a few elements shows to fail, which saves a pass over them all."""
+    values, found = want.values, Trials()
+    size, wanted = values.size, 3 if values.size > 1 else 2
+    least, most, eps, tiny = _limits(want.dtype)
+
+    def is_modest(x: Any) -> bool:
+        return least <= x.real <= most and least <= x.imag <= most and (eps > 0 or x == int(x))
+
+    def rules_out(each: Expected, index: int, wrong: Any) -> bool:
+        true = _at(each.values, want, index)
+        if is_modest(true):
+            # Wrong results are rounded and may be flushed, and a complex one may be judged by parts.
+            margin = _at(each.bound, want, index) + eps * (abs(true) + abs(wrong)) + tiny
+            far = abs(wrong - true) > 2 * margin
+        else:
+            far = bool(eps) and (true != true or math.inf in (abs(true.real), abs(true.imag)))
+        if not far or _at(each.unspecified, want, index):
+            return False
+        return not each.alternatives or all(rules_out(other, index, wrong) for other in each.alternatives)
 
     for place in _PLACES[:size]:
         index = int(place * size)
-        value, before = values.item(index), values.item(index - 1) if size > 1 else 0
-        # The sum of the parts, since the modulus of a Python complex number raises when it overflows.
-        both = abs(value.real) + abs(value.imag) + abs(before.real) + abs(before.imag)
-        if both < form.max / 4:
-            # The wrong results are rounded and may be flushed, and a complex one may be judged by parts.
-            margin = 2 * (at(want.bound, index) + form.eps * both + form.tiny)
-            if abs(value) > margin and abs(value - before) > margin and not at(want.unspecified, index):
-                return True
-    return False
+        value, before = values.item(index), values.item(index - 1)
+        if _zeros not in found and value and rules_out(want, index, 0):
+            found[_zeros] = None
+        if _twice not in found and is_modest(value) and rules_out(want, index, 2 * value):
+            found[_twice] = None
+        if _moved not in found and size > 1 and is_modest(before) and rules_out(want, index, before):
+            found[_moved] = None
+        if len(found) == wanted:
+            break
+    return found
 
 
 def _examine(wanted: list[Any], satisfied: Mapping[Satisfies, Any], random: bool) -> Blunt | None:
-    trials, reasons, lost = list[Trials](), set[Why](), 0
-    with np.errstate(all="ignore"):
-        for want in wanted:
-            if isinstance(want, Satisfies):
-                found = _ALL_FAIL if _plainly_sharp(want) else _try_property(want, satisfied[want], random)
-            else:
-                found = _try_values(want) if isinstance(want, Expected) else {}
-            trials.append(found)
-            if wide := {why for why in found.values() if why and why.is_in_bound}:
-                reasons |= wide
-                lost += len(list(leaves(want.template))) if isinstance(want, Satisfies) else 1
+    trials = [
+        _try_property(want, satisfied[want], random) if isinstance(want, Satisfies) else _try_values(want)
+        for want in wanted
+    ]
+    if not any(any(found.values()) for found in trials):
+        return None
+    reasons, lost = set[Why](), 0
+    for want, found in zip(wanted, trials, strict=True):
+        if wide := {why for why in found.values() if why and why.is_in_bound}:
+            reasons |= wide
+            lost += len(list(leaves(want.template))) if isinstance(want, Satisfies) else 1
     for spoil in _SPOILS:
         outcomes = [found[spoil] for found in trials if spoil in found]
         if None not in outcomes:
@@ -152,7 +188,7 @@ def _examine(wanted: list[Any], satisfied: Mapping[Satisfies, Any], random: bool
 
 
 def _spoiled(spoil: Spoil, truth: Data, dtype: torch.dtype) -> Data:
-    return dtypes.convert(spoil(truth), dtype)
+    return dtypes.convert(spoil(truth), dtype) if spoil is _twice else spoil(truth)
 
 
 def _differing(wrong: Data, truth: Data) -> Data:
@@ -163,27 +199,39 @@ def _passes(wrong: Data, want: Expected) -> bool:
     return not wrong_elements(Array(wrong, want.dtype), want).any()
 
 
-def _try_values(want: Expected) -> Trials:
-    if not want.values.size:
+def _try_values(want: Any) -> Trials:
+    if not isinstance(want, Expected) or not want.values.size:
         return {}
-    if want.unspecified is not False and np.all(want.unspecified):
+    if want.unspecified is True:
         return dict.fromkeys(_SPOILS, Why.UNSPECIFIED)
-    if _has_witness(want):
-        return _ALL_FAIL if want.values.size > 1 else dict.fromkeys((_zeros, _twice))
-    truth, found = dtypes.convert(want.values, want.dtype), Trials()
-    for spoil in _SPOILS:
-        wrong = _spoiled(spoil, truth, want.dtype)
-        if (differing := _differing(wrong, truth)).any():
-            found[spoil] = _why(spoil, wrong, differing, truth, want) if _passes(wrong, want) else None
+    found = _plain_failures(want)
+    untried = [x for x in _SPOILS if x not in found and (x is not _moved or want.values.size > 1)]
+    if not untried:
+        return found
+    judged = np.logical_not(want.unspecified)
+    if not judged.any():
+        return dict.fromkeys(_SPOILS, Why.UNSPECIFIED)
+    with np.errstate(all="ignore"):
+        truth = want.values if want.is_exact else dtypes.convert(want.values, want.dtype)
+        numbers = truth == truth
+        for spoil in untried:
+            wrong = spoil(truth)
+            differing = (wrong != truth) & (numbers | (wrong == wrong))
+            if not differing.any():
+                continue
+            shown = differing & judged
+            if not shown.any():
+                found[spoil] = Why.UNSPECIFIED if (np.isfinite(truth) & judged).any() else Why.NOT_FINITE
+            elif not want.alternatives and (shown & ~numbers & np.isfinite(wrong)).any():
+                found[spoil] = None  # a number for a NaN
+            else:
+                wrong = _spoiled(spoil, truth, want.dtype)
+                found[spoil] = _why(spoil, wrong, shown, truth, want) if _passes(wrong, want) else None
     return found
 
 
-def _why(spoil: Spoil, wrong: Data, differing: Data, truth: Data, want: Expected) -> Why:
-    """Takes away the allowances one at a time, to find that which lets `wrong` pass."""
-    judged = ~np.broadcast_to(want.unspecified, truth.shape)
-    shown = differing & judged
-    if not shown.any():
-        return Why.UNSPECIFIED if np.isfinite(truth[judged]).any() else Why.NOT_FINITE
+def _why(spoil: Spoil, wrong: Data, shown: Data, truth: Data, want: Expected) -> Why:
+    """Which allowance lets `wrong` pass, though it differs from the truth in the elements `shown`."""
     if want.alternatives and not _passes(wrong, replace(want, alternatives=())):
         return Why.NOT_UNIQUE
     if not np.isfinite(wrong[shown]).any():
@@ -194,16 +242,22 @@ def _why(spoil: Spoil, wrong: Data, differing: Data, truth: Data, want: Expected
     return Why.UNDERFLOWS if 0 < np.abs(truth[shown]).max() <= 4 * tiny else Why.CANCELS
 
 
+@np.errstate(all="ignore")
 def _try_property(want: Satisfies, results: Any, random: bool) -> Trials:
     """All the results are spoiled together, since each try costs as much as the subcase's own check."""
+    found = Trials()
+    for template in leaves(want.template):
+        if isinstance(template, Expected) and template.unspecified is not True and template.values.size:
+            found |= _plain_failures(template)
+    if len(found) == len(_SPOILS):
+        return found
     right = _arrays(results)
     # A choice among exact values has no bound to be too wide, and an order may be free, as eigenvalues' is.
     rounded = any(
         isinstance(x, Expected) and dtypes.is_inexact(x.dtype) and not x.is_exact
         for x in leaves(want.template)
     )
-    found = Trials()
-    for spoil in reversed(_SPOILS):
+    for spoil in (x for x in reversed(_SPOILS) if x not in found):
         wrong = map_leaves(partial(_spoiled_result, spoil), results)
         if not any(_differing(a.data, b.data).any() for a, b in zip(_arrays(wrong), right, strict=True)):
             continue
