@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
+from torchstone.accuracy.sharpness import bluntness
 from torchstone.catalogue.calls import Call
 from torchstone.core import dtypes, ids
 from torchstone.core.errors import describe_exception
@@ -237,6 +238,9 @@ class Expect:
             return []
         inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
         mismatches = inspection.mismatches(reference)
+        if not mismatches and (blunt := bluntness(reference, inspection.satisfied, call.op.traits.random)):
+            self.unverified(blunt.why.value)
+            inspection.checks -= blunt.results
         if isinstance(reference.result, Unverifiable):
             self.unverified(reference.result.reason)
         elif inspection.checks:

@@ -57,6 +57,8 @@ class Inspection:
         #: With `measure`, each right result's error and bound in ULP.
         self.errors: list[tuple[float, float]] = []
         self._measure = measure
+        #: The results that each property was checked on.
+        self.satisfied: dict[Satisfies, Any] = {}
 
     def mismatches(self, reference: Reference) -> list[Mismatch]:
         run, found = self._run, list[Mismatch]()
@@ -106,7 +108,7 @@ class Inspection:
     def _property(self, got: Any, want: Satisfies) -> list[Mismatch]:
         if self._call.repeats > 1:
             raise SuiteError("a batched call needs an oracle with unique results")
-        results = self._device.read_back(got)
+        results = self.satisfied[want] = self._device.read_back(got)
         arguments = results if isinstance(results, list | tuple) else [results]
         try:
             with np.errstate(all="ignore"):
