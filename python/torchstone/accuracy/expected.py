@@ -156,6 +156,8 @@ class Reference:
     kind: OracleKind = OracleKind.INDEPENDENT
     #: Operands that the call changes by design, and what they hold afterwards.
     updates: dict[Array, Expected | Satisfies] = field(default_factory=dict)
+    #: Values from the CPU were confirmed by finite differences, so they can judge the CPU itself.
+    confirmed: bool = False
 
     @cached_property
     def outputs(self) -> list[Any]:

@@ -226,6 +226,8 @@ class Expect:
         return [Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")]
 
     def _must_match(self, call: Call, reference: Reference, tensors: list[Expected]) -> list[Mismatch]:
+        if reference.kind is OracleKind.CPU and self.device.is_cpu and reference.confirmed:
+            reference = replace(reference, kind=OracleKind.RELATION)
         if reference.kind is OracleKind.CPU and self.device.is_cpu:
             reference = Reference(Unverifiable("no oracle, and the only reference is this very kernel"))
         run = self.device.prepare(call, tensors)
