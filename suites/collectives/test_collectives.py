@@ -83,11 +83,11 @@ def expect_collectives(devices, expect):
         for name in COLLECTIVES:
             if name == "send-recv" and ranks.count == 1:
                 continue
+            needs = [Capability.VIEWS] if name == "all_reduce-view" else []
             for dtype, length in dtypes_and_lengths(name):
                 check = partial(each_rank_gets_its_result, ranks, name, dtype, length)
-                expect.that(
-                    f"{name}/{dtypes.name_of(dtype)}/{length}", check, OracleKind.INDEPENDENT, using=[dtype]
-                )
+                label = f"{name}/{dtypes.name_of(dtype)}/{length}"
+                expect.that(label, check, OracleKind.INDEPENDENT, using=[dtype], needs=needs)
 
 
 @once(needs=[Capability.COLLECTIVES], timeout_factor=5)

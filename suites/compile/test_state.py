@@ -95,7 +95,8 @@ def test_mutation(subject, dtype, expect):
     case.subcase("inputs", mutated_inputs, a, b)
     case.subcase("aliased-inputs", aliased_inputs, a)
     case.subcase("results", aliased_results, a, b)
-    case.subcase("generator", random_draws, a, needs=[Capability.RANDOM], kind=OracleKind.RELATION)
+    seeded = [Capability.RANDOM, Capability.RANDOM_STATE]
+    case.subcase("generator", random_draws, a, needs=seeded, kind=OracleKind.RELATION)
 
 
 class Counting(torch.nn.Module):
@@ -137,7 +138,7 @@ def batch_norm(case):
     yield check_equal("and the norm its batches", module.norm.num_batches_tracked, 3)
 
 
-@each_compiler(needs=[Capability.INPLACE])
+@each_compiler(needs=[Capability.INPLACE, Capability.MODULES])
 def test_buffers(subject, dtype, expect):
     """A compiled module updates its buffers, and sees changes to its parameters and to its mode."""
     CompileCase(expect, subject, dtype).subcase("batch-norm", batch_norm, using=[torch.int64])

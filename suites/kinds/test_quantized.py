@@ -99,7 +99,8 @@ def round_trip_subcases(case, axis, prefix=""):
     if axis != 3:  # which the CPU refuses
         arrangements["channels-last"] = lambda x: x.contiguous(memory_format=torch.channels_last)
     for label, arrange in arrangements.items():
-        case.subcase(prefix + label, round_trip, axis, ordinary, SCALE, arrange, needs=[Capability.VIEWS])
+        needs = [Capability.VIEWS, *([Capability.MEMORY_FORMAT] if label == "channels-last" else [])]
+        case.subcase(prefix + label, round_trip, axis, ordinary, SCALE, arrange, needs=needs)
 
 
 def from_levels(case, levels, scale, zero):

@@ -35,8 +35,9 @@ def test_statistics(device, dtype, expect):
     """Allocated, reserved and peak bytes follow the tensors, and `empty_cache` spares those in use."""
     index = device.torch.index
 
-    def block():
-        return torch.empty(8 * MEBIBYTE // dtype.itemsize, dtype=dtype, device=device.torch)
+    def block(value=None):
+        size, options = [8 * MEBIBYTE // dtype.itemsize], {"dtype": dtype, "device": device.torch}
+        return torch.empty(size, **options) if value is None else torch.full(size, value, **options)
 
     @expect.subcase
     def allocated_bytes():
@@ -61,9 +62,9 @@ def test_statistics(device, dtype, expect):
     @expect.subcase
     def empty_cache():
         kept = device.tensor(np.full(4099, 3), dtype)
-        block().fill_(1)
+        block(1)
         accelerator.empty_cache()
-        block().fill_(2)
+        block(2)
         yield check_equal("tensors in use are untouched", kept, 3)
 
     @expect.subcase
@@ -75,7 +76,7 @@ def test_statistics(device, dtype, expect):
 
         gc.collect()
         before = reserved()
-        block().fill_(1)
+        block(1)
         yield check_true("`empty_cache` gives back what a dead tensor reserved", reserved() <= before)
 
 
@@ -102,9 +103,8 @@ def test_leaks(op, dtype, device, expect):
     """An operator may keep a workspace, but may not take more with every call or every new scalar."""
     for call in islice(op.calls("typical", dtype), 2):
         using = [operand.dtype for operand in call.operands if not operand.host]
-        needs = call.needs | ({Capability.RANDOM} if op.traits.random else set())
         check = partial(stops_growing, device, call)
-        expect.that(call.label, check, OracleKind.RELATION, using=using, needs=needs)
+        expect.that(call.label, check, OracleKind.RELATION, using=using, needs=call.needs)
 
 
 def resident():

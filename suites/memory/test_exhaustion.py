@@ -30,11 +30,14 @@ def is_all(x, value):
 def test_out_of_memory(device, dtype, expect):
     """A request for more memory than any device has is refused, and leaves the device as it was."""
 
+    def write_the_last():
+        vast = torch.empty(2**56, dtype=dtype, device=device.torch)
+        return vast[-1:].copy_(device.tensor([1], dtype))
+
     @expect.subcase
     def recovery():
         kept = device.tensor(np.full(67, 3), dtype)
-        refused = device.refuses(lambda: torch.empty(2**56, dtype=dtype, device=device.torch)[-1:].fill_(1))
-        yield check_true("more memory than any device has is refused", refused)
+        yield check_true("more memory than any device has is refused", device.refuses(write_the_last))
         yield check_equal("and the device works as before", kept + kept, 6)
 
     def within_limit(request):

@@ -5,17 +5,9 @@ from itertools import islice
 
 import torch
 
-from torchstone.judge import (
-    Capability,
-    Mismatch,
-    OracleKind,
-    Symptom,
-    dtypes,
-    ids,
-    operators,
-    opinfo,
-    reference,
-)
+from torchstone.judge import Capability, Mismatch, Symptom, dtypes, operators, reference
+from torchstone.support.cases import is_claimed
+from torchstone.support.error_samples import error_samples
 
 ANY_DTYPE = (torch.float32, torch.int64, *dtypes.ALL)
 
@@ -41,10 +33,11 @@ def test_bounds(op, dtype, expect):
     still_works(op, dtype, expect)
 
 
-def refuses_error_inputs(op, device):
-    for name, call in opinfo.invalid_calls(op.info, device.torch, ids.seed(op.full_name)):
-        returned = not device.refuses(call)
-        yield Mismatch(Symptom.NOT_RAISED, f"error input {name} returned") if returned else None
+def refuses_error_inputs(op, device, expect):
+    for sample in error_samples(op, device.torch):
+        if is_claimed(expect, using=sample.dtypes, needs=sample.needs):
+            returned = not device.refuses(sample.placed(device.torch))
+            yield Mismatch(Symptom.NOT_RAISED, f"error input {sample.name} returned") if returned else None
 
 
 @operators(
@@ -54,8 +47,5 @@ def refuses_error_inputs(op, device):
 )
 def test_error_samples(op, dtype, device, expect):
     """The error inputs of PyTorch's own tests are refused."""
-
-    expect.that(
-        "all", partial(refuses_error_inputs, op, device), OracleKind.INDEPENDENT, needs=[Capability.VIEWS]
-    )
+    expect.subcase(partial(refuses_error_inputs, op, device, expect), "all", needs=[Capability.VIEWS])
     still_works(op, dtype, expect)

@@ -31,4 +31,5 @@ def test_overlap(op, dtype, device, expect):
         for position, operand in enumerate(call.args):
             if operand.dtype == reference(call).result.dtype:
                 check = partial(shifted_output, call, position, device)
-                expect.that(f"{call.label}/{position}", check, OracleKind.INDEPENDENT, using=[operand.dtype])
+                name = f"{call.label}/{position}"
+                expect.that(name, check, OracleKind.INDEPENDENT, using=[operand.dtype], needs=call.needs)

@@ -24,6 +24,7 @@ from torchstone.support.sampling import RandomCall, parameter_sets, takes_genera
 
 random_operators = partial(operators, where=lambda op, dtype: op.traits.random, needs=[Capability.RANDOM])
 
+SEEDED = [Capability.RANDOM, Capability.RANDOM_STATE]
 FEW, SOME, MANY = (3, 7), (127, 129), (259, 509)
 
 
@@ -51,7 +52,7 @@ def test_independence(op, dtype, device, expect):
 
     shape = MANY if dtype == torch.float32 else SOME
     for call in islice(parameter_sets(op, dtype, shape), 1):
-        expect.that(call.label, partial(check, call), OracleKind.RELATION)
+        expect.that(call.label, partial(check, call), OracleKind.RELATION, needs=call.needs)
 
 
 @random_operators()
@@ -70,12 +71,12 @@ def test_advancing(op, dtype, device, expect):
             yield uniform(Ranks.joined([Ranks(x.low[end], x.high[end], x.grain) for x in results]))
 
     for call in islice(parameter_sets(op, dtype, FEW), 2):
-        expect.that(call.label, partial(check, call), OracleKind.RELATION)
+        expect.that(call.label, partial(check, call), OracleKind.RELATION, needs=call.needs)
     for call in islice(parameter_sets(op, dtype, (9, 37)), 3):
-        expect.that(f"{call.label}@ends", partial(check_ends, call), OracleKind.RELATION)
+        expect.that(f"{call.label}@ends", partial(check_ends, call), OracleKind.RELATION, needs=call.needs)
 
 
-@random_operators()
+@random_operators(needs=SEEDED)
 def test_replay(op, dtype, device, expect):
     """The same seed gives the same results again."""
 
@@ -87,10 +88,10 @@ def test_replay(op, dtype, device, expect):
         yield check_true("after the same seed, two calls give the same two results", runs[0] == runs[1])
 
     for call in parameter_sets(op, dtype, (9, 37)):
-        expect.that(call.label, partial(check, call), OracleKind.RELATION)
+        expect.that(call.label, partial(check, call), OracleKind.RELATION, needs=call.needs)
 
 
-@random_operators(where=lambda op, dtype: takes_generator(op))
+@random_operators(where=lambda op, dtype: takes_generator(op), needs=SEEDED)
 def test_generator(op, dtype, device, expect):
     """A generator that is passed in takes the place of the default one."""
 
@@ -107,4 +108,4 @@ def test_generator(op, dtype, device, expect):
         )
 
     for call in islice(parameter_sets(op, dtype, (9, 37)), 2):
-        expect.that(call.label, partial(check, call), OracleKind.RELATION)
+        expect.that(call.label, partial(check, call), OracleKind.RELATION, needs=call.needs)

@@ -20,6 +20,6 @@ def test_backward(op, dtype, device, expect):
 
     for call in parameter_sets(op, dtype, (9, 131)):
         for layout in INCOMING:
-            needs = [] if layout is layouts.PLAIN else [Capability.VIEWS]
+            needs = call.needs if layout is layouts.PLAIN else {*call.needs, Capability.VIEWS}
             name = f"{call.label}@{layout.name}"
             expect.that(name, partial(check, call, layout), OracleKind.RELATION, needs=needs)

@@ -18,5 +18,5 @@ def test_other_samplers(device, expect):
             yield independent(*sampler.law.ranks_of_each(first, second))
 
     for name, make in SAMPLERS.items():
-        sampler = make()
-        expect.that(name, partial(check, sampler), OracleKind.RELATION, using=sampler.dtypes)
+        sampler, needs = make(), [Capability.INPLACE] if name.partition("/")[0].endswith("_") else []
+        expect.that(name, partial(check, sampler), OracleKind.RELATION, using=sampler.dtypes, needs=needs)

@@ -1,7 +1,5 @@
 """Impossible values do not occur, even as rarely as a uniform number of 24 bits reaches its end."""
 
-from functools import partial
-
 import torch
 
 from torchstone.judge import Capability, OracleKind, check_true, operators
@@ -18,9 +16,11 @@ def test_impossible_values(op, dtype, device, expect):
 
     2^26 draws meet an event of probability 2^−24 in 98 runs of 100.
     """
+    rare = RARE[op.full_name]
+    call = op.bind(rare.call(2**20, dtype))
 
-    def check(rare):
-        source = RandomCall(device, op.bind(rare.call(2**20, dtype)))
+    def check():
+        source = RandomCall(device, call)
         possible, met = True, rare.certain is None
         for _ in range(64):
             draws = source.raw()
@@ -28,4 +28,4 @@ def test_impossible_values(op, dtype, device, expect):
         yield check_true(rare.statement, possible)
         yield check_true("the far tail of the distribution is reached", met)
 
-    expect.that("2^26", partial(check, RARE[op.full_name]), OracleKind.RELATION)
+    expect.that("2^26", check, OracleKind.RELATION, needs=call.needs)

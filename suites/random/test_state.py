@@ -1,5 +1,7 @@
 """A generator's state is all that decides its draws, and can be saved and put back."""
 
+from functools import partial
+
 import torch
 
 from torchstone.judge import Capability, OracleKind, bits_of, check_true, once
@@ -10,9 +12,8 @@ def test_state(device, dtype, expect):
     """A seed reaches the device, and a generator repeats its draws from a saved, forked or cloned state."""
 
     def draw(generator=None):
-        x = torch.empty(259, dtype=dtype, device=device.torch)
-        fill = x.uniform_ if dtype.is_floating_point else x.random_
-        return bits_of(fill(generator=generator)).tobytes()
+        sample = torch.rand if dtype.is_floating_point else partial(torch.randint, 2)
+        return bits_of(sample([259], generator=generator, dtype=dtype, device=device.torch)).tobytes()
 
     def after_seed(seed):
         torch.manual_seed(seed)

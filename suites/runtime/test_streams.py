@@ -8,8 +8,12 @@ import torch
 from torch import accelerator
 
 from torchstone.judge import Capability, check_equal, check_true, once
+from torchstone.support.cases import is_claimed
 
-on_streams = once(needs=[Capability.ACCELERATOR_API, Capability.STREAMS], accelerators_only=True)
+STREAMS = [Capability.ACCELERATOR_API, Capability.STREAMS]
+#: A stream is kept busy with work in place.
+BUSY = [Capability.INPLACE]
+on_streams = once(needs=STREAMS + BUSY, accelerators_only=True)
 
 #: Enough work that a GPU is still at it when the host goes on.
 ELEMENTS, STEPS = 2**20, 48
@@ -40,7 +44,7 @@ def recorded(stream, **options):
     return event
 
 
-@on_streams
+@once(needs=STREAMS, accelerators_only=True)
 def test_current_stream(device, dtype, expect):
     """A stream's context makes it current in one thread only, and work on a stream stays in order."""
 
@@ -52,19 +56,21 @@ def test_current_stream(device, dtype, expect):
         before, side = current(), torch.Stream(device.torch)
         with side:
             yield check_true("a stream's context makes it current", current() == side)
-            with ThreadPoolExecutor(1) as pool:
-                yield check_true("but not in another thread", pool.submit(current).result() == before)
+            if is_claimed(expect, needs=[Capability.THREADS]):
+                with ThreadPoolExecutor(1) as pool:
+                    yield check_true("but not in another thread", pool.submit(current).result() == before)
         yield check_true("and then restores the one before", current() == before)
 
-    @expect.subcase
     def order():
         with counting(device, dtype) as (side, x), side:
             yield check_equal("work follows earlier work on its stream", x + x, 2 * STEPS)
 
-    @expect.subcase
     def read_back():
         with counting(device, dtype) as (side, x), side:
             yield check_equal("a copy to the host follows earlier work on its stream", x, STEPS)
+
+    expect.subcase(order, needs=BUSY)
+    expect.subcase(read_back, needs=BUSY)
 
 
 @on_streams
@@ -191,6 +197,7 @@ def test_pinned_memory(device, dtype, expect):
         source, target = pageable.pin_memory(), torch.empty(4099, dtype=dtype, pin_memory=True)
         yield check_true("pinned memory says so", source.is_pinned() and target.is_pinned())
         yield check_true("other memory does not", not pageable.is_pinned())
-        target.copy_(source.to(device.torch, non_blocking=True), non_blocking=True)
+        later = is_claimed(expect, needs=[Capability.STREAMS])
+        target.copy_(source.to(device.torch, non_blocking=later), non_blocking=later)
         accelerator.synchronize(device.torch.index)
         yield check_equal("the values come back", target, values)

@@ -45,7 +45,7 @@ def comes_back(way, device, operand):
     yield check_true("it is on the device", device.holds(back))
     yield check_true("it has its dtype and shape", (back.dtype, back.shape) == (operand.dtype, operand.shape))
     yield check_equal("it has its values", back, operand.data)
-    original.zero_()
+    original.copy_(device.tensor(0 * operand.data, operand.dtype))
     yield check_equal("in memory of its own", back, operand.data)
 
 
@@ -74,7 +74,7 @@ def test_shared_storage(device, dtype, expect):
         base = device.tensor(VALUES, dtype)
         whole, column = way([base, base[1:, 2]])
         yield check_true("a view keeps its place", (column.stride(), column.storage_offset()) == ((6,), 8))
-        whole.fill_(9)
+        whole.copy_(device.tensor(np.full_like(VALUES, 9), dtype))
         yield check_equal("and shares memory with its base", column, 9)
 
     for name in ("weights-only", "save", "deepcopy"):

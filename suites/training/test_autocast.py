@@ -77,7 +77,7 @@ def backward(device, narrow):
         (gradient,) = torch.autograd.grad(result, weight, torch.ones_like(result))
         yield check_true("the gradient has the weight's dtype", gradient.dtype == torch.float32)
         yield check_equal("and is right", gradient, A.sum(0)[:, None])
-        weight.detach().mul_(2)
+        weight.detach().copy_(device.tensor(2 * B, torch.float32))
 
 
 def subcase(expect, narrow, name, check, *arguments, op="mm", using=(), needs=()):

@@ -108,17 +108,18 @@ def test_checkpointing(device, expect):
     Tensors that are saved on the host come back for the backward pass.
     """
     for name, reentrant in {"reentrant": True, "non-reentrant": False}.items():
-        # A checkpoint saves the device's random state, whether or not the function draws.
-        needs = [Capability.RANDOM_STATE]
+        # A checkpoint saves and restores the device's random state and autocast, whatever the function does.
+        needs = [Capability.RANDOM_STATE, Capability.AUTOCAST]
         subcase(expect, f"{name}/recomputed", recomputed, reentrant, needs=needs)
-        subcase(expect, f"{name}/nested", nested, reentrant, needs=needs)
-        casting, drawing = [*needs, Capability.AUTOCAST], [*needs, Capability.RANDOM]
-        subcase(expect, f"{name}/autocast", autocast, reentrant, using=[torch.bfloat16], needs=casting)
+        subcase(expect, f"{name}/nested", nested, reentrant, needs=[*needs, Capability.MODULES])
+        subcase(expect, f"{name}/autocast", autocast, reentrant, using=[torch.bfloat16], needs=needs)
         for way, drop in DROPS.items():
+            drawing = [*needs, Capability.RANDOM, *([Capability.INPLACE] if way == "bernoulli" else [])]
             subcase(expect, f"{name}/{way}", random, reentrant, drop, needs=drawing, kind=OracleKind.RELATION)
     subcase(expect, "saved-on-host", offloaded, False)
     if not device.is_cpu:
-        subcase(expect, "saved-in-pinned-memory", offloaded, True, needs=[Capability.PINNED_MEMORY])
+        needs = [Capability.PINNED_MEMORY, Capability.STREAMS]
+        subcase(expect, "saved-in-pinned-memory", offloaded, True, needs=needs)
 
 
 def on_tensors(device):
@@ -190,8 +191,8 @@ def raising(device):
 def test_hooks(expect):
     """Hooks get the device's tensors, what they return is used, and what they raise reaches the caller."""
     subcase(expect, "on-tensors", on_tensors)
-    subcase(expect, "on-modules", on_modules)
-    subcase(expect, "after-accumulation", after_accumulation)
-    subcase(expect, "step-within-backward", step_within_backward)
+    subcase(expect, "on-modules", on_modules, needs=[Capability.MODULES])
+    subcase(expect, "after-accumulation", after_accumulation, needs=[Capability.INPLACE])
+    subcase(expect, "step-within-backward", step_within_backward, needs=[Capability.INPLACE])
     subcase(expect, "on-saved-tensors", on_saved_tensors)
     subcase(expect, "raising", raising)

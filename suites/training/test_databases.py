@@ -10,6 +10,16 @@ from torchstone.judge import Capability, OracleKind, check_equal, dtypes, each
 from torchstone.support.training import modules, optimizers
 from torchstone.support.training.comparison import Float64Reference
 
+STEPPING = [Capability.OPTIMIZERS, Capability.INPLACE]
+
+
+def works_in_place(sample, mode):
+    """In training, a batch norm counts its batches in place. So does attention convert a boolean mask."""
+    parts = list(sample.module.modules())
+    counts = mode == "train" and any(getattr(x, "track_running_stats", False) for x in parts)
+    masks = torch.bool in sample.dtypes and any(isinstance(x, nn.MultiheadAttention) for x in parts)
+    return counts or masks or any(getattr(x, "inplace", False) for x in parts)
+
 
 def expect_module(expect, name, mode):
     for sample in modules.samples(name, training=mode == "train"):
@@ -19,9 +29,12 @@ def expect_module(expect, name, mode):
         reference = Float64Reference(
             expect, partial(run, gradients=backward), sample.dtypes, sample.may_use_tf32
         )
+        needs = [Capability.INPLACE] if works_in_place(sample, mode) else []
         if backward:
-            reference.subcase(label, needs=[Capability.BACKWARD])
-        reference.subcase(f"{label}@no-grad", partial(run, gradients=False), only=modules.is_forward)
+            reference.subcase(label, needs=[*needs, Capability.BACKWARD])
+        reference.subcase(
+            f"{label}@no-grad", partial(run, gradients=False), needs=needs, only=modules.is_forward
+        )
 
 
 @each(modules.database, needs=[Capability.MODULES])
@@ -35,7 +48,7 @@ def test_modules(subject, expect):
         expect_module(expect, subject, "eval")
 
 
-@each(optimizers.database, needs=[Capability.OPTIMIZERS])
+@each(optimizers.database, needs=STEPPING)
 def test_optimizers(subject, device, expect):
     """After several steps, an optimizer's parameters and state are those of the CPU in float64.
 
@@ -72,7 +85,7 @@ def first_step(device, dtype, name, keywords):
         yield check_equal(f"so is {key}", optimizer.state[weight][key], values)
 
 
-@each(lambda: EXACT_STEPS, dtypes.HALVES, needs=[Capability.OPTIMIZERS])
+@each(lambda: EXACT_STEPS, dtypes.HALVES, needs=STEPPING)
 def test_narrow_step(subject, dtype, device, expect):
     """The optimizers that have fused kernels take an exact step in 16 bits."""
     for impl, keywords in optimizers.implementations(subject, device.torch.type).items():

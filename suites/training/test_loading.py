@@ -55,7 +55,9 @@ def test_data_loader(device, dtype, expect):
             # The loader pins only for an accelerator, and never for MPS.
             if not (pinned and device.torch.type in ("cpu", "mps")):
                 check = partial(load, device, dtype, workers, pinned, non_blocking)
-                needs = [Capability.PINNED_MEMORY, Capability.ACCELERATOR_API] if pinned else []
+                needs = [Capability.STREAMS] if non_blocking else []
+                if pinned:
+                    needs += [Capability.PINNED_MEMORY, Capability.ACCELERATOR_API]
                 expect.that(
                     f"workers={workers}/{name}", check, OracleKind.INDEPENDENT, using=[dtype], needs=needs
                 )

@@ -124,7 +124,7 @@ def subcase(expect, name, check, *args, using=(), needs=()):
     expect.that(name, check, OracleKind.INDEPENDENT, using=[*own, *using], needs=needs)
 
 
-@once(needs=[Capability.GRADIENT_SCALING, Capability.BACKWARD, Capability.OPTIMIZERS])
+@once(needs=[Capability.GRADIENT_SCALING, Capability.BACKWARD, Capability.OPTIMIZERS, Capability.INPLACE])
 def test_gradient_scaling(expect):
     """A step uses unscaled gradients, is skipped if any is not finite, and grows or shrinks the scale."""
     for name, impl in IMPLEMENTATIONS.items():

@@ -12,6 +12,8 @@ ROWS, W, TANGENT = np.arange(15).reshape(3, 5) % 4 - 1, np.arange(35).reshape(7,
 X = ROWS[0]
 JACOBIAN = 2 * (W @ X)[:, None] * W
 BACKWARD, FORWARD = Capability.BACKWARD, Capability.FORWARD_AD
+#: PyTorch makes the basis of a Jacobian by filling the diagonal of zeros.
+WRITES = [Capability.INPLACE, Capability.VIEWS]
 
 
 def squares(x, w):
@@ -59,9 +61,13 @@ TRANSFORMS = {
         JACOBIAN @ TANGENT,
         [FORWARD],
     ),
-    "jacrev": (lambda rows, w, t: func.jacrev(squares)(rows[0], w), JACOBIAN, [BACKWARD]),
-    "jacfwd": (lambda rows, w, t: func.jacfwd(squares)(rows[0], w), JACOBIAN, [FORWARD]),
-    "hessian": (lambda rows, w, t: func.hessian(total)(rows[0], w), 2 * W.T @ W, [BACKWARD, FORWARD]),
+    "jacrev": (lambda rows, w, t: func.jacrev(squares)(rows[0], w), JACOBIAN, [BACKWARD, *WRITES]),
+    "jacfwd": (lambda rows, w, t: func.jacfwd(squares)(rows[0], w), JACOBIAN, [FORWARD, *WRITES]),
+    "hessian": (
+        lambda rows, w, t: func.hessian(total)(rows[0], w),
+        2 * W.T @ W,
+        [BACKWARD, FORWARD, Capability.DOUBLE_BACKWARD, *WRITES],
+    ),
     "vmap": (lambda rows, w, t: func.vmap(squares, (0, None))(rows, w), (ROWS @ W.T) ** 2, []),
     "vmap-last": (lambda rows, w, t: func.vmap(squares, (1, None), 1)(rows.t(), w), (W @ ROWS.T) ** 2, []),
     "vmap-nested": (
@@ -88,7 +94,7 @@ TRANSFORMS = {
     "functionalize": (
         lambda rows, w, t: func.functionalize(in_place)(rows[0], w),
         W + np.outer(W @ X, np.arange(5) == 1),
-        [],
+        WRITES,
     ),
 }
 

@@ -12,6 +12,7 @@ from torchstone.support.training.comparison import Float64Reference
 from torchstone.support.training.workloads import WORKLOADS, decode
 
 USING = [torch.int64]
+MODELS = [Capability.WORKLOADS, Capability.MODULES]
 
 
 def in_each_format(expect, subject, program):
@@ -23,13 +24,13 @@ def in_each_format(expect, subject, program):
         )
 
 
-@each(lambda: WORKLOADS, needs=[Capability.WORKLOADS])
+@each(lambda: WORKLOADS, needs=MODELS)
 def test_inference(subject, expect):
     """A model's outputs are those of the CPU in float64."""
     in_each_format(expect, subject, WORKLOADS[subject].infer)
 
 
-@each(lambda: WORKLOADS, needs=[Capability.WORKLOADS, Capability.BACKWARD, Capability.OPTIMIZERS])
+@each(lambda: WORKLOADS, needs=[*MODELS, Capability.BACKWARD, Capability.OPTIMIZERS, Capability.INPLACE])
 def test_training(subject, expect):
     """Each step's output, loss, gradients, weights and buffers are those of the CPU in float64.
 
@@ -38,11 +39,12 @@ def test_training(subject, expect):
     in_each_format(expect, subject, WORKLOADS[subject].train)
 
 
-@each(lambda: ["transformer"], needs=[Capability.WORKLOADS])
+@each(lambda: ["transformer"], needs=MODELS)
 def test_kv_cache(expect):
     """Decoding piece by piece gives the scores of the whole sequence, however the cache is kept."""
     reference = Float64Reference(expect, decode, [*USING, torch.bool])
     reference.subcase("whole")
-    for way in ("cat", "slice", "index_copy"):
+    ways = {"cat": [], "slice": [Capability.INPLACE, Capability.VIEWS], "index_copy": [Capability.INPLACE]}
+    for way, needs in ways.items():
         for name, pieces in {"tokens": [1] * 11, "prompt": [7, 1, 1, 1, 1], "chunks": [4, 3, 4]}.items():
-            reference.subcase(f"{way}/{name}", partial(decode, pieces=pieces, way=way))
+            reference.subcase(f"{way}/{name}", partial(decode, pieces=pieces, way=way), needs=needs)

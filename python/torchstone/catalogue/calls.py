@@ -5,6 +5,7 @@ from enum import Enum, StrEnum
 from typing import TYPE_CHECKING, Any
 
 from torchstone.accuracy.expected import Reference
+from torchstone.catalogue import needs
 from torchstone.core import ids
 from torchstone.core.arrays import Array, leaves, map_leaves
 from torchstone.core.layouts import PLAIN, Layout
@@ -104,11 +105,17 @@ class Call:
 
     @property
     def needs(self) -> set[Capability]:
-        needed = {_FORM_NEEDS[self.form]} if self.form in _FORM_NEEDS else set()
-        for layout in (self.out_layout, *map(self.layout_of, self.operands)):
-            if layout is not PLAIN:
-                needed |= {Capability.VIEWS, Capability.LAZY_VIEWS} if layout.lazy else {Capability.VIEWS}
-        return needed
+        """What its layouts, its form, its keywords and its operator take of a backend."""
+        needed = set().union(*map(needs.of_layout, (self.out_layout, *map(self.layout_of, self.operands))))
+        is_complex = any(x.dtype.is_complex for x in self.operands)
+        call: Call | None = self
+        while call:  # a derivative makes the call that it is taken of
+            needed.update(needs.of_keywords(call.kwargs))
+            needed.update(needs.of_operator(self.op.name, call.function, is_complex=is_complex))
+            if call.form in _FORM_NEEDS:
+                needed.add(_FORM_NEEDS[call.form])
+            call = call.derived_from[1] if call.derived_from else None
+        return needed | {Capability.RANDOM} if self.op.traits.random else needed
 
     def __repr__(self) -> str:
         if self.derived_from:

@@ -3,7 +3,8 @@
 import random
 import warnings
 from collections.abc import Callable, Iterator
-from functools import cache, partial
+from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -31,7 +32,8 @@ def database() -> list[OpInfo]:
 
 def _seeded(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """OpInfo's own wrapper also saves the device's random state, which a backend need not be able to."""
-    torch.manual_seed(42)
+    with suppress(NotImplementedError):  # the device may have no way to be seeded
+        torch.manual_seed(42)
     return function(*args, **kwargs)
 
 
@@ -65,9 +67,11 @@ def _call(label: str, sample: Any) -> Call:
     return Call(label, *args, **kwargs)
 
 
-def invalid_calls(info: OpInfo, device: torch.device, seed: int) -> Iterator[tuple[str, Callable[[], Any]]]:
-    """OpInfo's error inputs. They are built on the device, since many are about aliasing or devices."""
+def error_inputs(
+    info: OpInfo, device: torch.device, seed: int
+) -> Iterator[tuple[str, tuple[Any, ...], dict[str, Any]]]:
+    """The name and the arguments of each of OpInfo's error inputs for this device."""
     _reseed(seed)
     for index, error in enumerate(info.error_inputs_func(info, str(device))):
         sample = error.sample_input
-        yield f"#{index}", partial(info.op, sample.input, *sample.args, **sample.kwargs)
+        yield f"#{index}", (sample.input, *sample.args), sample.kwargs

@@ -27,6 +27,11 @@ class Claims:
         order = (torch.float32, *dtypes.FLOATS, *reversed(dtypes.SIGNED), *dtypes.ALL)
         return next((dtype for dtype in order if dtype in self.dtypes), torch.float32)
 
+    @staticmethod
+    def needed(using: Iterable[torch.dtype], needs: Iterable[Capability]) -> set[Capability]:
+        """`needs`, and the capabilities that these dtypes take."""
+        return {*needs, *(Capability.FLOAT8 for dtype in using if dtype in dtypes.FLOAT8)}
+
     def unclaimed_reason(
         self,
         *,
@@ -38,10 +43,11 @@ class Claims:
         """Why something with these demands is outside the profile; None if it is inside."""
         if operator and self._operators is not None and operator not in self._operators:
             return "the operator is not claimed"
+        using = tuple(using)
         for dtype in using:
             if dtype not in self.dtypes:
                 return f"{dtypes.name_of(dtype)} is not claimed"
-        if missing := self.disclaimed.intersection(needs):
+        if self.disclaimed and (missing := self.disclaimed & self.needed(using, needs)):
             return f"the capability {min(missing)} is not claimed"
         if self.memory is not None and memory > self.memory:
             return f"it needs more memory than the limit of {self._limit}"

@@ -7,11 +7,20 @@ import torch
 
 from torchstone.accuracy.expected import Expected, Mismatch, exact
 from torchstone.core.dtypes import Values
-from torchstone.core.vocabulary import OracleKind
+from torchstone.core.vocabulary import Capability, OracleKind
 from torchstone.judge.expect import Expect
 from torchstone.judge.tensors import check_tensor
 
 Checks = Iterable[Mismatch | None]
+
+
+def is_claimed(
+    expect: Expect, *, using: Iterable[torch.dtype] = (), needs: Iterable[Capability] = ()
+) -> bool:
+    """Whether a part of the running subcase is inside the profile. One that is not is counted."""
+    if reason := expect.claims.unclaimed_reason(using=using, needs=needs):
+        expect.findings.unclaimed[reason] = expect.findings.unclaimed.get(reason, 0) + 1
+    return not reason
 
 
 class DeviceCase:

@@ -1,0 +1,52 @@
+"""The capabilities that a call needs, read from the call itself."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from torchstone.core.layouts import PLAIN, Layout
+from torchstone.core.vocabulary import Capability
+
+#: Each needs its capability, unless it is None or False.
+_KEYWORDS = {
+    "out": Capability.OUT,
+    "inplace": Capability.INPLACE,
+    "generator": Capability.RANDOM_STATE,
+    "non_blocking": Capability.STREAMS,
+    "pin_memory": Capability.PINNED_MEMORY,
+}
+_FORMATS = (torch.channels_last, torch.channels_last_3d)
+#: Operators that need a capability in every call, though their functions' names do not say so.
+_OPERATORS = {
+    "as_strided": Capability.VIEWS,
+    "_foreach_copy": Capability.INPLACE,
+    "_foreach_zero": Capability.INPLACE,
+}
+#: Of a complex tensor, these give a lazy conjugate.
+_CONJUGATING = ("conj", "H", "mH")
+
+
+def of_layout(layout: Layout) -> set[Capability]:
+    if layout is PLAIN:
+        return set()
+    return {Capability.VIEWS, Capability.LAZY_VIEWS} if layout.lazy else {Capability.VIEWS}
+
+
+def of_keywords(kwargs: Mapping[str, Any]) -> Iterator[Capability]:
+    for key, value in kwargs.items():
+        if key in _KEYWORDS and value is not None and value is not False:
+            yield _KEYWORDS[key]
+        elif key == "memory_format" and value in _FORMATS:
+            yield Capability.MEMORY_FORMAT
+
+
+def of_operator(name: str, function: Callable[..., Any], *, is_complex: bool) -> Iterator[Capability]:
+    """Some operators, such as `zero_` and `uniform`, have no form but the one in place."""
+    names = (name, getattr(function, "__name__", "").partition(".")[0])
+    if any(x.endswith("_") and not x.endswith("__") for x in names):
+        yield Capability.INPLACE
+    if name in _OPERATORS:
+        yield _OPERATORS[name]
+    if is_complex and name in _CONJUGATING:
+        yield Capability.LAZY_VIEWS
