@@ -24,7 +24,9 @@ _NO_FORMS = ("copy_", "requires_grad_", "detach_", "_coalesced_")
 _AUGMENTED = re.compile(r"__(i(add|sub|mul|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)|setitem)__")
 _BOOKKEEPING = ("._base", ".data", ".grad", "detach", "grad", "_make_dual", "_unpack_dual")
 _ABOUT_ELEMENTS = re.compile(
-    r"(index|target|indices)[^.]*out of (bound|range)|invalid (max )?index|Class values|should be between",
+    r"(index(?! k )|target|indices)[^.]*out of (bound|range|DATA)|invalid (max )?index|Class values"
+    r"|should be between|tried to access|p_in|invalid multinomial|probability tensor|pivots (passed|given)"
+    r"|idx >= 0|not in the valid range|weights cannot be negative",
     re.I,
 )
 _OF_VALID_CALLS = re.compile(r"out of memory|deterministic|dlpack", re.I)

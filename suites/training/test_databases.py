@@ -14,11 +14,11 @@ STEPPING = [Capability.OPTIMIZERS, Capability.INPLACE]
 
 
 def works_in_place(sample, mode):
-    """In training, a batch norm counts its batches in place. So does attention convert a boolean mask."""
+    """PyTorch counts a norm's batches, converts a boolean mask and sorts a packed sequence in place."""
     parts = list(sample.module.modules())
     counts = mode == "train" and any(getattr(x, "track_running_stats", False) for x in parts)
     masks = torch.bool in sample.dtypes and any(isinstance(x, nn.MultiheadAttention) for x in parts)
-    return counts or masks or any(getattr(x, "inplace", False) for x in parts)
+    return counts or masks or "packed" in sample.label or any(getattr(x, "inplace", False) for x in parts)
 
 
 def expect_module(expect, name, mode):

@@ -108,13 +108,10 @@ class Call:
         """What its layouts, its form, its keywords and its operator take of a backend."""
         needed = set().union(*map(needs.of_layout, (self.out_layout, *map(self.layout_of, self.operands))))
         is_complex = any(x.dtype.is_complex for x in self.operands)
-        call: Call | None = self
-        while call:  # a derivative makes the call that it is taken of
-            needed.update(needs.of_keywords(call.kwargs))
-            needed.update(needs.of_operator(self.op.name, call.function, is_complex=is_complex))
-            if call.form in _FORM_NEEDS:
-                needed.add(_FORM_NEEDS[call.form])
-            call = call.derived_from[1] if call.derived_from else None
+        call = self.origin  # a derivative makes the call that it is taken of
+        needed.update(needs.of_call(self.op.name, call.function, call.kwargs, is_complex=is_complex))
+        if call.form in _FORM_NEEDS:
+            needed.add(_FORM_NEEDS[call.form])
         return needed | {Capability.RANDOM} if self.op.traits.random else needed
 
     def __repr__(self) -> str:

@@ -23,8 +23,10 @@ _OPERATORS = {
     "_foreach_copy": Capability.INPLACE,
     "_foreach_zero": Capability.INPLACE,
 }
-#: Of a complex tensor, these give a lazy conjugate.
-_CONJUGATING = ("conj", "H", "mH")
+#: These make a lazy conjugate of a complex operand.
+_CONJUGATING = ("conj", "H", "mH", "masked.std", "masked.var", "svd_lowrank", "pca_lowrank")
+#: These draw their windows, unless they are given `_random_samples`.
+_SAMPLING = ("nn.functional.fractional_max_pool2d", "nn.functional.fractional_max_pool3d")
 
 
 def of_layout(layout: Layout) -> set[Capability]:
@@ -33,16 +35,21 @@ def of_layout(layout: Layout) -> set[Capability]:
     return {Capability.VIEWS, Capability.LAZY_VIEWS} if layout.lazy else {Capability.VIEWS}
 
 
-def of_keywords(kwargs: Mapping[str, Any]) -> Iterator[Capability]:
+def _of_keywords(kwargs: Mapping[str, Any]) -> Iterator[Capability]:
     for key, value in kwargs.items():
         if key in _KEYWORDS and value is not None and value is not False:
             yield _KEYWORDS[key]
         elif key == "memory_format" and value in _FORMATS:
             yield Capability.MEMORY_FORMAT
+        elif isinstance(value, torch.nn.Module):
+            yield Capability.MODULES
 
 
-def of_operator(name: str, function: Callable[..., Any], *, is_complex: bool) -> Iterator[Capability]:
+def of_call(
+    name: str, function: Callable[..., Any], kwargs: Mapping[str, Any], *, is_complex: bool
+) -> Iterator[Capability]:
     """Some operators, such as `zero_` and `uniform`, have no form but the one in place."""
+    yield from _of_keywords(kwargs)
     names = (name, getattr(function, "__name__", "").partition(".")[0])
     if any(x.endswith("_") and not x.endswith("__") for x in names):
         yield Capability.INPLACE
@@ -50,3 +57,5 @@ def of_operator(name: str, function: Callable[..., Any], *, is_complex: bool) ->
         yield _OPERATORS[name]
     if is_complex and name in _CONJUGATING:
         yield Capability.LAZY_VIEWS
+    if name in _SAMPLING and kwargs.get("_random_samples") is None:
+        yield Capability.RANDOM

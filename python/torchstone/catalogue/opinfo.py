@@ -69,9 +69,9 @@ def _call(label: str, sample: Any) -> Call:
 
 def error_inputs(
     info: OpInfo, device: torch.device, seed: int
-) -> Iterator[tuple[str, tuple[Any, ...], dict[str, Any]]]:
-    """The name and the arguments of each of OpInfo's error inputs for this device."""
+) -> Iterator[tuple[str, tuple[Any, ...], dict[str, Any], str]]:
+    """The name, the arguments and the expected message of each of OpInfo's error inputs for this device."""
     _reseed(seed)
     for index, error in enumerate(info.error_inputs_func(info, str(device))):
         sample = error.sample_input
-        yield f"#{index}", (sample.input, *sample.args), sample.kwargs
+        yield f"#{index}", (sample.input, *sample.args), sample.kwargs, str(error.error_regex)

@@ -4,6 +4,7 @@ OpInfo would build them on the device with `uniform_`, `arange` and the like, wh
 It is still told the device's name, since its inputs differ by device, and some mix the device with the host.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +20,11 @@ from torchstone.core.arrays import leaves, map_leaves
 from torchstone.core.layouts import dense_strides
 from torchstone.core.vocabulary import Capability
 from torchstone.device.modes import without_modes
+
+#: The messages of the checks that must read a tensor's elements.
+_ABOUT_ELEMENTS = re.compile(
+    r"index \d+ is out of bounds|multinomial distribution|probability tensor|weights cannot"
+)
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
@@ -105,16 +111,18 @@ def error_samples(op: Operator, device: torch.device) -> Iterator[ErrorSample]:
     host, found = _OnHost(device), opinfo.error_inputs(op.info, device, ids.seed(op.full_name))
     while True:
         with without_modes(), host:
-            name, args, kwargs = next(found, ("", (), {}))
+            name, args, kwargs, message = next(found, ("", (), {}, ""))
         if not name:
             return
         operands = list({id(x): x for x in _tensors((args, kwargs)) if host.is_destined(x)}.values())
         is_complex = any(x.is_complex() for x in operands)
-        needed = {*needs.of_keywords(kwargs), *needs.of_operator(op.name, op.function, is_complex=is_complex)}
+        needed = set(needs.of_call(op.name, op.function, kwargs, is_complex=is_complex))
         if any(x.is_conj() or x.is_neg() for x in operands):
             needed.add(Capability.LAZY_VIEWS)
         if any(x.layout is not torch.strided for x in operands):
             needed.add(Capability.SPARSE)
+        if _ABOUT_ELEMENTS.search(message):
+            needed.add(Capability.INDEX_CHECKS)
         if op.traits.random:
             needed.add(Capability.RANDOM)
         yield ErrorSample(name, op.info.op, args, kwargs, operands, needed)
