@@ -36,7 +36,7 @@ def test_bounds(op, dtype, expect):
 def refuses_error_inputs(op, device, expect):
     for sample in error_samples(op, device.torch):
         if is_claimed(expect, using=sample.dtypes, needs=sample.needs):
-            returned = not device.refuses(sample.placed(device.torch))
+            returned = not sample.is_refused(device)
             yield Mismatch(Symptom.NOT_RAISED, f"error input {sample.name} returned") if returned else None
 
 

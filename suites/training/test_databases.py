@@ -30,6 +30,8 @@ def expect_module(expect, name, mode):
             expect, partial(run, gradients=backward), sample.dtypes, sample.may_use_tf32
         )
         needs = [Capability.INPLACE] if works_in_place(sample, mode) else []
+        if getattr(sample.module, "options", None):  # a loss in chunks, which PyTorch writes in Python
+            needs = [Capability.INPLACE, Capability.OUT]
         if backward:
             reference.subcase(label, needs=[*needs, Capability.BACKWARD])
         reference.subcase(

@@ -20,6 +20,7 @@ TELLING = (
     "ops/{zero_,uniform,_foreach_zero,as_strided}/float32/typical",
     "ops/{conj,mH}/complex64/typical",
     "ops/contiguous/float32/typical",
+    "ops/nn.functional.fractional_max_pool2d/float32/arguments",
     "gradients/{add,sin}/float32/{backward,backward-arguments}",
     "gradients/sin/*/double-forward",
     "random/{uniform,rand_like}/float32/{replay,generator}",
@@ -68,6 +69,29 @@ def test_a_device_that_lacks_everything_passes_once_it_says_so(torchstone, monke
     run = torchstone(line, profile=profile)
     assert run.status == 0, run.stdout + run.stderr
     assert run.cases["ops/add/float32/arguments"]["outcome"] == "passed"
+
+
+def test_error_samples_need_no_kernel_but_their_own(torchstone):
+    backend = """
+        import torchstone.sim as sim
+
+        def missing(*args, **kwargs):
+            raise NotImplementedError
+
+        def copy(target, source, non_blocking=False):
+            if target.ndim > 64 or target.dtype == torch.float64:
+                raise ValueError("no such tensor")
+            return target.copy_(source)
+
+        for name in ("uniform_", "normal_", "random_.from", "fill_.Scalar", "zero_"):
+            sim.substitute(name, missing)
+        sim.substitute("copy_", copy)
+        sim.substitute("dot", lambda x, y: x.flatten()[0].clone())
+    """
+    line = "run -n 1 --backend sim --case 'ops/{amax,dot}/float32/error-samples:all'"
+    run = torchstone(line, backend=backend, profile='dtypes = ["float32", "int64"]')
+    assert run.cases["ops/amax/float32/error-samples"]["outcome"] == "passed"
+    assert set(run.failures("ops/dot/float32/error-samples")) == {("all", "not-raised")}
 
 
 @pytest.mark.release

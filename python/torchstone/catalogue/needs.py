@@ -59,3 +59,5 @@ def of_call(
         yield Capability.LAZY_VIEWS
     if name in _SAMPLING and kwargs.get("_random_samples") is None:
         yield Capability.RANDOM
+    if name == "nn.functional.linear_cross_entropy" and kwargs.get("options") is not None:
+        yield from (Capability.INPLACE, Capability.OUT)  # its chunks are written in Python

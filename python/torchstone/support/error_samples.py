@@ -19,8 +19,10 @@ from torchstone.core import ids
 from torchstone.core.arrays import leaves, map_leaves
 from torchstone.core.layouts import dense_strides
 from torchstone.core.vocabulary import Capability
+from torchstone.device.device import Device
 from torchstone.device.modes import without_modes
 
+_MOST_DIMENSIONS = 64
 #: The messages of the checks that must read a tensor's elements.
 _ABOUT_ELEMENTS = re.compile(
     r"index \d+ is out of bounds|multinomial distribution|probability tensor|weights cannot"
@@ -84,6 +86,12 @@ class ErrorSample:
     @property
     def dtypes(self) -> list[torch.dtype]:
         return [x.dtype for x in self.operands]
+
+    def is_refused(self, device: Device) -> bool:
+        """A device may refuse a tensor of too many dimensions as soon as it is made."""
+        if any(x.ndim > _MOST_DIMENSIONS for x in self.operands):
+            return device.refuses(lambda: self.placed(device.torch)())
+        return device.refuses(self.placed(device.torch))
 
     def placed(self, device: torch.device) -> Callable[[], Any]:
         """The call, with operands on the device that share memory as they do on the host."""
