@@ -5,15 +5,17 @@
 
 import inspect
 import io
+import tempfile
 import warnings
 from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
 
 import numpy as np
 import torch
 
 from lacking import rules, watch  # noqa: F401
 from torchstone.core.vocabulary import Capability
-from torchstone.device import gate
+from torchstone.device import gate, scratch
 from torchstone.judge.expect import Expect
 from torchstone.judge.findings import Job
 from torchstone.profile.claims import Claims
@@ -59,6 +61,8 @@ def _findings(case, claims, announce=lambda name: None, only=None):
     fixtures |= {"device": _DEVICE, "expect": expect}
     wanted = inspect.signature(test.function).parameters
     with ExitStack() as stack, np.errstate(all="ignore"), redirect_stdout(io.StringIO()):
+        scratch.assigned.set(Path(stack.enter_context(tempfile.TemporaryDirectory()), "scratch"))
+        scratch.directory.cache_clear()
         if "device" in wanted:
             stack.enter_context(_DEVICE.lock)
         test.function(**{name: fixtures[name] for name in wanted})
@@ -109,15 +113,16 @@ class _Declared(Claims):
 
 
 def leaks(case):
-    """How many subcases ran, and by name those that needed more than they declared."""
+    """How many subcases could be judged, and by name those that needed more than they declared."""
     watch.raises = False
     watch.refused.clear()
     claims = _Declared(case)
     findings = _findings(case, claims, claims.announce)
     claims.announce("")
     failed = {x.subcase: x.message for x in findings.failures if x.subcase not in claims.refused}
+    known = set()
     if failed:  # some show defects of the CPU's kernels
         _lack(())
         known = {x.subcase for x in _findings(case, _claims()).failures}
         failed = {name: message for name, message in failed.items() if name not in known}
-    return len(findings.ran), claims.refused | failed
+    return len(set(findings.ran) - known), claims.refused | failed

@@ -236,7 +236,7 @@ def _(call):
 @refuses(Capability.SPARSE)
 def _(call):
     sparse = any(x.layout not in (torch.strided, torch.jagged) for x in tensors_in(call.args))
-    return sparse or "sparse" in call.name.removeprefix(".is_sparse") or call.kwargs.get("sparse")
+    return sparse or "sparse" in call.name.removeprefix(".is_sparse")
 
 
 @refuses(Capability.NESTED)

@@ -75,9 +75,10 @@ def need(capability, what):
             raise NotImplementedError(f"the device lacks {capability}, which {what} needs")
 
 
-def _is_called_by_the_backend():
+def _is_incidental():
+    """The device's module may use any of its parts. Dynamo notes the stream, if there is one."""
     modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe()))
-    return next(name for name in modules if name != __name__) == "torchstone.sim"
+    return next(name for name in modules if name != __name__).startswith(("torchstone.sim", "torch._dynamo"))
 
 
 def guard(capability, owner, *names, when=lambda *args, **kwargs: True):
@@ -86,7 +87,7 @@ def guard(capability, owner, *names, when=lambda *args, **kwargs: True):
     def guarded(name, function):
         @wraps(function)
         def call(*args, **kwargs):
-            if capability in lacks and when(*args, **kwargs) and not _is_called_by_the_backend():
+            if capability in lacks and when(*args, **kwargs) and not _is_incidental():
                 need(capability, name)
             return function(*args, **kwargs)
 

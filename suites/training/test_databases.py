@@ -60,6 +60,8 @@ def test_optimizers(subject, device, expect):
         reference = Float64Reference(expect, sample.run, sample.dtypes, sample.may_use_tf32)
         for impl in sample.impls:
             needs = [Capability.SPARSE] if sample.sparse else []
+            if impl == "single" and (subject == "Adamax" or sample.kwargs.get("amsgrad")):
+                needs.append(Capability.OUT)  # for a running maximum
             if impl == "fused":
                 needs.append(Capability.FUSED_OPTIMIZERS)
             reference.subcase(f"{impl}/{sample.label}", partial(sample.run, impl=impl), needs=needs)
