@@ -5,6 +5,7 @@ from enum import Enum, StrEnum
 from typing import TYPE_CHECKING, Any
 
 from torchstone.accuracy.expected import Reference
+from torchstone.catalogue import needs
 from torchstone.core import ids
 from torchstone.core.arrays import Array, leaves, map_leaves
 from torchstone.core.layouts import PLAIN, Layout
@@ -105,11 +106,14 @@ class Call:
 
     @property
     def needs(self) -> set[Capability]:
-        needed = {_FORM_NEEDS[self.form]} if self.form in _FORM_NEEDS else set()
-        for layout in (self.out_layout, *map(self.layout_of, self.operands)):
-            if layout is not PLAIN:
-                needed |= {Capability.VIEWS, Capability.LAZY_VIEWS} if layout.lazy else {Capability.VIEWS}
-        return needed
+        """What its layouts, its form, its keywords and its operator take of a backend."""
+        needed = set().union(*map(needs.of_layout, (self.out_layout, *map(self.layout_of, self.operands))))
+        is_complex = any(x.dtype.is_complex for x in self.operands)
+        call = self.origin  # a derivative makes the call that it is taken of
+        needed.update(needs.of_call(self.op.name, call.function, call.kwargs, is_complex=is_complex))
+        if call.form in _FORM_NEEDS:
+            needed.add(_FORM_NEEDS[call.form])
+        return needed | {Capability.RANDOM} if self.op.traits.random else needed
 
     def __repr__(self) -> str:
         if self.derived_from:
