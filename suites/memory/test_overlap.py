@@ -62,6 +62,8 @@ def test_internal_overlap(device, dtype, expect):
     """Different values cannot be written to elements that are one place in memory."""
 
     def check(write):
+        if not expect.can_overlap(dtype):
+            return
         target = device.tensor(np.zeros(6), dtype).expand(6, 6)
         source, index = device.tensor(square(6), dtype), device.tensor(square(6) % 6, torch.int64)
         write(target.clone(memory_format=torch.contiguous_format), source, index)

@@ -35,7 +35,9 @@ def test_bounds(op, dtype, expect):
 
 def refuses_error_inputs(op, device, expect):
     for sample in error_samples(op, device.torch):
-        if is_claimed(expect, using=sample.dtypes, needs=sample.needs):
+        if not is_claimed(expect, using=sample.dtypes, needs=sample.needs):
+            continue
+        if not sample.overlaps or expect.can_overlap(sample.dtypes[0]):
             returned = not sample.is_refused(device)
             yield Mismatch(Symptom.NOT_RAISED, f"error input {sample.name} returned") if returned else None
 

@@ -3,7 +3,7 @@
 import traceback
 from collections import deque
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -110,6 +110,10 @@ class Device:
 
         return any(not writable(x, sliced=False) and writable(x, sliced=True) for x in (STRIDED, SLICED))
 
+    def can_overlap(self, dtype: torch.dtype) -> bool:
+        """Whether views are strides over memory. Only then must a write to overlapping ones be refused."""
+        return Placed(array(np.zeros((2, 3)), dtype), STRIDED, self.torch).is_strided_view
+
     def writes_through(self, view: Placed, values: Array) -> bool:
         """Whether a copy into the view puts the values where they belong in its base."""
         view.tensor.copy_(Placed(values, PLAIN, self.torch).tensor)
@@ -171,7 +175,8 @@ class Device:
         if self.own_seed:
             self.own_seed(seed)
         elif not self.is_cpu:
-            getattr(self.module, "manual_seed_all", torch.manual_seed)(seed)
+            with suppress(NotImplementedError):  # the subcases that need `random_state` will show it
+                getattr(self.module, "manual_seed_all", torch.manual_seed)(seed)
 
     def works(self, dtype: torch.dtype) -> bool:
         try:

@@ -30,8 +30,6 @@ _MOST_STACKS = 3
 _MEASURED = ("typical", "values", "every-value")
 #: A kernel may take this many times the memory of its call's tensors: an int64 sort of bytes takes 24.
 _MOST_WORKSPACE = 32
-#: PyTorch refuses to write to an expanded tensor when it sees a stride of 0, and promises no more.
-NO_SHARED_ELEMENTS = "an expanded tensor has no strides of 0 on this device"
 _OF_VALUES = (Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.FINITE, Symptom.ZERO_SIGN)
 
 
@@ -110,6 +108,12 @@ class Expect:
     def unverified(self, reason: str) -> None:
         """Something cannot be checked here."""
         _count(self.findings.unverified, reason)
+
+    def can_overlap(self, dtype: torch.dtype) -> bool:
+        """Whether a write to overlapping memory can be tried here. If not, that is noted."""
+        if not (possible := self.device.can_overlap(dtype)):
+            self.unverified("views on this device are not strides over memory, so they cannot overlap")
+        return possible
 
     def _begin(self, name: str, unclaimed: str | None) -> bool:
         """Whether to run this subcase."""
@@ -216,8 +220,8 @@ class Expect:
         run = self.device.prepare(call)
         if any(placed.tensor.shape != x.shape for x, placed in run.operands.items()):
             return [Mismatch(Symptom.SHAPE, "the call is not the one that was meant")]
-        if any(placed.layout.overlaps and not placed.is_strided_view for placed in run.operands.values()):
-            self.unverified(NO_SHARED_ELEMENTS)
+        expanded = [x for x, placed in run.operands.items() if placed.layout.overlaps]
+        if expanded and not self.can_overlap(expanded[0].dtype):
             return []
         self.findings.checks += 1
         self.findings.oracles.add(OracleKind.INDEPENDENT)

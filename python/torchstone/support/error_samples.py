@@ -27,6 +27,7 @@ _MOST_DIMENSIONS = 64
 _ABOUT_ELEMENTS = re.compile(
     r"index \d+ is out of bounds|multinomial distribution|probability tensor|weights cannot"
 )
+_ABOUT_OVERLAP = re.compile(r"unsupported operation|single memory location")
 
 
 def _tensors(tree: Any) -> list[torch.Tensor]:
@@ -82,6 +83,8 @@ class ErrorSample:
     #: Those of its tensors that belong on the device.
     operands: list[torch.Tensor]
     needs: set[Capability]
+    #: It is invalid only because it writes to memory that overlaps.
+    overlaps: bool
 
     @property
     def dtypes(self) -> list[torch.dtype]:
@@ -133,4 +136,6 @@ def error_samples(op: Operator, device: torch.device) -> Iterator[ErrorSample]:
             needed.add(Capability.INDEX_CHECKS)
         if op.traits.random:
             needed.add(Capability.RANDOM)
-        yield ErrorSample(name, op.info.op, args, kwargs, operands, needed)
+        yield ErrorSample(
+            name, op.info.op, args, kwargs, operands, needed, bool(_ABOUT_OVERLAP.search(message))
+        )
