@@ -78,7 +78,8 @@ def need(capability, what):
 def _is_incidental():
     """The device's module may use any of its parts. Dynamo notes the stream, if there is one."""
     modules = (frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(sys._getframe()))
-    return next(name for name in modules if name != __name__).startswith(("torchstone.sim", "torch._dynamo"))
+    caller = next(name for name in modules if not name.startswith((__name__, "torch.accelerator")))
+    return caller.startswith(("torchstone.sim", "torch._dynamo"))
 
 
 def guard(capability, owner, *names, when=lambda *args, **kwargs: True):
