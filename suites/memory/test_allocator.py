@@ -19,6 +19,7 @@ from torchstone.judge import (
     operators,
     variants,
 )
+from torchstone.support.cases import is_claimed
 
 COUNTED = [Capability.ACCELERATOR_API, Capability.MEMORY_STATS]
 MEBIBYTE = 2**20
@@ -128,9 +129,10 @@ def test_host_leaks(device, dtype, expect):
     A backend that compiles a kernel for each scalar, and keeps them all, fills the host's memory.
     """
     if not STATUS.exists():
+        expect.unverified("this system does not tell a process's resident memory")
         return
     for name in ("add", "mul", "clamp", "pow", "full_like"):
-        if not expect.claims.unclaimed_reason(operator=name):
+        if is_claimed(expect, operator=name):
             expect.that(
                 name, partial(host_stops_growing, device, dtype, getattr(torch, name)), OracleKind.RELATION
             )

@@ -76,6 +76,8 @@ def test_several_devices(device, dtype, expect):
         expect.subcase(partial(not_current, device, dtype, other), "not-current")
         expect.subcase(partial(copies, device, dtype, other), "copies")
         expect.subcase(partial(mixed, device, dtype, other), "mixed", needs=[Capability.ERROR_CHECKS])
+    else:
+        expect.unverified("there is only one device")
 
 
 @once(needs=[Capability.THREADS])

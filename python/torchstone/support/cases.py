@@ -15,10 +15,14 @@ Checks = Iterable[Mismatch | None]
 
 
 def is_claimed(
-    expect: Expect, *, using: Iterable[torch.dtype] = (), needs: Iterable[Capability] = ()
+    expect: Expect,
+    *,
+    operator: str | None = None,
+    using: Iterable[torch.dtype] = (),
+    needs: Iterable[Capability] = (),
 ) -> bool:
     """Whether a part of the running subcase is inside the profile. One that is not is counted."""
-    if reason := expect.claims.unclaimed_reason(using=using, needs=needs):
+    if reason := expect.claims.unclaimed_reason(operator=operator, using=using, needs=needs):
         expect.findings.unclaimed[reason] = expect.findings.unclaimed.get(reason, 0) + 1
     return not reason
 
