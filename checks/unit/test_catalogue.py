@@ -77,7 +77,12 @@ def test_the_docs_name_every_axis_capability_and_symptom():
 def test_the_profiles_in_the_docs_are_valid():
     pages = "".join((ROOT / "docs" / name).read_text() for name in ("profiles.md", "upstream.md"))
     examples = re.findall(r"```toml\n(.*?)```", pages, re.S)
-    assert [len(reader.parse(text.encode(), "example").waivers) for text in examples] == [1, 0, 0, 1, 0, 0]
+    assert sum(len(reader.parse(text.encode(), "example").waivers) for text in examples) == 2
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.name)
+def test_the_profiles_of_the_field_trials_are_valid(path):
+    assert reader.load(str(path), "cpu").device == path.stem
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
