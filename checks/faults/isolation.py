@@ -7,7 +7,7 @@ import tempfile
 import traceback
 from collections.abc import Iterator
 
-from torchstone.runner.supervisor import remove_openmp_record
+from torchstone.runner.worker_process import remove_openmp_record
 
 CRASHED = "crashed"
 

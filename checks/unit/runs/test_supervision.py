@@ -54,8 +54,8 @@ def test_a_crash_keeps_its_stack_and_capped_output(torchstone):
 
 @pytest.mark.parametrize(("youth", "processes"), [(0, 2), (3600, 1)])
 def test_a_worker_that_grows_is_replaced_between_cases(torchstone, monkeypatch, youth, processes):
-    monkeypatch.setattr("torchstone.runner.supervisor.MOST_GROWTH", 2**28)
-    monkeypatch.setattr("torchstone.runner.supervisor.YOUTH_SECONDS", youth)
+    monkeypatch.setattr("torchstone.runner.worker_process.MOST_GROWTH", 2**28)
+    monkeypatch.setattr("torchstone.runner.worker_process.YOUTH_SECONDS", youth)
     backend = """
         cache = []
 

@@ -64,6 +64,36 @@ def test_a_lazy_backend_gets_its_barrier_and_its_seed(torchstone, tmp_path):
     assert {"execute", "run"} <= set((tmp_path / "barriers").read_text().split())
 
 
+def test_what_a_barrier_could_not_compute_spoils_no_later_call(torchstone):
+    backend = """
+        import weakref
+
+        doomed = []
+
+        class Lazy(torch.overrides.TorchFunctionMode):
+            def __torch_function__(self, func, types, args=(), kwargs=None):
+                result = func(*args, **kwargs or {})
+                if func is torch.cosh and not result.is_cpu:
+                    result.cycle = [result]
+                    doomed.append([weakref.ref(result), "cannot lower cosh"])
+                return result + 1 if func is torch.sinh and not result.is_cpu else result
+
+        def barrier():
+            for entry in doomed:
+                if entry[0]() is not None:
+                    why, entry[1] = entry[1], "a tensor has no data"
+                    raise RuntimeError(why)
+
+        Lazy().__enter__()
+    """
+    line = f"{SIM} --case 'ops/{{cosh,neg,sinh}}/float32/typical'"
+    run = torchstone(line, backend=backend, profile='barrier = "planted:barrier"')
+    cosh, neg, sinh = run.cases.values()
+    assert cosh["explanation"]["message"] == "RuntimeError: cannot lower cosh"
+    assert (neg["outcome"], sinh["explanation"]["message"][:4]) == ("passed", "got ")
+    assert "planted.barrier()" in (run.out / sinh["explanation"]["script"]).read_text()
+
+
 @pytest.mark.parametrize(
     ("profile", "status", "told"),
     [

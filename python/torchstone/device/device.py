@@ -182,6 +182,7 @@ class Device:
         try:
             with self.lock:
                 self.round_trip(dtype)
+                self.barrier()
         except Exception:
             traceback.print_exc()
             return False

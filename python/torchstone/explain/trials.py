@@ -56,7 +56,8 @@ def observe(
         return run, Inspection(device, run, claims.disclaimed).mismatches(expected)
     except Exception as error:
         # A call whose operands cannot be placed says nothing about the operator.
-        return run, [Mismatch(Symptom.RAISED if run else Symptom.SUITE_ERROR, describe_exception(error))]
+        # The run is dropped, since a lazy device would try to compute it again at each later barrier.
+        return None, [Mismatch(Symptom.RAISED if run else Symptom.SUITE_ERROR, describe_exception(error))]
 
 
 class Trials:

@@ -138,6 +138,9 @@ def notes(results: Results) -> Iterator[str]:
         yield f"Unverified: {reason} ({counted(number, 'case')})"
     if len(reasons) > 8:
         yield f"Unverified for {len(reasons) - 8:,} more reasons, all in results.json"
+    passing = (x for x in results.cases if x.outcome in (Outcome.PASSED, Outcome.WAIVED))
+    if inside := sum(n for x in passing for key, n in x.unverified.items() if not key.startswith(UNWATCHED)):
+        yield f"Unverified inside passing cases: {counted(inside, 'subcase')}, with reasons in results.json"
     yield from newer_torch(results)
 
 

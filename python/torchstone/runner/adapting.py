@@ -1,5 +1,6 @@
 """Has a device driven as its profile says: with its own barrier, seeding and views."""
 
+import gc
 import pkgutil
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,21 @@ def adapt(device: Device, profile: Profile) -> None:
     if profile.seed:
         device.own_seed = _tried("seed", profile.seed, 0)
     if profile.barrier:
-        device.barrier = _tried("barrier", profile.barrier)
+        device.barrier = _Barrier(_tried("barrier", profile.barrier))
+
+
+class _Barrier:
+    """A tensor that could not be computed fails every later barrier while it lives, if only in a cycle."""
+
+    def __init__(self, function: Callable[[], object]) -> None:
+        self._function, self._has_failed = function, False
+
+    def __call__(self) -> None:
+        if self._has_failed:
+            gc.collect()
+        self._has_failed = True
+        self._function()
+        self._has_failed = False
 
 
 def _tried(key: str, name: str, *arguments: object) -> Callable[..., Any]:

@@ -4,7 +4,7 @@ from collections import deque
 
 from torchstone.core.results import Record
 from torchstone.core.vocabulary import Outcome
-from torchstone.runner.supervisor import Task
+from torchstone.runner.tasks import Task
 
 #: After so many losses and nothing else, so many other operators get a turn before the run is given up.
 _LOSSES, _OTHERS = 8, 8

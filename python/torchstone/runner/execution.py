@@ -26,7 +26,8 @@ from torchstone.runner.inquiry import Acquittal, Experience, Inquiry, worth_chec
 from torchstone.runner.outcomes import conclude
 from torchstone.runner.plan import Case
 from torchstone.runner.protocol import Setup
-from torchstone.runner.supervisor import Done, Supervisor, Task
+from torchstone.runner.supervisor import Supervisor
+from torchstone.runner.tasks import Done, Task
 from torchstone.runner.watching import Watching
 
 #: The subcases that only `full` runs are larger, and may take this many times as long.

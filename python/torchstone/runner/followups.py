@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from torchstone.judge.findings import Findings
-from torchstone.runner.supervisor import Done, Task
+from torchstone.runner.tasks import Done, Task
 
 #: So many shared tasks get a worker each. Then each worker takes twice as many, up to a limit.
 _SINGLE, _LARGEST_BATCH = 8, 64

@@ -17,7 +17,7 @@ from torchstone.judge.errands import Errand, Purpose
 from torchstone.judge.findings import Findings
 from torchstone.runner.followups import Apart, Shared, Steps, ends_worker
 from torchstone.runner.replays import Replays, Subcase, changed, recurs, tasks_of
-from torchstone.runner.supervisor import Done, Task
+from torchstone.runner.tasks import Done, Task
 
 #: An operator that has crashed or hung by itself so many times is believed from then on.
 _PROOFS = {Symptom.CRASHED: 3, Symptom.TIMEOUT: 1}

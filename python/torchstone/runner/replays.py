@@ -9,7 +9,7 @@ from torchstone.core.results import Failure
 from torchstone.core.vocabulary import Symptom
 from torchstone.explain.bisection import Search
 from torchstone.runner.followups import Apart, Steps
-from torchstone.runner.supervisor import Done, Task
+from torchstone.runner.tasks import Done, Task
 
 #: For one failure's searches: new workers, earlier cases run in them, and timeouts waited for.
 _MOST_WORKERS, _MOST_CASES, _MOST_HANGS = 60, 30_000, 8

@@ -2,16 +2,10 @@
 
 import contextlib
 import gc
-import mmap
 import multiprocessing
-import os
-import shutil
-import signal
-import tempfile
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
 from operator import attrgetter
 from pathlib import Path
@@ -19,163 +13,22 @@ from typing import Any
 
 from torchstone.core.results import Failure, Record
 from torchstone.core.vocabulary import Symptom
-from torchstone.device import scratch
-from torchstone.judge.findings import Findings, Job
+from torchstone.judge.findings import Findings
 from torchstone.reports import progress
 from torchstone.reports.exiting import exit_record
 from torchstone.runner.headcount import Headcount
 from torchstone.runner.isolation import isolate
 from torchstone.runner.last_words import last_words
-from torchstone.runner.lifeline import Lifeline
-from torchstone.runner.lifetime import live
 from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
+from torchstone.runner.tasks import Done, Task
+from torchstone.runner.worker_process import GLANCE_SECONDS, WorkerProcess
 
-#: What a case may print: more is cut from the middle, and a worker that floods its file is stopped.
-MOST_OUTPUT = 64 * 2**10
+#: A worker that prints so much is stopped.
 _FLOOD = 256 * 2**20
 _FLOODED = f"stopped after printing {_FLOOD // 2**20} MiB"
 #: A worker has these to load and to exit, or a subcase's timeout if that is longer.
 LEAST_START_SECONDS, LEAST_EXIT_SECONDS = 300, 20
-_POLL_SECONDS, _GLANCE_SECONDS = 0.25, 0.005
-#: A worker that has grown by so much, as with a cache of compiled kernels, is replaced between two cases,
-#: or the kernel would kill it during an innocent one. Not a young one, which is still loading libraries.
-MOST_GROWTH, YOUTH_SECONDS = 2**30, 60
-
-
-@dataclass(frozen=True)
-class Task:
-    job: Job
-    #: The seconds that one subcase may take.
-    timeout: float
-    alone: bool = False
-    #: It gets a worker that has run nothing, and that runs nothing afterwards but the tasks in `then`.
-    fresh: bool = False
-    then: "tuple[Task, ...]" = ()
-
-
-@dataclass(frozen=True)
-class Done:
-    task: Task
-    #: A `Failure` if the worker died or hung.
-    result: Findings | Failure
-    output: str
-    #: If anything failed, the tasks that the worker had run before.
-    history: tuple[Task, ...] = ()
-
-
-def remove_openmp_record(pid: int) -> None:
-    """LLVM's OpenMP leaves one for each fork. If it is half written, the next process with that id aborts."""
-    with contextlib.suppress(OSError):
-        Path(f"/dev/shm/__KMP_REGISTERED_LIB_{pid}_{os.getuid()}").unlink()
-
-
-def _private_memory(pid: int) -> int:
-    try:
-        _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_bytes().split()
-    except OSError:
-        return 0
-    return (int(resident) - int(shared)) * mmap.PAGESIZE
-
-
-class _Worker:
-    def __init__(self, setup: Setup, context: Any, serve: Callable[..., None]) -> None:
-        descriptor, name = tempfile.mkstemp(prefix="torchstone-")
-        self._output, self._path = os.fdopen(descriptor, "r+b", buffering=0), Path(name)
-        self.heartbeat = Heartbeat()
-        self.connection, theirs = context.Pipe()
-        self._lifeline = Lifeline()
-        arguments = (setup, theirs, self.heartbeat, self._path, self._lifeline.far_end)
-        is_fork = context.get_start_method() != "spawn"
-        self.process = context.Process(target=live, args=(serve, is_fork, *arguments))
-        try:
-            self.process.start()
-        except OSError:
-            self._release()
-            raise
-        finally:
-            theirs.close()
-            self._lifeline.far_end.close()
-        #: When it began to load, or got its task.
-        self.since = time.monotonic()
-        self.ready = False
-        self.task: Task | None = None
-        self.history: list[Task] = []
-        self.following: deque[Task] = deque()
-
-    def mark_ready(self) -> None:
-        """The worker has its file open, which from now on even a SIGKILL cannot leave behind."""
-        self.ready = True
-        self._path.unlink(missing_ok=True)
-        self._ready_at, self._first_size = time.monotonic(), _private_memory(self.process.pid)
-
-    @property
-    def is_bloated(self) -> bool:
-        is_young = time.monotonic() - self._ready_at < YOUTH_SECONDS
-        return not is_young and _private_memory(self.process.pid) - self._first_size > MOST_GROWTH
-
-    def assign(self, task: Task) -> None:
-        self.task, self.since = task, time.monotonic()
-        self.history.append(task)
-        self.following.extend(task.then)
-        self.heartbeat.beat()
-        with contextlib.suppress(OSError):  # if it has just died, the next poll finds out
-            self.connection.send(task.job)
-
-    @property
-    def output_size(self) -> int:
-        return os.fstat(self._output.fileno()).st_size
-
-    def take_output(self) -> str:
-        size, half = self.output_size, MOST_OUTPUT // 2
-        if not size:
-            return ""
-        self._output.seek(0)
-        content = self._output.read(MOST_OUTPUT if size <= MOST_OUTPUT else half)
-        if size > MOST_OUTPUT:
-            self._output.seek(size - half)
-            content += b"\n[%d bytes left out]\n" % (size - 2 * half) + self._output.read(half)
-        self._output.truncate(0)
-        return content.decode(errors="replace")
-
-    def ask_for_stack(self) -> None:
-        size = self.output_size
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(self.process.pid, signal.SIGUSR1)
-        for _ in range(20):
-            grown = self.output_size > size
-            time.sleep(0.05)
-            if grown:
-                return
-
-    def stop(self) -> str:
-        """Kill the worker and all that it started, and return its last output."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.kill()
-        self.process.join()
-        remove_openmp_record(self.process.pid)
-        output = self.take_output()
-        self._release()
-        return output
-
-    def _release(self) -> None:
-        self.connection.close()
-        self._lifeline.close()
-        self._output.close()
-        self._path.unlink(missing_ok=True)
-        shutil.rmtree(scratch.beside(self._path), ignore_errors=True)
-
-    def cause_of_death(self) -> str:
-        deadline = time.monotonic() + 5
-        while self.process.is_alive() and time.monotonic() < deadline:  # `join` trusts a pipe to stay open
-            time.sleep(_GLANCE_SECONDS)
-        code = self.process.exitcode
-        if code is None:
-            return "the process closed its connection"
-        if code >= 0:
-            return f"the process exited with status {code}"
-        hint = ", as happens when memory runs out" if -code == signal.SIGKILL else ""
-        return f"the process died of signal {-code} ({signal.strsignal(-code)}){hint}"
+_POLL_SECONDS = 0.25
 
 
 def _serve_nothing(
@@ -205,7 +58,7 @@ class Supervisor:
         #: How each worker that ended badly outside a case did so, and its last output.
         self._bad_exits: list[tuple[Failure, str]] = []
         self._context: Any = multiprocessing.get_context(start_method)
-        self._workers: list[_Worker] = []
+        self._workers: list[WorkerProcess] = []
         if start_method == "forkserver":
             self._context.set_forkserver_preload([preload])
 
@@ -249,7 +102,7 @@ class Supervisor:
         """A fork also destroys the libraries that it inherited, and one of those may not bear that."""
         if self._context.get_start_method() == "spawn":
             return True
-        self._workers.append(_Worker(self._setup, self._context, _serve_nothing))
+        self._workers.append(WorkerProcess(self._setup, self._context, _serve_nothing))
         if failures := self._dismiss(self._workers[-1:]):
             advice = 'start_method = "spawn" in the profile'
             progress.say(
@@ -261,7 +114,7 @@ class Supervisor:
         self._headcount.tell()
         self._bad_exits += self._dismiss([worker for worker in self._workers if worker.ready])
 
-    def _dismiss(self, workers: list[_Worker]) -> list[tuple[Failure, str]]:
+    def _dismiss(self, workers: list[WorkerProcess]) -> list[tuple[Failure, str]]:
         """Wait for these to exit, and give the failure and the output of each that does so badly."""
         for worker in workers:
             with contextlib.suppress(OSError):
@@ -270,7 +123,7 @@ class Supervisor:
         while time.monotonic() - since < self._exit_seconds and any(
             worker.process.is_alive() and worker.output_size <= _FLOOD for worker in workers
         ):
-            time.sleep(_GLANCE_SECONDS)
+            time.sleep(GLANCE_SECONDS)
             progress.pulse(f"waiting up to {self._exit_seconds:g} s for a worker to exit", since)
         found = []
         for worker in workers:
@@ -305,7 +158,7 @@ class Supervisor:
             progress.pulse(self._activity(slowest), slowest.since)
         return list(filter(None, finished))
 
-    def _activity(self, worker: _Worker) -> str:
+    def _activity(self, worker: WorkerProcess) -> str:
         if not worker.task:
             imports = f" ({', '.join(self._setup.imports)})" if self._setup.imports else ""
             return (
@@ -317,7 +170,7 @@ class Supervisor:
     def _hire(self, needed: int) -> None:
         while len(self._workers) < min(self._headcount.limit, needed) and not self._headcount.stranded:
             try:
-                self._workers.append(_Worker(self._setup, self._context, self._serve))
+                self._workers.append(WorkerProcess(self._setup, self._context, self._serve))
             except OSError as error:
                 self._headcount.refused(f"cannot start a process: {error.strerror}", len(self._workers))
 
@@ -337,7 +190,7 @@ class Supervisor:
                 busy.append(task)
                 worker.assign(busy[-1])
 
-    def _attend(self, worker: _Worker, readable: bool) -> Done | None:
+    def _attend(self, worker: WorkerProcess, readable: bool) -> Done | None:
         if readable or not worker.process.is_alive():
             try:
                 message = worker.connection.recv() if worker.connection.poll() else None
@@ -355,7 +208,7 @@ class Supervisor:
                 return self._lose(worker, Symptom.TIMEOUT, f"no result after {allowed:g} s")
         return None
 
-    def _receive(self, worker: _Worker, message: Ready | Unavailable | Findings) -> Done | None:
+    def _receive(self, worker: WorkerProcess, message: Ready | Unavailable | Findings) -> Done | None:
         if isinstance(message, Unavailable):
             self._workers.remove(worker)
             worker.stop()
@@ -385,7 +238,7 @@ class Supervisor:
             self._bad_exits += self._dismiss([worker])
         return Done(task, message, output, history)
 
-    def _lose(self, worker: _Worker, symptom: Symptom, cause: str) -> Done | None:
+    def _lose(self, worker: WorkerProcess, symptom: Symptom, cause: str) -> Done | None:
         self._workers.remove(worker)
         output = worker.stop()
         if not worker.ready:

@@ -20,7 +20,7 @@ from torchstone.core.errors import describe_exception
 from torchstone.core.host import NoStockKernelsError
 from torchstone.runner.overrides import Overrides
 from torchstone.runner.shipping import Shipper
-from torchstone.runner.supervisor import remove_openmp_record
+from torchstone.runner.worker_process import remove_openmp_record
 
 _REPLACED = "the backend replaces PyTorch's code for the CPU, and a process without the backend"
 

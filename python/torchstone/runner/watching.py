@@ -13,7 +13,7 @@ from torchstone.explain.repeating import LOSSES
 from torchstone.judge.errands import Errand, Purpose
 from torchstone.judge.findings import Findings
 from torchstone.runner.followups import AbandonedError, Steps, ends_worker
-from torchstone.runner.supervisor import Task
+from torchstone.runner.tasks import Task
 
 _AXES = ("typical", "backward")
 _DID_NOT_RETURN = LOSSES | {Symptom.RAISED}

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Any
 
-from torchstone.runner.supervisor import remove_openmp_record
+from torchstone.runner.worker_process import remove_openmp_record
 
 
 def kill_and_join(processes: Collection[Any]) -> None:

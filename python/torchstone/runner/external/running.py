@@ -13,7 +13,8 @@ from torchstone.runner.execution import Options
 from torchstone.runner.external.messages import CONTROL, LIST, SUBCASE, ForeignSetup, Listed, Listing
 from torchstone.runner.external.pytest_worker import serve
 from torchstone.runner.outcomes import conclude
-from torchstone.runner.supervisor import Supervisor, Task
+from torchstone.runner.supervisor import Supervisor
+from torchstone.runner.tasks import Task
 
 #: A test is many subcases, and collecting some files takes minutes.
 _PATIENCE, _LEAST_LISTING_SECONDS = 5, 900
