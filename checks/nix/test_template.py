@@ -70,7 +70,7 @@ def test_the_template_builds_as_documented(user, tmp_path):
     report = run("nix-store", "--query", "--references", test, env=user).stdout.strip()
     found = json.loads(run("nix", "store", "cat", f"{report}/results.json", env=user).stdout)
     assert found["contract"]["imports"] == ["mybackend"]
-    assert ("square", "passed") in {(case["op"], case["outcome"]) for case in found["cases"]}
+    assert ("neg", "passed") in {(case["op"], case["outcome"]) for case in found["cases"]}
     run("nix", "build", "--no-link", ".#tests.mybackend.metadata", cwd=tmp_path, env=user)
 
 

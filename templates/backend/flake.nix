@@ -13,7 +13,7 @@
         modules = [ "mybackend" ];
         profile = ./profile.toml;
         features = [ ]; # what a builder must have, such as "cuda"
-        args = [ "--op=square" ]; # without this, every operator
+        args = [ "--op=neg" ]; # without this, every operator
       };
     };
 }

@@ -3,4 +3,4 @@
 import torch
 
 library = torch.library.Library("aten", "IMPL")
-library.impl("square", lambda x: x * x, "CPU")
+library.impl("neg", lambda x: x * -1, "CPU")
