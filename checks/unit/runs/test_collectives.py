@@ -53,7 +53,7 @@ def test_after_an_accident_in_one_rank_the_others_start_again(torchstone, accide
 def test_ranks_die_with_their_worker(torchstone):
     body = "open(f'rank-{os.getpid()}', 'w'); dist.barrier(); os.kill(worker, 9); time.sleep(600)"
     backend = replacing("broadcast", body) + "    worker = os.getpid()\n"
-    run = torchstone(f"{RUN}broadcast/int64/67'", backend=backend)
+    run = torchstone(f"{RUN}broadcast/int64/67' --no-shrink", backend=backend)
     assert run.cases[CASE]["outcome"] == "crashed"
     ranks = [path.name.removeprefix("rank-") for path in torchstone.directory.glob("rank-*")]
     assert len(ranks) == 2
