@@ -163,4 +163,6 @@ def test_where_subnormals_count_as_zeros_any_of_them_is_the_greatest(torchstone)
             return found if keepdim else found.squeeze(dim[0]).clone()
     """
     assert torchstone(line, backend=backend, profile="").status == 1
-    assert torchstone(line, backend=backend, profile="numerics.flush_to_zero = true").status == 0
+    (case,) = torchstone(line, backend=backend, profile="numerics.flush_to_zero = true").cases.values()
+    # It agrees. So would zeros, so this subcase by itself verifies nothing.
+    assert (case["outcome"], "underflow" in case["reason"]) == ("unverified", True)
