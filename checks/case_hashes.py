@@ -98,7 +98,7 @@ def instrument(log: Path) -> None:
     expect = defined("Expect").Expect
     watch(expect, "_call", of_call, needs_run)
     watch(expect, "_begin", lambda expect, name, reason: name)
-    watch(defined("Placed").Placed, "__init__", lambda placed, operand, layout, *_: (operand, layout))
+    watch(defined("Placed").Placed, "__init__", lambda placed, operand, layout, *_, **__: (operand, layout))
     watch(defined("_agreement"), "_agreement", lambda got, expected: expected)
     run_test = pytest.Function.runtest
 

@@ -25,7 +25,7 @@ def test_set_up_at_import_is_named_and_hides_no_wrong_gradient(torchstone):
 
         torchstone.sim.substitute("sinh", sinh)
         torchstone.sim.substitute("sigmoid_backward", lambda incoming, result: incoming * result)
-        os.mkdir("own"), os.chdir("own"), open("kernels.bin", "w").close()
+        os.makedirs("own", exist_ok=True), os.chdir("own"), open("kernels.bin", "w").close()
         torch.backends.mkldnn.enabled = False
         torch.set_float32_matmul_precision("medium")
         torch.set_default_dtype(torch.float64)

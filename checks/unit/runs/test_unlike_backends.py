@@ -18,7 +18,7 @@ LAZY = """
             return result
 
     def barrier():
-        open("barriers", "a").write(sys._getframe(1).f_code.co_name + "\\n")
+        open("barriers", "a").write(sys._getframe(2).f_code.co_name + "\\n")
         while pending:
             torch.Tensor.copy_(*pending.pop())
 
