@@ -119,12 +119,13 @@ def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Ca
         if not any(re.match(r"assert |check\(|unchanged\(", line) for line in checks):
             raise source.UnscriptableError("nothing that torch alone can check is wrong")
     lines = []
+    barrier = [f"{claims.profile.barrier.replace(':', '.')}()"] if claims.profile.barrier else []
     for call in earlier:
         operands, calls = _call(call, witness.reference.outputs, "", device)
-        lines += ["# An earlier call, of which the backend may keep something.", *operands, *calls, ""]
+        lines += ["# An earlier call, of which the backend may keep something.", *operands, *calls]
+        lines += [*barrier, ""]
     operands, calls = _call(witness.call, witness.reference.outputs, "\n".join(checks), device)
-    if barrier := claims.profile.barrier:
-        calls.append(f"{barrier.replace(':', '.')}()")
+    calls += barrier
     if symptom is not Symptom.NOT_RAISED:
         return [*lines, *operands, *calls, *checks]
     refusal = ["except Exception as error:", '    print("refused:", error)', "else:"]
