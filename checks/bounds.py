@@ -18,6 +18,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import repeat
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ from torchstone.core.errors import TorchstoneError
 from torchstone.core.results import Selection
 from torchstone.core.vocabulary import Level
 from torchstone.device.device import Device
+from torchstone.operators import references
 from torchstone.operators.families import load_oracles
 from torchstone.runner import plan
 
@@ -132,8 +134,15 @@ class Tally:
         self._call = call
         return self
 
-    def that(self, *args: Any, **kwargs: Any) -> None:
-        """In these suites, a subcase that is not one call is about a refusal."""
+    def that(self, name: str, check: "partial[Any]", *args: Any, **kwargs: Any) -> None:
+        """`overlap` compares with a call's reference by itself, so a run would not count it as blunt."""
+        (call,) = (x for x in check.args if isinstance(x, Call))
+        self(call).matches(references.reference(call))
+        if reason := self.blunt.pop(call.label, None):
+            self.errors.append(f"{self.id}:{name} is not counted, though {reason}")
+
+    def subcase(self, *args: Any, **kwargs: Any) -> None:
+        """`error-samples` asks only for refusals, and has no bound."""
 
     def raises(self) -> None:
         self.matches(Reference(Raises()))

@@ -166,7 +166,9 @@ def test_the_check_fails_on_a_case_in_which_nothing_bites():
 
 
 def test_a_seeded_sample_of_the_catalogue():
-    cases = random.Random(0).sample(plan.select("cpu", Selection(suites=bounds.SUITES)), 200)
+    every = plan.select("cpu", Selection(suites=bounds.SUITES))
+    one_of_each_test = {case.test: case for case in reversed(every)}
+    cases = [*random.Random(0).sample(every, 200), *one_of_each_test.values()]
     tallies = list(bounds.examine_all(cases, 1))
     assert list(bounds.problems(tallies, bounds.exceptions())) == []
     assert sum(tally.biting for tally in tallies) > 1000

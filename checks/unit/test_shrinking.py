@@ -16,7 +16,7 @@ from torchstone.core.arrays import array, bits_of
 from torchstone.device.device import Device
 from torchstone.explain import script, source
 from torchstone.explain.shrinking import Shrinker
-from torchstone.explain.trials import Trials, Witness, observe
+from torchstone.explain.trials import Retrace, Trials, Witness, observe
 from torchstone.operators.families import catalogue
 from torchstone.operators.references import reference
 from torchstone.profile.claims import Claims
@@ -28,8 +28,12 @@ def shrunk(values, kernel, layout=layouts.PLAIN):
     device, claims, operand = Device("cpu"), Claims(Profile()), array(values, torch.float32)
     call = catalogue()["neg"].bind(Call("x", operand)).variant("", function=kernel, layouts={operand: layout})
     run, (mismatch, *_) = observe(device, claims, call, reference(call))
-    trials = Trials(device, claims, Witness(call, reference(call), run, mismatch))
+    first = Witness(call, reference(call), run, mismatch)
+    trials = Trials(device, claims, first)
     conditions = Shrinker(trials, own=True).shrink()
+    retrace = Retrace(first, trials.trail)
+    assert Shrinker(retrace, own=True).shrink() == conditions
+    assert len({script.transcript("x", x.best.call, ()) for x in (trials, retrace)} - {None}) == 1
     assert observe(device, claims, trials.best.call, trials.best.reference)[1]
     return conditions, trials.best.call.operands[0].data
 

@@ -157,6 +157,26 @@ def test_shrinking_changes_no_outcome_and_survives_what_it_breaks(torchstone):
     assert [torchstone.script(run.out / x["script"]) for x in found.values()] == [1, 1, 1]
 
 
+def test_a_call_that_fails_only_after_a_trial_is_not_reported(torchstone, tmp_path):
+    source = """
+        slopes = {}
+
+        @on_sim
+        def leaky_relu(x, slope=0.01):
+            slope = slopes.setdefault((x.shape, x.dtype), slope)
+            return torch.nn.functional.leaky_relu(x, slope) + (slope != 0.01)
+    """
+    cases = "--case 'ops/nn.functional.leaky_relu/float{32,64}/*'"
+    run = torchstone(f"{SIM} {cases}", backend=backend(source))
+    found = [case["explanation"] for case in run.cases.values() if "explanation" in case]
+    assert len(found) > 10  # so that some share a worker
+    assert ["not shrunk: a simpler call failed only after other calls"] in [x["conditions"] for x in found]
+    scripts = [run.out / x["script"] for x in found if "script" in x]
+    assert {torchstone.script(path) for path in scripts} == {1}
+    (tmp_path / "planted.py").write_text("")
+    assert {torchstone.script(path) for path in scripts} == {0}
+
+
 def test_a_backend_that_cannot_be_watched_passes_and_is_not_called_clean(torchstone):
     source = """
         def fragile(name, harm):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference
-from torchstone.catalogue.calls import Call, Form
+from torchstone.catalogue.calls import Call
 from torchstone.core import ids
 from torchstone.core.errors import describe_exception, encodable
 from torchstone.core.results import UNWATCHED, Explanation, Failure
@@ -18,7 +18,7 @@ from torchstone.device.lockstep import Lockstep
 from torchstone.explain.repeating import LOSSES, REPEAT, REPEATABLE, Rate, measure
 from torchstone.explain.script import script, transcript
 from torchstone.explain.shrinking import Shrinker
-from torchstone.explain.trials import Trials, Witness, elements, observe
+from torchstone.explain.trials import Retrace, Trials, Witness, elements, observe
 from torchstone.judge.errands import Purpose
 from torchstone.judge.expect import Expect, Stop
 from torchstone.judge.findings import Job
@@ -36,6 +36,12 @@ def _tensors(reference: Reference) -> list[Expected]:
     return [x for x in reference.outputs if isinstance(x, Expected)]
 
 
+def _shrink(trials: Trials | Retrace) -> list[str]:
+    call, reference = trials.best.call, trials.best.reference
+    own = reference in (call.expected, call.oracle_cache.get(call.op)) and not call.derived_from
+    return Shrinker(trials, own=own and call.function in (call.op.function, *call.op.forms.values())).shrink()
+
+
 class Explaining(Expect):
     """`findings.ran` gets the selected subcases that it passed over."""
 
@@ -51,8 +57,8 @@ class Explaining(Expect):
         assert job.explain is not None
         self._failure: Failure = job.explain
         self._imports, self._earlier = imports, deque[Call](maxlen=4)
-        #: Of each earlier call with other arguments, the first small variant and its reference.
-        self._others: dict[str, tuple[Call, Reference]] = {}
+        #: The first small call with other arguments that passed when the case was judged.
+        self._sound: tuple[Call, Reference] | None = None
         self._transcribed: list[str | None] = []
         #: The last repeat that failed.
         self._witness: Witness | None = None
@@ -83,11 +89,10 @@ class Explaining(Expect):
         if is_fatal or (self.claims.limit_calls and self._unclaimed_reason(call, _tensors(reference))):
             return
         self._note(call.label)
-        root = call.label.partition("@")[0]
-        if root == self._failure.subcase.partition("@")[0]:
+        if call.label.partition("@")[0] == self._failure.subcase.partition("@")[0]:
             self._earlier.append(call)
-        elif elements(call) <= _MOST_REPLAYED and call.form is not Form.OUT:
-            self._others.setdefault(root, (call, reference))
+        elif not self._sound and call.label in self._job.errand.passed and elements(call) <= _MOST_REPLAYED:
+            self._sound = call, reference
 
     def _watch(self, call: Call, reference: Reference) -> None:
         if isinstance(reference.result, Raises):
@@ -123,34 +128,41 @@ class Explaining(Expect):
                 return self._written(first, errand.conditions)
             self._fails(first, earlier, 1)
             return self._written(self._witness, errand.conditions, earlier) if self._witness else None
+        if errand.purpose is Purpose.CONFIRM:
+            return self._confirm(first, earlier)
         rate = self._rate(first, earlier)
         if errand.purpose is Purpose.REPEAT:
             return self._unsteady(first, Rate(0, rate.repeats))
         if not rate.is_steady or not self._witness:
             return self._unsteady(first, rate, earlier)
-        witness, conditions = self._witness, list[str]()
+        witness, conditions = self._witness, list(errand.conditions)
         if not self._device_lasts():  # every further call would fail, and prove nothing
             return self._written(witness, conditions, earlier)
         if _FOLLOWER.search(call.label):
             conditions = ["after the same call with other scalars or data"]
-        elif not isinstance(reference.result, Raises):
+        elif errand.purpose is Purpose.SHRINK and not isinstance(reference.result, Raises):
             seed = ids.seed(self._job.id, call.label)
             trials = Trials(self.device, self.claims, witness, seed, lambda: self._announce(call.label))
-            own = reference in (call.expected, call.oracle_cache.get(call.op)) and not call.derived_from
-            own = own and call.function in (call.op.function, *call.op.forms.values())
-            conditions = Shrinker(trials, own=own).shrink()
+            conditions = _shrink(trials)
             if not trials.hold(with_passes=bool(conditions)):
                 return self._unshrunk(witness)
             if trials.best is not witness and self._is_spoiled():
                 conditions = ["not shrunk: afterwards, calls that had passed fail too"]
                 return self._written(witness, conditions, kernel=self._kernel(witness))
-            witness = trials.best
-            earlier = self._suspects(call, witness.call, conditions)
+            witness, self.findings.trail = trials.best, tuple(trials.trail)
         return self._written(witness, conditions, earlier, self._kernel(witness))
+
+    def _confirm(self, first: Witness, earlier: Sequence[Call]) -> Explanation | None:
+        retrace = Retrace(first, self._job.errand.trail)
+        if self._job.errand.trail:
+            _shrink(retrace)
+        if not self._fails(retrace.best, earlier, 1):
+            return None
+        return Explanation(first.call.label, repr(retrace.best.call), first.mismatch.message)
 
     def _fails(self, first: Witness, earlier: Sequence[Call], number: int) -> bool:
         self._announce(f"{REPEAT}{number}")
-        seed = ids.seed(self._job.id, first.call.label)
+        seed = ids.seed(self._job.id, self._failure.subcase)
         for call in earlier:
             observe(self.device, self.claims, call, first.reference, seed)
         run, found = observe(self.device, self.claims, first.call, first.reference, seed)
@@ -175,8 +187,7 @@ class Explaining(Expect):
 
     def _is_spoiled(self) -> bool:
         """If the failure breaks all later calls, it shrinks to one that passes in a new process."""
-        sound = (pair for pair in self._others.values() if pair[0].label in self._job.errand.passed)
-        if not (pair := next(sound, None)):
+        if not (pair := self._sound):
             return False
         seed = ids.seed(self._job.id, pair[0].label)
         return all(observe(self.device, self.claims, *pair, seed)[1] for _ in range(3))
@@ -222,29 +233,6 @@ class Explaining(Expect):
         )
         repeats = (rate.failures, rate.repeats) if rate else None
         return Explanation(name, shown, message, tuple(conditions), kernel, text, repeats=repeats)
-
-    def _suspects(self, first: Call, shrunk: Call, conditions: Sequence[str]) -> list[Call]:
-        """Earlier calls whose scalars or data a backend may have kept, unless the operands are to blame.
-
-        This worker has seen them, so only the script's new process can tell whether they matter.
-        """
-
-        def shapes(call: Call) -> list[object]:
-            return [(x.shape, x.dtype) for x in call.operands]
-
-        # A cache that has the shape in its key lets every smaller call pass.
-        unshrunk = shapes(first) == shapes(shrunk)
-        if not unshrunk and not all(x.startswith("only with ") for x in conditions):
-            return []
-        others = list(self._others.values())
-        alike = [pair for pair in others if shapes(pair[0]) == shapes(first)]
-        chosen = dict([*others[:1], *alike[:1], *alike[-1:]])
-        return [
-            call
-            for call, reference in chosen.items()
-            if not isinstance(reference.result, Raises)
-            and not observe(self.device, self.claims, call, reference)[1]
-        ]
 
     def _kernel(self, witness: Witness, tries: int = 1) -> str | None:
         call, raises = witness.call, witness.mismatch.symptom is Symptom.RAISED

@@ -12,7 +12,8 @@ from torchstone.core.dtypes import Data
 from torchstone.core.layouts import DENSE, OFFSET, PLAIN, Layout
 from torchstone.core.literals import literal
 from torchstone.core.vocabulary import Symptom
-from torchstone.explain.trials import Finding, Trials
+from torchstone.explain.trials import Retrace, Trials
+from torchstone.judge.errands import Finding
 
 FAILS, PASSES = Finding.FAILS, Finding.PASSES
 _ORDINALS = ("first", "second", "third", "fourth", "fifth")
@@ -44,9 +45,8 @@ def _holding(call: Call, change: Callable[[Array], Data]) -> Call:
 
 
 class Shrinker:
-    """With `own`, the reference is that of the operator's oracle, which can judge other arguments too."""
-
-    def __init__(self, trials: Trials, *, own: bool) -> None:
+    def __init__(self, trials: Trials | Retrace, *, own: bool) -> None:
+        """With `own`, the reference is the operator's oracle's, which can judge other arguments too."""
         self._trials, self._own = trials, own
 
     @property

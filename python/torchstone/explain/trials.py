@@ -1,8 +1,7 @@
 """Tries whether another call fails as the first did. The work is bounded by counts, so it is repeatable."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from enum import Enum, auto
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
 from torchstone.catalogue.calls import Call
@@ -10,6 +9,7 @@ from torchstone.core.errors import describe_exception
 from torchstone.core.vocabulary import Symptom
 from torchstone.device.device import Device, Run
 from torchstone.device.modes import without_modes
+from torchstone.judge.errands import Finding
 from torchstone.judge.inspection import Inspection
 from torchstone.operators.references import reference
 from torchstone.profile.claims import Claims
@@ -17,13 +17,6 @@ from torchstone.profile.claims import Claims
 _MOST_TRIALS = 150
 _MOST_ELEMENTS = 2**24
 _CONFIRMATIONS = 4
-
-
-class Finding(Enum):
-    FAILS = auto()
-    PASSES = auto()
-    #: The call is not valid, fails in another way, or is past the budget. Nothing follows from it.
-    NOTHING = auto()
 
 
 @dataclass(frozen=True)
@@ -75,6 +68,7 @@ class Trials:
         self._device, self._claims, self._host = device, claims, Device("cpu")
         #: The last call that failed, which is the plainest.
         self.best = first
+        self.trail: list[Finding] = []
         self._trials, self._elements = _MOST_TRIALS, _MOST_ELEMENTS
         # A defect that the CPU shares must still shrink, so the CPU vouches only if it passes this call.
         self._host_vouches = (
@@ -96,10 +90,15 @@ class Trials:
 
     def same_arguments(self, call: Call) -> Finding:
         """For the same values, passed in another way."""
-        return self._try(call, self.best.reference) if self._affords(call) else Finding.NOTHING
+        self.trail.append(self._try(call, self.best.reference) if self._affords(call) else Finding.NOTHING)
+        return self.trail[-1]
 
     def other_arguments(self, call: Call) -> Finding:
-        """These may be invalid, so the oracle and the CPU see them before the device does."""
+        self.trail.append(self._try_if_valid(call))
+        return self.trail[-1]
+
+    def _try_if_valid(self, call: Call) -> Finding:
+        """The oracle and the CPU see the call before the device does."""
         vouched = self._host_vouches or self.best.mismatch.symptom is not Symptom.RAISED
         if not vouched or not self._affords(call):
             return Finding.NOTHING
@@ -142,3 +141,21 @@ class Trials:
                 self.best = Witness(call, expected, run, mismatch)
                 return Finding.FAILS
         return Finding.NOTHING if mismatches else Finding.PASSES
+
+
+class Retrace:
+    """Stands in for the `Trials` that left a trail. It leads to the same call, and uses no device."""
+
+    def __init__(self, first: Witness, trail: Iterable[Finding]) -> None:
+        self.best, self._trail = first, iter(trail)
+
+    def same_arguments(self, call: Call) -> Finding:
+        if (found := next(self._trail)) is Finding.FAILS:
+            self.best = replace(self.best, call=call)
+        return found
+
+    def other_arguments(self, call: Call) -> Finding:
+        if (found := next(self._trail)) is Finding.FAILS:
+            with without_modes():
+                self.best = replace(self.best, call=call, reference=reference(call))
+        return found

@@ -4,9 +4,22 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 
+class Finding(Enum):
+    """How a trial of a simpler call went."""
+
+    FAILS = auto()
+    PASSES = auto()
+    #: The call is not valid, fails in another way, or is past the budget. Nothing follows from it.
+    NOTHING = auto()
+
+
 class Purpose(Enum):
     #: Repeat it, shrink it if it always fails, and write its script.
     SHRINK = auto()
+    #: Make only the call to which `Errand.trail` leads, and explain it if it fails.
+    CONFIRM = auto()
+    #: Repeat it and write its script, as it is.
+    KEEP = auto()
     #: Only write its script. A call that does not take the worker down runs once for that.
     SCRIPT = auto()
     #: Repeat it, to see whether it takes the worker down.
@@ -28,3 +41,4 @@ class Errand:
     conditions: tuple[str, ...] = ()
     #: Whether the script makes its call many times.
     is_intermittent: bool = False
+    trail: tuple[Finding, ...] = ()

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from torchstone.core.results import Explanation, Failure
 from torchstone.core.vocabulary import OracleKind, Symptom
-from torchstone.judge.errands import Errand
+from torchstone.judge.errands import Errand, Finding
 
 
 @dataclass(frozen=True)
@@ -50,6 +50,8 @@ class Findings:
     ulp: tuple[float, float] | None = None
     #: Its `script` is the script's text.
     explanation: Explanation | None = None
+    #: How each trial went that shrank the explanation's call.
+    trail: tuple[Finding, ...] = ()
 
     @property
     def last_error(self) -> Failure | None:

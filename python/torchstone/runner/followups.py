@@ -4,8 +4,9 @@ That work is written as a generator, which yields a request and is sent the `Don
 """
 
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Generic, TypeVar
 
 from torchstone.judge.findings import Findings
@@ -29,6 +30,8 @@ class Shared:
     """A task for a new worker that runs only such tasks. A worker can take seconds to start."""
 
     task: Task
+    #: With one, it shares only with tasks that have other subjects.
+    subject: Hashable = None
 
 
 _T = TypeVar("_T")
@@ -53,6 +56,29 @@ class _Request(Generic[_T]):
     behind: list["_Request[_T]"] = field(default_factory=list)
 
 
+class _Batches(Generic[_T]):
+    """The shared requests that wait for others. No batch has a subject twice."""
+
+    def __init__(self) -> None:
+        self._open: list[dict[Hashable, _Request[_T]]] = []
+        self._taken = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._open)
+
+    def add(self, request: _Request[_T], subject: Hashable) -> None:
+        if all(subject in batch for batch in self._open):
+            self._open.append({})
+        next(batch for batch in self._open if subject not in batch)[subject] = request
+
+    def take(self, *, full_only: bool = False) -> list[list[_Request[_T]]]:
+        size = min(_LARGEST_BATCH, 2 ** max(0, self._taken + 1 - _SINGLE)) if full_only else 0
+        taken = [list(batch.values()) for batch in self._open if len(batch) >= size]
+        self._open = [batch for batch in self._open if len(batch) < size]
+        self._taken += len(taken)
+        return taken
+
+
 class Followups(Generic[_T]):
     """Each method yields the results of the generators that it brings to their end."""
 
@@ -60,11 +86,11 @@ class Followups(Generic[_T]):
         self._queue = queue
         #: By the id of the task that is to finish next.
         self._waiting: dict[int, _Request[_T]] = {}
-        self._batch: list[_Request[_T]] = []
-        self._batches = self._waited = 0
+        self._plain, self._by_subject = _Batches[_T](), _Batches[_T]()
+        self._waited = 0
 
     def start(self, steps: Steps[_T]) -> Iterator[_T]:
-        self._waited += bool(self._batch)
+        self._waited += bool(self._plain or self._by_subject)
         yield from self._advance(steps, None)
 
     def awaits(self, done: Done) -> bool:
@@ -82,16 +108,18 @@ class Followups(Generic[_T]):
             self._send(request.behind)
         yield from self._advance(request.steps, request.done)
 
-    def flush(self) -> bool:
-        """Whether shared tasks were waiting for others."""
-        batch, self._batch, self._waited = self._batch, [], 0
-        if batch:
-            self._batches += 1
+    def flush(self, *, full_only: bool = False) -> bool:
+        """Sends off the shared tasks that were waiting for others, and says whether there were any."""
+        batches = [*self._plain.take(full_only=full_only), *self._by_subject.take(full_only=full_only)]
+        for batch in batches:
             self._send(batch)
-        return bool(batch)
+        if not self._plain and not self._by_subject:
+            self._waited = 0
+        return bool(batches)
 
     def abandon(self) -> Iterator[_T]:
-        requests, self._waiting, self._batch = [*self._waiting.values(), *self._batch], {}, []
+        requests = list(chain(self._waiting.values(), *self._plain.take(), *self._by_subject.take()))
+        self._waiting = {}
         for request in requests:
             try:
                 request.steps.throw(AbandonedError())
@@ -109,11 +137,11 @@ class Followups(Generic[_T]):
                 self._queue.appendleft(asked)
             elif isinstance(asked, Apart):
                 self._send([_Request(steps, list(asked.tasks))])
+            elif asked.subject is None:
+                self._plain.add(_Request(steps, [asked.task]), object())
             else:
-                self._batch.append(_Request(steps, [asked.task]))
-        size = min(_LARGEST_BATCH, 2 ** max(0, self._batches + 1 - _SINGLE))
-        if len(self._batch) >= size or self._waited >= _LONGEST_WAIT:
-            self.flush()
+                self._by_subject.add(_Request(steps, [asked.task]), asked.subject)
+        self.flush(full_only=self._waited < _LONGEST_WAIT)
 
     def _send(self, requests: list[_Request[_T]]) -> None:
         alone = any(task.alone for request in requests for task in request.tasks)

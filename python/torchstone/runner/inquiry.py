@@ -13,7 +13,7 @@ from torchstone.core.results import CONTROLS, Explanation, Failure, Record
 from torchstone.core.vocabulary import Symptom
 from torchstone.explain.bisection import look_back, narrow
 from torchstone.explain.repeating import LOSSES, REPEAT, REPEATABLE, Rate
-from torchstone.judge.errands import Errand, Purpose
+from torchstone.judge.errands import Errand, Finding, Purpose
 from torchstone.judge.findings import Findings
 from torchstone.runner.followups import Apart, Shared, Steps, ends_worker
 from torchstone.runner.replays import Replays, Subcase, changed, recurs, tasks_of
@@ -60,6 +60,14 @@ def _explanation(done: Done) -> Explanation | None:
 
 def _ran(done: Done) -> list[str]:
     return done.result.ran if isinstance(done.result, Findings) else []
+
+
+def _trail(done: Done) -> tuple[Finding, ...]:
+    return done.result.trail if isinstance(done.result, Findings) else ()
+
+
+def _is_shrunk(done: Done) -> bool:
+    return Finding.FAILS in _trail(done)
 
 
 def _passed(done: Done) -> frozenset[str]:
@@ -121,8 +129,20 @@ class Inquiry:
         (done,) = yield Shared(self._errand(Errand(Purpose.SHRINK, self._passed)))
         if not _explanation(done) and ends_worker(done):  # a simpler call, or an instrument, was fatal
             (done,) = yield Shared(self._errand(Errand(Purpose.SCRIPT)))
+        if not (yield from self._stands_alone(done)):
+            conditions = ("not shrunk: a simpler call failed only after other calls",) * _is_shrunk(done)
+            (done,) = yield Apart([self._errand(Errand(Purpose.KEEP, conditions=conditions))])
         self._note_repeats(done)
         return _explanation(done)
+
+    def _stands_alone(self, done: Done) -> Steps[bool]:
+        """Whether the explained call also fails without the trials, which may have filled a cache."""
+        found, job = _explanation(done), self._task.job
+        if not found or found.repeats or not (done.history or _is_shrunk(done)):
+            return True
+        errand = Errand(Purpose.CONFIRM, trail=_trail(done))
+        (again,) = yield Shared(self._errand(errand), subject=(job.op, job.dtype))
+        return _explanation(again) is not None
 
     def _repeat_loss(self) -> Steps[Explanation | None]:
         job, symptom = self._task.job, self._failure.symptom

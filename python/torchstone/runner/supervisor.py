@@ -228,7 +228,8 @@ class Supervisor:
             return None
         task, worker.task = worker.task, None
         assert task is not None
-        history = tuple(worker.history[:-1]) if message.failures or message.device_lost else ()
+        has_failed = message.failures or message.device_lost or message.explanation
+        history = tuple(worker.history[:-1]) if has_failed else ()
         if worker.following and not message.device_lost:
             worker.assign(worker.following.popleft())
         elif message.device_lost or task.fresh:
