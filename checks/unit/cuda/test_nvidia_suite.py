@@ -49,6 +49,7 @@ def interpreted(source, **scalars):
 
 @pytest.fixture(autouse=True)
 def stand_ins(monkeypatch):
+    catalogue()  # it thaws the flags that importing PyTorch's tests freezes
     monkeypatch.setattr(nvidia, "blas", lambda library: nullcontext())
     monkeypatch.setattr(nvidia, "capture", captured)
     monkeypatch.setattr(nvidia, "jit_kernel", interpreted)

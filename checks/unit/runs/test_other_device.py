@@ -3,8 +3,11 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from torchstone import __file__ as package
+from torchstone.operators.families import catalogue
+from torchstone.runner import plan
 
 PROFILE = Path(package).parent / "sim" / "profile.toml"
 SIM = "run --backend sim --import torchstone.sim -n 1"
@@ -25,6 +28,21 @@ def test_without_the_inherited_waivers_the_defects_of_the_cpu_show(torchstone):
     run = torchstone(f"{SIM} --case ops/sinh/bfloat16/every-value")
     assert run.status == 1
     assert "the last 1 fail as PyTorch's CPU is known to" in run.stdout
+
+
+def test_a_dtype_in_which_nothing_defines_the_result_is_unverified(torchstone):
+    def list_integers():  # as OpInfo does for MPS
+        op, listed = catalogue()["nn.functional.glu"], {"sim": [torch.int32, torch.float32]}
+        op.dtypes = lambda device, real=op.dtypes: listed.get(device) or real(device)
+        plan.all_cases.cache_clear()
+
+    torchstone.before = list_integers
+    run = torchstone(f"{SIM} --case 'ops/nn.functional.glu/*/values'")
+    assert {x["dtype"]: x["outcome"] for x in run.cases.values()} == {
+        "float32": "passed",
+        "int32": "unverified",
+    }
+    assert run.status == 0
 
 
 def test_an_absent_index_is_unavailable(torchstone):

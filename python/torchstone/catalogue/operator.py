@@ -13,6 +13,7 @@ from torchstone.catalogue.family import EXTRA_CALLS, FAMILIES, Axis, Generator
 from torchstone.catalogue.limitations import LIMITATIONS, Limitation
 from torchstone.catalogue.traits import TRAITS, Traits
 from torchstone.core import dtypes, ids
+from torchstone.core.promotion import category
 
 #: How many of OpInfo's samples stand in for the typical calls of an operator that has no family.
 _STAND_INS = 4
@@ -45,6 +46,10 @@ class Operator:
         model = self.traits.dtypes_of
         candidates = self._others[model].dtypes(device_type) if model else dtypes.ALL
         return [dtype for dtype in candidates if dtype in supported]
+
+    def is_defined_in(self, dtype: torch.dtype) -> bool:
+        """OpInfo lists, say, an integer `batch_norm` for MPS, whose result nothing documents."""
+        return category(dtype) in {category(x) for device in ("cpu", "cuda") for x in self.dtypes(device)}
 
     def backward_dtypes(self, device_type: str) -> list[torch.dtype]:
         """Its `dtypes`, less those in which OpInfo says that this device type has no backward."""

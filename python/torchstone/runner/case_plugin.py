@@ -84,7 +84,8 @@ class CasePlugin:
             test = tests()[job.suite, job.axis]
             kind = partial(Explaining, imports=self._imports) if job.explain else Expect
             self._job, self._expect = job, kind(job, self._device, self._claims, self._announce)
-            item = pytest.Function.from_parent(files[test.path], name=job.id, callobj=test.function)
+            function = _undefined if _is_undefined(job, self._device) else test.function
+            item = pytest.Function.from_parent(files[test.path], name=job.id, callobj=function)
             self._is_running = True
             session.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
             self._is_running = False
@@ -134,6 +135,17 @@ class CasePlugin:
             self._expect.findings.failures.append(Failure("", Symptom.SUITE_ERROR, message))
             self._expect.findings.cut_short = True
             call.excinfo = None  # pytest's rendering of it is slow and would go unread
+
+
+def _is_undefined(job: Job, device: Device) -> bool:
+    if not job.op or not job.dtype:
+        return False
+    op, dtype = catalogue()[job.op], dtypes.parse(job.dtype)
+    return dtype in op.dtypes(device.torch.type) and not op.is_defined_in(dtype)
+
+
+def _undefined(expect: Expect) -> None:
+    expect.unverified("neither the CPU nor CUDA has the operator for such dtypes, so no result is defined")
 
 
 def _why_empty(job: Job, findings: Findings) -> str | None:
