@@ -26,6 +26,10 @@ UNEVEN = """
             os.kill(os.getpid(), signal.SIGKILL)
         if target.dtype == torch.complex128:
             raise TypeError("this framework doesn't support complex128")
+        if target.dtype == torch.int16:
+            raise NotImplementedError("there is no int16")
+        if target.dtype == torch.int8:
+            raise TypeError("unsupported operand type(s) for *: 'NoneType' and 'int'")
         return target.copy_(source)
 
     def slip(*args):
@@ -50,7 +54,8 @@ def test_it_writes_the_narrowest_true_profile(torchstone, tmp_path):
     asked = {"views", "lazy_views", "memory_format", "inplace", "out", "serialization", "dlpack", "backward"}
     assert asked.intersection(profile["capabilities"]) == {"lazy_views", "memory_format"}
     assert profile["numerics"] == {"flush_to_zero": True}
-    assert {"bool", "uint16", "complex128"}.intersection(profile["dtypes"]) == {"bool", "uint16"}
+    assert {"bool", "int8", "uint16"} <= set(profile["dtypes"])
+    assert not {"int16", "complex128"}.intersection(profile["dtypes"])
     assert "exclusions" not in profile
     assert "ops/sqrt/bool/typical: TypeError: unsupported operand" in run.stdout
     assert "dlpack: TypeError: to_dlpack()" in run.stdout

@@ -25,13 +25,13 @@ def is_absent(failure: Failure) -> bool:
     """Whether the backend said that it does not have something."""
     if failure.symptom is not Symptom.RAISED:
         return False
-    kind, _, text = failure.message.partition(": ")
+    kind, _, text = failure.own_message.partition(": ")
     return bool(_TYPES.search(kind) or (_WORDS.search(text) and not _SLIPS.search(kind)))
 
 
 def refuses_dtype(failure: Failure) -> bool:
     """As `is_absent`, but some backends, such as MPS, refuse a whole dtype with a `TypeError`."""
-    message = failure.message
+    message = failure.own_message
     named = re.search(r"\b(dtype|b?float\d+|u?int\d+|complex\d+)\b", message) and re.search(
         r"\bsupport", message
     )
@@ -39,8 +39,8 @@ def refuses_dtype(failure: Failure) -> bool:
 
 
 def lacks_function(failure: Failure) -> bool:
-    return failure.symptom is Symptom.RAISED and bool(_NO_FUNCTION.match(failure.message))
+    return failure.symptom is Symptom.RAISED and bool(_NO_FUNCTION.match(failure.own_message))
 
 
 def names_a_kernel(failure: Failure) -> bool:
-    return is_absent(failure) and bool(_NO_KERNEL.search(failure.message))
+    return is_absent(failure) and bool(_NO_KERNEL.search(failure.own_message))

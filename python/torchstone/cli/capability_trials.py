@@ -152,15 +152,15 @@ def _conclude(found: Survey, name: Capability, records: Sequence[Record]) -> Non
     if other := next((x for x in failures if not _shows_lack(name, x)), None):
         found.failing[name] = other.message
     elif failures:
-        found.lacking[name] = failures[0].message
+        found.lacking[name] = failures[0].own_message
 
 
 def _is_beside(found: Survey, name: Capability, record: Record, failure: Failure) -> bool:
     """Whether it is only for want of an operator, so that the list of operators leaves the subcase out."""
     if record.op or not found.lacks_operators or not absence.names_a_kernel(failure):
         return False
-    own = name in _OWN_KERNELS and re.search(_OWN_KERNELS[name], failure.message, re.I)
-    return failure.message.startswith("NotImplementedError") and not own
+    own = name in _OWN_KERNELS and re.search(_OWN_KERNELS[name], failure.own_message, re.I)
+    return failure.own_message.startswith("NotImplementedError") and not own
 
 
 def _shows_lack(name: Capability, failure: Failure) -> bool:

@@ -21,6 +21,8 @@ EXTRA, UPSTREAM = FOREIGN_SUITES = ("extra", "upstream")
 UNWATCHED = "not watched for a fallback to the CPU: "
 #: The fact of the environment that names the settings which the backend changed as it loaded.
 LEFT_AT_IMPORT = "left_at_import"
+#: What joins the two parts of an unplaced failure's message.
+THEN = "; then "
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -35,6 +37,11 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     extent: Extent | None = None
     #: An operand did not reach the device as intended, so the operator is not to blame.
     unplaced: bool = False
+
+    @property
+    def own_message(self) -> str:
+        """What the subcase itself gave, without the words on an operand that could not be placed."""
+        return self.message.partition(THEN)[2] if self.unplaced else self.message
 
 
 class Waived(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -15,7 +15,7 @@ from torchstone.accuracy.sharpness import bluntness
 from torchstone.catalogue.calls import Call
 from torchstone.core import dtypes, ids
 from torchstone.core.errors import describe_exception
-from torchstone.core.results import CONTROLS, Failure
+from torchstone.core.results import CONTROLS, THEN, Failure
 from torchstone.core.vocabulary import Capability, OracleKind, Symptom
 from torchstone.device import instruments, workspace
 from torchstone.device.arrival import misplacement, misreading
@@ -155,7 +155,7 @@ class Expect:
         misread = results if any(m.symptom in _OF_VALUES for m in mismatches) else ()
         unplaced = self._misplacement(misread) if mismatches else None
         if unplaced:  # the symptoms stay, since waivers name them
-            mismatches = [replace(m, message=f"{unplaced}; then {m.message}") for m in mismatches]
+            mismatches = [replace(m, message=f"{unplaced}{THEN}{m.message}") for m in mismatches]
         self._announce("")
         self.findings.failures += [
             Failure(
