@@ -23,6 +23,7 @@ from torchstone.operators.binary import (
     power_oracles,
     selection_oracles,
 )
+from torchstone.operators.families import load_oracles
 
 HALF, SINGLE, DOUBLE = torch.float16, torch.float32, torch.float64
 
@@ -123,6 +124,27 @@ def test_a_divisor_is_not_rounded_to_sixteen_bits():
 def test_a_summand_may_be_rounded_or_kept():
     expected = arithmetic_oracles.add(array([-2048], HALF), 2049)
     assert [accepts(expected, [value]) for value in (0, 1, 2)] == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("name", "others", "rounded", "kept", "wrong"),
+    [
+        ("add", [1.0], 2**24, 2**24 + 2, 2**24 + 4),
+        ("mul", [3.0], 3 * 2**24, 3 * 2**24 + 4, 3 * 2**24 - 4),
+        ("fmod", [4.0], 0, 1, 2),
+        ("remainder", [-4.0], 0, -3, 1),
+        ("sin", [], mpmath.sin(2**24), mpmath.sin(2**24 + 1), mpmath.sin(2**24 + 2)),
+    ],
+)
+def test_an_integer_tensor_may_be_rounded_to_float32_or_kept(name, others, rounded, kept, wrong):
+    load_oracles()
+    expected = ORACLES[name](array([2**24 + 1] * 2, torch.int32), *others)
+    assert [accepts(expected, [float(x)] * 2) for x in (rounded, kept, wrong)] == [True, True, False]
+
+
+def test_a_comparison_is_made_in_the_common_dtype():
+    expected = ORACLES["eq"](array([2**24 + 1] * 2, torch.int32), float(2**24))
+    assert [accepts(expected, [x] * 2) for x in (True, False)] == [True, False]
 
 
 @pytest.mark.parametrize("flushes", [False, True])

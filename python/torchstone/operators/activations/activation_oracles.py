@@ -18,11 +18,12 @@ from torchstone.operators import (
     dtypes,
     exact,
     oracle,
+    precise,
     within,
 )
 from torchstone.operators.elementwise.complex_edges import below_overflow, with_complex_edges
 from torchstone.operators.elementwise.exact_products import product_residual
-from torchstone.operators.elementwise.formulas import promoted
+from torchstone.operators.elementwise.formulas import promoted, rounded_or_kept
 from torchstone.operators.elementwise.periodic import elementwise_oracle
 from torchstone.operators.unary.unary_oracles import elementary, logistic, with_poles
 
@@ -155,9 +156,12 @@ def softsign(x: Array) -> Expected:
 
 @elementwise_oracle("nn.functional.tanhshrink")
 def tanhshrink(x: Array) -> Expected:
+    return rounded_or_kept(partial(_less_tanh, elementary("tanh", x)), x)
+
+
+def _less_tanh(tanh: Expected, operand: Data, dtype: torch.dtype) -> Expected:
     """x − tanh x, where the rounded tanh leaves its whole error in a difference that may be far smaller."""
-    z, dtype = promoted(x)
-    tanh = elementary("tanh", x)
+    z = precise(operand, dtype)
     source = f"{budgets()['tanh'].ulps(dtype):g} ULP of tanh, and a subtraction"
     values = z - tanh.values
     error = tanh.bound if dtypes.host_is_wider(dtype) else tanh.bound + dtypes.ulp(values, dtype)

@@ -32,7 +32,6 @@ from torchstone.operators.binary.operands import (
     each_reading,
     held,
     is_scalar,
-    promoted,
 )
 
 
@@ -147,21 +146,31 @@ def trunc_divide(x: Input, y: Input) -> Expected:
     return at_any_precision(judge, dtype, x, y)
 
 
+def _rest(a: Data, b: Data, dtype: Any) -> Data:
+    """Long double has the exact remainder as one instruction."""
+    if not dtype.is_floating_point:
+        return np.asarray(np.fmod(a, b))
+    return np.asarray(np.fmod(a.astype(dtypes.widest_float()), b), np.float64)
+
+
 @binary_oracle("fmod")
 def fmod(x: Input, y: Input) -> Expected:
-    """Always representable, with the sign of the dividend."""
-    a, b, dtype = promoted(x, y)
-    # Long double has the exact remainder as one instruction.
-    return exact(np.fmod(a.astype(dtypes.widest_float()) if dtype.is_floating_point else a, b), dtype)
+    """With the sign of the dividend. It is representable if the operands are."""
+    dtype = result_type(x, y)
+    return at_any_precision(lambda a, b: correctly_rounded(_rest(a, b, dtype), dtype), dtype, x, y)
 
 
 @binary_oracle("remainder")
 def remainder(x: Input, y: Input) -> Expected:
     """`fmod`, plus the divisor where their signs differ. The sign of a zero is left open."""
-    _, b, dtype = promoted(x, y)
-    rest = fmod(x, y).values
-    values = np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
-    return correctly_rounded(values, dtype).with_signed_zeros(False)
+    dtype = result_type(x, y)
+
+    def judge(a: Data, b: Data) -> Expected:
+        rest = _rest(a, b, dtype)
+        values = np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
+        return correctly_rounded(values, dtype).with_signed_zeros(False)
+
+    return at_any_precision(judge, dtype, x, y)
 
 
 @binary_oracle("__rmod__")

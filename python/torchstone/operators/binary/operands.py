@@ -47,9 +47,13 @@ def _converted(x: Input, dtype: torch.dtype) -> list[Data]:
 
 
 def any_precision(x: Input, dtype: torch.dtype, least: torch.dtype | None = None) -> list[Data]:
-    """A scalar may be rounded to `least`, by default `dtype`, or kept in single or double precision."""
+    """A scalar or an integer tensor may be rounded to `least`, by default `dtype`, or kept more precisely."""
     found = [held(x, least or dtype)]
-    if is_scalar(x) and dtypes.is_inexact(dtype) and found[0] is not _values_of(x):
+    if (
+        (is_scalar(x) or x.dtype in dtypes.INTEGERS)
+        and dtypes.is_inexact(dtype)
+        and found[0] is not _values_of(x)
+    ):
         for wider in (dtypes.compute_type(dtype), torch.promote_types(dtype, torch.float64)):
             data = held(x, wider)
             if not np.array_equal(data, found[-1], equal_nan=True):

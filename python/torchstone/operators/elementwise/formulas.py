@@ -51,18 +51,35 @@ def promoted(x: Array) -> tuple[Data, torch.dtype]:
     return precise(values, dtype), dtype
 
 
+def rounded_or_kept(judge: Callable[[Data, torch.dtype], Expected], x: Array) -> Expected:
+    """An integer may be rounded to the result's dtype first, or keep its value."""
+    values, dtype = _as_float(x)
+    expected = judge(values, dtype)
+    if dtype == x.dtype or np.array_equal(kept := dtypes.convert(x.data, torch.float64), values):
+        return expected
+    return expected.or_else(judge(kept, dtype))
+
+
 def of_one(*names: str) -> Callable[[Formula], Formula]:
     """Register `formula(x, dtype, …)`, which gets the operand's values as cast to the result's dtype."""
 
     def register(formula: Formula) -> Formula:
-        elementwise_oracle(*names)(lambda x, *args, **kwargs: formula(*_as_float(x), *args, **kwargs))
+        @elementwise_oracle(*names)
+        def on_operand(x: Array, *args: Any, **kwargs: Any) -> Expected:
+            return rounded_or_kept(lambda values, dtype: formula(values, dtype, *args, **kwargs), x)
+
         return formula
 
     return register
 
 
+def _exceeds_single(x: Any) -> bool:
+    is_integer = isinstance(x, Array) and x.dtype in dtypes.INTEGERS
+    return is_integer and bool((dtypes.convert(x.data, torch.float32) != x.data).any())
+
+
 def of_two(*names: str) -> Callable[[Formula], Formula]:
-    """Register `formula(x, y, dtype)`. Operands may be cast to the result's dtype, or to its compute type."""
+    """Register `formula(x, y, dtype)`. Operands may be cast to the result's dtype, or kept wider."""
 
     def register(formula: Formula) -> Formula:
         @elementwise_oracle(*names)
@@ -75,7 +92,9 @@ def of_two(*names: str) -> Callable[[Formula], Formula]:
 
             expected = formula(*cast(dtype), dtype)
             if dtype in dtypes.HALVES and any(getattr(z, "dtype", None) != dtype for z in (x, y)):
-                return expected.or_else(formula(*cast(torch.float32), dtype))
+                expected = expected.or_else(formula(*cast(torch.float32), dtype))
+            if not dtype.is_complex and any(map(_exceeds_single, (x, y))) and dtype != torch.float64:
+                expected = expected.or_else(formula(*cast(torch.float64), dtype))
             return expected
 
         return formula

@@ -9,7 +9,7 @@ import torch
 from torchstone.operators import Array, Data, Expected, bounds, budgeted, dtypes, exact, precise
 from torchstone.operators.binary.power_oracles import power
 from torchstone.operators.elementwise.complex_edges import below_overflow, with_complex_edges
-from torchstone.operators.elementwise.formulas import promoted
+from torchstone.operators.elementwise.formulas import promoted, rounded_or_kept
 from torchstone.operators.elementwise.periodic import elementwise_oracle
 
 
@@ -97,8 +97,12 @@ def with_poles(expected: Expected, z: Data) -> Expected:
 
 
 def elementary(name: str, x: Array) -> Expected:
+    return rounded_or_kept(partial(_elementary, name), x)
+
+
+def _elementary(name: str, operand: Data, dtype: torch.dtype) -> Expected:
     """A real zero keeps the sign that C99's Annex F gives it."""
-    z, dtype = promoted(x)
+    z = precise(operand, dtype)
     values = FUNCTIONS[name](z)
     if not dtype.is_complex:
         return budgeted(name, values, dtype).with_signed_zeros(z == 0)
