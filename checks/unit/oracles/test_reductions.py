@@ -15,6 +15,7 @@ from torchstone.catalogue.oracles import ORACLES
 from torchstone.core.arrays import array
 from torchstone.operators.reductions import (
     line_contents,
+    masked_oracles,  # noqa: F401
     moment_oracles,
     order_oracles,
     segment_oracles,
@@ -90,6 +91,26 @@ def test_true_values_lie_within_a_narrow_bound(name, dtype):
     expected = ORACLES[name](x, dim=0, **keywords)
     assert accepts(expected, true)
     assert not accepts(expected, true * (1 + 1e-11))
+
+
+@pytest.mark.parametrize(
+    ("stray", "dtype"),
+    [(math.nan, torch.int64), (math.inf, torch.int32), (200.0, torch.int8), (-1.0, torch.uint8)],
+)
+@pytest.mark.parametrize(
+    ("name", "defined"),
+    [
+        ("sum", [None, 9]),
+        ("masked.sum", [None, 9]),
+        ("prod", [None, 24]),
+        ("cumsum", [[1, None, None], [2, 5, 9]]),
+        ("masked.cumsum", [[1, None, None], [2, 5, 9]]),
+        ("cumprod", [[1, None, None], [2, 6, 24]]),
+    ],
+)
+def test_an_undefined_cast_leaves_open_only_the_results_that_it_reaches(name, defined, stray, dtype):
+    expected = ORACLES[name](array([[1.5, stray, 2], [2.5, 3, 4]], F32), dim=1, dtype=dtype)
+    assert np.where(expected.unspecified, None, expected.values).tolist() == defined
 
 
 def test_several_dimensions_are_reduced_where_they_are_named():

@@ -128,6 +128,16 @@ def range_of(dtype: torch.dtype) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
+def is_convertible(values: Values, dtype: torch.dtype) -> Data:
+    """Where a cast is defined: not for NaN, or a float out of range, into an integer."""
+    data = np.asarray(values)
+    if data.dtype.kind in "biu" or is_inexact(dtype) or dtype == torch.bool:
+        return np.ones(data.shape, np.bool_)
+    least, most = range_of(dtype)
+    whole = np.trunc(data.real)
+    return np.asarray((whole >= float(least)) & (whole < float(most + 1)))
+
+
 _EXPONENT_BITS = np.int64(0x7FF << 52)
 
 

@@ -10,15 +10,29 @@ from torchstone.operators import Array, Data, Expected, Step, Values, bounds, dt
 from torchstone.operators.reductions.lines import Dim, Dtype, cast, lines, map_lines, widened
 
 
+def _after_cast(expected: Expected, x: Array, reached: Callable[[Data], Data]) -> Expected:
+    """A result is unspecified if `dtype=` leaves one of its terms undefined, as it does NaN in an integer."""
+    undefined = ~dtypes.is_convertible(x.data, expected.dtype)
+    return expected.unspecified_where(reached(undefined)) if undefined.any() else expected
+
+
+def _reduced(dim: Dim, keepdim: bool, mask: Data) -> Data:
+    return np.asarray(lines(mask, dim, keepdim).any(-1))
+
+
+def _scanned(dim: int, mask: Data) -> Data:
+    return np.logical_or.accumulate(mask, dim) if mask.ndim else mask
+
+
 @oracle("sum")
 def sum_(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None) -> Expected:
     """Adding zero never rounds, so only the other terms count."""
-    x = widened(x, dtype)
-    terms = lines(x.data, dim, keepdim)
-    if not dtypes.is_inexact(x.dtype):
-        return exact(terms.sum(-1), x.dtype)
+    wide = widened(x, dtype)
+    terms = lines(wide.data, dim, keepdim)
+    if not dtypes.is_inexact(wide.dtype):
+        return _after_cast(exact(terms.sum(-1), wide.dtype), x, partial(_reduced, dim, keepdim))
     count = np.count_nonzero(terms, axis=-1)
-    return bounds.summed(terms.sum(-1), np.abs(terms).sum(-1), count, x.dtype, step=bounds.quantum(terms))
+    return bounds.summed(terms.sum(-1), np.abs(terms).sum(-1), count, wide.dtype, step=bounds.quantum(terms))
 
 
 @oracle("nansum")
@@ -92,14 +106,14 @@ def running_sums(terms: Data, dtype: torch.dtype, carried: Values = 0.0) -> tupl
 
 @oracle("cumsum")
 def cumsum(x: Array, dim: int, *, dtype: Dtype = None) -> Expected:
-    x = widened(x, dtype)
+    wide = widened(x, dtype)
 
     def judge(terms: Data) -> Expected:
-        if not dtypes.is_inexact(x.dtype):
-            return exact(np.cumsum(terms, -1), x.dtype)
-        return bounds.bounded(*running_sums(terms, x.dtype), x.dtype, "a scan in any grouping")
+        if not dtypes.is_inexact(wide.dtype):
+            return exact(np.cumsum(terms, -1), wide.dtype)
+        return bounds.bounded(*running_sums(terms, wide.dtype), wide.dtype, "a scan in any grouping")
 
-    return map_lines(x, dim, judge)
+    return _after_cast(map_lines(wide, dim, judge), x, partial(_scanned, dim))
 
 
 def product(factors: Data, dtype: torch.dtype, *, running: bool = False) -> Expected:
@@ -132,14 +146,16 @@ def product(factors: Data, dtype: torch.dtype, *, running: bool = False) -> Expe
 
 @oracle("prod")
 def prod(x: Array, dim: Dim = None, keepdim: bool = False, *, dtype: Dtype = None) -> Expected:
-    x = widened(x, dtype)
-    return product(lines(x.data, dim, keepdim), x.dtype)
+    wide = widened(x, dtype)
+    expected = product(lines(wide.data, dim, keepdim), wide.dtype)
+    return _after_cast(expected, x, partial(_reduced, dim, keepdim))
 
 
 @oracle("cumprod")
 def cumprod(x: Array, dim: int, *, dtype: Dtype = None) -> Expected:
-    x = widened(x, dtype)
-    return map_lines(x, dim, partial(product, dtype=x.dtype, running=True))
+    wide = widened(x, dtype)
+    expected = map_lines(wide, dim, partial(product, dtype=wide.dtype, running=True))
+    return _after_cast(expected, x, partial(_scanned, dim))
 
 
 @oracle("count_nonzero")

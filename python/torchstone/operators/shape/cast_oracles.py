@@ -24,10 +24,8 @@ def _rounded_to_odd(integers: Data) -> Data:
 
 
 def _truncated(values: Data, dtype: torch.dtype) -> Expected:
-    least, most = dtypes.range_of(dtype)
-    whole = np.trunc(values.real)
-    defined = (whole >= float(least)) & (whole < float(most + 1))
-    return exact(np.where(defined, whole, 0), dtype).unspecified_where(~defined)
+    defined = dtypes.is_convertible(values, dtype)
+    return exact(np.where(defined, np.trunc(values.real), 0), dtype).unspecified_where(~defined)
 
 
 def cast(values: Values, dtype: torch.dtype) -> Expected:
