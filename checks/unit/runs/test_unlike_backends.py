@@ -94,6 +94,40 @@ def test_what_a_barrier_could_not_compute_spoils_no_later_call(torchstone):
     assert "planted.barrier()" in (run.out / sinh["explanation"]["script"]).read_text()
 
 
+def test_a_deferred_error_is_blamed_on_its_operator_not_on_later_ones_or_the_barrier(torchstone):
+    backend = """
+        import torchstone.sim
+        from torch.utils._python_dispatch import TorchDispatchMode
+
+        doomed = []
+
+        def lower(tensors):
+            if any(x is y for x in tensors for y in doomed):
+                raise RuntimeError("cannot be lowered")
+
+        class Lazy(TorchDispatchMode):
+            def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+                if func._opname in ("to", "_to_copy"):
+                    lower(args[:1])
+                result = func(*args, **kwargs or {})
+                if func is torch.ops.aten.cos.default and not result.is_cpu:
+                    doomed.append(result)
+                return result
+
+        def barrier():
+            torch.ones(1, device="sim").sinh()
+            try:
+                lower(doomed)
+            finally:
+                doomed.clear()
+
+        Lazy().__enter__()
+    """
+    line = f"{SIM} --case ops/cos/float32/typical --case gradients/sin/float32/backward"
+    cases = torchstone(line, backend=backend, profile='barrier = "planted:barrier"').cases.values()
+    assert [case["explanation"]["kernel"] for case in cases] == ["aten::cos", "aten::cos"]
+
+
 @pytest.mark.parametrize(
     ("profile", "status", "told"),
     [

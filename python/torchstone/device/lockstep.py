@@ -50,6 +50,16 @@ def _tensors(tree: Any) -> list[torch.Tensor | None]:
     return [leaf for leaf in leaves(tree) if leaf is None or isinstance(leaf, torch.Tensor)]
 
 
+def _can_be_read(result: Any) -> bool:
+    try:
+        for tensor in _tensors(result):
+            if tensor is not None and not tensor.is_meta:
+                tensor.cpu()
+    except Exception:
+        return False
+    return True
+
+
 def _largest(tensor: torch.Tensor) -> float:
     return float(tensor.abs().nan_to_num(0, 0, 0).max()) if tensor.numel() else 0
 
@@ -73,9 +83,15 @@ def _how_it_differs(got: torch.Tensor, want: torch.Tensor, floor: float) -> str 
 class Lockstep(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        #: The overloads that computed, in order. The last is the one that raised, if one did.
+        #: The overloads that computed, in order.
         self.calls: list[str] = []
         self.difference: Difference | None = None
+        self._unreadable: str | None = None
+
+    @property
+    def raiser(self) -> str | None:
+        """The call behind an error. A lazy or asynchronous device raises at a read, or in a later call."""
+        return self._unreadable or (self.calls[-1] if self.calls else None)
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -87,6 +103,8 @@ class Lockstep(TorchDispatchMode):
             with suppress(Exception):
                 copies = map_leaves(_on_host, (args, kwargs))
         result = func(*args, **kwargs)
+        if not self._unreadable and not _can_be_read(result):
+            self._unreadable = func.name()
         if copies:
             with suppress(Exception):  # the CPU need not have the kernel
                 self._compare(func, (args, kwargs), copies, result)

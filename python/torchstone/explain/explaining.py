@@ -249,9 +249,8 @@ class Explaining(Expect):
                 with lockstep:
                     self.device.execute(run)
                 returned = True
-            # An asynchronous device raises only when the result is read.
             if (raises and (tries == 1 or not returned)) or len(set(lockstep.calls)) == 1:
-                return lockstep.calls[-1] if lockstep.calls else None
+                return lockstep.raiser
             if lockstep.difference and not raises:
                 return lockstep.difference.operator
         return None
