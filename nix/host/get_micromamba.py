@@ -28,3 +28,5 @@ def main(directory: Path) -> None:
 
 if __name__ == "__main__":
     main(Path(sys.argv[1]))
+    # One of rattler's threads may still want the GIL, and would crash Python's shutdown.
+    os._exit(0)
