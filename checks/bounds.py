@@ -37,6 +37,7 @@ from torchstone.core.errors import TorchstoneError
 from torchstone.core.results import Selection
 from torchstone.core.vocabulary import Level
 from torchstone.device.device import Device
+from torchstone.judge.findings import Job
 from torchstone.operators import references
 from torchstone.operators.families import load_oracles
 from torchstone.runner import plan
@@ -129,6 +130,12 @@ class Tally:
     blunt: dict[str, str] = field(default_factory=dict)
     errors: list[str] = field(default_factory=list)
     _judged: dict[Reference, tuple[str | None, bool]] = field(default_factory=dict)
+
+    device = Device("cpu")
+
+    @property
+    def job(self) -> Job:
+        return Job(self.id, "", "", self.op, None)
 
     def __call__(self, call: Call) -> "Tally":
         self._call = call

@@ -15,6 +15,7 @@ from torchstone.judge import (
     reference,
     variants,
 )
+from torchstone.support.sampled_calls import combinations
 
 # PyTorch lacks the complex32 kernels that most backward formulas call.
 FIRST_ORDER = (*dtypes.FLOATS, torch.complex64, torch.complex128)
@@ -104,6 +105,12 @@ def test_backward_arguments(op, dtype, expect):
     """Backward honours each keyword, and reduces what was broadcast."""
     for call in op.calls("arguments", dtype):
         expect_all(expect, backward(call, sharpened=True))
+
+
+@operators(where=differentiable(), needs=[Capability.BACKWARD])
+def test_combinations(op, dtype, expect):
+    """Gradients are right for the pairs and triples of `ops/combinations`, whichever inputs need one."""
+    expect_all(expect, combinations(op, dtype, expect, gradients=True))
 
 
 @operators(

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable, Mapping
 from enum import Enum, StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
 
 from torchstone.accuracy.expected import Reference
 from torchstone.catalogue import needs
@@ -14,6 +16,7 @@ from torchstone.core.vocabulary import Capability
 
 if TYPE_CHECKING:
     from torchstone.catalogue.operator import Operator
+    from torchstone.catalogue.picking import Factor
 
 
 class Placeholder(Enum):
@@ -33,7 +36,27 @@ class Form(StrEnum):
     OUT = "out"
 
 
+class Place(StrEnum):
+    """What is current while the call is made. Its operands are on the device under test in any case."""
+
+    CURRENT = "current"
+    OTHER_DEVICE = "other-device"
+    SIDE_STREAM = "side-stream"
+
+
+class Point(NamedTuple):
+    """Where in its operator's space a call lies: the factors of its arguments, and of how they are passed."""
+
+    dtype: torch.dtype
+    arguments: Mapping[str, "Factor"]
+    passing: Mapping[str, "Factor"]
+
+
 _FORM_NEEDS = {Form.INPLACE: Capability.INPLACE, Form.OUT: Capability.OUT}
+_PLACE_NEEDS = {
+    Place.OTHER_DEVICE: (Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES),
+    Place.SIDE_STREAM: (Capability.ACCELERATOR_API, Capability.STREAMS, Capability.INPLACE),
+}
 
 
 class Call:
@@ -45,6 +68,8 @@ class Call:
     op: "Operator"
     function: Callable[..., Any]
     form = Form.FUNCTION
+    place = Place.CURRENT
+    point: Point | None = None
     #: The layout of `out=` tensors. Plain ones start empty, for the operator to resize.
     out_layout = PLAIN
     #: Whether `out=` takes a tuple, even of one tensor.
@@ -106,13 +131,14 @@ class Call:
 
     @property
     def needs(self) -> set[Capability]:
-        """What its layouts, its form, its keywords and its operator take of a backend."""
+        """What its layouts, its form and place, its keywords and its operator take of a backend."""
         needed = set().union(*map(needs.of_layout, (self.out_layout, *map(self.layout_of, self.operands))))
         is_complex = any(x.dtype.is_complex for x in self.operands)
         call = self.origin  # a derivative makes the call that it is taken of
         needed.update(needs.of_call(self.op.name, call.function, call.kwargs, is_complex=is_complex))
         if call.form in _FORM_NEEDS:
             needed.add(_FORM_NEEDS[call.form])
+        needed.update(_PLACE_NEEDS.get(self.place, ()))
         return needed | {Capability.RANDOM} if self.op.traits.random else needed
 
     def __repr__(self) -> str:

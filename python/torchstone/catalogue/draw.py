@@ -25,7 +25,7 @@ def _shape(size: Size) -> tuple[int, ...]:
 
 class Draw:
     def __init__(self, key: str) -> None:
-        self._key = key
+        self._key = self.key = key
         self._uses: Counter[tuple[object, ...]] = Counter()
 
     def rng(self, *name: object) -> np.random.Generator:

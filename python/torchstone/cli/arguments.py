@@ -41,6 +41,25 @@ def _seconds(text: str) -> float:
     return float(text)
 
 
+def _duration(text: str) -> float:
+    number = r"(\d{1,9}(?:\.\d*)?)"
+    found = re.fullmatch(
+        rf"(?:{number}h)?(?:{number}m(?:in)?)?(?:{number}s?)?", text.replace(" ", "").lower()
+    )
+    units = (3600, 60, 1)
+    if not found or not (
+        seconds := sum(float(x or 0) * unit for x, unit in zip(found.groups(), units, strict=True))
+    ):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive duration, such as 90s, 10m or 1h30m")
+    return seconds
+
+
+def _seed(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at most 18 digits")
+    return int(text)
+
+
 def _cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
@@ -111,6 +130,11 @@ def _add_running_commands(command: _Command) -> None:
     run.add_argument(
         "--no-shrink", dest="explain", action="store_false", help="neither shrink nor write scripts"
     )
+    text = "also draw calls at random for so long, such as 90s, 10m or 1h30m"
+    run.add_argument("--explore", type=_duration, metavar="DURATION", help=text)
+    run.add_argument(
+        "--seed", type=_seed, metavar="N", help="of --explore; default: a new one, which is printed"
+    )
     upstream = command(
         "upstream",
         "run PyTorch's own test files",
@@ -129,7 +153,13 @@ def _add_running_commands(command: _Command) -> None:
     command(
         "list", "show what would run, and what the profile and the families leave out", _backend, _selection
     )
-    command("coverage", "list the ATen overloads that no case reaches", _backend, _selection, _execution)
+    command(
+        "coverage",
+        "show the ATen overloads, pairs and triples that cases reach",
+        _backend,
+        _selection,
+        _execution,
+    )
     add = command("doctor", "check a backend's registration, step by step", _backend).add_argument
     add("--timeout", type=_seconds, default=300, metavar="SECONDS", help="for each step; default: 300")
     init = command(

@@ -3,16 +3,20 @@
 import gc
 import importlib.util
 import os
+import secrets
 import signal
 from argparse import Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from torchstone.core.errors import UnverifiedError, UsageError, describe_exception
-from torchstone.core.results import Selection
+from torchstone.core.results import Explore, Selection
 from torchstone.core.vocabulary import Level
 from torchstone.device.autoload import defer_installed_backends
 from torchstone.profile import reader
+from torchstone.reports import loading
 
 if TYPE_CHECKING:
     from torchstone.runner.execution import Options
@@ -47,8 +51,21 @@ def import_torch(level: str = Level.STANDARD) -> None:
         raise UnverifiedError(f"cannot import torch: {describe_exception(error)}") from error
 
 
+def _explore(given: Namespace) -> Explore | msgspec.UnsetType:
+    seconds, seed = getattr(given, "explore", None), getattr(given, "seed", None)
+    if seconds is None and seed is not None:
+        raise UsageError("--seed needs --explore: the other calls are the same in every run")
+    if seconds is None:
+        return msgspec.UNSET
+    if seed is None and given.resume and loading.has_results(given.out):
+        earlier = loading.load(given.out).contract.selection.explore
+        seed = earlier.seed if earlier else None
+    return Explore(seconds, secrets.randbelow(10**6) if seed is None else seed)
+
+
 def options_of(given: Namespace) -> "Options":
     backend, imports = backend_of(given)
+    explore = _explore(given)
     level = Level(getattr(given, "level", Level.STANDARD))
     import_torch(level)
     from torchstone.runner.execution import Options
@@ -56,7 +73,7 @@ def options_of(given: Namespace) -> "Options":
     lists = {
         name: tuple(getattr(given, name, ())) for name in ("suites", "ops", "dtypes", "cases", "hardware")
     }
-    selection = Selection(level, shard=getattr(given, "shard", None), **lists)
+    selection = Selection(level, shard=getattr(given, "shard", None), explore=explore, **lists)
     names = ("workers", "timeout", "out", "explain", "lock")
     rest = {name: getattr(given, name) for name in names if name in given}
     is_bundled = backend.partition(":")[0] == "sim" and not imports

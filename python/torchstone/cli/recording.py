@@ -11,7 +11,7 @@ import msgspec
 from torchstone import __version__
 from torchstone.core.errors import Exit, UnverifiedError, UsageError
 from torchstone.core.results import Contract, Record, Results, Selection
-from torchstone.core.vocabulary import Outcome
+from torchstone.core.vocabulary import Level, Outcome
 from torchstone.profile.model import Profile
 from torchstone.reports import loading, resuming, verdict
 from torchstone.reports.assembly import assemble
@@ -40,8 +40,10 @@ def narrow_to_last_failures(given: Namespace) -> None:
         raise UsageError("--last-failed chooses the cases, so it takes neither --case nor --shard")
     killed = not loading.has_results(given.out) and (given.out / "previous.json").exists()
     last = loading.load(given.out / "previous.json" if killed else given.out)
-    given.cases = [record.id for record in last.cases if record.outcome.fails_run]
-    given.level = last.contract.selection.level
+    failed = [record for record in last.cases if record.outcome.fails_run]
+    given.cases = [text for record in failed for text in record.reruns]
+    selection = last.contract.selection
+    given.level = Level.STANDARD if selection.explore and selection.level is Level.SMOKE else selection.level
     if not given.cases:
         raise UnverifiedError(f"no case failed in the last run in {given.out}")
 

@@ -17,6 +17,8 @@ FORMAT = 1
 CONTROLS = "controls"
 #: The suites of tests that are not Torchstone's: a profile's own directories, and PyTorch's.
 EXTRA, UPSTREAM = FOREIGN_SUITES = ("extra", "upstream")
+#: The axis whose calls are drawn from the operators' spaces, by `--explore` too.
+COMBINATIONS = "combinations"
 #: How the reason in `Record.unverified` begins if a fallback to the CPU could have gone unseen.
 UNWATCHED = "not watched for a fallback to the CPU: "
 #: The fact of the environment that names the settings which the backend changed as it loaded.
@@ -99,6 +101,15 @@ class Record(msgspec.Struct, omit_defaults=True):
     explanation: Explanation | None = None
     #: The settings of the process that its kernels left changed.
     left_changed: list[str] = []
+    #: How many subcases `--explore` added.
+    explored: int = 0
+
+    @property
+    def reruns(self) -> list[str]:
+        """The ids that show its failures again. The case by itself lacks the subcases of `--explore`."""
+        names = dict.fromkeys(failure.subcase for failure in self.failures if failure.subcase)
+        is_drawn = self.id.endswith(f"/{COMBINATIONS}") and any("+data=" in f"+{name}" for name in names)
+        return [f"{self.id}:{name}" for name in names] if is_drawn else [self.id]
 
     @property
     def script(self) -> str | None:
@@ -126,6 +137,11 @@ class Verdict(StrEnum):
         }.get(self, Exit.CONFORMANT)
 
 
+class Explore(msgspec.Struct, frozen=True):
+    seconds: float
+    seed: int
+
+
 class Selection(msgspec.Struct, frozen=True):
     level: Level = Level.STANDARD
     suites: tuple[str, ...] = ()
@@ -135,6 +151,7 @@ class Selection(msgspec.Struct, frozen=True):
     #: (I, N), with I from 1.
     shard: tuple[int, int] | None = None
     hardware: tuple[Hardware, ...] = ()
+    explore: Explore | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def is_partial(self) -> bool:

@@ -5,18 +5,19 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from torchstone.accuracy.expected import Expected
-from torchstone.catalogue.calls import DEVICE, Call, Form
+from torchstone.catalogue.calls import DEVICE, Call, Form, Place
 from torchstone.core.arrays import Array, array, decode, leaves, map_leaves, read
 from torchstone.core.dtypes import Values
 from torchstone.core.layouts import DENSE, PLAIN, SLICED, STRIDED, Layout
 from torchstone.core.placement import Placed, poison, storage_of
-from torchstone.device import heap
+from torchstone.device import heap, places
 
 #: Only so many of a subcase's latest uploads are remembered.
 _MOST_UPLOADS = 32
@@ -77,6 +78,11 @@ class Device:
     def module(self) -> Any:
         """`torch.cuda`, or its like for this device; None if there is none."""
         return getattr(torch, self.torch.type, None)
+
+    @cached_property
+    def other(self) -> torch.device | None:
+        """Another device of its type."""
+        return None if self.is_cpu else places.other_device(self.torch)
 
     def holds(self, tensor: torch.Tensor) -> bool:
         found = tensor.device
@@ -143,6 +149,17 @@ class Device:
         return run
 
     def execute(self, run: Run) -> Any:
+        if run.call.place is Place.CURRENT or self.is_cpu:
+            return self._execute(run)
+        if run.call.place is Place.OTHER_DEVICE:
+            with torch.accelerator.device_index((self.other or self.torch).index):
+                return self._execute(run)
+        with places.on_a_side_stream(
+            self.torch, [x.base for x in run.operands.values() if not x.operand.host]
+        ):
+            return self._execute(run)
+
+    def _execute(self, run: Run) -> Any:
         def argument(x: Any) -> Any:
             return run.operands[x].tensor if isinstance(x, Array) else self.torch if x is DEVICE else x
 

@@ -3,8 +3,10 @@
 An answer of None means that the budget is spent: the search then returns the best that it has.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from typing import TypeVar
+
+from torchstone.judge.errands import Finding
 
 _T = TypeVar("_T")
 Search = Generator[list[_T], bool | None, list[_T] | None]
@@ -37,3 +39,15 @@ def look_back(history: Sequence[_T]) -> Search[_T]:
         if fails:
             return (yield from narrow(history[-size:]))
     return None
+
+
+def least_failing(passing: int, failing: int, attempt: Callable[[int], Finding]) -> int:
+    """Bisects, and returns the greatest number that was seen to pass."""
+    below = passing
+    while failing - below > 1:
+        middle = 1 if not below else (below + failing) // 2
+        if (found := attempt(middle)) is Finding.FAILS:
+            failing = middle
+        else:
+            below, passing = middle, middle if found is Finding.PASSES else passing
+    return passing

@@ -8,10 +8,13 @@ import numpy as np
 from torchstone.catalogue.calls import Call, Form
 from torchstone.core import dtypes, layouts
 from torchstone.core.arrays import Array
+from torchstone.core.composed_layouts import in_words
 from torchstone.core.dtypes import Data
 from torchstone.core.layouts import DENSE, OFFSET, PLAIN, Layout
 from torchstone.core.literals import literal
 from torchstone.core.vocabulary import Symptom
+from torchstone.explain.bisection import least_failing
+from torchstone.explain.conjunction import Conjunction
 from torchstone.explain.trials import Retrace, Trials
 from torchstone.judge.errands import Finding
 
@@ -35,6 +38,8 @@ def _name(call: Call, position: int) -> str:
 
 
 def _words(layout: Layout) -> str:
+    if layout.name not in _LAYOUT_WORDS and (parts := in_words(layout.name)):
+        return " and ".join(parts)
     explicit = layout.name.startswith("strides=")
     return f"has {layout.name}" if explicit else _LAYOUT_WORDS.get(layout.name, f"is {layout.name}")
 
@@ -55,11 +60,23 @@ class Shrinker:
 
     def shrink(self) -> list[str]:
         """The conditions. The call is left in `trials.best`."""
+        if self._call.point:
+            return self._of_combination()
         found = [*self._repeats(), *self._form(), *self._layouts()]
         if self._own and self._call.repeats == 1:
             found += self._keywords()
             self._try_ones(range(len(self._call.operands)))
             found += [*self._sizes(), *self._values()]
+        return found
+
+    def _of_combination(self) -> list[str]:
+        """Its space knows which sizes and arguments go together."""
+        found = Conjunction(self._trials).shrink()
+        found += [*self._form(), *self._layouts()]
+        # Values that are repeated for a stride of 0 have to stay so.
+        if self._own and not any(layout.overlaps for layout in self._call.layouts.values()):
+            self._try_ones(range(len(self._call.operands)))
+            found += self._values()
         return found
 
     def _form(self) -> Iterator[str]:
@@ -113,7 +130,7 @@ class Shrinker:
         call = self._call
         if call.repeats == 1:
             return
-        least = _least_failing(
+        least = least_failing(
             0, call.repeats, lambda n: self._trials.same_arguments(call.variant("", repeats=n))
         )
         if least:
@@ -156,7 +173,7 @@ class Shrinker:
             else:
                 if front is not PASSES:
                     return
-                passing = _least_failing(half, count, lambda n, start=start: window(start, n))  # type: ignore[misc]
+                passing = least_failing(half, count, lambda n, start=start: window(start, n))  # type: ignore[misc]
                 position, dim = dims[0]
                 if (count := self._call.operands[position].shape[dim]) > 2:
                     has_several = call.operands[position].ndim > 1
@@ -201,18 +218,6 @@ class Shrinker:
         return self._trials.other_arguments(
             _holding(self._call, lambda x: values if x is operand else x.data)
         )
-
-
-def _least_failing(passing: int, failing: int, attempt: Callable[[int], Finding]) -> int:
-    """Bisects, and returns the greatest number that was seen to pass."""
-    below = passing
-    while failing - below > 1:
-        middle = 1 if not below else (below + failing) // 2
-        if (found := attempt(middle)) is FAILS:
-            failing = middle
-        else:
-            below, passing = middle, middle if found is PASSES else passing
-    return passing
 
 
 def _cut(call: Call, size: int, kept: slice, *, strict: bool) -> Call:

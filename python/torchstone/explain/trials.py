@@ -15,7 +15,8 @@ from torchstone.operators.references import reference
 from torchstone.profile.claims import Claims
 
 _MOST_TRIALS = 150
-_MOST_ELEMENTS = 2**24
+#: In all trials together. A combination may be large in its every trial, and is cheap for its size.
+_MOST_ELEMENTS, _MOST_COMBINED = 2**24, 2**27
 _CONFIRMATIONS = 4
 
 
@@ -69,7 +70,8 @@ class Trials:
         #: The last call that failed, which is the plainest.
         self.best = first
         self.trail: list[Finding] = []
-        self._trials, self._elements = _MOST_TRIALS, _MOST_ELEMENTS
+        self._trials = _MOST_TRIALS
+        self._elements = _MOST_COMBINED if first.call.point else _MOST_ELEMENTS
         # A defect that the CPU shares must still shrink, so the CPU vouches only if it passes this call.
         self._host_vouches = (
             not device.is_cpu and self._affords(first.call) and self._host_passes(first.call, first.reference)

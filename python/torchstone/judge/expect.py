@@ -54,6 +54,19 @@ class Expect:
     def __call__(self, call: Call) -> "_Subject":
         return _Subject(self, call)
 
+    @property
+    def job(self) -> Job:
+        return self._job
+
+    def forget(self, name: str) -> None:
+        """Only count a subcase that has just passed, since a case may be explored for hours."""
+        findings = self.findings
+        self._names.discard(name)
+        if findings.ran[-1:] == [name]:
+            findings.explored += 1
+            if not (findings.failures and findings.failures[-1].subcase == name):
+                findings.ran.pop()
+
     def trial(self) -> "Expect":
         """A separate tally, for a control to see what would be reported."""
         return Expect(self._job, self.device, self.claims, self._announce)

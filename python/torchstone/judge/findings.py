@@ -8,6 +8,16 @@ from torchstone.judge.errands import Errand, Finding
 
 
 @dataclass(frozen=True)
+class Exploration:
+    """A case's share of `--explore`."""
+
+    seconds: float
+    seed: int
+    #: At `smoke`, the case has no other calls.
+    is_all: bool = False
+
+
+@dataclass(frozen=True)
 class Job:
     id: str
     suite: str
@@ -25,6 +35,7 @@ class Job:
     explain: Failure | None = None
     errand: Errand = field(default_factory=Errand)
     instruments: bool = True
+    exploration: Exploration | None = None
 
 
 @dataclass
@@ -34,6 +45,8 @@ class Findings:
     ran: list[str] = field(default_factory=list)
     failures: list[Failure] = field(default_factory=list)
     checks: int = 0
+    #: How many subcases `--explore` added. Those that passed are not in `ran`.
+    explored: int = 0
     oracles: set[OracleKind] = field(default_factory=set)
     unclaimed: dict[str, int] = field(default_factory=dict)
     unverified: dict[str, int] = field(default_factory=dict)

@@ -18,12 +18,16 @@ from torchstone.accuracy.nonfinite import finite_part, spoiled
 from torchstone.accuracy.statistics import Ranks, uniform
 from torchstone.accuracy.stepwise import Step
 from torchstone.catalogue import sizes
+from torchstone.catalogue.bulk import terms, tiled
 from torchstone.catalogue.calls import DEVICE, Call, Form
+from torchstone.catalogue.dimensions import Dim
 from torchstone.catalogue.draw import Draw, Size
 from torchstone.catalogue.family import Axis, Calls, Family, extra_calls
 from torchstone.catalogue.limitations import NOT_WRITTEN, SAVES_TIME, Limitation, leave_out
 from torchstone.catalogue.operator import Operator
 from torchstone.catalogue.oracles import Oracle, oracle
+from torchstone.catalogue.picking import Batch, Pick
+from torchstone.catalogue.spaces import space
 from torchstone.catalogue.traits import Traits, describe
 from torchstone.catalogue.values import every_value, special_values, with_special_values
 from torchstone.core import dtypes, ids, layouts, numerics

@@ -12,7 +12,7 @@ import msgspec
 from torchstone.core import globs, ids
 from torchstone.core.errors import NoMatchError, suggestion
 from torchstone.core.extent import Extent, total
-from torchstone.core.results import FOREIGN_SUITES, Failure, Waived
+from torchstone.core.results import COMBINATIONS, FOREIGN_SUITES, Failure, Waived
 from torchstone.core.vocabulary import BETWEEN_FACTS, Symptom
 from torchstone.profile.model import Profile, Waiver
 
@@ -202,8 +202,13 @@ class Waivers:
     def _stale(
         self, case_id: str, ran: Sequence[str], failed: Collection[tuple[str, Symptom]], *, whole: bool
     ) -> list[Failure]:
-        """One for each subcase that does not fail as a waiver says, however many waivers say so."""
+        """One for each subcase that does not fail as a waiver says, however many waivers say so.
+
+        Combinations are a sample, which grows with the spaces. There a pattern says where a defect may show,
+        and only a subcase that is named in full, and has run, must fail.
+        """
         passing, missing = dict[str, str](), dict[str, str]()
+        is_sample = case_id.endswith(f"/{COMBINATIONS}")
 
         def told(rule: _Rule, case: str, subcase: str) -> str:
             return f"a waiver expects {' or '.join(rule.symptoms)} of {case}:{subcase}"
@@ -212,12 +217,12 @@ class Waivers:
             table, seen = self._required.cases.values[case], set()
             for name, subcase in ((x, key) for x in ran for key in table.keys_for(x)):
                 seen.add(subcase)
-                for rule in table.values[subcase]:
+                for rule in () if is_sample and "*" in subcase else table.values[subcase]:
                     if name not in passing and not any((name, x) in failed for x in rule.symptoms):
                         advice = "but it does not fail that way: remove or narrow the waiver"
                         passing[name] = f"{told(rule, case, subcase)}, {advice}"
             absent = (subcase for subcase in table.values if subcase not in seen)
-            for subcase in islice(absent, _MOST_MISSING - len(missing) if whole else 0):
+            for subcase in islice(absent, _MOST_MISSING - len(missing) if whole and not is_sample else 0):
                 rule = table.values[subcase][0]
                 missing[subcase] = f"{told(rule, case, subcase)}, but the case has no such subcase"
         return [Failure(name, Symptom.STALE_WAIVER, text) for name, text in (passing | missing).items()]

@@ -38,7 +38,7 @@ class Cause:
     def selection(self) -> list[str]:
         """The options of `run` that show it again."""
         found = self.example.explanation
-        cases = (*(found.after if found else ()), self.example.id)
+        cases = (*(found.after if found else ()), self.example.reruns[0])
         options = [word for case_id in cases for word in ("--case", case_id)]
         return [*options, "-n", "1"] if len(cases) > 1 else options
 

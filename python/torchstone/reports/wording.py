@@ -117,6 +117,9 @@ def totals(results: Results) -> Iterator[str]:
         counts.append(f"{results.not_run:,} not run")
     checks = sum(record.checks for record in results.cases)
     yield f"Cases: {', '.join(counts) or 'none'}; {checks:,} results compared"
+    if explore := results.contract.selection.explore:
+        explored = sum(record.explored for record in results.cases)
+        yield f"Explored: {counted(explored, 'further call')}, with --seed {explore.seed}"
     if kinds := Counter(record.oracle for record in results.cases if record.oracle):
         shares = (f"{kinds[kind] / kinds.total():.1%} {kind}" for kind in OracleKind if kinds[kind])
         yield f"Oracles: {', '.join(shares)}"

@@ -1,7 +1,7 @@
 """Has supervised workers run the selected cases, and gives a record for each."""
 
 import sys
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from torchstone.profile import reader
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
-from torchstone.runner import exclusions, plan, worker
+from torchstone.runner import exclusions, exploring, plan, worker
 from torchstone.runner.crash_loop import CrashLoopDetector
 from torchstone.runner.followups import AbandonedError, Followups, Steps
 from torchstone.runner.inquiry import Acquittal, Experience, Inquiry, worth_checking
@@ -73,6 +73,8 @@ class Execution:
         claims = Claims(self.profile)
         reasons = ((case.id, case.unclaimed_reason(claims) or left_out.get(case.id)) for case in self.cases)
         self.unclaimed = {case_id: reason for case_id, reason in reasons if reason}
+        if options.selection.explore:
+            exploring.require_explorable(self._tasks(self.cases), options.selection)
         #: The ATen overloads that traced cases reached.
         self.reached: set[str] = set()
         #: Called whenever a worker has opened the device.
@@ -96,14 +98,17 @@ class Execution:
                 raise UnverifiedError(f"no case is selected at level {selection.level}; try --level {level}")
         raise UnverifiedError("no case is selected; `torchstone list` shows those that there are")
 
+    def _tasks(self, cases: Iterable[Case]) -> list[Task]:
+        patterns = plan.case_patterns(self.options.selection)
+        return [_task(x, patterns, self.options.timeout) for x in cases if x.id not in self.unclaimed]
+
     def records(
         self, cases: Sequence[Case] | None = None, *, trace: bool = False
     ) -> Generator[tuple[Record, str], None, None]:
         """The record and the output of these cases, or of every control and case, as they finish."""
         options = self.options
         by_id = {case.id: case for case in ((*plan.controls(), *self.cases) if cases is None else cases)}
-        patterns = plan.case_patterns(options.selection)
-        tasks = [_task(x, patterns, options.timeout) for x in by_id.values() if x.id not in self.unclaimed]
+        tasks = exploring.with_exploration(self._tasks(by_id.values()), options.selection, options.workers)
         device_type = options.backend.partition(":")[0]
         setup = Setup(options.backend, options.imports, self.profile, trace, options.locks, options.timeout)
         start_method = self.profile.start_method or _start_method(device_type)

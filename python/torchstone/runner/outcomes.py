@@ -59,7 +59,7 @@ def conclude(
     record.oracle = max(result.oracles, key=list(OracleKind).index, default=None)
     record.unclaimed, record.unverified = result.unclaimed, result.unverified
     record.fallbacks, record.ulp = sorted(result.fallbacks), result.ulp
-    record.left_changed = sorted(result.left_changed)
+    record.left_changed, record.explored = sorted(result.left_changed), result.explored
 
     if failures:
         record.outcome = Outcome.FAILED

@@ -13,7 +13,7 @@ from torchstone.catalogue.operator import Operator
 from torchstone.core import dtypes, ids
 from torchstone.core.discovery import SUITES
 from torchstone.core.errors import unknown
-from torchstone.core.results import CONTROLS, EXTRA, Record, Selection
+from torchstone.core.results import COMBINATIONS, CONTROLS, EXTRA, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.judge.scope import Scope
 from torchstone.operators.families import catalogue
@@ -141,10 +141,11 @@ def select(backend: str, selection: Selection) -> list[Case]:
     types = set(map(dtypes.parse, selection.dtypes))
     patterns = case_patterns(selection)
     named = {pattern.case.partition("/")[0] for pattern in patterns}
+    explored = COMBINATIONS if selection.explore else None  # at any level
     listed = [
         test
         for test in tests().values()
-        if (selection.level.includes(test.scope.level) or test.scope.smoke)
+        if (selection.level.includes(test.scope.level) or test.scope.smoke or test.axis == explored)
         and (not selection.suites or test.suite in selection.suites)
         and (not selection.hardware or test.scope.hardware.intersection(selection.hardware))
         and (not patterns or test.suite in named or any("*" in name for name in named))
@@ -152,7 +153,7 @@ def select(backend: str, selection: Selection) -> list[Case]:
     chosen = [
         case
         for case in _cases(backend, listed, operators or None)
-        if selection.level.includes(case.level)
+        if (selection.level.includes(case.level) or case.test.axis == explored)
         and (not types or case.dtype in types)
         and (not patterns or patterns.about(case.id))
     ]

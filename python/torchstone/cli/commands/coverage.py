@@ -1,11 +1,18 @@
-"""`torchstone coverage`: which ATen overloads the selected cases really send to a backend."""
+"""`torchstone coverage`: the ATen overloads, and the pairs and triples, that the selected cases reach."""
 
 from argparse import Namespace
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from torchstone.cli.options import options_of
 from torchstone.core.errors import Exit
+from torchstone.core.results import COMBINATIONS
 from torchstone.reports.progress import ProgressReport
+from torchstone.reports.wording import percent
+
+if TYPE_CHECKING:
+    from torchstone.runner.plan import Case
 
 
 def main(given: Namespace) -> Exit:
@@ -30,4 +37,26 @@ def main(given: Namespace) -> Exit:
     for group, names in sorted(groups.items(), reverse=True):
         reached = len(execution.reached.intersection(names))
         print(f"{group}: {reached:,} of {len(names):,} overloads reached ({reached / len(names):.1%})")
+    for line in _tuples([case for case in execution.cases if case.id not in execution.unclaimed]):
+        print(line)
     return Exit.CONFORMANT
+
+
+def _tuples(cases: "Sequence[Case]") -> Iterator[str]:
+    """The share of the pairs and triples of levels that can occur together, and do."""
+    from torchstone.operators.combinations import Combinations
+
+    tallies: defaultdict[str, Counter[tuple[int, bool]]] = defaultdict(Counter)
+    for case in cases:
+        if case.op and case.dtype and case.test.axis == COMBINATIONS:
+            calls = Combinations(case.op, case.dtype, case.test.suite == "gradients")
+            whose = "operators and dtypes of models" if calls.strength == 3 else "others"
+            tallies[f"{case.test.suite}, {whose}"].update(calls.tally())
+    if not tallies:
+        yield f"Combinations: 0% of pairs and of triples; no `{COMBINATIONS}` case is selected"
+    for name, tally in sorted(tallies.items()):
+        shares = []
+        for strength, word in ((2, "pairs"), (3, "triples")):
+            met, possible = tally[strength, True], tally[strength, True] + tally[strength, False]
+            shares.append(f"{met:,} of {possible:,} {word} ({percent(met, possible or 1)})")
+        yield f"Combinations in {name}: {', '.join(shares)}"

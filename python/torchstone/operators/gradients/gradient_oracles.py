@@ -24,7 +24,7 @@ from torchstone.core.errors import describe_exception
 from torchstone.core.vocabulary import OracleKind
 from torchstone.operators import Calls
 from torchstone.operators.gradients import related_passes
-from torchstone.operators.gradients.derivatives import forward_mode, reverse_mode
+from torchstone.operators.gradients.derivatives import Restriction, forward_mode, reverse_mode
 from torchstone.operators.gradients.double_precision import cpu_values, lacks_formula, widened
 from torchstone.operators.gradients.finite_differences import Differences, differentiable
 from torchstone.operators.gradients.scales import usual_size
@@ -70,12 +70,8 @@ def backward(call: Call, *, thorough: bool = False, again: bool = False, sharpen
     draw = _draw(call)
     differences = Differences(of, draw)
     masks = [slope.smooth for slope in differences.slopes]
-    if not any(mask.any() or not mask.size for mask in masks):
+    if not (incoming := _incoming(differences, draw)):
         return
-    incoming = [
-        array(draw.magnitudes(output.shape, output.dtype, -2, 1).data * mask, output.dtype)
-        for output, mask in zip(differences.outputs, masks, strict=True)
-    ]
     whole = reverse_mode(of, incoming, again=again)
     yield from _answered(whole, partial(_gradients, differences, incoming))
     if thorough and whole.expected and whole.expected is not _UNKNOWN_DOMAIN:
@@ -89,6 +85,27 @@ def backward(call: Call, *, thorough: bool = False, again: bool = False, sharpen
     if sharpened and _admits_zeros(whole):
         others = _on_other_data(call, differences, incoming)
         yield from islice((other for other in others if _has_bounds(other) and not _admits_zeros(other)), 1)
+
+
+def _incoming(differences: Differences, draw: Draw) -> list[Array]:
+    """None at all if no result is smooth anywhere."""
+    masks = [slope.smooth for slope in differences.slopes]
+    if not any(mask.any() or not mask.size for mask in masks):
+        return []
+    return [
+        array(draw.magnitudes(output.shape, output.dtype, -2, 1).data * mask, output.dtype)
+        for output, mask in zip(differences.outputs, masks, strict=True)
+    ]
+
+
+def first_pass(of: Restriction, change: Callable[[Array], Array]) -> Call | None:
+    """The gradients of all inputs, with `change` applied to the first incoming gradient."""
+    draw = _draw(of.call)
+    differences = Differences(of, draw)
+    if not (incoming := _incoming(differences, draw)):
+        return None
+    incoming[0] = change(incoming[0])
+    return next(_answered(reverse_mode(of, incoming), partial(_gradients, differences, incoming)), None)
 
 
 def _has_bounds(derived: Call) -> bool:

@@ -1,0 +1,44 @@
+"""Shares the time of `--explore` among the cases that draw calls."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from torchstone.core import dtypes
+from torchstone.core.errors import UsageError
+from torchstone.core.results import COMBINATIONS, Selection
+from torchstone.core.vocabulary import Level
+from torchstone.judge.findings import Exploration, Job
+from torchstone.operators.model_operators import MODEL_DTYPES, MODEL_OPERATORS
+from torchstone.runner.tasks import Task
+
+#: An operator that models call gets so many shares in their dtypes.
+_MODEL_SHARES = 8
+
+
+def _shares(job: Job) -> int:
+    if job.axis != COMBINATIONS or job.only is not None or not job.dtype:
+        return 0
+    return _MODEL_SHARES if job.op in MODEL_OPERATORS and dtypes.parse(job.dtype) in MODEL_DTYPES else 1
+
+
+def require_explorable(tasks: Sequence[Task], selection: Selection) -> None:
+    """One shard of several may have none."""
+    if selection.explore and not selection.shard and not any(_shares(task.job) for task in tasks):
+        raise UsageError(
+            f"--explore needs a whole `{COMBINATIONS}` case of a claimed operator; none is selected"
+        )
+
+
+def with_exploration(tasks: list[Task], selection: Selection, workers: int) -> list[Task]:
+    """All workers explore for the time that was asked for, in parts spread over the run."""
+    shares = [_shares(task.job) for task in tasks]
+    if not selection.explore or not any(shares):
+        return tasks
+    seconds, seed, is_all = selection.explore.seconds, selection.explore.seed, selection.level is Level.SMOKE
+    each = min(seconds * workers / sum(shares), seconds / max(shares))
+    return [
+        replace(task, job=replace(task.job, exploration=Exploration(each * share, seed, is_all)))
+        if share
+        else task
+        for task, share in zip(tasks, shares, strict=True)
+    ]
