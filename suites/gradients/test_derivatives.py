@@ -40,7 +40,7 @@ def test_backward(op, dtype, expect):
     NaN or a stride of 0.
     """
     for call in op.calls("typical", dtype):
-        expect_all(expect, backward(call, thorough=True, sharpened=True))
+        expect_all(expect, backward(call, thorough=True, sharpened=True, recurring=True))
         if dtype == torch.float32 and (others := list(variants.nearby_scalars(call))):
             expect_all(expect, backward(others[-1]))
 
@@ -54,7 +54,7 @@ def test_backward_layouts(op, dtype, expect):
     thorough = dtype in (*SINGLE, torch.bfloat16)
     chosen = layouts.WRITABLE if thorough else (layouts.MISALIGNED, layouts.STRIDED)
     for index, call in enumerate(op.calls("typical", dtype)):
-        for derived in backward(call):
+        for derived in backward(call, recurring=True):
             apart = {"operands": call.operands, "incoming": derived.args[2]} if thorough and not index else {}
             for layout in chosen:
                 expect_all(expect, variants.uniformly(derived, layout))
@@ -113,7 +113,7 @@ def test_backward_arguments(op, dtype, expect):
 def test_double_backward(op, dtype, expect):
     """The gradients of a backward pass are right."""
     for call in op.calls("typical", dtype):
-        for first in backward(call, again=True):
+        for first in backward(call, again=True, recurring=True):
             expect_all(expect, backward(first))
 
 
@@ -121,7 +121,7 @@ def test_double_backward(op, dtype, expect):
 def test_forward_mode(op, dtype, expect):
     """Forward-mode derivatives are right."""
     for call in op.calls("typical", dtype):
-        expect_all(expect, forward(call))
+        expect_all(expect, forward(call, recurring=True))
 
 
 @operators(
@@ -132,7 +132,7 @@ def test_forward_mode(op, dtype, expect):
 def test_forward_over_backward(op, dtype, expect):
     """The forward-mode derivatives of a backward pass are right."""
     for call in op.calls("typical", dtype):
-        for first in backward(call, again=True):
+        for first in backward(call, again=True, recurring=True):
             expect_all(expect, forward(first))
 
 
@@ -144,5 +144,5 @@ def test_forward_over_backward(op, dtype, expect):
 def test_double_forward(op, dtype, expect):
     """The forward-mode derivatives of forward-mode derivatives are right."""
     for call in op.calls("typical", dtype):
-        for first in forward(call, nested=True):
+        for first in forward(call, nested=True, recurring=True):
             expect_all(expect, forward(first, nested=True))

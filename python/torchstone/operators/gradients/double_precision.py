@@ -1,7 +1,7 @@
 """Runs a call on the CPU in double precision."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,16 @@ import torch
 
 from torchstone.catalogue.calls import DEVICE, Call
 from torchstone.core import dtypes
-from torchstone.core.arrays import Array, encode, leaves, map_leaves, read, tensor_of
+from torchstone.core.arrays import Array, bits_of, decode, leaves, map_leaves, tensor_of
 from torchstone.core.dtypes import Data
 from torchstone.core.host import with_stock_kernels
 from torchstone.core.layouts import PLAIN
 from torchstone.core.placement import Placed
 
+#: Other values for some operands.
+Moved = Mapping[Array, Data]
+
+_NOTHING: Moved = {}
 _CPU = torch.device("cpu")
 _NO_FORMULA = re.compile(r"not (been |yet )?(implemented|differentiable|support)|does not require grad", re.I)
 
@@ -23,45 +27,58 @@ def wide_type(dtype: torch.dtype) -> torch.dtype:
     return torch.complex128 if dtype.is_complex else torch.float64 if dtype.is_floating_point else dtype
 
 
-def widened(call: Call, moved: Mapping[Array, Data] | None = None) -> Call:
+def is_wide(call: Call) -> bool:
+    types = (x.dtype if isinstance(x, Array) else x for x in leaves((call.args, call.kwargs)))
+    return all(x == wide_type(x) for x in types if isinstance(x, torch.dtype))
+
+
+def widened(call: Call, moved: Moved = _NOTHING) -> Call:
     """`call` in double precision, with other values for some of its operands."""
 
     def widen(x: Any) -> Any:
         if isinstance(x, Array) and dtypes.is_inexact(x.dtype):
-            return x.like(np.asarray((moved or {}).get(x, x.data)), wide_type(x.dtype))
+            return x.like(np.asarray(moved.get(x, x.data)), wide_type(x.dtype))
         return wide_type(x) if isinstance(x, torch.dtype) else x
 
     return call.mapped("", widen)
 
 
-def with_cpu_arguments(call: Call, function: Callable[[Any, Any], Any]) -> Any:
-    """What `function` makes of the call's `args` and `kwargs` as CPU tensors.
-
-    It may run in another process, so it must return all that it finds.
-    """
-    return with_stock_kernels(_with_cpu_arguments, call, function)
-
-
-def _with_cpu_arguments(call: Call, function: Callable[[Any, Any], Any]) -> Any:
-    tensors = {
-        x: tensor_of(encode(x.data, x.dtype), x.dtype)
-        if x.layout is PLAIN
-        else Placed(x, x.layout, _CPU).tensor
-        for x in call.operands
-    }
-    arguments = call.args, call.kwargs
-    return function(
-        *map_leaves(lambda x: tensors[x] if isinstance(x, Array) else _CPU if x is DEVICE else x, arguments)
-    )
+def _wide_tensor(x: Array, moved: Data | None) -> torch.Tensor:
+    dtype = wide_type(x.dtype)
+    data = x.data if moved is None else np.asarray(moved)
+    if x.layout is not PLAIN:
+        return Placed(x.like(data, dtype), x.layout, _CPU).tensor
+    return tensor_of(data.astype(dtypes.numpy_type(dtype), order="C", copy=moved is None), dtype)
 
 
-def cpu_values(call: Call) -> list[Any]:
-    return with_stock_kernels(_cpu_values, call)
+def wide_arguments(call: Call, moved: Moved = _NOTHING) -> Any:
+    """Its `args` and `kwargs`, with CPU tensors in double precision. Those take over the arrays in `moved`."""
+    tensors = {x: _wide_tensor(x, moved.get(x)) for x in call.operands}
+
+    def widen(x: Any) -> Any:
+        if isinstance(x, Array):
+            return tensors[x]
+        return wide_type(x) if isinstance(x, torch.dtype) else _CPU if x is DEVICE else x
+
+    return map_leaves(widen, (call.args, call.kwargs))
 
 
-def _cpu_values(call: Call) -> list[Any]:
-    results = _with_cpu_arguments(call, lambda args, kwargs: call.function(*args, **kwargs))
-    return [read(x.to_dense()).data if isinstance(x, torch.Tensor) else x for x in leaves(results)]
+def wide_values(call: Call, moved: Moved = _NOTHING) -> list[Any]:
+    """The leaves of its result. The operator may write to the arrays in `moved`."""
+    return with_stock_kernels(_wide_values, call, moved)
+
+
+def _wide_values(call: Call, moved: Moved) -> list[Any]:
+    args, kwargs = wide_arguments(call, moved)
+    return [
+        _values_of(x) if isinstance(x, torch.Tensor) else x for x in leaves(call.function(*args, **kwargs))
+    ]
+
+
+def _values_of(tensor: torch.Tensor) -> Data:
+    bits = bits_of(tensor if tensor.layout is torch.strided else tensor.to_dense())
+    is_ready = tensor.dtype in (torch.float64, torch.complex128) and bits.flags.c_contiguous
+    return bits if is_ready else decode(bits, tensor.dtype)
 
 
 def lacks_formula(error: Exception) -> bool:

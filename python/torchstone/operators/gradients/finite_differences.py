@@ -1,26 +1,30 @@
 """Finite differences of a call's true values, and where they show it to be smooth."""
 
+from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import torch
 
 from torchstone.accuracy.expected import Expected
+from torchstone.accuracy.nonfinite import finite_part
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import Array, array
 from torchstone.core.dtypes import Data
+from torchstone.core.host import with_stock_kernels
 from torchstone.operators.gradients.derivatives import Restriction, tracked
 from torchstone.operators.gradients.double_precision import (
-    cpu_values,
+    Moved,
+    is_wide,
     lacks_formula,
+    wide_arguments,
     wide_type,
+    wide_values,
     widened,
-    with_cpu_arguments,
 )
-from torchstone.operators.gradients.scales import mean_size, usual_size
+from torchstone.operators.gradients.scales import Judged, Sizes, joined, mean_size, ratio, usual_size
 from torchstone.operators.references import oracle_of, reference
 
 _STEP = 2.0**-16
@@ -32,10 +36,6 @@ _ROUGH = 2.0**-14
 
 def differentiable(call: Call) -> Restriction | None:
     """The operands and results that PyTorch has a derivative between, if any."""
-    if call.op.traits.differentiated and not call.derived_from:
-        if not (instead := call.op.traits.differentiated(call)):
-            return None
-        call = instead
     answer = reference(call)
     results = enumerate(answer.outputs)
     outputs = tuple(
@@ -53,22 +53,23 @@ def differentiable(call: Call) -> Restriction | None:
 
 
 def _connected(of: Restriction) -> Restriction | None:
-    def trace(args: Any, kwargs: Any) -> Restriction | None:
-        function, point = of.bound(args, kwargs)
-        inputs = list(map(tracked, point))
-        live = {n: x for n, x in zip(of.outputs, function(*inputs), strict=True) if x.requires_grad}
-        if not live:
-            return None
-        results = list(live.values())
-        gradients = torch.autograd.grad(results, inputs, [x.detach() for x in results], allow_unused=True)
-        pairs = zip(of.inputs, gradients, strict=True)
-        used = tuple(n for n, gradient in pairs if gradient is not None and not gradient.is_sparse)
-        return replace(of, inputs=used, outputs=tuple(live)) if used else None
-
     try:
-        return with_cpu_arguments(widened(of.call), trace)
+        return with_stock_kernels(_traced, of)
     except Exception as error:
         return None if lacks_formula(error) else of  # the device is still held to it
+
+
+def _traced(of: Restriction) -> Restriction | None:
+    function, point = of.bound(*wide_arguments(of.call))
+    inputs = list(map(tracked, point))
+    live = {n: x for n, x in zip(of.outputs, function(*inputs), strict=True) if x.requires_grad}
+    if not live:
+        return None
+    results = list(live.values())
+    gradients = torch.autograd.grad(results, inputs, [x.detach() for x in results], allow_unused=True)
+    pairs = zip(of.inputs, gradients, strict=True)
+    used = tuple(n for n, gradient in pairs if gradient is not None and not gradient.is_sparse)
+    return replace(of, inputs=used, outputs=tuple(live)) if used else None
 
 
 @dataclass(frozen=True)
@@ -91,11 +92,12 @@ class Differences:
         #: Whether the values come from an oracle, and not from the CPU.
         self.independent = not call.derived_from and oracle_of(call.op) is not None
         self.independent &= all(output.unspecified is not True for output in self.outputs)
-        #: The dtypes that the operator rounds to even from double precision. Steps cannot see past them.
-        wide = widened(call.origin)
+        origin = call.origin
+        wide = origin if is_wide(origin) and not origin.expected else widened(origin)
         found = [x.dtype for x in reference(wide).outputs if isinstance(x, Expected)]
+        #: The dtypes that the operator rounds to even from double precision. Steps cannot see past them.
         self.casts = {dtype for dtype in found if dtype != wide_type(dtype)}
-        middle = self._values(widened(call) if call.derived_from else wide)
+        middle = self._true_values(wide) if self.independent else self._values({})
         left, far_left, right, far_right = (
             middle if self.casts else self._values(self._moved(step * _STEP)) for step in (-1, -2, 1, 2)
         )
@@ -103,26 +105,45 @@ class Differences:
         self.slopes = [
             self._slope(output, *values) for output, *values in zip(self.outputs, *steps, strict=True)
         ]
+        self.judged = list(map(Judged, self.outputs))
+        self.input_sizes = Sizes(joined([x.data for x in self.inputs]))
+        several = len(self.judged) > 1
+        results = Sizes(joined([x.values for x in self.judged])) if several else self.judged[0].sizes
+        #: How many times larger the results are than the inputs.
+        self.gain = ratio(results, self.input_sizes)
+
+    def of_equal(self, call: Call) -> "Differences":
+        """The same for another call with this content, whose operands are other objects."""
+        other = copy(self)
+        other.of, other.inputs = replace(self.of, call=call), [call.operands[n] for n in self.of.inputs]
+        return other
 
     def _direction(self, x: Array, draw: Draw) -> Array:
         """In proportion to each element, so that no step leaves the domain."""
-        size = np.where(np.isfinite(x.data), np.abs(x.data), 0)
-        size = np.where(x.data == 0, mean_size(x.data) or 1, size)
+        size = np.abs(finite_part(x.data))
+        if (zeros := x.data == 0).any():
+            size = np.where(zeros, mean_size(x.data) or 1, size)
         direction = draw.magnitudes(x.shape, x.dtype, -1, 0).data * size
         call = self.of.call.origin
         restrict = call.op.traits.direction
         return array(restrict(call, x, direction) if restrict and x in call.operands else direction, x.dtype)
 
-    def _moved(self, step: float) -> Call:
+    def _moved(self, step: float) -> Moved:
         pairs = zip(self.inputs, self.directions, strict=True)
-        return widened(self.of.call, {x: x.data + step * direction.data for x, direction in pairs})
+        return {x: x.data + step * direction.data for x, direction in pairs}
 
-    def _values(self, call: Call) -> list[Data]:
-        if not self.independent:
-            values = cpu_values(call)
-            return [values[n] for n in self.of.outputs]
-        results = [reference(call).outputs[n] for n in self.of.outputs]
-        return [np.where(x.unspecified, np.nan, x.values).astype(dtypes.numpy_type(x.dtype)) for x in results]
+    def _values(self, moved: Moved) -> list[Data]:
+        if self.independent:
+            return self._true_values(widened(self.of.call, moved))
+        values = wide_values(self.of.call, moved)
+        return [values[n] for n in self.of.outputs]
+
+    def _true_values(self, call: Call) -> list[Data]:
+        outputs, found = reference(call).outputs, []
+        for x in (outputs[n] for n in self.of.outputs):
+            values = x.values if x.unspecified is False else np.where(x.unspecified, np.nan, x.values)
+            found.append(np.asarray(values, dtypes.numpy_type(x.dtype)))
+        return found
 
     @staticmethod
     def _slope(output: Expected, *values: Data) -> Slope:
@@ -130,15 +151,20 @@ class Differences:
             nothing = np.zeros(output.shape)
             return Slope(nothing, nothing, nothing > 0)
         far_left, left, middle, right, far_right = values
-        near, far = (right - left) / (2 * _STEP), (far_right - far_left) / (4 * _STEP)
+        near, far = (right - left) * (0.5 / _STEP), (far_right - far_left) * (0.25 / _STEP)
         # On a kink the slopes agree, but the curvature does not shrink with the step.
-        bend = (far_left + far_right - 2 * middle) - 4 * (left + right - 2 * middle)
-        roughness = np.abs(near - far) + np.abs(bend) / _STEP
-        noise = _NOISE / _STEP * (np.abs(middle) + mean_size(middle))
-        smooth = roughness <= _ROUGH * np.abs(near) + 8 * noise
-        if output.unspecified is not True:
-            smooth = smooth & ~np.asarray(output.unspecified) & ~np.asarray(output.may_overflow)
-        smooth = smooth & np.isfinite(near) & np.isfinite(dtypes.convert(middle, output.dtype))
+        twice, size = 2 * middle, np.abs(middle)
+        bend = (far_left + far_right - twice) - 4 * (left + right - twice)
+        roughness = np.abs(near - far) + np.abs(bend) * (1 / _STEP)
+        noise = _NOISE / _STEP * (size + mean_size(size))
+        smooth = (roughness <= _ROUGH * np.abs(near) + 8 * noise) & np.isfinite(near)
+        for mask in (output.unspecified, output.may_overflow):
+            if mask is not False and output.unspecified is not True:
+                smooth = smooth & ~np.asarray(mask)
+        if not size.max(initial=0) <= dtypes.format_of(output.dtype).max:
+            smooth = smooth & np.isfinite(dtypes.convert(middle, output.dtype))
         # One huge result may make all the others pass for smooth, but must not excuse their slopes.
-        error = roughness + _NOISE / _STEP * (np.abs(middle) + usual_size(middle))
-        return Slope(np.where(smooth, near, 0), np.where(smooth, error, 0), np.asarray(smooth))
+        error = roughness + _NOISE / _STEP * (size + usual_size(size))
+        if not smooth.all():
+            near, error = np.where(smooth, near, 0), np.where(smooth, error, 0)
+        return Slope(np.asarray(near), np.asarray(error), np.asarray(smooth))

@@ -5,6 +5,7 @@ gradient is zero and its tangent is not judged. docs/budgets.md derives the boun
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -18,15 +19,16 @@ from torchstone.accuracy.nonfinite import finite_part
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes, layouts
-from torchstone.core.arrays import Array, array
+from torchstone.core.arrays import Array, array, map_leaves
 from torchstone.core.dtypes import Data
 from torchstone.core.errors import describe_exception
 from torchstone.core.vocabulary import OracleKind
 from torchstone.operators import Calls
 from torchstone.operators.gradients import related_passes
 from torchstone.operators.gradients.derivatives import forward_mode, reverse_mode
-from torchstone.operators.gradients.double_precision import cpu_values, lacks_formula, widened
+from torchstone.operators.gradients.double_precision import lacks_formula, wide_values
 from torchstone.operators.gradients.finite_differences import Differences, differentiable
+from torchstone.operators.gradients.recurring import Memory, memory_of
 from torchstone.operators.gradients.scales import usual_size
 from torchstone.operators.gradients.ties import NUDGE, nudged, tied
 from torchstone.operators.gradients.tolerance import derivative_errors, expected_derivatives
@@ -35,6 +37,8 @@ from torchstone.operators.references import oracle_of, reference
 #: Takes the incoming gradients as a list, then the operator's arguments; gives each operand's gradient.
 GradientOracle = Callable[..., Mapping[Array, Data]]
 _GRADIENT_ORACLES: dict[str, GradientOracle] = {}
+#: Takes a derived call and its values in double precision.
+_Judge = Callable[[Call, list[Data]], Reference]
 
 #: The CPU's derivative is taken as true if it is this near, relatively, to finite differences.
 _AGREEMENT = 2.0**-24
@@ -60,24 +64,50 @@ def _draw(call: Call) -> Draw:
     return Draw(f"{call.op.full_name}/{call.label}/{len(call.operands)}/derivative")
 
 
-def backward(call: Call, *, thorough: bool = False, again: bool = False, sharpened: bool = False) -> Calls:
+def _differences(call: Call, memory: Memory) -> Differences | None:
+    """None if the call has no derivative, or is smooth nowhere."""
+    instead = None if call.derived_from else call.op.traits.differentiated
+    if not (taken := instead(call) if instead else call):
+        return None
+    found = memory.recall(
+        "differences", lambda: (of := differentiable(taken)) and Differences(of, _draw(call))
+    )
+    if found and any(slope.smooth.any() or not slope.smooth.size for slope in found.slopes):
+        return found if found.of.call is taken else found.of_equal(taken)
+    return None
+
+
+def _incoming(call: Call, differences: Differences) -> list[Array]:
+    draw = _draw(call)
+    return [
+        array(draw.magnitudes(output.shape, output.dtype, -2, 1).data * slope.smooth, output.dtype)
+        for output, slope in zip(differences.outputs, differences.slopes, strict=True)
+    ]
+
+
+def backward(
+    call: Call,
+    *,
+    thorough: bool = False,
+    again: bool = False,
+    sharpened: bool = False,
+    recurring: bool = False,
+) -> Calls:
     """The gradients of all inputs; if `thorough`, also in other passes and from other incoming ones.
 
     If `sharpened`, a call whose bounds would let zeros pass is followed by one on data where they do not.
+    `recurring` says that other axes take this call too. It changes nothing but the cost.
     """
-    if not (of := differentiable(call)):
+    memory = memory_of(call) if recurring else Memory()
+    if not (differences := _differences(call, memory)):
         return
-    draw = _draw(call)
-    differences = Differences(of, draw)
-    masks = [slope.smooth for slope in differences.slopes]
-    if not any(mask.any() or not mask.size for mask in masks):
-        return
-    incoming = [
-        array(draw.magnitudes(output.shape, output.dtype, -2, 1).data * mask, output.dtype)
-        for output, mask in zip(differences.outputs, masks, strict=True)
-    ]
+    of, masks = differences.of, [slope.smooth for slope in differences.slopes]
+    incoming = memory.recall("incoming", partial(_incoming, call, differences))
     whole = reverse_mode(of, incoming, again=again)
-    yield from _answered(whole, partial(_gradients, differences, incoming))
+    answer = partial(_answer, whole, partial(_gradients, differences, incoming))
+    if known := memory.recall(f"gradients, {again=}", answer):
+        whole.expected = _unused(known)
+        yield whole
     if thorough and whole.expected and whole.expected is not _UNKNOWN_DOMAIN:
         yield from related_passes.other_passes(of, incoming, whole.expected)
         yield from related_passes.from_nan(of, incoming, whole.expected.kind)
@@ -126,30 +156,46 @@ def _is_ambiguous(output: Any) -> bool:
 
 def backward_of_rows(call: Call) -> Calls:
     """For a batched call, the gradients at many times its rows."""
-    for whole in backward(call):
-        if of := differentiable(call):
-            yield from related_passes.of_many_rows(of, whole.args[2], reference(whole))
+    if differences := _differences(call, Memory()):
+        incoming = _incoming(call, differences)
+        whole = reverse_mode(differences.of, incoming)
+        if answer := _answer(whole, partial(_gradients, differences, incoming)):
+            yield from related_passes.of_many_rows(differences.of, incoming, answer)
 
 
-def forward(call: Call, *, nested: bool = False) -> Calls:
+def forward(call: Call, *, nested: bool = False, recurring: bool = False) -> Calls:
     """The tangents of all results."""
-    if of := differentiable(call):
-        differences = Differences(of, _draw(call))
-        if any(slope.smooth.any() or not slope.smooth.size for slope in differences.slopes):
-            derived = forward_mode(of, differences.directions, nested=nested)
-            yield from _answered(derived, partial(_tangents, differences))
+    if differences := _differences(call, memory_of(call) if recurring else Memory()):
+        derived = forward_mode(differences.of, differences.directions, nested=nested)
+        yield from _answered(derived, partial(_tangents, differences))
 
 
-def _answered(derived: Call, judge: Callable[[Call, list[Data]], Reference]) -> Calls:
+def _answer(derived: Call, judge: _Judge) -> Reference | None:
+    """None if PyTorch has no such derivative."""
     try:
-        values = cpu_values(widened(derived))
+        values = wide_values(derived)
     except Exception as error:
         if lacks_formula(error):
-            return
-        derived.expected = Reference(Unverifiable(f"the reference gives {describe_exception(error)}"))
-    else:
-        derived.expected = judge(derived, values)
-    yield derived
+            return None
+        return Reference(Unverifiable(f"the reference gives {describe_exception(error)}"))
+    return judge(derived, values)
+
+
+def _answered(derived: Call, judge: _Judge) -> Calls:
+    derived.expected = _answer(derived, judge)
+    if derived.expected:
+        yield derived
+
+
+def _unused(answer: Reference) -> Reference:
+    """A copy, since an `Expected` notes the results that it has accepted, and cases must share none."""
+
+    def copied(x: Any) -> Any:
+        if isinstance(x, Satisfies):
+            return replace(x, template=map_leaves(copied, x.template))
+        return replace(x)
+
+    return answer if answer is _UNKNOWN_DOMAIN else replace(answer, result=map_leaves(copied, answer.result))
 
 
 def _from_autograd(expected: Iterable[Expected], differences: Differences) -> Reference:
@@ -178,18 +224,19 @@ def _gradients(
         return _from_autograd(expected, differences)
 
     # Along any direction, the gradients give the change that the incoming gradients see in the results.
-    defined = [~np.asarray(x.unspecified) for x in expected]
+    def defined(arrays: Sequence[Any]) -> list[Data]:
+        pairs = zip(expected, arrays, strict=True)
+        return [np.where(x.unspecified, 0, data) if np.any(x.unspecified) else data for x, data in pairs]
+
     directions = [x.data for x in differences.directions]
     change = _inner([x.data for x in incoming], [slope.values for slope in differences.slopes])
     doubt = _inner([np.abs(x.data) for x in incoming], [slope.error for slope in differences.slopes])
 
     def along(gradients: Sequence[Data]) -> float:
-        return _inner([np.where(m, g, 0) for m, g in zip(defined, gradients, strict=True)], directions)
+        return _inner(defined(gradients), directions)
 
     def reach(bounds: Sequence[Any]) -> float:
-        return _inner(
-            [np.where(m, b, 0) for m, b in zip(defined, bounds, strict=True)], list(map(np.abs, directions))
-        )
+        return _inner(defined(bounds), list(map(np.abs, directions)))
 
     def agrees(gradients: Sequence[Data]) -> bool:
         return abs(along(gradients) - change) <= doubt + _AGREEMENT * reach(list(map(np.abs, gradients)))

@@ -16,7 +16,7 @@ from torchstone.core.layouts import PLAIN
 from torchstone.core.vocabulary import OracleKind
 from torchstone.operators import Calls
 from torchstone.operators.gradients.derivatives import Restriction, reverse_mode
-from torchstone.operators.gradients.double_precision import cpu_values, widened
+from torchstone.operators.gradients.double_precision import wide_values
 from torchstone.operators.references import reference
 
 #: A smaller derivative may be the rounding error of one that is zero.
@@ -32,7 +32,7 @@ def _answered(call: Call, answer: Reference) -> Call:
 def _on_cpu(call: Call) -> list[Any] | None:
     """None where autograd refuses the pass, on every device."""
     try:
-        return cpu_values(widened(call))
+        return wide_values(call)
     except Exception:
         return None
 

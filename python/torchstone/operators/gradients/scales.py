@@ -1,7 +1,7 @@
 """The sizes that a derivative's bound is built from. No masked or huge element sets them for the rest."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,6 +11,16 @@ from torchstone.core.dtypes import Data
 
 #: An element counts as at most so many times the upper quartile of those that are not zero.
 _OUTLYING = 64
+
+
+class Sizes:
+    """The magnitudes of the finite values."""
+
+    def __init__(self, values: Data) -> None:
+        sizes, self.largest = _finite_sizes(values)
+        #: Their mean, and their mean with outliers clipped.
+        self.mean = float(np.add.reduce(sizes)) / max(sizes.size, 1)
+        self.usual = _clipped_mean(sizes, self.largest)
 
 
 def mean_size(values: Data) -> float:
@@ -25,42 +35,57 @@ def mean_size(values: Data) -> float:
 
 def usual_size(values: Data) -> float:
     """The mean magnitude of the finite values, in which outliers are clipped."""
+    return _clipped_mean(*_finite_sizes(values))
+
+
+def _finite_sizes(values: Data) -> tuple[Data, float]:
+    """Their magnitudes in a new vector, and the largest."""
     sizes = np.abs(values).ravel()
-    if not np.isfinite(largest := sizes.max(initial=0)):
+    if not (largest := np.maximum.reduce(sizes, initial=0)) < math.inf:
         sizes = sizes[np.isfinite(sizes)]
         largest = sizes.max(initial=0)
+    return sizes, largest
+
+
+def _clipped_mean(sizes: Data, largest: float) -> float:
     if not largest:
         return 0.0
-    rank = np.count_nonzero(sizes) // 4 + 1
-    if np.count_nonzero(sizes >= largest / _OUTLYING) < rank:
+    large = np.count_nonzero(sizes >= largest / _OUTLYING)
+    if large <= sizes.size // 4 and large < (rank := np.count_nonzero(sizes != 0) // 4 + 1):
         sizes = np.minimum(sizes, _OUTLYING * np.partition(sizes, -rank)[-rank])
-    return float((sizes / sizes.size).sum())  # the sum itself may overflow
+    return float(np.add.reduce(sizes / sizes.size))  # the sum itself may overflow
 
 
-def joined(arrays: Iterable[Data]) -> Data:
-    return np.concatenate([np.abs(x).ravel() for x in arrays])
+def joined(arrays: Sequence[Data]) -> Data:
+    """Their elements, or the magnitudes of those."""
+    return arrays[0].ravel() if len(arrays) == 1 else np.concatenate([np.abs(x).ravel() for x in arrays])
 
 
-def ratio(above: Data, below: Data) -> float:
+def ratio(above: Sizes, below: Sizes) -> float:
     """Of their sizes, or 0. Outliers may be all that `below` has, so they count if that gives less."""
-    if not (size := usual_size(below)):
+    if not below.usual:
         return 0.0
-    clipped, whole = usual_size(above) / size, mean_size(below)
-    return min(clipped, mean_size(above) / whole) if 0 < whole < math.inf else clipped
+    clipped = above.usual / below.usual
+    return min(clipped, above.mean / below.mean) if 0 < below.mean < math.inf else clipped
 
 
-def judged(output: Expected) -> tuple[Data, Data]:
-    """The values and bounds of the elements that are specified and in range. Others mean nothing."""
-    known = (np.abs(output.values) <= dtypes.format_of(output.dtype).max) & ~np.asarray(output.unspecified)
-    return output.values[known], np.broadcast_to(output.bound, output.shape)[known]
+class Judged:
+    """The elements of a result that are specified and in range. Others mean nothing."""
 
+    def __init__(self, output: Expected) -> None:
+        values, bounds = output.values, np.asarray(output.bound)
+        if bounds.shape != values.shape:
+            bounds = np.broadcast_to(bounds, values.shape)
+        known = np.abs(values) <= dtypes.format_of(output.dtype).max
+        if output.unspecified is not False:
+            known = known & ~np.asarray(output.unspecified)
+        self.values, bounds = (
+            (values.ravel(), bounds.ravel()) if known.all() else (values[known], bounds[known])
+        )
+        self.dtype, self.sizes, self.bounds = output.dtype, Sizes(self.values), Sizes(bounds)
+        self.relative_bound = ratio(self.bounds, self.sizes)
+        self._bounds = bounds
 
-def relative_bound(output: Expected) -> float:
-    values, bounds = judged(output)
-    return ratio(bounds, values)
-
-
-def relative_bound_in_norm(output: Expected) -> float:
-    values, bounds = judged(output)
-    largest = np.abs(values).max(initial=0)
-    return float(bounds.max() / largest) if largest else 0.0
+    @property
+    def relative_bound_in_norm(self) -> float:
+        return float(self._bounds.max() / self.sizes.largest) if self.sizes.largest else 0.0

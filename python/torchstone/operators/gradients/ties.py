@@ -10,9 +10,8 @@ from torchstone.catalogue.calls import Call
 from torchstone.core import dtypes
 from torchstone.core.arrays import leaves
 from torchstone.core.dtypes import Data
-from torchstone.operators.gradients.double_precision import cpu_values, widened
+from torchstone.operators.gradients.double_precision import wide_values
 from torchstone.operators.gradients.finite_differences import Differences
-from torchstone.operators.gradients.scales import judged
 
 #: A relative change of the operands that shows in double precision, and parts only elements that are equal.
 NUDGE = 2.0**-30
@@ -25,7 +24,7 @@ def nudged(derived: Call, differences: Differences) -> list[Data] | None:
     pairs = zip(differences.inputs, differences.directions, strict=True)
     moved = {x: x.data + NUDGE * direction.data * (x.data != 0) for x, direction in pairs}
     try:
-        return cpu_values(widened(derived, moved))
+        return wide_values(derived, moved)
     except Exception:
         return None
 
@@ -54,4 +53,4 @@ def only_selects(differences: Differences) -> bool:
     if any(torch.promote_types(x.dtype, y.dtype) != y.dtype for x in call.operands for y in outputs):
         return False
     elements = np.concatenate([x.data.ravel() for x in inputs])
-    return all(np.isin(judged(y)[0], elements).all() for y in outputs)
+    return all(np.isin(y.values, elements).all() for y in differences.judged)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,17 +17,9 @@ from torchstone.core import dtypes
 from torchstone.core.arrays import Array, leaves
 from torchstone.core.dtypes import Data
 from torchstone.operators.gradients.derivatives import is_backward
-from torchstone.operators.gradients.double_precision import cpu_values, widened
+from torchstone.operators.gradients.double_precision import wide_values
 from torchstone.operators.gradients.finite_differences import Differences
-from torchstone.operators.gradients.scales import (
-    joined,
-    judged,
-    mean_size,
-    ratio,
-    relative_bound,
-    relative_bound_in_norm,
-    usual_size,
-)
+from torchstone.operators.gradients.scales import Sizes, joined, mean_size, ratio, usual_size
 from torchstone.operators.gradients.ties import NUDGE, nudged, only_selects
 from torchstone.operators.references import oracle_of
 
@@ -53,7 +46,7 @@ def derivative_errors(
     compute_eps = dtypes.format_of(dtypes.compute_type(coarsest)).eps
     roundings = steps + math.sqrt(terms) * compute_eps / eps
     # What the results themselves may be off takes in TF32, conditioning and earlier cancellation.
-    inherited = max(map(relative_bound, differences.outputs))
+    inherited = max(x.relative_bound for x in differences.judged)
     cancellation = _cancellation(derived, values, differences)
 
     # Of an operator that is new in this torch, no more is assumed than that it is fairly stable in norm.
@@ -63,17 +56,22 @@ def derivative_errors(
     movements = _movement(derived, values, differences, eps, draw)
     floors = _floors(derived, values, differences)
     for value, movement, floor, shift in zip(values, movements, floors, shifts, strict=True):
-        largest = np.abs(finite_part(value)).max(initial=0)
-        size = np.abs(value) + floor + is_new * largest
+        size = np.abs(value) + floor
+        if is_new:
+            size = size + _largest(value)
         error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + shift
         # The error of a result that cancelled is that of operands off by `inherited / cancellation`.
         passed_on = inherited * np.minimum(size, (size + steps * movement / eps) / cancellation)
         # A bound that is of the size of a usual element says something only in norm.
         if derived.op.traits.normwise or inherited > 1 / 2:
-            in_norm = max(map(relative_bound_in_norm, differences.outputs))
-            passed_on = np.minimum(passed_on, in_norm * (size + largest))
+            in_norm = max(x.relative_bound_in_norm for x in differences.judged)
+            passed_on = np.minimum(passed_on, in_norm * (size + _largest(value)))
         errors.append(error + passed_on + _ROUNDINGS * compute_eps * _cancelling(derived, value))
     return errors
+
+
+def _largest(data: Data) -> Any:
+    return np.abs(finite_part(data)).max(initial=0)
 
 
 def _cancellation(derived: Call, values: Sequence[Data], differences: Differences) -> float:
@@ -97,7 +95,7 @@ def _cancelling(derived: Call, value: Data) -> Data | float:
         return 0.0
     size, step, order = np.ones(()), derived, 0
     while step.derived_from:
-        size = size * max(np.abs(finite_part(seed.data)).max(initial=0) for seed in step.args[2])
+        size = size * max(_largest(seed.data) for seed in step.args[2])
         step, order = step.derived_from[1], order + 1
     terms = size * of_call(step, order)
     return terms if terms.shape == value.shape else float(terms.max(initial=0))
@@ -119,16 +117,16 @@ def _floors(derived: Call, values: Sequence[Data], differences: Differences) -> 
 
 def _size_of_terms(derived: Call, differences: Differences) -> float:
     """A derivative that cancels to nothing still carries the rounding of terms of about this size."""
-    inputs = joined(x.data for x in differences.inputs)
-    seeds = usual_size(joined(seed.data for seed in derived.args[2]))
-    slope = ratio(joined(judged(output)[0] for output in differences.outputs), inputs)
+    seeds, slope = usual_size(joined([seed.data for seed in derived.args[2]])), differences.gain
     if differences.of.call.derived_from:  # the first derivative may have cancelled too, but its bound has not
-        slack = max(usual_size(judged(x)[1]) / dtypes.format_of(x.dtype).eps for x in differences.outputs)
-        slope = max(slope, ratio(np.array(min(slack / (4 * _ROUNDINGS), seeds)), inputs))
+        slack = max(x.bounds.usual / dtypes.format_of(x.dtype).eps for x in differences.judged)
+        first = Sizes(np.array(min(slack / (4 * _ROUNDINGS), seeds)))
+        slope = max(slope, ratio(first, differences.input_sizes))
     size, count = seeds * slope, sum(output.values.size for output in differences.outputs)
     if all(output.is_exact for output in differences.outputs):  # a huge one is a constant, such as a limit
         size = min(size, seeds)
-    size *= count / inputs.size if is_backward(derived) and count < inputs.size else 1
+    inputs = sum(x.size for x in differences.inputs)
+    size *= count / inputs if is_backward(derived) and count < inputs else 1
     return size or seeds
 
 
@@ -139,13 +137,14 @@ def _movement(
     rng = draw.rng("jitter")
     sizes: dict[Array, Any] = {x: finite_part(x.data) for x in (*differences.inputs, *derived.args[2])}
     if derived.op.traits.normwise or oracle_of(derived.op) is None:
-        sizes |= {x: np.abs(finite_part(x.data)).max(initial=0) for x in derived.origin.operands[:1]}
+        sizes |= {x: _largest(x.data) for x in derived.origin.operands[:1]}
     elif only_selects(differences):
         sizes |= {x: sizes[x] * (NUDGE / eps) for x in differences.inputs}
+    widths = {x: 2 * (eps * size) for x, size in sizes.items()}
     for _ in range(_JITTERS):
-        moved = {x: x.data + eps * size * rng.uniform(-1, 1, x.shape) for x, size in sizes.items()}
+        moved = {x: x.data + width * (rng.random(x.shape) - 0.5) for x, width in widths.items()}
         try:
-            others = cpu_values(widened(derived, moved))
+            others = wide_values(derived, moved)
         except Exception:  # the jitter left the domain, and says nothing
             others = list(values)
         movement = [np.maximum(m, np.abs(a - b)) for m, a, b in zip(movement, others, values, strict=True)]
@@ -161,7 +160,7 @@ def _shift_from_numbers(derived: Call, values: Sequence[Data], dtype: torch.dtyp
     numbers = [x for x in leaves((derived.args, derived.kwargs)) if type(x) is float and math.isfinite(x)]
     if any(held(x) != x for x in numbers):
         with suppress(Exception):  # the rounded number is refused, or gives another shape
-            others = cpu_values(widened(derived).mapped("", held))
+            others = wide_values(derived.mapped("", held))
             return [finite_part(np.abs(a.reshape(b.shape) - b)) for a, b in zip(others, values, strict=True)]
     return [0.0] * len(values)
 
@@ -174,10 +173,12 @@ def expected_derivatives(
     like: Sequence[Array | Expected] = differences.inputs if is_backward(derived) else differences.outputs
     spoiled = _using_lost_results(derived, differences, values)
     return [
-        within(value, x.dtype, error, source)
-        .unspecified_where(~(np.isfinite(value) & np.isfinite(error)))
-        .overflowing_where(lost | (np.abs(value) > dtypes.format_of(x.dtype).max / 16))
-        .maybe_viewing()
+        replace(
+            within(value, x.dtype, error, source),
+            unspecified=~(np.isfinite(value) & np.isfinite(error)),
+            may_overflow=lost | (np.abs(value) > dtypes.format_of(x.dtype).max / 16),
+            aliasing="maybe",
+        )
         for x, value, error, lost in zip(like, values, errors, spoiled, strict=True)
     ]
 
@@ -195,7 +196,7 @@ def _using_lost_results(derived: Call, differences: Differences, values: Sequenc
     if is_backward(derived):  # a NaN in their incoming gradients finds them
         seeds = {x: np.where(mask, np.nan, x.data) for x, mask in zip(derived.args[2], masks, strict=True)}
         with suppress(Exception):
-            reached = [~np.isfinite(gradient) for gradient in cpu_values(widened(derived, seeds))]
+            reached = [~np.isfinite(gradient) for gradient in wide_values(derived, seeds)]
     for mask in filter(np.any, masks):
         spoiled = [x | (mask if mask.shape == x.shape else y) for x, y in zip(spoiled, reached, strict=True)]
     return spoiled
