@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from torchstone.accuracy.compare import compare
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
-from torchstone.core.arrays import array
+from torchstone.core.arrays import Array, array, map_leaves, read
+from torchstone.core.placement import Placed
 from torchstone.core.vocabulary import OracleKind
 from torchstone.operators.families import catalogue
-from torchstone.operators.gradients.double_precision import cpu_values
 from torchstone.operators.gradients.gradient_oracles import backward, forward
-from torchstone.operators.gradients.scales import usual_size
+from torchstone.operators.gradients.scales import Sizes, mean_size, usual_size
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 FLOATS = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
@@ -27,6 +27,12 @@ def call(name, *args, **kwargs):
 def ordinary(shape, dtype, *outliers):
     draw = Draw("bounds")
     return draw.sprinkled(draw.ordinary(shape, dtype), outliers, 0)
+
+
+def cpu_values(derived):
+    tensors = {x: Placed(x, x.layout, torch.device("cpu")).tensor for x in derived.operands}
+    args = map_leaves(lambda x: tensors[x] if isinstance(x, Array) else x, derived.args)
+    return [read(x).data for x in derived.function(*args)]
 
 
 def passes(values, expected):
@@ -128,6 +134,17 @@ def test_derivatives_from_autograd_are_never_called_independent(dtype, kind):
 def test_a_few_outliers_barely_move_the_usual_size(usual, outliers):
     assert usual_size(np.array(usual)) == pytest.approx(np.mean(usual))
     assert 0.4 < usual_size(np.array(usual + outliers)) < 20
+
+
+@given(st.lists(st.sampled_from([0, 0, 1, -3, 100, 1e4, -1e9, np.inf, np.nan]), max_size=12))
+def test_sizes_are_what_their_definitions_say(values):
+    data = np.array(values, float)
+    finite = np.abs(data[np.isfinite(data)])
+    descending = np.sort(finite[finite > 0])[::-1]
+    limit = 64 * descending[descending.size // 4] if descending.size else 0
+    count, sizes = max(finite.size, 1), Sizes(data)
+    assert sizes.usual == usual_size(data) == pytest.approx(np.minimum(finite, limit).sum() / count)
+    assert sizes.mean == mean_size(data) == pytest.approx(finite.sum() / count)
 
 
 def test_a_gradient_that_mostly_cancels_to_nothing_keeps_room_for_rounding():

@@ -70,7 +70,7 @@ def reverse_mode(
         outputs = function(*inputs)
         # Only a reference in double precision has seeds wider than a result.
         seeds = [x if x.dtype == y.dtype else x.to(y.dtype) for x, y in zip(seeds, outputs, strict=True)]
-        if len({output.requires_grad for output in outputs}) > 1:  # some depend only on other operands
+        if any(output.requires_grad for output in outputs):  # some may depend only on other operands
             seeds = [seed for seed, output in zip(seeds, outputs, strict=True) if output.requires_grad]
             outputs = tuple(output for output in outputs if output.requires_grad)
         if twice:

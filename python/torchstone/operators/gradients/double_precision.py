@@ -15,7 +15,7 @@ from torchstone.core.host import with_stock_kernels
 from torchstone.core.layouts import PLAIN
 from torchstone.core.placement import Placed
 
-#: Other values for some operands.
+#: Other values for some operands. Integer operands are never moved.
 Moved = Mapping[Array, Data]
 
 _NOTHING: Moved = {}
@@ -45,14 +45,14 @@ def widened(call: Call, moved: Moved = _NOTHING) -> Call:
 
 def _wide_tensor(x: Array, moved: Data | None) -> torch.Tensor:
     dtype = wide_type(x.dtype)
-    data = x.data if moved is None else np.asarray(moved)
+    data = x.data if moved is None or not dtypes.is_inexact(dtype) else np.asarray(moved)
     if x.layout is not PLAIN:
         return Placed(x.like(data, dtype), x.layout, _CPU).tensor
-    return tensor_of(data.astype(dtypes.numpy_type(dtype), order="C", copy=moved is None), dtype)
+    return tensor_of(data.astype(dtypes.numpy_type(dtype), order="C", copy=data is x.data), dtype)
 
 
 def wide_arguments(call: Call, moved: Moved = _NOTHING) -> Any:
-    """Its `args` and `kwargs`, with CPU tensors in double precision. Those take over the arrays in `moved`."""
+    """Its `args` and `kwargs` with CPU tensors in double precision, which may share memory with `moved`."""
     tensors = {x: _wide_tensor(x, moved.get(x)) for x in call.operands}
 
     def widen(x: Any) -> Any:
@@ -70,9 +70,8 @@ def wide_values(call: Call, moved: Moved = _NOTHING) -> list[Any]:
 
 def _wide_values(call: Call, moved: Moved) -> list[Any]:
     args, kwargs = wide_arguments(call, moved)
-    return [
-        _values_of(x) if isinstance(x, torch.Tensor) else x for x in leaves(call.function(*args, **kwargs))
-    ]
+    results = leaves(call.function(*args, **kwargs))
+    return [_values_of(x) if isinstance(x, torch.Tensor) else x for x in results]
 
 
 def _values_of(tensor: torch.Tensor) -> Data:

@@ -24,7 +24,7 @@ from torchstone.operators.gradients.double_precision import (
     wide_values,
     widened,
 )
-from torchstone.operators.gradients.scales import Judged, Sizes, joined, mean_size, ratio, usual_size
+from torchstone.operators.gradients.scales import Judged, Sizes, joined, mean_size, usual_size
 from torchstone.operators.references import oracle_of, reference
 
 _STEP = 2.0**-16
@@ -92,7 +92,7 @@ class Differences:
         #: Whether the values come from an oracle, and not from the CPU.
         self.independent = not call.derived_from and oracle_of(call.op) is not None
         self.independent &= all(output.unspecified is not True for output in self.outputs)
-        origin = call.origin
+        origin = call.origin  # if it is in double precision already, its oracle has been asked
         wide = origin if is_wide(origin) and not origin.expected else widened(origin)
         found = [x.dtype for x in reference(wide).outputs if isinstance(x, Expected)]
         #: The dtypes that the operator rounds to even from double precision. Steps cannot see past them.
@@ -108,9 +108,9 @@ class Differences:
         self.judged = list(map(Judged, self.outputs))
         self.input_sizes = Sizes(joined([x.data for x in self.inputs]))
         several = len(self.judged) > 1
-        results = Sizes(joined([x.values for x in self.judged])) if several else self.judged[0].sizes
-        #: How many times larger the results are than the inputs.
-        self.gain = ratio(results, self.input_sizes)
+        self.result_sizes = (
+            Sizes(joined([x.values for x in self.judged])) if several else self.judged[0].sizes
+        )
 
     def of_equal(self, call: Call) -> "Differences":
         """The same for another call with this content, whose operands are other objects."""
@@ -151,16 +151,15 @@ class Differences:
             nothing = np.zeros(output.shape)
             return Slope(nothing, nothing, nothing > 0)
         far_left, left, middle, right, far_right = values
-        near, far = (right - left) * (0.5 / _STEP), (far_right - far_left) * (0.25 / _STEP)
+        near, far = (right - left) / (2 * _STEP), (far_right - far_left) / (4 * _STEP)
         # On a kink the slopes agree, but the curvature does not shrink with the step.
         twice, size = 2 * middle, np.abs(middle)
         bend = (far_left + far_right - twice) - 4 * (left + right - twice)
-        roughness = np.abs(near - far) + np.abs(bend) * (1 / _STEP)
+        roughness = np.abs(near - far) + np.abs(bend) / _STEP
         noise = _NOISE / _STEP * (size + mean_size(size))
         smooth = (roughness <= _ROUGH * np.abs(near) + 8 * noise) & np.isfinite(near)
-        for mask in (output.unspecified, output.may_overflow):
-            if mask is not False and output.unspecified is not True:
-                smooth = smooth & ~np.asarray(mask)
+        if output.unspecified is not True and np.any(left_open := output.unspecified | output.may_overflow):
+            smooth = smooth & np.logical_not(left_open)
         if not size.max(initial=0) <= dtypes.format_of(output.dtype).max:
             smooth = smooth & np.isfinite(dtypes.convert(middle, output.dtype))
         # One huge result may make all the others pass for smooth, but must not excuse their slopes.

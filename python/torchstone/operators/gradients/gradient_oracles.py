@@ -69,9 +69,11 @@ def _differences(call: Call, memory: Memory) -> Differences | None:
     instead = None if call.derived_from else call.op.traits.differentiated
     if not (taken := instead(call) if instead else call):
         return None
-    found = memory.recall(
-        "differences", lambda: (of := differentiable(taken)) and Differences(of, _draw(call))
-    )
+
+    def compute() -> Differences | None:
+        return Differences(of, _draw(call)) if (of := differentiable(taken)) else None
+
+    found = memory.recall("differences", compute)
     if found and any(slope.smooth.any() or not slope.smooth.size for slope in found.slopes):
         return found if found.of.call is taken else found.of_equal(taken)
     return None
@@ -106,7 +108,7 @@ def backward(
     whole = reverse_mode(of, incoming, again=again)
     answer = partial(_answer, whole, partial(_gradients, differences, incoming))
     if known := memory.recall(f"gradients, {again=}", answer):
-        whole.expected = _unused(known)
+        whole.expected = _fresh_copy(known)
         yield whole
     if thorough and whole.expected and whole.expected is not _UNKNOWN_DOMAIN:
         yield from related_passes.other_passes(of, incoming, whole.expected)
@@ -187,8 +189,8 @@ def _answered(derived: Call, judge: _Judge) -> Calls:
         yield derived
 
 
-def _unused(answer: Reference) -> Reference:
-    """A copy, since an `Expected` notes the results that it has accepted, and cases must share none."""
+def _fresh_copy(answer: Reference) -> Reference:
+    """An `Expected` notes the results that it has accepted, which must not carry over to another case."""
 
     def copied(x: Any) -> Any:
         if isinstance(x, Satisfies):
@@ -224,13 +226,13 @@ def _gradients(
         return _from_autograd(expected, differences)
 
     # Along any direction, the gradients give the change that the incoming gradients see in the results.
-    def defined(arrays: Sequence[Any]) -> list[Data]:
-        pairs = zip(expected, arrays, strict=True)
-        return [np.where(x.unspecified, 0, data) if np.any(x.unspecified) else data for x, data in pairs]
-
+    undefined = [x.unspecified if np.any(x.unspecified) else None for x in expected]
     directions = [x.data for x in differences.directions]
     change = _inner([x.data for x in incoming], [slope.values for slope in differences.slopes])
     doubt = _inner([np.abs(x.data) for x in incoming], [slope.error for slope in differences.slopes])
+
+    def defined(arrays: Sequence[Any]) -> list[Data]:
+        return [x if m is None else np.where(m, 0, x) for m, x in zip(undefined, arrays, strict=True)]
 
     def along(gradients: Sequence[Data]) -> float:
         return _inner(defined(gradients), directions)

@@ -14,11 +14,10 @@ _OUTLYING = 64
 
 
 class Sizes:
-    """The magnitudes of the finite values."""
+    """The largest magnitude of the finite values, their `mean_size` and their `usual_size`."""
 
     def __init__(self, values: Data) -> None:
         sizes, self.largest = _finite_sizes(values)
-        #: Their mean, and their mean with outliers clipped.
         self.mean = float(np.add.reduce(sizes)) / max(sizes.size, 1)
         self.usual = _clipped_mean(sizes, self.largest)
 
@@ -39,7 +38,7 @@ def usual_size(values: Data) -> float:
 
 
 def _finite_sizes(values: Data) -> tuple[Data, float]:
-    """Their magnitudes in a new vector, and the largest."""
+    """The magnitudes of the finite values, and the largest."""
     sizes = np.abs(values).ravel()
     if not (largest := np.maximum.reduce(sizes, initial=0)) < math.inf:
         sizes = sizes[np.isfinite(sizes)]
@@ -51,13 +50,14 @@ def _clipped_mean(sizes: Data, largest: float) -> float:
     if not largest:
         return 0.0
     large = np.count_nonzero(sizes >= largest / _OUTLYING)
+    # Most calls have so many large elements that there is no need to count the zeros.
     if large <= sizes.size // 4 and large < (rank := np.count_nonzero(sizes != 0) // 4 + 1):
         sizes = np.minimum(sizes, _OUTLYING * np.partition(sizes, -rank)[-rank])
     return float(np.add.reduce(sizes / sizes.size))  # the sum itself may overflow
 
 
 def joined(arrays: Sequence[Data]) -> Data:
-    """Their elements, or the magnitudes of those."""
+    """One vector whose magnitudes are those of all their elements."""
     return arrays[0].ravel() if len(arrays) == 1 else np.concatenate([np.abs(x).ravel() for x in arrays])
 
 
@@ -79,13 +79,15 @@ class Judged:
         known = np.abs(values) <= dtypes.format_of(output.dtype).max
         if output.unspecified is not False:
             known = known & ~np.asarray(output.unspecified)
-        self.values, bounds = (
-            (values.ravel(), bounds.ravel()) if known.all() else (values[known], bounds[known])
-        )
-        self.dtype, self.sizes, self.bounds = output.dtype, Sizes(self.values), Sizes(bounds)
-        self.relative_bound = ratio(self.bounds, self.sizes)
-        self._bounds = bounds
+        if not known.all():
+            values, bounds = values[known], bounds[known]
+        self.dtype, self.values, self.bounds = output.dtype, values.ravel(), bounds.ravel()
+        self.sizes, self.bound_sizes = Sizes(self.values), Sizes(self.bounds)
+
+    @property
+    def relative_bound(self) -> float:
+        return ratio(self.bound_sizes, self.sizes)
 
     @property
     def relative_bound_in_norm(self) -> float:
-        return float(self._bounds.max() / self.sizes.largest) if self.sizes.largest else 0.0
+        return float(self.bounds.max() / self.sizes.largest) if self.sizes.largest else 0.0

@@ -117,9 +117,10 @@ def _floors(derived: Call, values: Sequence[Data], differences: Differences) -> 
 
 def _size_of_terms(derived: Call, differences: Differences) -> float:
     """A derivative that cancels to nothing still carries the rounding of terms of about this size."""
-    seeds, slope = usual_size(joined([seed.data for seed in derived.args[2]])), differences.gain
+    seeds = usual_size(joined([seed.data for seed in derived.args[2]]))
+    slope = ratio(differences.result_sizes, differences.input_sizes)
     if differences.of.call.derived_from:  # the first derivative may have cancelled too, but its bound has not
-        slack = max(x.bounds.usual / dtypes.format_of(x.dtype).eps for x in differences.judged)
+        slack = max(x.bound_sizes.usual / dtypes.format_of(x.dtype).eps for x in differences.judged)
         first = Sizes(np.array(min(slack / (4 * _ROUNDINGS), seeds)))
         slope = max(slope, ratio(first, differences.input_sizes))
     size, count = seeds * slope, sum(output.values.size for output in differences.outputs)
