@@ -3,14 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from torchstone.catalogue.calls import Call
+from torchstone.catalogue.calls import Call, Place
 from torchstone.catalogue.operand_factors import pick_repeats, repeated_along
 from torchstone.catalogue.passing import Passing
-from torchstone.catalogue.picking import PLAINEST, Kind, Pick, name_of
+from torchstone.catalogue.picking import Kind, Pick
 from torchstone.core.arrays import Array
 from torchstone.core.layouts import Shape
 from torchstone.operators.gradients.derivatives import Restriction, reverse_mode
-from torchstone.operators.gradients.finite_differences import differentiable
 from torchstone.operators.gradients.gradient_oracles import first_pass
 from torchstone.operators.references import reference
 
@@ -20,6 +19,7 @@ class GradientPassing:
     of: Restriction
     whole: Call
     repeats: Mapping[Array, Shape]
+    place: Place
 
     def picked(self, pick: Pick) -> Call:
         of, call, answer = self.of, self.whole, reference(self.whole)
@@ -35,30 +35,24 @@ class GradientPassing:
             call.expected = (
                 answer if inputs == of.inputs else replace(answer, result=tuple(map(gradients.get, inputs)))
             )
-        call = call.variant("", layouts=of.call.layouts, place=of.call.place)
+        call = call.variant("", layouts=of.call.layouts, place=self.place)
         return Passing(call, reference(call), self.repeats).picked(pick)
 
 
 def gradient_passing(call: Call, repeats: Mapping[Array, Shape], pick: Pick) -> GradientPassing | None:
     """The gradient of a sum, or of a mean over some dimensions, comes in with strides of 0."""
-    if not (pick.is_of_kind or pick.kind is Kind.EXPANDED) or not (of := differentiable(call)):
-        return None
-    dims: Shape = ()
-    if pick.kind in (None, Kind.EXPANDED) and not call.op.traits.layout_sensitive:
-        shape = reference(of.call).outputs[of.outputs[0]].shape
-        dims = pick_repeats(pick, "repeat-incoming", shape, surely=not repeats)
-    if not (pick.is_of_kind or dims):
-        return None
+    may_repeat = pick.kind in (None, Kind.EXPANDED) and not call.op.traits.layout_sensitive
+    repeats = dict(repeats)
 
     def repeated(incoming: Array) -> Array:
-        """It stays zero wherever the result has no derivative."""
-        if not dims:
+        if not may_repeat or not (
+            dims := pick_repeats(pick, "repeat-incoming", incoming.shape, surely=not repeats)
+        ):
             return incoming
-        return repeated_along(
-            incoming.with_values(incoming.data * incoming.data.all(dims, keepdims=True)), dims
-        )
+        smooth = incoming.data.all(dims, keepdims=True)  # it is zero wherever the result has no derivative
+        incoming = repeated_along(incoming.with_values(incoming.data * smooth), dims)
+        repeats[incoming], pick.is_of_kind = dims, True
+        return incoming
 
-    of = replace(of, call=of.call.variant("", label=name_of(pick.levels) or PLAINEST, place=call.place))
-    if not (whole := first_pass(of, repeated)):
-        return None
-    return GradientPassing(of, whole, {**repeats, whole.args[2][0]: dims})
+    found = first_pass(call, repeated) if pick.is_of_kind or may_repeat else None
+    return GradientPassing(*found, repeats, call.place) if found and pick.is_of_kind else None
