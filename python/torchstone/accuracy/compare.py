@@ -7,7 +7,7 @@ import torch
 
 from torchstone.accuracy.distance import distance
 from torchstone.accuracy.expected import Expected, Mismatch, exact
-from torchstone.core import dtypes, numerics
+from torchstone.core import dtypes, float_errors, numerics
 from torchstone.core.arrays import Array, bits_of, decode, read
 from torchstone.core.dtypes import Data, Values
 from torchstone.core.extent import GREATEST, Extent, rounded, total
@@ -15,6 +15,15 @@ from torchstone.core.vocabulary import Symptom
 
 #: A huge result is measured in pieces of so many elements, of which so many that are unlike are compared.
 _PIECE, _MOST_PIECES = 2**18, 64
+#: An exact result of up to so many elements is first compared as bytes.
+_SMALL = 2**12
+#: Stands for a mask that is true throughout.
+_EVERYWHERE: Any = np.True_
+
+
+def _all(mask: Data) -> bool:
+    """Several times as fast as `mask.all()`, where that is small."""
+    return mask is _EVERYWHERE or np.count_nonzero(mask) == mask.size
 
 
 def compare(got: Array, expected: Expected, operands: tuple[Array, ...] = ()) -> list[Mismatch]:
@@ -22,13 +31,13 @@ def compare(got: Array, expected: Expected, operands: tuple[Array, ...] = ()) ->
     if got.dtype != expected.dtype:
         names = dtypes.name_of(got.dtype), dtypes.name_of(expected.dtype)
         return [Mismatch(Symptom.DTYPE, "got dtype {}, expected {}".format(*names))]
-    if got.shape != expected.shape:
+    if got.data.shape != expected.values.shape:
         return [Mismatch(Symptom.SHAPE, f"got shape {list(got.shape)}, expected {list(expected.shape)}")]
     if expected.unspecified is True:
         return []
-    with np.errstate(all="ignore"):
+    with float_errors.ignoring():
         good = _agreement(got.data, expected)
-        if good.all():
+        if _all(good):
             return []
         return [
             _mismatch(symptom, got.data, expected, wrong, operands)
@@ -40,7 +49,7 @@ def compare(got: Array, expected: Expected, operands: tuple[Array, ...] = ()) ->
 def check_true(statement: str, condition: Values) -> Mismatch | None:
     """For a `Satisfies`: `statement` is true where `condition` is."""
     good = np.asarray(condition, np.bool_)
-    if good.all():
+    if _all(good):
         return None
     count = int((~good).sum())
     place = f" at {np.argwhere(~good)[0].tolist()} ({count} of {good.size})" if good.ndim else ""
@@ -67,7 +76,7 @@ def check_equal(statement: str, tensor: torch.Tensor, values: Values) -> Mismatc
 
 
 def wrong_elements(got: Array, expected: Expected) -> Data:
-    with np.errstate(all="ignore"):
+    with float_errors.ignoring():
         return np.broadcast_to(~_agreement(got.data, expected), got.shape)
 
 
@@ -91,7 +100,7 @@ def repeated_extent(tensor: torch.Tensor, expected: Expected) -> Extent:
         key = hash(piece.tobytes())
         if key not in known and len(known) < _MOST_PIECES:
             got = decode(piece, expected.dtype)
-            with np.errstate(all="ignore"):
+            with float_errors.ignoring():
                 wrong = ~_agreement(got, expected)
                 known[key] = _extent(got, expected, wrong) if wrong.any() else Extent(0)
         extents.append(known.get(key, Extent(piece.size)))
@@ -102,22 +111,29 @@ def nearest_to_bound(got: Array, expected: Expected) -> tuple[float, float] | No
     """The error and the bound, in ULP, of the element that uses most of its bound without passing it."""
     if expected.is_exact or not got.size or not dtypes.is_inexact(got.dtype):
         return None
-    with np.errstate(all="ignore"):
+    with float_errors.ignoring():
         error = np.abs(got.data - expected.values)
-        share = np.where(expected.unspecified, np.nan, error / expected.bound)
-        index = np.unravel_index(np.argmax(np.where(share <= 1, share, -1)), got.shape)
+        share, bound = error / expected.bound, np.asarray(expected.bound)
+        if expected.unspecified is not False:
+            share = np.where(expected.unspecified, np.nan, share)
+        index = np.unravel_index(np.where(share <= 1, share, -1).argmax(), got.shape)
         spacing = dtypes.ulp(expected.values[index], got.dtype)
-        found = error[index] / spacing, np.broadcast_to(expected.bound, got.shape)[index] / spacing
+        bound = bound if bound.shape == got.shape else np.broadcast_to(bound, got.shape)
+        found = error[index] / spacing, bound[index] / spacing
     sane = share[index] <= 1 and 0 < found[1] < 1e300
     return (float(f"{float(found[0]):.3g}"), float(f"{float(found[1]):.3g}")) if sane else None
 
 
 def _agreement(got: Data, expected: Expected) -> Data:
+    want = expected.values
+    is_alike = expected.is_exact and got.dtype == want.dtype and got.shape == want.shape
+    if is_alike and got.size <= _SMALL and got.tobytes() == want.tobytes():
+        return _EVERYWHERE
     good = _near(got, expected)
     if expected.signed_zeros is not False:
         good = good & ~_wrong_zeros(got, expected)
-    if good.all():
-        return good
+    if _all(good):
+        return _EVERYWHERE
     good = good | expected.unspecified
     if expected.may_overflow is not False:
         good = good | (expected.may_overflow & ~np.isfinite(got))
@@ -134,8 +150,8 @@ def _near(got: Data, expected: Expected) -> Data:
         return distance(got, want) <= bound
     # Subtracting the bound makes an infinite error fail an infinite bound.
     good = got == want if expected.is_exact else np.abs(got - want) - bound <= 0
-    if good.all():
-        return good
+    if _all(good):
+        return _EVERYWHERE
     if not expected.dtype.is_complex:
         return _near_part(got, want, expected)
     by_parts = _near_part(got.real, want.real, expected) & _near_part(got.imag, want.imag, expected)
@@ -160,7 +176,7 @@ def _near_part(got: Data, want: Data, expected: Expected) -> Data:
 def _wrong_zeros(got: Data, expected: Expected) -> Data:
     def differs(got: Data, want: Data) -> Data:
         flipped = np.signbit(got) != np.signbit(want)
-        return flipped & (got == 0) & (want == 0) if flipped.any() else flipped
+        return flipped & (got == 0) & (want == 0) if np.count_nonzero(flipped) else flipped
 
     want = expected.values
     wrong = differs(got.real, want.real)

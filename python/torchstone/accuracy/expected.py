@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +12,7 @@ from torchstone.core import dtypes
 from torchstone.core.arrays import Array, leaves
 from torchstone.core.dtypes import Data, Values
 from torchstone.core.extent import Extent
+from torchstone.core.immutable import altered, cached, immutable
 from torchstone.core.vocabulary import OracleKind, Symptom
 
 
@@ -30,7 +30,7 @@ class Mismatch:
         return replace(self, message=where + self.message)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Expected:
     """One tensor. Build it with `exact`, `within`, `within_ulp` or `anything`.
 
@@ -60,41 +60,41 @@ class Expected:
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
-    @cached_property
+    @cached
     def accepted(self) -> list[object]:
         """Results that were found to agree."""
         return []
 
     def unspecified_where(self, mask: Values) -> "Expected":
         """PyTorch does not define these elements, so anything agrees."""
-        return replace(self, unspecified=np.logical_or(self.unspecified, mask))
+        return altered(self, unspecified=np.logical_or(self.unspecified, mask))
 
     def overflowing_where(self, mask: Values) -> "Expected":
         """An intermediate result may overflow here, so NaN and infinities agree as well."""
-        return replace(self, may_overflow=np.logical_or(self.may_overflow, mask))
+        return altered(self, may_overflow=np.logical_or(self.may_overflow, mask))
 
     def or_else(self, other: "Expected") -> "Expected":
         """Each element may agree with `other` instead."""
-        return replace(self, alternatives=(*self.alternatives, other))
+        return altered(self, alternatives=(*self.alternatives, other))
 
     def or_refused(self) -> "Expected":
-        return replace(self, may_be_refused=True)
+        return altered(self, may_be_refused=True)
 
     def with_signed_zeros(self, mask: Values = True) -> "Expected":
         """Where the true value and the result are both zero, their signs must agree, or need not."""
-        return replace(self, signed_zeros=np.asarray(mask, np.bool_))
+        return altered(self, signed_zeros=np.asarray(mask, np.bool_))
 
     def with_strides(self, strides: Sequence[int]) -> "Expected":
-        return replace(self, strides=tuple(strides))
+        return altered(self, strides=tuple(strides))
 
     def viewing(self, operand: Array) -> "Expected":
-        return replace(self, aliasing=operand)
+        return altered(self, aliasing=operand)
 
     def maybe_viewing(self) -> "Expected":
-        return replace(self, aliasing="maybe")
+        return altered(self, aliasing="maybe")
 
     def on_host(self) -> "Expected":
-        return replace(self, host=True)
+        return altered(self, host=True)
 
 
 def exact(values: Values, dtype: torch.dtype, *, signed_zeros: bool = True) -> Expected:
@@ -123,7 +123,7 @@ def anything(shape: Sequence[int], dtype: torch.dtype) -> Expected:
     return Expected(np.broadcast_to(np.zeros((), dtypes.numpy_type(dtype)), shape), dtype, unspecified=True)
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Satisfies:
     """Results that are not unique, judged by their defining property.
 
@@ -147,7 +147,7 @@ class Unverifiable:
     reason: str
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Reference:
     """All that is expected of a call. An oracle that needs no other field returns `result` alone."""
 
@@ -159,10 +159,10 @@ class Reference:
     #: Values from the CPU were confirmed by finite differences, so they can judge the CPU itself.
     confirmed: bool = False
 
-    @cached_property
+    @cached
     def outputs(self) -> list[Any]:
         """The leaves of the result, with templates in the place of properties."""
-        return _outputs(self.result)
+        return [self.result] if isinstance(self.result, Expected) else _outputs(self.result)
 
     @property
     def has_several_results(self) -> bool:

@@ -16,7 +16,7 @@ import torch
 
 from torchstone.accuracy.compare import wrong_elements
 from torchstone.accuracy.expected import Expected, Reference, Satisfies
-from torchstone.core import dtypes, numerics
+from torchstone.core import dtypes, float_errors, numerics
 from torchstone.core.arrays import Array, leaves, map_leaves
 from torchstone.core.dtypes import Data
 
@@ -49,7 +49,7 @@ class Blunt:
 
 def _zeros(truth: Data) -> Data:
     """Ones where zeros are the truth, or any bound would do for them."""
-    return np.zeros_like(truth) if truth.any() else np.ones_like(truth)
+    return np.zeros_like(truth) if np.count_nonzero(truth) else np.ones_like(truth)
 
 
 def _twice(truth: Data) -> Data:
@@ -95,7 +95,7 @@ def judged(reference: Reference) -> list[Any]:
 
 
 def _anywhere(mask: Data | bool) -> bool:
-    return mask is not False and (mask is True or bool(mask.any()))
+    return mask is not False and (mask is True or np.count_nonzero(mask) > 0)
 
 
 def _plainly_sharp(want: Any) -> bool:
@@ -135,7 +135,8 @@ def _at(data: Any, want: Expected, index: int) -> Any:
 
 def _plain_failures(want: Expected) -> Trials:
     """The wrong results that one of a few elements shows to fail, which saves a pass over them all."""
-    values, found = want.values, Trials()
+    values = want.values
+    found: Trials = {}
     size, wanted = values.size, 3 if values.size > 1 else 2
     least, most, eps, tiny = _limits(want.dtype)
 
@@ -209,18 +210,18 @@ def _try_values(want: Any) -> Trials:
     if not untried:
         return found
     judged = np.logical_not(want.unspecified)
-    if not judged.any():
+    if not np.count_nonzero(judged):
         return dict.fromkeys(_SPOILS, Why.UNSPECIFIED)
-    with np.errstate(all="ignore"):
+    with float_errors.ignoring():
         truth = want.values if want.is_exact else dtypes.convert(want.values, want.dtype)
         numbers = truth == truth
         for spoil in untried:
             wrong = spoil(truth)
             differing = (wrong != truth) & (numbers | (wrong == wrong))
-            if not differing.any():
+            if not np.count_nonzero(differing):
                 continue
             shown = differing & judged
-            if not shown.any():
+            if not np.count_nonzero(shown):
                 found[spoil] = Why.UNSPECIFIED if (np.isfinite(truth) & judged).any() else Why.NOT_FINITE
             elif not want.alternatives and (shown & ~numbers & np.isfinite(wrong)).any():
                 found[spoil] = None  # a number for a NaN
@@ -245,7 +246,7 @@ def _why(spoil: Spoil, wrong: Data, shown: Data, truth: Data, want: Expected) ->
 @np.errstate(all="ignore")
 def _try_property(want: Satisfies, results: Any, random: bool) -> Trials:
     """All the results are spoiled together, since each try costs as much as the subcase's own check."""
-    found = Trials()
+    found: Trials = {}
     for template in leaves(want.template):
         if isinstance(template, Expected) and template.unspecified is not True and template.values.size:
             found |= _plain_failures(template)

@@ -6,11 +6,13 @@ bytes the same on every machine.
 """
 
 import math
-from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.random.bit_generator import ISeedSequence
 
 from torchstone.core import dtypes, ids
 from torchstone.core.arrays import Array, array
@@ -23,15 +25,29 @@ def _shape(size: Size) -> tuple[int, ...]:
     return (size,) if isinstance(size, int) else tuple(map(int, size))
 
 
+class _Expanded(ISeedSequence):
+    """The state that PCG64 makes of a seed. That takes longer than most draws, and cases share many seeds."""
+
+    def __init__(self, seed: int) -> None:
+        self._state = np.random.SeedSequence(seed).generate_state(4, np.uint64)
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Data:
+        assert (n_words, dtype) == (4, np.uint64)
+        return self._state
+
+
+_expanded: Any = lru_cache(maxsize=2**13)(_Expanded)
+
+
 class Draw:
     def __init__(self, key: str) -> None:
         self._key = key
-        self._uses: Counter[tuple[object, ...]] = Counter()
+        self._uses: dict[tuple[object, ...], int] = {}
 
     def rng(self, *name: object) -> np.random.Generator:
         """A fresh stream, for data that the methods below cannot make."""
-        self._uses[name] += 1
-        return np.random.Generator(np.random.PCG64(ids.seed(self._key, *name, self._uses[name])))
+        self._uses[name] = use = self._uses.get(name, 0) + 1
+        return np.random.Generator(np.random.PCG64(_expanded(ids.seed(self._key, *name, use))))
 
     def ordinary(self, size: Size, dtype: torch.dtype, low: float = -4, high: float = 4) -> Array:
         """Uniform between `low` and `high`, in both parts of a complex number and with every bit in use."""
@@ -46,7 +62,7 @@ class Draw:
         shape = _shape(size)
         if not dtypes.is_inexact(dtype):
             least, most = dtypes.range_of(dtype)
-            low, high = (min(max(limit, least), most) for limit in (low, high))
+            low, high = min(max(low, least), most), min(max(high, least), most)
         kind = np.uint64 if high >= 2**63 else np.int64
         count = 2 if dtype.is_complex else 1
         parts = self.rng("integers", shape).integers(low, high, (count, *shape), kind, endpoint=True)
@@ -87,4 +103,5 @@ class Draw:
 
     @staticmethod
     def _from_parts(parts: Data, dtype: torch.dtype) -> Array:
-        return array(dtypes.make_complex(*parts) if dtype.is_complex else parts[0], dtype, broadcastable=True)
+        values = dtypes.make_complex(parts[0], parts[1]) if dtype.is_complex else parts[0]
+        return array(values, dtype, broadcastable=True)

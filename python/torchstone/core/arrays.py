@@ -1,8 +1,7 @@
 """A tensor's values on the host, and their exact encoding as the bytes that a device holds."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,11 +9,12 @@ import torch
 
 from torchstone.core import dtypes
 from torchstone.core.dtypes import Data, Values
+from torchstone.core.immutable import altered, cached, immutable
 from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.literals import literal
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Array:
     """An operand or a result. `data` holds exactly the dtype's values, in its `dtypes.numpy_type`."""
 
@@ -42,7 +42,7 @@ class Array:
     def size(self) -> int:
         return self.data.size
 
-    @cached_property
+    @cached
     def bits(self) -> Data:
         return encode(self.data, self.dtype)
 
@@ -54,16 +54,16 @@ class Array:
         return self.like(dtypes.convert(values, self.dtype), self.dtype)
 
     def laid_out(self, layout: Layout) -> "Array":
-        return replace(self, layout=layout)
+        return altered(self, layout=layout)
 
     def on_host(self) -> "Array":
-        return replace(self, host=True)
+        return altered(self, host=True)
 
     def as_written(self) -> "Array":
-        return replace(self, written=True)
+        return altered(self, written=True)
 
     def as_batch(self) -> "Array":
-        return replace(self, batched=True)
+        return altered(self, batched=True)
 
     def __repr__(self) -> str:
         kind = dtypes.name_of(self.dtype) + ("" if self.layout is PLAIN else f", {self.layout.name}")
@@ -88,29 +88,34 @@ def _float8_values(dtype: torch.dtype) -> Data:
     return torch.arange(256, dtype=torch.uint8).view(dtype).double().numpy()
 
 
+@cache
+def _native_type(dtype: torch.dtype) -> np.dtype[Any]:
+    return np.dtype(dtypes.name_of(dtype))
+
+
 def encode(data: Data, dtype: torch.dtype) -> Data:
     """A C-contiguous array with the bytes of `data` in `dtype`."""
+    if dtype not in _CARRIERS:
+        return data.astype(_native_type(dtype), order="C")
     if dtype == torch.bfloat16:
         return np.asarray(data.astype(np.float32, order="C").view(np.int32) >> 16).astype(np.int16)
     if dtype == torch.complex32:
         parts = np.stack([data.real, data.imag], axis=-1).astype(np.float16, order="C")
         return parts.view(np.int32).reshape(data.shape)
-    if dtype in dtypes.FLOAT8:
-        return bits_of(torch.from_numpy(data.astype(np.float32, order="C")).to(dtype))
-    return data.astype(dtypes.name_of(dtype), order="C")
+    return bits_of(torch.from_numpy(data.astype(np.float32, order="C")).to(dtype))
 
 
 def decode(bits: Data, dtype: torch.dtype) -> Data:
+    if dtype == torch.bool:
+        return bits.view(np.uint8).astype(np.bool_)
+    if dtype not in _CARRIERS:
+        return bits.astype(dtypes.numpy_type(dtype))
     if dtype == torch.bfloat16:
         return np.asarray(bits.astype(np.int32) << 16).view(np.float32).astype(np.float64)
     if dtype == torch.complex32:
         parts = bits.flatten().view(np.float16).astype(np.float64)
         return parts.view(np.complex128).reshape(bits.shape)
-    if dtype in dtypes.FLOAT8:
-        return np.asarray(_float8_values(dtype)[bits])
-    if dtype == torch.bool:
-        return bits.view(np.uint8).astype(np.bool_)
-    return bits.astype(dtypes.numpy_type(dtype))
+    return np.asarray(_float8_values(dtype)[bits])
 
 
 def tensor_of(bits: Data, dtype: torch.dtype) -> torch.Tensor:
@@ -138,24 +143,28 @@ def read(tensor: torch.Tensor) -> Array:
 
 
 _BRANCHES = (list, tuple, dict)
+#: `torch.Size` is a leaf though it is a tuple. The others are here since `isinstance` is slow to say no.
+_LEAVES = frozenset({torch.Size, Array, torch.Tensor, int, float, bool, str, type(None), torch.dtype})
 
 
 def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply `function` throughout nested lists, tuples and dicts. Named tuples become plain ones."""
-    if not isinstance(tree, _BRANCHES) or type(tree) is torch.Size:
+    if type(tree) in _LEAVES or not isinstance(tree, _BRANCHES):
         return function(tree)
     if isinstance(tree, dict):
-        return {key: map_leaves(function, item) for key, item in tree.items()}
-    items = [map_leaves(function, item) if isinstance(item, _BRANCHES) else function(item) for item in tree]
+        return {key: map_leaves(function, item) for key, item in tree.items()} if tree else {}
+    items = [function(item) if type(item) in _LEAVES else map_leaves(function, item) for item in tree]
     return items if isinstance(tree, list) else tuple(items)
 
 
 def leaves(tree: Any) -> Iterator[Any]:
-    if not isinstance(tree, _BRANCHES) or type(tree) is torch.Size:
-        yield tree
-        return
-    for item in tree.values() if isinstance(tree, dict) else tree:
-        if isinstance(item, _BRANCHES):
-            yield from leaves(item)
-        else:
-            yield item
+    return iter(_gather((tree,), []))
+
+
+def _gather(items: Iterable[Any], found: list[Any]) -> list[Any]:
+    for item in items:
+        if type(item) in _LEAVES or not isinstance(item, _BRANCHES):
+            found.append(item)
+        elif item:
+            _gather(item.values() if isinstance(item, dict) else item, found)
+    return found

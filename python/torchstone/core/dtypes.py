@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from torchstone.core import float_errors
 from torchstone.core.errors import unknown
 
 Data = NDArray[Any]
@@ -69,6 +70,7 @@ def real_of(dtype: torch.dtype) -> torch.dtype:
     return dtype.to_real()
 
 
+@cache
 def compute_type(dtype: torch.dtype) -> torch.dtype:
     """The type that PyTorch documents for intermediate results: at least single precision."""
     if dtype in HALVES or dtype in FLOAT8:
@@ -120,6 +122,7 @@ def format_of(dtype: torch.dtype) -> Format:
     return Format(eps, info.smallest_normal, info.max)
 
 
+@cache
 def range_of(dtype: torch.dtype) -> tuple[int, int]:
     """The least and greatest value of an integer dtype or bool."""
     if dtype == torch.bool:
@@ -138,47 +141,58 @@ def is_convertible(values: Values, dtype: torch.dtype) -> Data:
     return np.asarray((whole >= float(least)) & (whole < float(most + 1)))
 
 
-_EXPONENT_BITS = np.int64(0x7FF << 52)
+_EXPONENT_BITS = np.array(0x7FF << 52, np.int64)
+
+
+@cache
+def _limits(dtype: torch.dtype) -> tuple[Data, Data, Data]:
+    """As arrays, into which NumPy would otherwise turn them at each use."""
+    form = format_of(dtype)
+    return np.array(form.tiny), np.array(form.max), np.array(form.eps)
 
 
 def ulp(values: Values, dtype: torch.dtype) -> Data:
     """The spacing of `dtype` at the magnitude of each value; finite even where the value is not."""
-    form = format_of(dtype)
-    size = np.fmin(np.fmax(np.abs(values).astype(np.float64, copy=False), form.tiny), form.max)
-    return (size.view(np.int64) & _EXPONENT_BITS).view(np.float64) * form.eps
+    tiny, most, eps = _limits(dtype)
+    size = np.fmin(np.fmax(np.abs(values).astype(np.float64, copy=False), tiny), most)
+    return (size.view(np.int64) & _EXPONENT_BITS).view(np.float64) * eps
 
 
 def make_complex(real: Values, imag: Values) -> Data:
     """`real + imag·i`, with infinities, NaNs and signed zeros left in their own part."""
-    real, imag = np.broadcast_arrays(real, imag)
-    result = np.empty(real.shape, np.result_type(real, imag, np.complex128))
+    real, imag = np.asarray(real), np.asarray(imag)
+    shape = real.shape if real.shape == imag.shape else np.broadcast(real, imag).shape
+    result = np.empty(shape, np.promote_types(np.promote_types(real.dtype, np.complex128), imag.dtype))
     result.real, result.imag = real, imag
     return result
 
 
 _ROUNDED = frozenset({*INEXACT, *FLOAT8} - {torch.float64, torch.complex128})
+#: Up to this size, NumPy's own rounding to float16 is the quicker. It is not vectorised.
+_FEW_HALVES = 512
 
 
 def convert(values: Values, dtype: torch.dtype) -> Data:
     """The values as `dtype` holds them, in its `numpy_type`: floats round to even, integers wrap."""
-    data = np.asarray(values)
-    if dtype == torch.bool:
-        return data.astype(np.bool_, copy=False)
-    if data.dtype == numpy_type(dtype) and dtype not in _ROUNDED:
-        return data
-    with np.errstate(all="ignore"):
-        if dtype == torch.complex64:
-            return data.astype(np.complex64).astype(np.complex128)
+    data, held_as = np.asarray(values), numpy_type(dtype)
+    if dtype == torch.bool or (data.dtype == held_as and dtype not in _ROUNDED):
+        return data.astype(held_as, copy=False)
+    with float_errors.ignoring():
+        if dtype == torch.float32:
+            return data.real.astype(np.float32).astype(held_as)
         if dtype == torch.complex128:
-            return data.astype(np.complex128, copy=False)
+            return data.astype(held_as, copy=False)
+        if dtype == torch.complex64:
+            return data.astype(np.complex64).astype(held_as)
         if dtype.is_complex:
             return make_complex(convert(data.real, real_of(dtype)), convert(data.imag, real_of(dtype)))
-        data = data.real
+        data = data.real.astype(held_as, copy=False)
         if dtype == torch.float64 or not dtype.is_floating_point:
-            return data.astype(numpy_type(dtype), copy=False)
-        if dtype == torch.float32:
-            return data.astype(np.float32).astype(np.float64)
-        data = data.astype(np.float64, copy=False)
+            return data
+        if dtype == torch.float16 and data.size <= _FEW_HALVES:
+            return data.astype(np.float16).astype(held_as)
         spacing = ulp(data, dtype)
         rounded = np.rint(data / spacing) * spacing
+        if dtype == torch.bfloat16:  # it has the range of float32
+            return np.asarray(rounded).astype(np.float32).astype(held_as)
         return np.where(np.abs(rounded) > format_of(dtype).max, np.copysign(np.inf, data), rounded)

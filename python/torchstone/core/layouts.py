@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from operator import mul
 from typing import Literal
 
 import torch
@@ -37,7 +38,8 @@ class Layout:
 
     def extent(self, shape: Shape) -> int:
         """How many elements the storage has."""
-        span = sum((size - 1) * stride for size, stride in zip(shape, self.strides(shape), strict=True))
+        strides = self.strides(shape)
+        span = sum(map(mul, shape, strides)) - sum(strides)
         return self.offset + (span + 1 if all(shape) else 0) + GUARD
 
     def suits(self, shape: Shape, dtype: torch.dtype) -> bool:

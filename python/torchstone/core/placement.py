@@ -4,7 +4,8 @@ The whole storage is filled on the host and copied over as one dense block. The 
 since a copy between devices drops offsets and gaps.
 """
 
-from functools import cache
+import math
+from functools import cache, lru_cache
 
 import numpy as np
 import torch
@@ -20,11 +21,12 @@ _FILLER = np.array([77.25, -91.5, 0.0, 53.75, -29.25, 101.5, -0.375])
 
 #: Needs no data pointer, which some devices lack. It is false of tensors that have no storage.
 shares_storage = vars(torch._C)["_is_alias_of"]
+_has_storage = vars(torch._C)["_has_storage"]
 
 
 def has_storage(tensor: torch.Tensor) -> bool:
     """A subclass's storage, if it has one, need not be where its values are."""
-    return type(tensor) is torch.Tensor and vars(torch._C)["_has_storage"](tensor)
+    return type(tensor) is torch.Tensor and _has_storage(tensor)
 
 
 @cache
@@ -48,12 +50,19 @@ def poison(shape: Shape, dtype: torch.dtype) -> Array:
     """What an `out=` tensor holds before the call: any use of it spoils the result."""
     if dtypes.is_inexact(dtype):
         return Array(np.full(shape, np.nan, dtypes.numpy_type(dtype)), dtype)
-    return Array(filler(int(np.prod(shape)), dtype).reshape(shape), dtype)
+    return Array(filler(math.prod(shape), dtype).reshape(shape), dtype)
+
+
+@lru_cache(maxsize=1024)
+def _geometry(shape: Shape, layout: Layout, itemsize: int) -> tuple[int, int, Shape]:
+    """The storage's number of elements, and the view's offset and strides in bytes."""
+    strides = tuple(stride * itemsize for stride in layout.strides(shape))
+    return layout.extent(shape), layout.offset * itemsize, strides
 
 
 def _view(storage: Data, shape: Shape, layout: Layout) -> Data:
-    strides = [stride * storage.itemsize for stride in layout.strides(shape)]
-    return np.ndarray(shape, storage.dtype, storage, layout.offset * storage.itemsize, strides)
+    _, offset, strides = _geometry(shape, layout, storage.itemsize)
+    return np.ndarray(shape, storage.dtype, storage, offset, strides)
 
 
 def storage_of(operand: Array, layout: Layout) -> Data:
@@ -65,8 +74,10 @@ def storage_of(operand: Array, layout: Layout) -> Data:
         bits = encode(
             np.asarray(operand.data.conj() if layout.lazy == "conj" else -operand.data), operand.dtype
         )
-    storage = filler(layout.extent(operand.shape), operand.dtype)
-    _view(storage, operand.shape, layout)[...] = bits
+    shape = operand.shape
+    extent, offset, strides = _geometry(shape, layout, bits.itemsize)
+    storage = filler(extent, operand.dtype)
+    np.ndarray(shape, storage.dtype, storage, offset, strides)[...] = bits
     return storage
 
 
@@ -76,16 +87,17 @@ class Placed:
     ) -> None:
         """`sliced` makes the view without `as_strided`, if the layout allows."""
         self.operand, self.layout = operand, layout
-        self._before = storage_of(operand, layout)
-        source = self._before
+        self._before = source = storage_of(operand, layout)
         if repeats > 1:
             source = np.tile(source, (repeats, *[1] * (source.ndim - 1)))
         # A repeated operand is already a private copy, and may be too large to copy again.
         self.base = tensor_of(source, operand.dtype).to("cpu" if operand.host else device, copy=repeats == 1)
         self.tensor = self.base
-        if layout is not PLAIN and sliced and (steps := slicing(operand.shape, layout)):
+        if layout is PLAIN:
+            return
+        if sliced and (steps := slicing(operand.shape, layout)):
             self.tensor = steps.apply(self.base)
-        elif layout is not PLAIN:
+        else:
             self.tensor = self.base.as_strided(operand.shape, layout.strides(operand.shape), layout.offset)
         if layout.lazy:
             self.tensor = self.tensor.conj() if layout.lazy == "conj" else torch._neg_view(self.tensor)

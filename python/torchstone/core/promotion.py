@@ -1,6 +1,7 @@
 """PyTorch's documented rules for the dtype of a result."""
 
-from functools import reduce
+from functools import lru_cache, reduce
+from types import NoneType
 from typing import Any
 
 import torch
@@ -38,11 +39,17 @@ def _combine(strong: torch.dtype, weak: torch.dtype) -> torch.dtype:
 
 def result_type(*operands: Any) -> torch.dtype:
     """Tensors with dimensions decide; 0-dim tensors, and then Python numbers, can only raise the category."""
-    tensors = [x for x in operands if isinstance(x, Array)]
+    return _promoted(*[(x.dtype, x.data.ndim > 0) if isinstance(x, Array) else type(x) for x in operands])
+
+
+@lru_cache(maxsize=4096)
+def _promoted(*kinds: Any) -> torch.dtype:
+    """Each is a Python type, or a tensor's dtype and whether it has dimensions."""
+    tensors = [x for x in kinds if isinstance(x, tuple)]
     groups = (
-        [_SCALARS[type(x)] for x in operands if x is not None and not isinstance(x, Array)],
-        [x.dtype for x in tensors if not x.ndim],
-        [x.dtype for x in tensors if x.ndim],
+        [_SCALARS[x] for x in kinds if x is not NoneType and not isinstance(x, tuple)],
+        [dtype for dtype, has_dimensions in tensors if not has_dimensions],
+        [dtype for dtype, has_dimensions in tensors if has_dimensions],
     )
     weakest_first = [reduce(torch.promote_types, group) for group in groups if group]
     return reduce(lambda weak, strong: _combine(strong, weak), weakest_first)

@@ -68,10 +68,7 @@ class Device:
         self.torch = torch.device(name)
         if self.torch.type != "cpu":
             self.torch = torch.empty(0, device=self.torch).device  # with its index
-
-    @property
-    def is_cpu(self) -> bool:
-        return self.torch.type == "cpu"
+        self.is_cpu = self.torch.type == "cpu"
 
     @property
     def module(self) -> Any:
@@ -80,6 +77,8 @@ class Device:
 
     def holds(self, tensor: torch.Tensor) -> bool:
         found = tensor.device
+        if found == self.torch:  # quicker than asking for its type
+            return True
         return found.type == self.torch.type and (found.index or 0) == (self.torch.index or 0)
 
     def place(
@@ -87,7 +86,8 @@ class Device:
     ) -> Placed:
         if noted and not operand.host:
             self.uploads.append(Upload(operand, layout, is_target or operand.written))
-        return Placed(operand, layout, self.torch, repeats, sliced=self.slices(operand, layout))
+        sliced = layout is not PLAIN and self.slices(operand, layout)
+        return Placed(operand, layout, self.torch, repeats, sliced=sliced)
 
     def slices(self, operand: Array, layout: Layout) -> bool:
         """Whether this view is made by slicing, and not with `as_strided`."""

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch.utils import _device
 
+from torchstone.core import float_errors
 from torchstone.device import floating_point, modes
 
 _C: Any = torch._C
@@ -138,7 +139,12 @@ FLOATING_POINT = Setting(
 #: What arithmetic on the host depends on. What a backend has set holds during its operators' calls alone.
 ARITHMETIC = (
     FLOATING_POINT,
-    Setting(np.geterr, lambda x: np.seterr(**x), lambda _: "NumPy's error state is changed", fails=False),
+    Setting(
+        float_errors.handling,
+        lambda x: np.seterr(**x),
+        lambda _: "NumPy's error state is changed",
+        fails=False,
+    ),
 )
 
 MODES = Setting(modes.count, modes.trim, lambda _: "a torch function mode or dispatch mode is on")

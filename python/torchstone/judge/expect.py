@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,6 +15,7 @@ from torchstone.accuracy.sharpness import bluntness
 from torchstone.catalogue.calls import Call
 from torchstone.core import dtypes, ids
 from torchstone.core.errors import describe_exception
+from torchstone.core.immutable import immutable
 from torchstone.core.results import CONTROLS, THEN, Failure
 from torchstone.core.vocabulary import Capability, OracleKind, Symptom
 from torchstone.device import instruments, workspace
@@ -42,7 +43,7 @@ class Expect:
 
     def __init__(self, job: Job, device: Device, claims: Claims, announce: Callable[[str], None]) -> None:
         self.device, self.claims = device, claims
-        self.findings = deepcopy(job.earlier) or Findings(failures=list(job.fatal))
+        self.findings = deepcopy(job.earlier) if job.earlier else Findings(failures=list(job.fatal))
         self.findings.unfinished = False
         self._done = set(self.findings.ran)
         instruments.allowed.set(job.instruments)
@@ -128,7 +129,7 @@ class Expect:
             _count(self.findings.unclaimed, unclaimed)
             return False
         self.findings.ran.append(name)
-        if any(failure.subcase == name for failure in self._job.fatal):
+        if self._job.fatal and any(failure.subcase == name for failure in self._job.fatal):
             return False
         self._announce(name)
         return True
@@ -152,8 +153,10 @@ class Expect:
             self._stacks += 1
             if self._stacks <= _MOST_STACKS:
                 print(f"In subcase {name}:\n{traceback.format_exc()}", flush=True)
-        misread = results if any(m.symptom in _OF_VALUES for m in mismatches) else ()
-        unplaced = self._misplacement(misread) if mismatches else None
+        if not mismatches:
+            self._announce("")
+            return
+        unplaced = self._misplacement(results if any(m.symptom in _OF_VALUES for m in mismatches) else ())
         if unplaced:  # the symptoms stay, since waivers name them
             mismatches = [replace(m, message=f"{unplaced}{THEN}{m.message}") for m in mismatches]
         self._announce("")
@@ -274,7 +277,7 @@ def _count(reasons: dict[str, int], reason: str) -> None:
     reasons[reason] = reasons.get(reason, 0) + 1
 
 
-@dataclass(frozen=True)
+@immutable
 class _Subject:
     expect: Expect
     call: Call

@@ -61,9 +61,11 @@ class Inspection:
         self.satisfied: dict[Satisfies, Any] = {}
 
     def mismatches(self, reference: Reference) -> list[Mismatch]:
-        run, found = self._run, list[Mismatch]()
-        result = run.result
-        if targets := [target.tensor for target in run.targets]:
+        run = self._run
+        found: list[Mismatch] = []
+        result, written = run.result, run.targets
+        if written:
+            targets = [target.tensor for target in written]
             if result is not None and list(map(id, leaves(result))) != list(map(id, targets)):
                 found.append(
                     Mismatch(Symptom.ALIASING, "the call did not return the tensor that it wrote to")
@@ -77,7 +79,7 @@ class Inspection:
             where = f"operand {self._call.operands.index(operand)} afterwards: "
             found += self._tree(run.operands[operand].tensor, expected, where, is_operand=True)
         if self._call.repeats == 1:
-            found += self._memory(reference)
+            found += self._memory(reference, written)
         return found
 
     def _tree(self, got: Any, want: Any, where: str, *, is_operand: bool = False) -> list[Mismatch]:
@@ -87,7 +89,7 @@ class Inspection:
             if not isinstance(got, torch.Tensor):
                 return [Mismatch(Symptom.STRUCTURE, f"{where}got {type(got).__name__}, expected a tensor")]
             found = [*self.placement(got, want, is_operand), *self._values(got, want)]
-            return [mismatch.at(where) for mismatch in found]
+            return found and [mismatch.at(where) for mismatch in found]
         if isinstance(want, list | tuple):
             if not isinstance(got, list | tuple) or len(got) != len(want):
                 count = len(got) if isinstance(got, list | tuple) else type(got).__name__
@@ -133,7 +135,7 @@ class Inspection:
         ):
             shared = [x for x, placed in operands.items() if self._sees_writes(got, placed)]
         # An empty view shares nothing, unless it is the operand itself, which `resize_` would change.
-        if want.aliasing is None and any(got.numel() or got is operands[x].tensor for x in shared):
+        if shared and want.aliasing is None and any(got.numel() or got is operands[x].tensor for x in shared):
             yield Mismatch(Symptom.ALIASING, "the result shares memory with an operand")
         if isinstance(want.aliasing, Array) and not shared and not self._acts_as_view(got):
             yield Mismatch(Symptom.ALIASING, "the result is a copy, not a view")
@@ -171,14 +173,16 @@ class Inspection:
             return None
         if not call.layouts:
             return want.strides
-        alike = [x for x in call.operands if x.ndim == len(want.shape)]
-        if call.op.traits.keeps_format and alike and all(min(x.shape, default=0) > 1 for x in alike):
-            last = all(call.layout_of(x) is layouts.CHANNELS_LAST for x in alike)
-            return layouts.CHANNELS_LAST.strides(want.shape) if last else None
+        if not call.op.traits.keeps_format:
+            return None
+        alike = [x for x in call.operands if x.ndim == want.values.ndim]
+        is_last = all(call.layout_of(x) is layouts.CHANNELS_LAST for x in alike)
+        if is_last and alike and all(min(x.shape, default=0) > 1 for x in alike):
+            return layouts.CHANNELS_LAST.strides(want.shape)
         return None
 
     def _values(self, got: torch.Tensor, want: Expected) -> list[Mismatch]:
-        if got.layout is not torch.strided or got.device.type == "meta":
+        if got.layout is not torch.strided or (not self._device.holds(got) and got.device.type == "meta"):
             return [Mismatch(Symptom.STRUCTURE, "the result is not a dense tensor with values")]
         self.checks += 1
         if self._call.repeats > 1:
@@ -212,9 +216,9 @@ class Inspection:
         extent = repeated_extent(got, want) if worst and got.dtype == want.dtype else None
         return [replace(mismatch, extent=extent) for mismatch in worst]
 
-    def _memory(self, reference: Reference) -> Iterator[Mismatch]:
+    def _memory(self, reference: Reference, targets: list[Placed]) -> Iterator[Mismatch]:
         run = self._run
-        writable = [*run.targets, *(run.operands[x] for x in reference.updates)]
+        writable = {*targets, *map(run.operands.__getitem__, reference.updates)}
         for kind, group in (("operand", run.operands.values()), ("output", run.outs)):
             for position, placed in enumerate(group):
                 if placed in writable and placed.layout is layouts.PLAIN:

@@ -10,7 +10,7 @@ from torchstone.catalogue.calls import Call
 from torchstone.catalogue.cpu_reference import from_cpu
 from torchstone.catalogue.operator import Operator
 from torchstone.catalogue.oracles import ORACLES, Oracle
-from torchstone.core import dtypes, host, numerics
+from torchstone.core import dtypes, float_errors, host, numerics
 from torchstone.core.arrays import Array, leaves, map_leaves
 from torchstone.operators.families import load_oracles
 
@@ -32,7 +32,7 @@ def reference(call: Call) -> Reference:
 
 def _ask(call: Call) -> Reference:
     function = oracle_of(call.op)
-    with host.current.get().aside(), np.errstate(all="ignore"):
+    with host.current.get().aside(), float_errors.ignoring():
         answer = function(*call.args, **call.kwargs) if function else NotImplemented
         if answer is NotImplemented:
             return from_cpu(call)
@@ -59,7 +59,7 @@ def _any_subnormal_for_zero(expected: Expected) -> Expected:
 
 def _admit_flushing(call: Call, answer: Reference) -> Reference:
     """Also accept what the call gives when its subnormal operands are taken as zero."""
-    with np.errstate(all="ignore"):
+    with float_errors.ignoring():
         flushed = call.mapped("", _flushed)
     if flushed.operands == call.operands:
         return answer

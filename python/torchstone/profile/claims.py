@@ -1,6 +1,7 @@
 """What a profile claims, and the reason for whatever it does not."""
 
 from collections.abc import Iterable
+from functools import cached_property
 
 import torch
 
@@ -21,7 +22,7 @@ class Claims:
         #: Whether a single call can be outside the profile.
         self.limit_calls = bool(self.disclaimed or profile.dtypes is not None or self.memory)
 
-    @property
+    @cached_property
     def probe_dtype(self) -> torch.dtype:
         """A claimed dtype for checks that are not about dtypes."""
         order = (torch.float32, *dtypes.FLOATS, *reversed(dtypes.SIGNED), *dtypes.ALL)

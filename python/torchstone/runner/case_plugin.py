@@ -6,9 +6,7 @@ from functools import partial
 from typing import Any
 
 import pytest
-import torch
 
-from torchstone.catalogue.operator import Operator
 from torchstone.core import dtypes
 from torchstone.core.errors import describe_exception
 from torchstone.core.results import CONTROLS, Failure
@@ -54,43 +52,64 @@ class CasePlugin:
         self._expect: Expect
 
     @pytest.fixture
-    def op(self) -> Operator | None:
-        return catalogue()[self._job.op] if self._job.op else None
-
-    @pytest.fixture
-    def subject(self) -> str | None:
-        return self._job.subject
-
-    @pytest.fixture
-    def dtype(self) -> torch.dtype:
-        return dtypes.parse(self._job.dtype) if self._job.dtype else self._claims.probe_dtype
-
-    @pytest.fixture
     def device(self) -> Iterator[Device]:
         """A test that drives the device itself has it throughout."""
         with self._device.lock:
             yield self._device
-
-    @pytest.fixture
-    def expect(self) -> Expect:
-        return self._expect
 
     def pytest_collection(self) -> bool:
         return True
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
         files = {test.path: _SuiteFile.from_parent(session, path=test.path) for test in tests().values()}
+        signatures: dict[object, Any] = {}
         for job in self._jobs:
             test = tests()[job.suite, job.axis]
             kind = partial(Explaining, imports=self._imports) if job.explain else Expect
             self._job, self._expect = job, kind(job, self._device, self._claims, self._announce)
             function = _undefined if _is_undefined(job, self._device) else test.function
-            item = pytest.Function.from_parent(files[test.path], name=job.id, callobj=function)
+            item = pytest.Function.from_parent(
+                files[test.path], name=job.id, callobj=function, fixtureinfo=signatures.get(function)
+            )
+            signatures[function] = item._fixtureinfo
             self._is_running = True
-            session.config.hook.pytest_runtest_protocol(item=item, nextitem=None)
+            self._run(item, job)
             self._is_running = False
             self._end_case(job, self._expect.findings)
             self._deliver(self._expect.findings)
+        return True
+
+    def _run(self, item: pytest.Function, job: Job) -> None:
+        """pytest's own protocol, less its reports, which take longer than most cases and would go unread."""
+        hook = item.config.hook
+        item.funcargs.update(
+            op=catalogue()[job.op] if job.op else None,
+            subject=job.subject,
+            dtype=dtypes.parse(job.dtype) if job.dtype else self._claims.probe_dtype,
+            expect=self._expect,
+        )
+        if all(name in item.funcargs for name in item.fixturenames):
+            self._succeeds(hook.pytest_runtest_call, item=item)
+        else:
+            if self._succeeds(hook.pytest_runtest_setup, item=item):
+                self._succeeds(hook.pytest_runtest_call, item=item)
+            self._succeeds(hook.pytest_runtest_teardown, item=item, nextitem=None)
+        item.funcargs.clear()
+
+    def _succeeds(self, phase: Callable[..., object], **arguments: object) -> bool:
+        """Subcases catch what the backend raises, so whatever gets here, a skip too, ended the case early."""
+        try:
+            phase(**arguments)
+        except (KeyboardInterrupt, pytest.exit.Exception):
+            raise
+        except Stop:
+            pass
+        except BaseException as error:
+            print("".join(traceback.format_exception(error)), flush=True)
+            message = f"Torchstone could not finish the case: {describe_exception(error.__cause__ or error)}"
+            self._expect.findings.failures.append(Failure("", Symptom.SUITE_ERROR, message))
+            self._expect.findings.cut_short = True
+            return False
         return True
 
     def _note_leak(self, leak: Leak) -> None:
@@ -122,19 +141,6 @@ class CasePlugin:
             message = "the case has no subcases here, though it has some with PyTorch alone"
             findings.failures.append(Failure("", Symptom.SUITE_ERROR, message))
             findings.cut_short = True
-
-    @pytest.hookimpl(tryfirst=True)
-    def pytest_runtest_makereport(self, call: pytest.CallInfo[Any]) -> None:
-        """Subcases catch what the backend raises, so whatever gets here, a skip too, ended the case early."""
-        if call.excinfo is not None and call.excinfo.errisinstance(Stop):
-            call.excinfo = None
-        if call.excinfo is not None:
-            error = call.excinfo.value
-            print("".join(traceback.format_exception(error)), flush=True)
-            message = f"Torchstone could not finish the case: {describe_exception(error.__cause__ or error)}"
-            self._expect.findings.failures.append(Failure("", Symptom.SUITE_ERROR, message))
-            self._expect.findings.cut_short = True
-            call.excinfo = None  # pytest's rendering of it is slow and would go unread
 
 
 def _is_undefined(job: Job, device: Device) -> bool:

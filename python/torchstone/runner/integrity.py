@@ -11,6 +11,7 @@ from torchstone.accuracy.budgets import budgets
 from torchstone.core import numerics
 from torchstone.core.errors import TorchstoneError
 from torchstone.operators.families import load_oracles
+from torchstone.runner.writes import Writes
 
 #: Modules, and packages with all their modules.
 _GUARDED = (
@@ -54,10 +55,17 @@ class Fingerprint:
             for key, value in space.items()
             if isinstance(value, FunctionType)
         }
+        self._writes = Writes(space for _, space, _ in self._spaces)
+        self._found: list[str] = []
 
     def changes(self, declared: numerics.Numerics) -> list[str]:
+        if self._writes.any_new():  # looking takes longer than most cases
+            self._found = self._replaced()
+        return self._found if numerics.declared.get() == declared else [*self._found, "numerics"]
+
+    def _replaced(self) -> list[str]:
         found = [name for name, (function, code) in self._code.items() if function.__code__ is not code]
         for name, now, before in self._spaces:
             if not all(map(is_, map(now.get, before), before.values())):
                 found += [f"{name}.{key}" for key, value in before.items() if now.get(key) is not value]
-        return found if numerics.declared.get() == declared else [*found, "numerics"]
+        return found

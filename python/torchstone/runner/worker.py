@@ -10,10 +10,9 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import numpy as np
 from _pytest.config import default_plugins
 
-from torchstone.core import host, numerics
+from torchstone.core import float_errors, host, numerics
 from torchstone.core.discovery import SUITES
 from torchstone.core.errors import UnverifiedError
 from torchstone.core.results import LEFT_AT_IMPORT, Failure
@@ -62,7 +61,7 @@ def serve(
     setup: Setup, connection: Connection, heartbeat: Heartbeat, output: Path, lifeline: Connection
 ) -> None:
     isolate(output, lifeline)
-    np.seterr(all="ignore")
+    float_errors.ignore()
     scratch.assigned.set(scratch.beside(output))
     claims, fingerprint = Claims(setup.profile), Fingerprint()
     state, twin = ProcessState(), Twin([connection])
