@@ -113,6 +113,16 @@ class Placed:
             layout.offset,
         )
 
+    def changes_outside(self) -> int:
+        """The second of `changes`, for a view that the call writes to."""
+        if self.layout is PLAIN:
+            return 0
+        before, after = self._before, bits_of(self.base).copy()
+        if after.dtype == before.dtype and after.shape == before.shape:
+            shape = self.operand.shape
+            _view(after, shape, self.layout)[...] = _view(before, shape, self.layout)
+        return 0 if after.tobytes() == before.tobytes() else self.changes()[1]
+
     def changes(self) -> tuple[int, int]:
         """How many elements of the storage differ from before: inside the view, and outside it."""
         before, after = self._before, bits_of(self.base)
@@ -120,7 +130,7 @@ class Placed:
             return 0, 0
         if self.layout is PLAIN and after.shape != before.shape:
             return max(before.size, 1), 0
-        size = f"V{before.itemsize}"
+        size = f"{'u' if before.itemsize <= 8 else 'V'}{before.itemsize}"
         changed = np.asarray(after.flatten().view(size) != before.reshape(-1).view(size))
         if dtypes.is_inexact(
             dtype := self.operand.dtype

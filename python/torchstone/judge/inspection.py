@@ -221,10 +221,8 @@ class Inspection:
         writable = {*targets, *map(run.operands.__getitem__, reference.updates)}
         for kind, group in (("operand", run.operands.values()), ("output", run.outs)):
             for position, placed in enumerate(group):
-                if placed in writable and placed.layout is layouts.PLAIN:
-                    continue
-                inside, outside = placed.changes()
-                if inside and placed not in writable:
+                inside, outside = (0, placed.changes_outside()) if placed in writable else placed.changes()
+                if inside:
                     message = f"{inside} elements of {kind} {position} changed"
                     yield Mismatch(Symptom.INPUT_CHANGED, message, extent=Extent(inside))
                 if outside:

@@ -193,7 +193,7 @@ class Supervisor:
     def _attend(self, worker: WorkerProcess, readable: bool) -> Done | None:
         if readable or not worker.process.is_alive():
             try:
-                message = worker.connection.recv() if worker.connection.poll() else None
+                message = worker.connection.recv() if readable or worker.connection.poll() else None
             except (EOFError, OSError):
                 message = None
             if message is None:

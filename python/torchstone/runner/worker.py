@@ -4,6 +4,7 @@ import atexit
 import gc
 import importlib
 import os
+import pickle
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -102,7 +103,7 @@ def serve(
         sys.stderr.flush()
         if findings.device_lost:
             twin.stop()
-        connection.send(findings)
+        connection.send_bytes(pickle.dumps(findings))  # `send` is slow to set up its own pickler
         if findings.device_lost:
             os._exit(0)
 

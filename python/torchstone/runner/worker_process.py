@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+import pickle
 import shutil
 import signal
 import tempfile
@@ -34,7 +35,8 @@ def remove_openmp_record(pid: int) -> None:
 
 def _private_memory(pid: int) -> int:
     try:
-        _, resident, shared, *_ = Path(f"/proc/{pid}/statm").read_bytes().split()
+        with open(f"/proc/{pid}/statm", "rb", buffering=0) as file:
+            _, resident, shared, *_ = file.read(256).split()
     except OSError:
         return 0
     return (int(resident) - int(shared)) * mmap.PAGESIZE
@@ -82,7 +84,7 @@ class WorkerProcess:
         self.following.extend(task.then)
         self.heartbeat.beat()
         with contextlib.suppress(OSError):  # if it has just died, the next poll finds out
-            self.connection.send(task.job)
+            self.connection.send_bytes(pickle.dumps(task.job))
 
     @property
     def output_size(self) -> int:
