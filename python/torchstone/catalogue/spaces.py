@@ -50,12 +50,11 @@ def declared_space(op: Operator) -> Space | None:
 
 
 @lru_cache(maxsize=1)
-def _typical_labels(op: Operator, dtype: torch.dtype) -> list[str]:
-    return [call.label for call in op.calls("typical", dtype)]
+def _typical(op: Operator, dtype: torch.dtype, salt: str) -> list[tuple[str, Call]]:
+    return [(call.label, call) for call in op.calls("typical", dtype, salt)]
 
 
 def typical_calls(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """The space of an operator that declares none: the generic factors, on its typical calls."""
-    labels = _typical_labels(op, dtype)
-    label = pick.among("call", {str(n): labels[n::5] for n in range(5)})
-    return next(call for call in op.calls("typical", dtype, draw.key) if call.label == label)
+    calls = _typical(op, dtype, draw.key)
+    return pick.among("call", {str(n): dict(calls[n::5]) for n in range(5)}).variant("", oracle_cache={})
