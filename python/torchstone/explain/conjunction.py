@@ -39,7 +39,7 @@ class Conjunction:
         factors = {**call.point.arguments, **call.point.passing} if call and call.point else {}
         if not call or name not in factors or factors[name].level != level:
             return Finding.NOTHING
-        return self._trials.other_arguments(call)
+        return self._trials.other_arguments(call, is_valid=True)
 
     def shrink(self) -> list[str]:
         """Sizes come last, since a smaller one can take the meaning from a layout or an argument."""

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from torchstone.accuracy.expected import Expected
-from torchstone.catalogue.calls import DEVICE, Call
+from torchstone.catalogue.calls import DEVICE, Call, Place
 from torchstone.core.arrays import Array, map_leaves
 from torchstone.core.errors import printable
 from torchstone.core.layouts import PLAIN
@@ -50,6 +50,21 @@ def unchanged(tensor, before, but=None):
     assert after.shape == before.shape, f"the shape became {after.shape}"
     changed = (after.reshape(-1).view(torch.uint8) != before.reshape(-1).view(torch.uint8)).sum().item()
     assert not changed, f"{changed} bytes changed that the call had no right to write"
+""",
+    "on_a_side_stream": """
+@contextlib.contextmanager
+def on_a_side_stream(*operands):
+    \"\"\"The operands get their values on that stream, so a kernel that takes another reads zeros.\"\"\"
+    side, values = torch.Stream(device), [x.cpu().to(device) for x in operands]
+    for x in operands:
+        x.copy_(torch.zeros(x.shape, dtype=x.dtype))
+    torch.accelerator.synchronize(device)
+    with torch.accelerator.device_index(device.index), side:
+        getattr(getattr(torch, device.type), "_sleep", int)(2_000_000)
+        for x, value in zip(operands, values):
+            x.copy_(value)
+        yield
+    side.synchronize()
 """,
     "read_back": """
 def read_back(result):
@@ -108,8 +123,23 @@ def _call(
     if run.outs:
         kwargs["out"] = tuple(out.tensor for out in run.outs) if call.several_outs else run.outs[0].tensor
     if path := source.path_of(call.function, call.op.name):
-        return operands, [f"result = {names.call(path, args, kwargs)}"]
-    return operands, source.statements(call.function, args, kwargs, names)
+        lines = [f"result = {names.call(path, args, kwargs)}"]
+    else:
+        lines = source.statements(call.function, args, kwargs, names)
+    storages = [
+        variables[id(x)] + ("" if x.layout is PLAIN else "_storage")
+        for x in run.operands.values()
+        if not x.operand.host
+    ]
+    return operands, _in_its_place(call.place, lines, storages) if device else lines
+
+
+def _in_its_place(place: Place, lines: list[str], storages: Sequence[str]) -> list[str]:
+    if place is Place.CURRENT:
+        return lines
+    other = "torch.accelerator.device_index((device.index + 1) % torch.accelerator.device_count())"
+    context = other if place is Place.OTHER_DEVICE else f"on_a_side_stream({', '.join(storages)})"
+    return [f"with {context}:", *(f"    {line}" for line in lines)]
 
 
 def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Call]) -> list[str]:
@@ -151,6 +181,8 @@ def transcript(name: str, call: Call, outputs: Sequence[Any]) -> str | None:
 def _preamble(device: Device, imports: Sequence[str], body: str) -> Iterator[str]:
     if "unpack(" in body:
         yield from ("import base64", "import zlib")
+    if "on_a_side_stream(" in body:
+        yield "import contextlib"
     if re.search(r"\b(inf|nan)\b", body):
         yield "from math import inf, nan"
     yield "import torch"
@@ -188,9 +220,9 @@ def script(
         body = f"for _ in range({_ROUNDS}):\n{textwrap.indent(body, '    ')}"
     if prelude:
         body = f"{prelude}\n{body}"
-    comments = (
-        textwrap.fill(printable(x), 106, initial_indent="# ", subsequent_indent="#   ") for x in heading
-    )
+    # An id stays in one piece, so that it can be copied.
+    wrapper = textwrap.TextWrapper(106, "# ", "#   ", break_long_words=False, break_on_hyphens=False)
+    comments = (wrapper.fill(printable(x)) for x in heading)
     # The first two lines are ours, since Python would obey a `coding:` in a backend's text there.
     start = ["# Written by Torchstone. It fails while the bug is there.", "#", *comments]
     if claims.profile.barrier and (module := claims.profile.barrier.partition(":")[0]) not in imports:

@@ -95,13 +95,13 @@ class Trials:
         self.trail.append(self._try(call, self.best.reference) if self._affords(call) else Finding.NOTHING)
         return self.trail[-1]
 
-    def other_arguments(self, call: Call) -> Finding:
-        self.trail.append(self._try_if_valid(call))
+    def other_arguments(self, call: Call, *, is_valid: bool = False) -> Finding:
+        self.trail.append(self._try_if_valid(call, is_valid))
         return self.trail[-1]
 
-    def _try_if_valid(self, call: Call) -> Finding:
+    def _try_if_valid(self, call: Call, is_valid: bool) -> Finding:
         """The oracle and the CPU see the call before the device does."""
-        vouched = self._host_vouches or self.best.mismatch.symptom is not Symptom.RAISED
+        vouched = is_valid or self._host_vouches or self.best.mismatch.symptom is not Symptom.RAISED
         if not vouched or not self._affords(call):
             return Finding.NOTHING
         try:
@@ -111,7 +111,7 @@ class Trials:
             return Finding.NOTHING
         if isinstance(expected.result, Raises | Unverifiable):
             return Finding.NOTHING
-        if not self._device.is_cpu:
+        if not self._device.is_cpu and (self._host_vouches or not is_valid):
             on_host = self._on_host(call, expected)
             if on_host if self._host_vouches else Symptom.RAISED in on_host:
                 return Finding.NOTHING
@@ -156,7 +156,7 @@ class Retrace:
             self.best = replace(self.best, call=call)
         return found
 
-    def other_arguments(self, call: Call) -> Finding:
+    def other_arguments(self, call: Call, *, is_valid: bool = False) -> Finding:
         if (found := next(self._trail)) is Finding.FAILS:
             with without_modes():
                 self.best = replace(self.best, call=call, reference=reference(call))
