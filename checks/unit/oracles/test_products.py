@@ -116,7 +116,7 @@ def test_contractions_agree_with_loops():
 def test_a_scaled_product_needs_both_scales():
     a, b = factors(torch.float8_e4m3fn, 16)
     expected = scaled_mm_oracles.scaled_mm(
-        a, b, array([2], torch.float32), array([0.75], torch.float32), None, torch.float32
+        a, b, array([2], torch.float32), array([0.75], torch.float32), out_dtype=torch.float32
     )
     assert accepts(expected, 1.5 * a.data @ b.data)
     assert not accepts(expected, 2 * a.data @ b.data)

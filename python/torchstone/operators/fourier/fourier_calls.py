@@ -29,24 +29,27 @@ _INTEGER_LENGTHS = Limitation(
     "sizes", "they use the float32 kernel", part="most lengths, and all above 257", except_in=dtypes.INEXACT
 )
 _POWERS_OF_TWO = Limitation(
-    "sizes", "a GPU transforms 16-bit dtypes only at powers of two", part="most lengths", only_in=_NARROW
+    ("sizes", "combinations"),
+    "a GPU transforms 16-bit dtypes only at powers of two",
+    part="most lengths",
+    only_in=_NARROW,
 )
 _LONGEST = Limitation("sizes", SAVES_TIME, part="the longest lengths", except_in=_SINGLE)
 _IGNORED_PARTS = Limitation(
-    "sizes",
+    ("sizes", "combinations"),
     "cuFFT's long kernels read them, although they are documented as ignored",
     part="imaginary parts that a Hermitian signal cannot have",
     only_in=dtypes.COMPLEX,
 )
 
 
-def _fitted(dtype: torch.dtype, *lengths: int) -> Shape:
+def fitted(dtype: torch.dtype, *lengths: int) -> Shape:
     if _POWERS_OF_TWO.covers(dtype):
         return tuple(2 ** max(1, (length - 1).bit_length()) for length in lengths)
     return lengths
 
 
-def _hermitian(x: Array, length: int, dim: int) -> Array:
+def hermitian(x: Array, length: int, dim: int) -> Array:
     """Half a spectrum, with real values at frequency 0 and at the Nyquist frequency."""
     ends = np.isin(np.indices(x.shape)[dim], (0, length / 2))
     return x.with_values(np.where(ends, x.data.real, x.data))
@@ -66,12 +69,12 @@ class Fft(Family):
 
     def _signal(self, dtype: torch.dtype, draw: Draw, shape: Shape, last: int = -1) -> Array:
         """An operand whose transform has about this shape, if `last` is the last dimension transformed."""
-        lengths = list(_fitted(dtype, *shape))
+        lengths = list(fitted(dtype, *shape))
         if self.to_real:
             lengths[last] = max(lengths[last] // 2 + 1, 2)
         return draw.ordinary(lengths, dtype)
 
-    def _over(self, dims: Shape, lengths: Shape | None = None) -> dict[str, Any]:
+    def over(self, dims: Shape, lengths: Shape | None = None) -> dict[str, Any]:
         """The keywords that choose dimensions and lengths. A transform of one dimension takes the last."""
         if self.rank == 1:
             return {"dim": dims[-1]} | ({"n": lengths[-1]} if lengths else {})
@@ -89,8 +92,8 @@ class Fft(Family):
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("default", self._signal(dtype, draw, (2, 3, 5, 14)))
         x = self._signal(dtype, draw, (7, 6, 5))
-        yield Call("resized/ortho", x, **self._over((1, 2, 0), _fitted(dtype, 4, 9, 11)), norm="ortho")
-        yield Call("cropped/forward", x, **self._over((0, -1, -2), _fitted(dtype, 8, 3, 4)), norm="forward")
+        yield Call("resized/ortho", x, **self.over((1, 2, 0), fitted(dtype, 4, 9, 11)), norm="ortho")
+        yield Call("cropped/forward", x, **self.over((0, -1, -2), fitted(dtype, 8, 3, 4)), norm="forward")
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """Each norm meets each order of dimensions, and lengths that crop and pad, odd and even."""
@@ -98,11 +101,11 @@ class Fft(Family):
         for dims in ((0, 1, 2), (2, 0, 1), (-2, -1, -3), (1, 0, -1)):
             x = self._signal(dtype, draw, (4, 6, 9), dims[-1])
             for norm, lengths in by_norm.items():
-                keywords = self._over(dims, lengths and _fitted(dtype, *lengths))
+                keywords = self.over(dims, lengths and fitted(dtype, *lengths))
                 yield Call(f"dim={dims}/{norm}", x, **keywords, norm=norm)
         x = self._signal(dtype, draw, (3, 4, 6))
         if self.rank != 1:
-            yield Call("s-alone", x, s=_fitted(dtype, 5, 7))
+            yield Call("s-alone", x, s=fitted(dtype, 5, 7))
             yield Call("s=-1", x, s=(-1, 8), dim=(0, 1))
         if self.rank is None:
             yield Call("one-dim", self._signal(dtype, draw, (3, 4, 6), 1), dim=(1,))
@@ -110,26 +113,26 @@ class Fft(Family):
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """Lengths of the transform, on the inner and the outer dimension; sizes of the batch; and ranks."""
-        for length in dict.fromkeys(_fitted(dtype, *self._lengths(dtype))):
+        for length in dict.fromkeys(fitted(dtype, *self._lengths(dtype))):
             rows = 1 if length in sizes.LONG_FFTS and self.rank == 1 else 2
             x = self._signal(dtype, draw, (rows, length))
             if self.to_real and _IGNORED_PARTS.covers(dtype):
-                x = _hermitian(x, length, -1)
-            yield Call(f"n={length}", x, **self._over((0, 1), (rows, length)))
+                x = hermitian(x, length, -1)
+            yield Call(f"n={length}", x, **self.over((0, 1), (rows, length)))
             if length in (7, 16, 33, 128, 257, 1024, 4099):
                 dims = (1, 0) if self.rank == 1 and not self.to_real else (0, 1)
-                yield Call(f"rows={length}", self._signal(dtype, draw, (length, 4)), **self._over(dims))
+                yield Call(f"rows={length}", self._signal(dtype, draw, (length, 4)), **self.over(dims))
         for batch in (7, 33, 257, 1025):
-            yield Call(f"batch={batch}", self._signal(dtype, draw, (batch, 2, 4)), **self._over((1, 2)))
+            yield Call(f"batch={batch}", self._signal(dtype, draw, (batch, 2, 4)), **self.over((1, 2)))
         for shape in sizes.RANKS[2:]:
-            yield Call(f"rank={len(shape)}", self._signal(dtype, draw, shape), **self._over((0, -1)))
+            yield Call(f"rank={len(shape)}", self._signal(dtype, draw, shape), **self.over((0, -1)))
         if self.rank != 2:
             yield Call("rank=1", self._signal(dtype, draw, (12,)))
         if self.rank != 1:
             yield Call("square", self._signal(dtype, draw, (64, 66)))
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        x, over = self._signal(dtype, draw, (6, 4, 30)), self._over((1, 2))
+        x, over = self._signal(dtype, draw, (6, 4, 30)), self.over((1, 2))
         places = np.arange(x.size).reshape(x.shape)
         signals = {"zero": 0 * places, "constant": 0 * places + 3, "impulses": places % 61 == 7}
         if dtypes.is_inexact(dtype):
@@ -143,12 +146,12 @@ class Fft(Family):
             yield Call(name, x.with_values(signal), **over)
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield Call("rows", self._signal(dtype, draw, (5, 4, 12)).as_batch(), **self._over((1, 2)))
+        yield Call("rows", self._signal(dtype, draw, (5, 4, 12)).as_batch(), **self.over((1, 2)))
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x = self._signal(dtype, draw, (4, 8))
-        yield Call("dim", x, **self._over((0, 2)))
-        yield Call("length=0", x, **self._over((0, 1), (4, 0)))
+        yield Call("dim", x, **self.over((0, 2)))
+        yield Call("length=0", x, **self.over((0, 1), (4, 0)))
         yield Call("norm", x, norm="unitary")
         if self.rank != 1:
             yield Call("dim-twice", x, dim=(1, -1))
@@ -190,7 +193,7 @@ class Shift(Family):
 Shift().register("fft.fftshift", "fft.ifftshift")
 
 
-def _window(draw: Draw, length: int, dtype: torch.dtype) -> Array:
+def draw_window(draw: Draw, length: int, dtype: torch.dtype) -> Array:
     """Not symmetric, so that its direction shows, and far from 0, so that `istft` can divide by it."""
     return draw.ordinary(length, dtypes.real_of(dtype), 0.5, 1.5)
 
@@ -215,7 +218,7 @@ class ShortTime(Family):
     ) -> Call:
         """With about so many frames, and a window unless one is given."""
         keywords = {"hop_length": max(n_fft // 3, 1)} | given
-        keywords.setdefault("window", _window(draw, keywords.get("win_length", n_fft), dtype))
+        keywords.setdefault("window", draw_window(draw, keywords.get("win_length", n_fft), dtype))
         if not self.inverse:
             length = n_fft + (frames - 1) * (keywords["hop_length"] or n_fft // 4) + 1
             x = draw.ordinary((*batch, length), dtype)
@@ -223,7 +226,7 @@ class ShortTime(Family):
         two_sided = keywords.get("return_complex") or keywords.get("onesided") is False
         x = draw.ordinary((*batch, n_fft if two_sided else n_fft // 2 + 1, frames), dtype)
         if n_fft > 32 and not two_sided and _IGNORED_PARTS.covers(dtype):
-            x = _hermitian(x, n_fft, -2)
+            x = hermitian(x, n_fft, -2)
         return Call(label, x, n_fft, **keywords)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -250,7 +253,7 @@ class ShortTime(Family):
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield self._call(dtype, draw, "hop_length=0", (2,), 8, 3, hop_length=0)
         yield self._call(dtype, draw, "long-window", (2,), 8, 3, win_length=9)
-        yield self._call(dtype, draw, "window-size", (2,), 8, 3, window=_window(draw, 7, dtype))
+        yield self._call(dtype, draw, "window-size", (2,), 8, 3, window=draw_window(draw, 7, dtype))
         yield self._call(dtype, draw, "rank", (2, 2), 8, 3)
 
 

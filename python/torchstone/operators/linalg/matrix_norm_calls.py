@@ -23,12 +23,12 @@ from torchstone.operators import (
 )
 from torchstone.operators.linalg.matrix_op_family import NO_OUTLIERS, MatrixOp, each
 
-_SUMMED: tuple[Any, ...] = ("fro", 1, -1, math.inf, -math.inf)
-_AXES = ("typical", "arguments", "sizes", "values")
+SUMMED: tuple[Any, ...] = ("fro", 1, -1, math.inf, -math.inf)
+_AXES = ("typical", "arguments", "sizes", "values", "combinations")
 _NO_SVD = Limitation(_AXES, "PyTorch has no SVD in 16 bits", part="ord nuc and ±2", only_in=dtypes.HALVES)
 
 
-def _spectral(dtype: torch.dtype) -> tuple[Any, ...]:
+def spectral(dtype: torch.dtype) -> tuple[Any, ...]:
     return () if _NO_SVD.covers(dtype) else ("nuc", 2, -2)
 
 
@@ -43,7 +43,7 @@ class MatrixNorm(Family):
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield _call("keepdim", draw.ordinary((2, 5, 3, 7), dtype), "fro", (3, 1), keepdim=True)
         x = draw.ordinary((3, 5, 7), dtype)
-        for order in (1, -math.inf, *_spectral(dtype)[:2]):
+        for order in (1, -math.inf, *spectral(dtype)[:2]):
             yield _call("batch", x, order)
         if op.name == "linalg.norm":
             yield _call("vectors", x, 3.5, 1)
@@ -51,7 +51,7 @@ class MatrixNorm(Family):
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x = draw.ordinary((4, 3, 5), dtype)
-        for order in (*_SUMMED, *_spectral(dtype)):
+        for order in (*SUMMED, *spectral(dtype)):
             yield _call("kept", x, order, (2, 0), keepdim=True)
             yield _call("dropped", x, order, (-3, 1))
             yield _call("widened", x, order, dtype=torch.complex128 if dtype.is_complex else torch.float64)
@@ -62,19 +62,19 @@ class MatrixNorm(Family):
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         small = ((0, 3, 2), (1, 1), (1, 9), (9, 1), (17, 8), (33, 65), (2, 1, 2, 1, 2, 1, 3, 2))
-        for shape, order in itertools.product(small, ("fro", 1, math.inf, *_spectral(dtype)[1:2])):
+        for shape, order in itertools.product(small, ("fro", 1, math.inf, *spectral(dtype)[1:2])):
             yield _call(str(shape), draw.ordinary(shape, dtype), order)
         large = ((4099, 3), (3, 4099), (257, 129), (1025, 2, 2))
-        for shape, order in zip(large, itertools.cycle(_SUMMED[1::2])):
+        for shape, order in zip(large, itertools.cycle(SUMMED[1::2])):
             x = draw.integers(shape, dtype, -1, 1)
             yield _call(str(shape), x, order)
             yield _call(str(shape), x, "fro")
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x = draw.ordinary((4, 3, 5), dtype)
-        for order in _SUMMED:
+        for order in SUMMED:
             yield from with_special_values(_call("one", x, order), draw, ("inf", "nan"))
-        for order in (*_SUMMED, *_spectral(dtype)):
+        for order in (*SUMMED, *spectral(dtype)):
             yield _call("zeros", array(np.zeros((2, 3)), dtype), order)
         for order in ("fro", 1):
             yield _call("ones", array(np.ones((4100, 2)), dtype), order)

@@ -70,6 +70,8 @@ class MatrixOp(Family):
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from (NO_OUTLIERS, _ORDER_129, _LARGE_BATCHES)
         yield Limitation("values", NO_OUTLIERS.reason, part="NaN and infinity in the matrix")
+        part = "orders above 192, and singular or ill-conditioned matrices"
+        yield Limitation("combinations", "the long and values axes have them", part=part)
         yield Limitation("long", SAVES_TIME, except_in=[torch.float32])
         if not self.unique:
             yield NOT_UNIQUE

@@ -11,7 +11,7 @@ from torchstone.operators.linalg.matrices import Matrices
 from torchstone.operators.linalg.matrix_op_family import NO_OUTLIERS
 
 
-def _tensor(draw: Draw, dtype: torch.dtype, rows: tuple[int, ...], columns: tuple[int, ...]) -> Array:
+def regular_tensor(draw: Draw, dtype: torch.dtype, rows: tuple[int, ...], columns: tuple[int, ...]) -> Array:
     matrix = Matrices(draw, dtype, (), math.prod(rows), math.prod(columns)).general()
     return matrix.with_values(matrix.data.reshape(*rows, *columns))
 
@@ -29,15 +29,17 @@ class TensorSolve(Family):
         return Call(label, a, draw.ordinary(a.shape[:rank], a.dtype))
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield self.call(op, "3x4,2x6", _tensor(draw, dtype, (3, 4), (2, 6)), 2, draw)
-        a = _tensor(draw, dtype, (6,), (2, 3))
+        yield self.call(op, "3x4,2x6", regular_tensor(draw, dtype, (3, 4), (2, 6)), 2, draw)
+        a = regular_tensor(draw, dtype, (6,), (2, 3))
         yield self.call(op, "6,2x3", a, 1, draw)
         if op.name == "linalg.tensorsolve":
             yield Call("dims", a.with_values(a.data.transpose(2, 0, 1)), draw.ordinary(6, dtype), dims=(2, 0))
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for rows, columns in (((1,), (1,)), ((2, 1, 2, 2), (1, 4, 1, 2)), ((5, 13), (65,))):
-            yield self.call(op, f"{rows},{columns}", _tensor(draw, dtype, rows, columns), len(rows), draw)
+            yield self.call(
+                op, f"{rows},{columns}", regular_tensor(draw, dtype, rows, columns), len(rows), draw
+            )
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield self.call(op, "not-square", draw.ordinary((2, 3, 5), dtype), 2, draw)

@@ -81,8 +81,13 @@ class Product(Family):
     looped: str | None = None
 
     @property
+    def words(self) -> list[str]:
+        """The dimensions of each operand of the plain call."""
+        return _parsed(self.plain)[0]
+
+    @property
     def dims(self) -> list[str]:
-        return sorted(filter(str.isalpha, set("".join(_parsed(self.plain)[0]))))
+        return sorted(filter(str.isalpha, set("".join(self.words))))
 
     @property
     def few_lengths(self) -> Limitation:
@@ -119,7 +124,7 @@ class Product(Family):
             return {"alpha": 0.6, "beta": -1.7}
         return {"alpha": True, "beta": True} if dtype == torch.bool else {"alpha": 3, "beta": 2}
 
-    def factors(self, operands: Sequence[Array]) -> list[int]:
+    def factors(self, operands: Sequence[object]) -> list[int]:
         return [position for position in range(len(operands)) if position != self.addend]
 
     def call(self, label: str, operands: Sequence[Array], signature: Signature = "", **keywords: Any) -> Call:
@@ -255,7 +260,7 @@ class Product(Family):
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         operands = _operands(self.plain, lambda shape: draw.integers(shape, dtype, -2, 2), k=6)
-        pairs = zip(operands, _parsed(self.plain)[0], strict=True)
+        pairs = zip(operands, self.words, strict=True)
         yield self.call("rows", [x.as_batch() if word[0] == self.rows else x for x, word in pairs])
 
 
