@@ -35,6 +35,12 @@ _POWERS_OF_TWO = Limitation(
     only_in=_NARROW,
 )
 _LONGEST = Limitation("sizes", SAVES_TIME, part="the longest lengths", except_in=_SINGLE)
+FEW_ROWS = Limitation(
+    "combinations", SAVES_TIME, part="empty batches, and those longer than 15", except_in=_SINGLE
+)
+SHORT_INTEGERS = Limitation(
+    "combinations", _INTEGER_LENGTHS.reason, part="lengths above 15", except_in=dtypes.INEXACT
+)
 _IGNORED_PARTS = Limitation(
     ("sizes", "combinations"),
     "cuFFT's long kernels read them, although they are documented as ignored",
@@ -63,7 +69,7 @@ class Fft(Family):
     to_real: bool
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield from (_INTEGER_LENGTHS, _POWERS_OF_TWO, _LONGEST)
+        yield from (_INTEGER_LENGTHS, _POWERS_OF_TWO, _LONGEST, FEW_ROWS, SHORT_INTEGERS)
         if self.to_real:
             yield _IGNORED_PARTS
 

@@ -21,10 +21,20 @@ from torchstone.operators import (
     space,
     tiled,
 )
-from torchstone.operators.fourier.fourier_calls import Fft, Shift, draw_window, fitted, hermitian
+from torchstone.operators.fourier.fourier_calls import (
+    FEW_ROWS,
+    SHORT_INTEGERS,
+    Fft,
+    Shift,
+    draw_window,
+    fitted,
+    hermitian,
+)
 
 #: Longer kernels of cuFFT read the imaginary parts that a Hermitian signal cannot have.
 _LONGEST_IGNORING = 32
+#: Of the dimensions that are transformed beside the one of any length.
+_OTHER_LENGTHS = ((4, 2, 3), (3, 5, 2), (1, 2, 2), (8, 1, 2))
 #: Of the length of the operand, given that of the transform.
 _RESIZED = {"no": lambda n: n, "cropped": lambda n: n + 3, "padded": lambda n: (2 * n + 2) // 3}
 
@@ -42,15 +52,16 @@ def fft(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     assert isinstance(family, Fft)
     count = family.rank or pick.choice("transformed", (2, 1, 3, 4))
     batch = pick.batch("batch", ranks=(0, 1, 2))
-    others = pick.detail("others", ((4, 2, 3), (3, 5, 2), (1, 2, 2), (8, 1, 2)))[: count - 1]
-    # Integers are cast for the float32 kernel, and a longer sum could overflow in 16 bits.
-    most = 15 if not dtypes.is_inexact(dtype) else 512 if dtypes.real_of(dtype).itemsize == 2 else 2**16 + 1
+    others = pick.detail("others", [x[: count - 1] for x in _OTHER_LENGTHS])
+    # A longer sum could overflow in 16 bits.
+    most = 15 if SHORT_INTEGERS.covers(dtype) else 512 if dtypes.real_of(dtype).itemsize == 2 else 2**16 + 1
     least = 2 if family.to_real else 1
 
     def cost(rows: int, length: int) -> float:
         return batch.numel(rows) * length * 3 ** (count - 1) * (1 + length.bit_length() / 8)
 
-    rows, length = pick.sizes(batch.dim("rows", most=255), Dim("length", least, most), cost=cost)
+    limits = {"least": 1, "most": 15} if FEW_ROWS.covers(dtype) else {"most": 255}
+    rows, length = pick.sizes(batch.dim("rows", **limits), Dim("length", least, most), cost=cost)
     lengths = [*others, length]
     if count > 1 and pick.detail("long-first", (False, True)):
         lengths = [length, *others[:-1], max(others[-1], least)]

@@ -30,6 +30,9 @@ NO_OUTLIERS = Limitation("outliers", "PyTorch leaves open what decompositions do
 NOT_UNIQUE = Limitation("batched", "its results are not unique, so repeated matrices cannot be compared")
 _ORDER_129 = Limitation("sizes", SAVES_TIME, part="order 129", except_in=(torch.float32, torch.complex128))
 _LARGE_BATCHES = Limitation("sizes", SAVES_TIME, part="two large batches", except_in=[torch.float32])
+FEW_MATRICES = Limitation(
+    "combinations", SAVES_TIME, part="batches and right sides longer than 15", except_in=[torch.float32]
+)
 _TALL = ((3, 0), (2, 1), (5, 1), (33, 8), (70, 33), (257, 3))
 _BATCHES = (((0,), 3), ((2,), 0), ((1,), 1), ((2, 1, 2, 1, 1, 2), 2), ((17,), 4), ((3,), 17), ((2,), 33))
 
@@ -68,7 +71,7 @@ class MatrixOp(Family):
     scalable: bool = True
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield from (NO_OUTLIERS, _ORDER_129, _LARGE_BATCHES)
+        yield from (NO_OUTLIERS, _ORDER_129, _LARGE_BATCHES, FEW_MATRICES)
         yield Limitation("values", NO_OUTLIERS.reason, part="NaN and infinity in the matrix")
         part = "orders above 192, and singular or ill-conditioned matrices"
         yield Limitation("combinations", "the long and values axes have them", part=part)

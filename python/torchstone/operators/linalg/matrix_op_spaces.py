@@ -5,20 +5,21 @@ from dataclasses import replace
 import torch
 
 from torchstone.operators import (
-    Batch,
+    DENSE,
     Call,
     Dim,
     Draw,
     Limitation,
     Operator,
     Pick,
+    Shape,
     dtypes,
     leave_out,
     space,
 )
 from torchstone.operators.linalg.factorization_calls import HouseholderProduct, LuUnpack
 from torchstone.operators.linalg.matrices import Matrices
-from torchstone.operators.linalg.matrix_op_family import MatrixOp, Options
+from torchstone.operators.linalg.matrix_op_family import FEW_MATRICES, MatrixOp, Options
 from torchstone.operators.linalg.solver_calls import Solve
 from torchstone.operators.linalg.spectral_calls import LowRank
 
@@ -29,6 +30,11 @@ leave_out(
     Limitation("combinations", "PyTorch writes past a permuted out=", part="batches of several dimensions"),
     *_ONE_BATCH_DIMENSION,
 )
+_SOLVERS_WITH_PIVOTS = ("lu_solve", "linalg.lu_solve", "linalg.ldl_solve")
+leave_out(
+    Limitation("combinations", "PyTorch reads past them", part="views of pivots whose batch ends in a 1"),
+    *_SOLVERS_WITH_PIVOTS,
+)
 
 
 def _pick_options(pick: Pick, family: MatrixOp) -> Options:
@@ -38,29 +44,30 @@ def _pick_options(pick: Pick, family: MatrixOp) -> Options:
     return pick.among("options", {str(n): dict(named[n::count]) for n in range(count)})
 
 
-def _pick_matrices(op: Operator, family: MatrixOp, pick: Pick, start: Matrices, batch: Batch) -> Matrices:
+def _pick_matrices(op: Operator, family: MatrixOp, pick: Pick, start: Matrices, has_sides: bool) -> Matrices:
     """Libraries choose their method by the order and the batch together."""
+    batch = pick.batch("batch", ranks=(0, 1) if op.name in _ONE_BATCH_DIMENSION else (0, 1, 2))
     shapes = {"square": True, "tall": family.tall, "wide": family.wide}
     shape = pick.choice("shape", [name for name, is_valid in shapes.items() if is_valid])
     extra = 0 if shape == "square" else pick.detail("longer-by", (1, 2, 7, 30))
-    has_sides = family.right_side is not None or op.name == "ormqr"
 
     def cost(count: int, order: int, k: int) -> float:
         work = batch.numel(count) * (order + 2) * (order + 2 + k * has_sides)
         return work * (1 + work / 8000)
 
     order = Dim("order", least=int(op.name == "linalg.cond"), most=192)
-    sides = Dim("k", most=255) if has_sides else Dim("k", 1, 1)
-    count, n, k = pick.sizes(batch.dim("count", most=255), order, sides, cost=cost)
+    most = 15 if FEW_MATRICES.covers(start.dtype) else 255
+    sides = Dim("k", most=most) if has_sides else Dim("k", 1, 1)
+    count, n, k = pick.sizes(batch.dim("count", most=most), order, sides, cost=cost)
     m, n = (n + extra, n) if shape == "tall" else (n, n + extra)
     return replace(start, batch=batch.shape(count), m=m, n=n, k=k)
 
 
-def _pick_sides(op: Operator, pick: Pick, x: Matrices) -> Matrices:
+def _pick_sides(op: Operator, pick: Pick, x: Matrices, side: Shape) -> Matrices:
     """The batch of either the matrices or the right sides may broadcast."""
     fewer = pick.broadcast("broadcast", x.batch)
     # With fewer dimensions, the right sides could be taken for a batch of vectors.
-    if op.name == "linalg.lstsq" or (isinstance(op.family, Solve) and (*fewer, x.m, x.k) == (*x.batch, x.m)):
+    if op.name == "linalg.lstsq" or (isinstance(op.family, Solve) and (*fewer, *side) == (*x.batch, x.m)):
         fewer = (1,) * (len(x.batch) - len(fewer)) + fewer
     if op.name != "linalg.ldl_solve" and pick.detail("of", ("sides", "matrices")) == "matrices":
         return replace(x, batch=fewer, other_batch=x.batch)
@@ -72,11 +79,12 @@ def matrix_op(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family = op.family
     assert isinstance(family, MatrixOp)
     options = _pick_options(pick, family)
-    batch = pick.batch("batch", ranks=(0, 1) if op.name in _ONE_BATCH_DIMENSION else (0, 1, 2))
-    x = _pick_matrices(op, family, pick, Matrices(draw, dtype), batch)
-    vectors = isinstance(family, Solve) and options.get("left", True) and pick.flag("vectors")
-    if family.right_side is not None and not vectors:
-        x = _pick_sides(op, pick, x)
+    left = options.get("left", True)
+    vectors = isinstance(family, Solve) and left and pick.flag("vectors")
+    broadcasts = family.right_side is not None and not vectors
+    x = _pick_matrices(op, family, pick, Matrices(draw, dtype), broadcasts or op.name == "ormqr")
+    if broadcasts:
+        x = _pick_sides(op, pick, x, (x.m, x.k) if left else (x.k, x.m))
     if family.reads_one_triangle:
         x = replace(x, unread=pick.detail("unread", (None, 77.0)))
     if op.name.endswith("_ex") and pick.flag("check_errors"):
@@ -90,7 +98,13 @@ def matrix_op(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     if isinstance(family, LuUnpack) and (skipped := pick.choice("without", (None, "pivots", "data"))):
         options = {f"unpack_{skipped}": False}
     if op.name == "linalg.matrix_rank" and pick.flag("tensor-tolerance"):
-        options = options | {"atol": draw.ordinary(x.batch, dtypes.real_of(dtype), 0.8, 1.4)}
+        name, low, high = pick.detail("tolerance", {"atol": ("atol", 0.8, 1.4), "rtol": ("rtol", 0.6, 0.9)})
+        options = {
+            "hermitian": "hermitian" in options,
+            name: draw.ordinary(x.batch, dtypes.real_of(dtype), low, high),
+        }
+    if op.name in _SOLVERS_WITH_PIVOTS and x.batch[1:] == (1,):
+        operands = [each.laid_out(DENSE) if each.dtype == torch.int32 else each for each in operands]
     return pick.call(*operands, **options)
 
 

@@ -8,7 +8,7 @@ import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, result_type, space, terms
 from torchstone.operators.products.product_family import Product
-from torchstone.operators.products.product_operands import addend, factors, pick_scalars, product_cost
+from torchstone.operators.products.product_operands import addend, factors, minor, pick_scalars, product_cost
 
 _VALUES = ("nan", "inf")
 
@@ -44,7 +44,7 @@ def inner(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     def cost(m: int, n: int, k: int) -> float:
         return product_cost((left.numel(m) + right.numel(n)) * k, left.numel(m) * right.numel(n), k)
 
-    m, n, k = pick.sizes(left.dim("m"), right.dim("n"), "k", cost=cost)
+    m, n, k = pick.sizes(minor(pick, left.dim("m")), minor(pick, right.dim("n")), "k", cost=cost)
     shapes = [(*left.shape(m), k), (*right.shape(n), k)]
     if (scalar := pick.among("scalar", {"none": [None], "one": [0, 1]})) is not None:
         shapes[scalar] = ()
@@ -87,16 +87,17 @@ def cross(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 
 @space("tensordot", values=_VALUES)
 def tensordot(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    summed = pick.batch("summed", ranks=(1, 0, 2, 3))
+    summed = pick.batch("summed", ranks=(1, 0, 2))
     left, right = (pick.batch(name, ranks=(1, 0, 2)) for name in ("left", "right"))
 
     def cost(m: int, k: int, n: int) -> float:
         m, k, n = left.numel(m), summed.numel(k), right.numel(n)
         return product_cost((m + n) * k, m * n, k)
 
-    m, k, n = pick.sizes(left.dim("m"), summed.dim("k"), right.dim("n"), cost=cost)
+    dims: Any = minor(pick, left.dim("m")), summed.dim("k"), minor(pick, right.dim("n"))
+    m, k, n = pick.sizes(*dims, cost=cost)
     shapes, count = [left.shape(m) + summed.shape(k), summed.shape(k) + right.shape(n)], len(summed.frame)
-    dims: Any = count
+    dims = count
     if pick.flag("lists") and count:
         orders = [draw.permutation(len(shape)).data.tolist() for shape in shapes]
         shapes = [tuple(shape[x] for x in order) for shape, order in zip(shapes, orders, strict=True)]
@@ -112,7 +113,9 @@ def multi_dot(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     ends = pick.choice("vectors", ("none", "first", "last", "both"))
     first = Dim("m", 1, 1) if ends in ("first", "both") else Dim("m", most=255)
     last = Dim("n", 1, 1) if ends in ("last", "both") else Dim("n", most=255)
-    m, k, n = pick.sizes(first, Dim("k", most=15), last, cost=lambda m, k, n: (m + n) * (k + 4) + 3 * m * n)
+    m, k, n = pick.sizes(
+        first, Dim("k", most=15), minor(pick, last), cost=lambda m, k, n: (m + n) * (k + 4) + 3 * m * n
+    )
     inner = [k, 3, 2, 4][: count - 1][:: pick.detail("order", (1, -1))]
     shapes: list[Shape] = list(itertools.pairwise([m, *inner, n]))
     if ends in ("first", "both"):
@@ -129,8 +132,8 @@ def bilinear(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     def cost(rows: int, first: int, second: int, outputs: int) -> float:
         return outputs * (60 + first * second + batch.numel(rows) * (first + second))
 
-    dims = Dim("first", most=65), Dim("second", most=65), Dim("outputs", most=65)
-    rows, first, second, outputs = pick.sizes(batch.dim("rows"), *dims, cost=cost)
+    dims = Dim("first", most=65), minor(pick, Dim("second", most=65)), minor(pick, Dim("outputs", most=65))
+    rows, first, second, outputs = pick.sizes(minor(pick, batch.dim("rows")), *dims, cost=cost)
     shapes = (*batch.shape(rows), first), (*batch.shape(rows), second), (outputs, first, second)
     bias = addend(draw, dtype, 1, (outputs,)) if pick.flag("bias") else None
     return pick.call(*factors(draw, dtype, first * second, shapes), bias)
@@ -164,6 +167,8 @@ def einsum(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     def cost(m: int, k: int, n: int) -> float:
         return product_cost((m + n) * k, m * n, 4 * k) * 3 if kind in ("matrices", "heads") else 3 * m * k * n
 
-    sizes = _FIXED | dict(zip("mkn", pick.sizes("m", "k", "n", cost=cost), strict=True))
+    sizes = _FIXED | dict(
+        zip("mkn", pick.sizes(minor(pick, Dim("m")), "k", minor(pick, Dim("n")), cost=cost), strict=True)
+    )
     shapes = [tuple(sizes[x] for x in word) for word in (given or equation.partition("->")[0]).split(",")]
     return pick.call(factors(draw, dtype, sizes["k"], shapes), equation)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from torchstone.operators import Array, Draw, Pick, Shape, dtypes, terms, tiled
+from torchstone.operators import Array, Dim, Draw, Pick, Shape, dtypes, terms, tiled
 from torchstone.operators.products.product_family import Product
 
 #: In a longer sum, the bound on rounding would hide the loss of a term. So those are made exact.
@@ -15,7 +16,12 @@ MOST_ROUNDED = 256
 
 def product_cost(read: float, written: float, count: int) -> float:
     """Of so many elements of the factors, and so many results of `count` terms each."""
-    return read + written * (3 + count / 64)
+    return read + written * (3 + count / 32)
+
+
+def minor(pick: Pick, dim: Dim) -> Dim:
+    """A size that only repeats the work. It is small except in large calls, which saves many others."""
+    return dim if pick.kind in (None, "large") else replace(dim, most=min(dim.most, 15))
 
 
 def _grid(dtype: torch.dtype, count: int) -> tuple[int, float]:

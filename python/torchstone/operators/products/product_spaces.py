@@ -7,7 +7,7 @@ import torch
 
 from torchstone.operators import Call, Dim, Draw, Limitation, Operator, Pick, Shape, leave_out, space
 from torchstone.operators.products.product_family import Product
-from torchstone.operators.products.product_operands import addend, factors, pick_scalars, product_cost
+from torchstone.operators.products.product_operands import addend, factors, minor, pick_scalars, product_cost
 
 _VALUES = ("nan", "inf")
 #: PyTorch launches a kernel for each matrix, which takes as long as so many elements.
@@ -24,7 +24,7 @@ def of_fixed_ranks(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> 
     kept = [x for x in letters if x not in summed]
 
     def shape(word: str | list[str], sizes: dict[str, int]) -> Shape:
-        return tuple(sizes.get(letter, 1) for letter in word)
+        return tuple([sizes.get(letter, 1) for letter in word])
 
     def cost(*lengths: int) -> float:
         sizes = dict(zip(letters, lengths, strict=True))
@@ -32,7 +32,8 @@ def of_fixed_ranks(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> 
         launches = sizes[family.looped] * (_LAUNCH + written) if family.looped else 0
         return product_cost(read, written, math.prod(shape(summed, sizes))) + launches
 
-    dims = [Dim("batch" if x == "b" else x, **({"most": 257} if x == family.looped else {})) for x in letters]
+    batch = minor(pick, Dim("batch", most=257) if family.looped else Dim("batch"))
+    dims = [batch if x == "b" else x for x in letters]
     sizes = dict(zip(letters, pick.sizes(*dims, cost=cost), strict=True))
     count, positive = math.prod(shape(summed, sizes)), family.kernel and pick.flag("positive")
     operands = factors(draw, dtype, count, [shape(x, sizes) for x in words], positive=positive)
@@ -43,7 +44,7 @@ def of_fixed_ranks(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> 
     return pick.call(added, *operands, **scalars)
 
 
-for _name, _corners in {"mm": 48, "bmm": 52, "mv": 24, "addmm": 64, "baddbmm": 40}.items():
+for _name, _corners in {"mm": 40, "bmm": 40, "mv": 24, "addmm": 48, "baddbmm": 26}.items():
     space(_name, values=_VALUES, corners=_corners)(of_fixed_ranks)
 space("addmm.decomposed", "bmm.triton_optimized", values=_VALUES)(of_fixed_ranks)
 
@@ -90,7 +91,7 @@ _BATCHED = {
 _UNBATCHED = {name: [name] for name in ("batch-batch", "batch-vector", "vector-batch", "vector-vector")}
 
 
-@space("matmul", "__rmatmul__", values=_VALUES, corners=96)
+@space("matmul", "__rmatmul__", values=_VALUES, corners=72)
 def matmul(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     batch = pick.batch("batch", ranks=(1, 0, 2, 3))
     left, right = pick.among("operands", _BATCHED if batch.frame else _UNBATCHED).split("-")
@@ -103,7 +104,7 @@ def matmul(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         return product_cost(read, count * m * n, k)
 
     rows, columns = (Dim(x, 1, 1) if part == "vector" else x for part, x in ((left, "m"), (right, "n")))
-    size, m, k, n = pick.sizes(batch.dim("size"), rows, "k", columns, cost=cost)
+    size, m, k, n = pick.sizes(minor(pick, batch.dim("size")), rows, "k", columns, cost=cost)
     first, second = (_PARTS[part](batch.shape(size)) for part in (left, right))
     shapes = (k,) if first is None else (*first, m, k), (k,) if second is None else (*second, k, n)
     a, b = factors(draw, dtype, k, shapes, positive=pick.detail("positive", (False, True)))
