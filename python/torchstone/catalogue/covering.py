@@ -59,8 +59,8 @@ class Covering:
         self._possible, self._unmet = [0], [0]
         #: By level, those before it when it was offered.
         self._follows = [0]
-        #: The levels that are chosen in branches.
-        self._late = 0
+        #: The levels that a row has had, and those that are chosen in branches.
+        self._used = self._late = 0
         self._rows: list[Row] = []
 
     def _offer(self, factor: str, offered: tuple[str, ...]) -> list[int]:
@@ -181,6 +181,7 @@ class Row:
         assert best is not None
         self.gain += (context & covering._unmet[best]).bit_count()
         covering._unmet[best] &= ~context
+        covering._used |= 1 << best
         if covering.strength == 3:
             self.context |= self.chosen << MOST_LEVELS * best
         self.chosen |= 1 << best
@@ -190,11 +191,11 @@ class Row:
         return self.choices[-1].level
 
     def _compatible(self, factor: str, numbers: list[int]) -> list[int]:
-        """Those after which the wanted levels have been offered."""
+        """Those after which the wanted levels have been offered, and those that no row has had."""
         allowed = own = self.covering._of_factor[factor]
         for number in self.wanted.values():
             allowed &= self.covering._follows[number] & own or own
-        return [number for number in numbers if allowed >> number & 1] or numbers
+        return [n for n in numbers if (allowed | ~self.covering._used) >> n & 1] or numbers
 
     def _merit(self, number: int) -> float:
         """The new tuples that it completes, and those that it would with the wanted levels."""
