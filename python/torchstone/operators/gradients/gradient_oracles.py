@@ -64,10 +64,20 @@ def _draw(call: Call) -> Draw:
     return Draw(f"{call.op.full_name}/{call.label}/{len(call.operands)}/derivative")
 
 
+def _differentiated(call: Call) -> Call | None:
+    instead = None if call.derived_from else call.op.traits.differentiated
+    return instead(call) if instead else call
+
+
+def _memory(call: Call, *, recurring: bool) -> Memory:
+    """checks/case_hashes.py sees each layout that a reference places, so those are placed every time."""
+    taken = _differentiated(call) if recurring else None
+    return memory_of(call) if taken and all(x.layout is layouts.PLAIN for x in taken.operands) else Memory()
+
+
 def _differences(call: Call, memory: Memory) -> Differences | None:
     """None if the call has no derivative, or is smooth nowhere."""
-    instead = None if call.derived_from else call.op.traits.differentiated
-    if not (taken := instead(call) if instead else call):
+    if not (taken := _differentiated(call)):
         return None
 
     def compute() -> Differences | None:
@@ -100,7 +110,7 @@ def backward(
     If `sharpened`, a call whose bounds would let zeros pass is followed by one on data where they do not.
     `recurring` says that other axes take this call too. It changes nothing but the cost.
     """
-    memory = memory_of(call) if recurring else Memory()
+    memory = _memory(call, recurring=recurring)
     if not (differences := _differences(call, memory)):
         return
     of, masks = differences.of, [slope.smooth for slope in differences.slopes]
@@ -167,7 +177,7 @@ def backward_of_rows(call: Call) -> Calls:
 
 def forward(call: Call, *, nested: bool = False, recurring: bool = False) -> Calls:
     """The tangents of all results."""
-    if differences := _differences(call, memory_of(call) if recurring else Memory()):
+    if differences := _differences(call, _memory(call, recurring=recurring)):
         derived = forward_mode(differences.of, differences.directions, nested=nested)
         yield from _answered(derived, partial(_tangents, differences))
 
