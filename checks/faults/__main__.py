@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-GROUPS = ("written", "generated", "legal")
+GROUPS = ("written", "generated", "conjunction", "legal")
 
 
 def _options():
@@ -15,6 +15,9 @@ def _options():
     add("patterns", nargs="*", metavar="GLOB", help="only the faults with these names")
     add("--group", action="append", choices=GROUPS, help="only these faults; repeatable")
     add("--one-in", type=int, default=1, metavar="N", help="a seeded slice, with no huge tensors")
+    add("--seed", type=int, default=0, metavar="N", help="which set of conjunction faults; by default, 0")
+    add("--list", action="store_true", help="describe the conjunction faults, and try none")
+    add("--thorough", action="store_true", help="try surviving conjunctions in all dtypes and operators")
     add("--scripts", action="store_true", help="measure the scripts of the written operator faults instead")
     add("--out", type=Path, help="where results are kept and resumed from; by default, by digest of the code")
     add("-n", dest="workers", type=int, default=len(os.sched_getaffinity(0)))
@@ -43,8 +46,13 @@ def main():
     directory = options.out or _default_directory()
     if options.scripts:
         return not scripts.measure(directory, options.patterns, options.one_in, options.workers)
-    selection = {"groups": options.group or GROUPS, "patterns": options.patterns, "one_in": options.one_in}
-    results = campaign.run(directory, **selection, workers=options.workers)
+    selection = {name: getattr(options, name) for name in ("seed", "patterns", "one_in", "workers")}
+    if options.list:
+        campaign.prepare()
+        for name, found in campaign.conjunctions(directory, **selection).items():
+            print(name, found["description"], f"From the {found['source']}: {found['call']}", sep="\n  ")
+        return False
+    results = campaign.run(directory, groups=options.group or GROUPS, thorough=options.thorough, **selection)
     print(*table.lines(results), sep="\n")
     problems = list(table.problems(results))
     print(*problems, f"Every trial is in {directory}", sep="\n", file=sys.stderr)

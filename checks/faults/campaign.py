@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import re
 import sys
 import time
 import warnings
@@ -10,13 +11,17 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from dataclasses import replace
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from functools import partial
 
 import numpy as np
 
 from faults import discovery, trial
-from faults.mechanisms import generated
+from faults.conjunction import drawing, facts
+from faults.conjunction.mechanism import KIND, conjunction, parts_of
+from faults.conjunction.targets import SLOTS
+from faults.mechanisms import MECHANISMS, generated
 from faults.registry import declared
-from torchstone.core import ids
+from torchstone.core import dtypes, ids
 from torchstone.operators.families import catalogue, load_oracles
 
 #: The axes to try first for a class of written faults.
@@ -26,7 +31,10 @@ _LIKELY_AXES = {
     **dict.fromkeys(("size_threshold", "vector_body_tail", "empty_tensor", "high_rank"), ("sizes",)),
     "noncontig_output": ("forms",),
     "missing_error_check": ("bounds", "errors"),
+    "public_reports": ("combinations",),
 }
+#: A slice takes this many times fewer conjunctions than other faults, since their trials take longer.
+_THINNING = 3
 
 
 class Journal:
@@ -82,6 +90,25 @@ def _try_generated(found):
     }
 
 
+def conjunction_to_try(found, thorough):
+    """Unless `thorough`, the run leaves out the unlikely operators and dtypes, so it can only catch less."""
+    overload, trigger, _ = parts_of(found["name"])
+    # The catalogue may have an operator that calls a private or backward kernel directly.
+    packet = overload.partition(".")[0]
+    direct = [f"*{packet}", f"*{packet}.default"] if re.search("^_|^native_|backward", packet) else []
+    hints = ("combinations", found["dtype"], "gradients" if found["backward"] else "ops")
+    if thorough:
+        return conjunction(found["name"], ops=(*found["ops"], *direct), hints=hints)
+    likely = [x for x in ("float32", "bfloat16", "float16") if facts.admits(trigger, dtypes.parse(x))]
+    ops = (*found["ops"][:3], *direct)
+    return conjunction(found["name"], ops=ops, hints=hints, dtypes=(found["dtype"], *likely))
+
+
+def _try_conjunction(found, thorough=False):
+    caught = _first(trial.new_failures(conjunction_to_try(found, thorough)))
+    return {"group": KIND, "kind": KIND, "failed": caught, "witness": found}
+
+
 def hinted(fault, acted):
     """`acted` has the dtypes in which its witness showed it."""
     backward = ["gradients"] * any("backward" in overload for overload in fault.overloads)
@@ -127,27 +154,54 @@ def prepare():
     trial.execution("standard")
 
 
-def run(directory, *, groups, patterns, one_in, workers):
+def _matches(name, patterns):
+    return not patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
+
+
+def could_match(start, patterns):
+    """Whether a name that starts so could, which saves searching for faults that are not wanted."""
+    literals = [re.split(r"[*?[]", pattern)[0] for pattern in patterns]
+    return not patterns or any(start.startswith(x) or x.startswith(start) for x in literals)
+
+
+def conjunctions(directory, *, seed, patterns, one_in, workers):
+    """The selected conjunction faults of a seed, by name."""
+    share = 1 if one_in == 1 else one_in * _THINNING
+    tasks = {
+        slot: (seed, slot)
+        for slot, target in SLOTS.items()
+        if ids.seed("slice", slot) % share == 0 and could_match(f"{KIND}/{target.overload}/", patterns)
+    }
+    drawn = Journal(directory / f"conjunctions-{seed}.jsonl").complete(drawing.draw, tasks, workers)
+    return {x["name"]: x for x in drawn.values() if x and _matches(x["name"], patterns)}
+
+
+def run(directory, *, groups, patterns, one_in, workers, seed=0, thorough=False):
     """The result of each selected fault, by name."""
     prepare()
 
     def in_slice(name):
         return ids.seed("slice", name) % one_in == 0
 
-    def matches(name):
-        return not patterns or any(fnmatchcase(name, pattern) for pattern in patterns)
-
+    matches = partial(_matches, patterns=patterns)
     journal, results = Journal(directory / "trials.jsonl"), {}
     chosen = [
         f for f in declared().values() if ("legal" if f.legal else "written") in groups and matches(f.name)
     ]
     light = {f.name: f.name for f in chosen if f.level != "full" and in_slice(f.name)}
     results |= journal.complete(_try_declared, light, workers)
-    if "generated" in groups:
+    if "generated" in groups and any(could_match(f"{kind}/", patterns) for kind in MECHANISMS):
         faults = {
             name: found for name, found in _generate(directory, in_slice, workers).items() if matches(name)
         }
         results |= journal.complete(_try_generated, faults, workers)
+    if KIND in groups:
+        faults = conjunctions(directory, seed=seed, patterns=patterns, one_in=one_in, workers=workers)
+        results |= journal.complete(_try_conjunction, faults, workers)
+        if thorough:
+            survivors = {name: found for name, found in faults.items() if not results[name]["failed"]}
+            again = partial(_try_conjunction, thorough=True)
+            results |= Journal(directory / "thorough.jsonl").complete(again, survivors, workers)
     # One at a time, for their memory.
     heavy = {f.name: f.name for f in chosen if f.level == "full" and one_in == 1}
     return results | journal.complete(_try_declared, heavy, 1)

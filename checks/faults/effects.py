@@ -57,6 +57,19 @@ def gives(compute, position=0):
     return effect
 
 
+def overwrites(change, position=0):
+    """As `changes`, but unseen by autograd, which is still recording while a composite's kernel runs."""
+
+    def effect(k):
+        result = k.run()
+        output = k.outputs(result)[position].data
+        with torch.no_grad():
+            output.copy_(change(output, k))
+        return result
+
+    return effect
+
+
 def raises(k):
     raise DeviceError("the kernel could not be launched")
 
@@ -156,6 +169,21 @@ def stepped(x, ulps):
 
 def off_by(ulps, position=0):
     return changes(lambda y, k: stepped(y, ulps), position)
+
+
+def neutral(argument):
+    """The value that stands for an argument's not being there, in a list of one if there is such a value."""
+    if argument.has_default_value():
+        return [argument.default_value]
+    return {"bool": [False]}.get(str(argument.type), [None] if "Optional" in argument.type.kind() else [])
+
+
+def ignores(name):
+    def effect(k):
+        (argument,) = (a for a in k.signature.arguments if a.name == name)
+        return k.run(**{name: neutral(argument)[0]})
+
+    return effect
 
 
 def remembers(name, key=lambda value: None):

@@ -22,13 +22,17 @@ class Fault:
     name: str
     #: A class of real bugs, or a generic mechanism.
     kind: str
-    #: The run that is to find it: `--op` for each of `ops`, or `--suite`.
+    #: The run that is to find it: `--op` for each of `ops`, and `--suite` for each word of `suite`.
+    #: An operator with a `*` is a pattern, for one that OpInfo lacks and the catalogue may not have.
     ops: tuple[str, ...] = ()
     suite: str | None = None
     level: str = "standard"
+    #: If any, `--dtype` for each.
+    dtypes: tuple[str, ...] = ()
     #: `cpu` for what the simulated device lacks.
     device: str = "sim"
-    #: On the CPU, the dispatch key of the kernels.
+    #: On the CPU, the dispatch key of the kernels. With `PrivateUse1`, a fault of the simulated device
+    #: sees the device's own tensors, and not their aliases on the host.
     key: str = "CPU"
     #: In these ATen overloads, `effect` takes the kernel's place wherever `when` holds.
     overloads: tuple[str, ...] = ()
@@ -38,6 +42,8 @@ class Fault:
     spoil: Callable | None = None
     #: Gives something else with the fault than without.
     witness: Callable | None = None
+    #: The address of the public report that it replays.
+    report: str | None = None
     legal: bool = False
     #: The key of a profile's numerics that makes it legal.
     declaration: str | None = None
@@ -52,11 +58,11 @@ class Planted:
         self.fault, self.armed = fault, False
         #: The dtype of each call in which it acted.
         self.acted = []
-        if fault.device == "sim":
+        if fault.device == "sim" and fault.key != "PrivateUse1":
             intercept(fault.overloads, self._run)
         else:
             for name in fault.overloads:
-                _intercept_on_cpu(name, fault.key, self._run)
+                _wrap(name, fault.key, self._run)
 
     def arm(self):
         self.armed = True
@@ -89,12 +95,14 @@ def intercept(overloads, handle):
 
     for name in overloads:
         if is_composite(name):
-            _library.impl(name, partial(kernel, name), "AutogradPrivateUse1")
+            # The second key is the one that is reached in inference mode.
+            for key in ("AutogradPrivateUse1", "PrivateUse1"):
+                _library.impl(name, partial(kernel, name), key)
         else:
             torchstone.sim.substitute(name, partial(kernel, name))
 
 
-def _intercept_on_cpu(name, key, handle):
+def _wrap(name, key, handle):
     """The true kernel is replaced, so calls that `handle` itself makes are passed on to it."""
     original, handling = torch.library.get_kernel(f"aten::{name}", key), []
 

@@ -1,11 +1,13 @@
 """One call of a kernel, as a fault sees it."""
 
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 import torch
 
 from torchstone.core.arrays import leaves, map_leaves
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 def overload_named(name):
@@ -31,10 +33,15 @@ class Signature:
         self.keyword_only = {a.name for a in self.arguments if a.kwarg_only}
         self.written = [a.name for a in self.arguments if a.alias_info and a.alias_info.is_write]
         self.read = [a.name for a in self.arguments if not a.is_out]
-        self.function = self.op.decompose if is_composite(name) else self.op
+        # Not `decompose`, which prefers the compiler's decompositions to those that eager mode runs.
+        self.function = partial(self.op._op_dk, _COMPOSITE) if is_composite(name) else self.op
         takes_numbers = torch._C._should_allow_numbers_as_tensors(name.partition(".")[0])
         #: A Python scalar in one of these places reaches a kernel as a number, but cannot be passed on so.
         self.tensors = [] if takes_numbers else [a.name for a in self.arguments if str(a.type) == "Tensor"]
+
+    def call(self, function, given):
+        args = [given[name] for name in self.names if name not in self.keyword_only]
+        return function(*args, **{name: given[name] for name in self.keyword_only})
 
 
 signature_of = cache(Signature)
@@ -87,9 +94,7 @@ class Kernel:
         if swapped:
             others = {id(old): new for old, new in swapped}
             given = map_leaves(lambda x: others.get(id(x), x), given)
-        signature = self.signature
-        args = [given[name] for name in signature.names if name not in signature.keyword_only]
-        return signature.function(*args, **{name: given[name] for name in signature.keyword_only})
+        return self.signature.call(self.signature.function, given)
 
     def run(self, swapped=(), /, **changes):
         """`compute`, with whatever it wrote in the tensors that the caller gave."""

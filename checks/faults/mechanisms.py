@@ -80,27 +80,12 @@ def _wrong_beyond(count):
     return effect
 
 
-def _neutral(k, argument):
-    """The value that stands for an argument's not being there, in a list of one if there is such a value."""
-    if argument.has_default_value():
-        return [argument.default_value]
-    return {"bool": [False]}.get(str(argument.type), [None] if "Optional" in argument.type.kind() else [])
-
-
 def _keywords(k):
     def differs(value, neutral):
         return value is not None if neutral is None else value != neutral
 
     arguments = [a for a in k.signature.arguments if a.name not in _NOT_KEYWORDS]
-    return [a.name for a in arguments if any(differs(k.given[a.name], x) for x in _neutral(k, a))]
-
-
-def _ignores(name):
-    def effect(k):
-        (argument,) = (a for a in k.signature.arguments if a.name == name)
-        return k.run(**{name: _neutral(k, argument)[0]})
-
-    return effect
+    return [a.name for a in arguments if any(differs(k.given[a.name], x) for x in effects.neutral(a))]
 
 
 def _has_sum(k, x):
@@ -164,7 +149,7 @@ MECHANISMS = {
         dtypes.INEXACT,
         roundings=16,
     ),
-    "ignored-keyword": Mechanism(_keywords, _ignores, provocations.as_given, ("typical", "samples")),
+    "ignored-keyword": Mechanism(_keywords, effects.ignores, provocations.as_given, ("typical", "samples")),
     "stale-scalar": Mechanism(
         lambda k: [name for name, value in k.given.items() if isinstance(value, float)],
         effects.remembers,

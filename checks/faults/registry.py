@@ -4,6 +4,7 @@ from functools import cache
 
 import torch
 
+from faults.conjunction.mechanism import KIND, conjunction
 from faults.fault import Fault
 from faults.kernel import is_composite
 from faults.mechanisms import generated
@@ -55,4 +56,6 @@ def declared():
 
 
 def named(name):
+    if name.startswith(f"{KIND}/"):
+        return conjunction(name)
     return generated(name) if name.count("/") == 3 else declared()[name]

@@ -4,11 +4,13 @@ from collections import defaultdict
 
 #: The share of generated faults that must be caught. Every written one must.
 TARGET = 0.98
+#: The share of conjunction faults, which is judged only on so many that they are about a whole set.
+CONJUNCTION_TARGET, FEWEST_CONJUNCTIONS = 0.9, 300
 
 
-def _row(name, results):
-    caught, by_samples = (sum(bool(result[key]) for result in results) for key in ("failed", "samples"))
-    shares = " | ".join(f"{count:,} ({count / len(results):.1%})" for count in (caught, by_samples))
+def _row(name, results, columns=("failed", "samples")):
+    counts = [sum(bool(result[key]) for result in results) for key in columns]
+    shares = " | ".join(f"{count:,} ({count / len(results):.1%})" for count in counts)
     return f"| {name} | {len(results):,} | {shares} |"
 
 
@@ -27,12 +29,20 @@ def lines(results):
             yield from (_row(f"`{kind}`", found) for kind, found in kinds.items())
             yield _row("**All**", list(_of(results, group).values()))
             yield ""
+    if conjunctions := _of(results, "conjunction"):
+        yield "| Generated from models' calls | Planted | Caught |"
+        yield "|---|--:|--:|"
+        yield _row("`conjunction`", list(conjunctions.values()), ["failed"])
+        yield ""
     if legal := _of(results, "legal"):
         alarms = sum(bool(result["failed"]) for result in legal.values())
         yield f"Legal deviations: {len(legal)}, with {alarms} false alarms."
     for name, result in _of(results, "generated").items():
         if not result["failed"]:
             yield f"Survivor: {name}, seen through {result['witness']['op']}"
+    for name, result in conjunctions.items():
+        if not result["failed"]:
+            yield f"Survivor: {name}\n  {result['witness']['description']}"
 
 
 def problems(results):
@@ -48,5 +58,8 @@ def problems(results):
     generated = _of(results, "generated").values()
     if sum(bool(result["failed"]) for result in generated) < TARGET * len(generated):
         yield f"fewer than {TARGET:.0%} of the generated faults are caught"
+    caught = [bool(result["failed"]) for result in _of(results, "conjunction").values()]
+    if len(caught) >= FEWEST_CONJUNCTIONS and sum(caught) < CONJUNCTION_TARGET * len(caught):
+        yield f"fewer than {CONJUNCTION_TARGET:.0%} of the conjunction faults are caught"
     if not results:
         yield "no fault is selected"

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from contextlib import closing
+from fnmatch import fnmatchcase
 from functools import cache, partial
 from itertools import product
 from pathlib import Path
@@ -20,6 +21,7 @@ from torchstone.core.errors import describe_exception
 from torchstone.core.results import Selection
 from torchstone.core.vocabulary import Level
 from torchstone.device.device import Device
+from torchstone.operators.families import catalogue
 from torchstone.operators.names import resolve
 from torchstone.runner.execution import Execution, Options
 
@@ -49,13 +51,18 @@ def _execution(level, declaration, device):
     return run, index
 
 
+def operators(names):
+    def matching(pattern):
+        return [op for op in catalogue().values() if fnmatchcase(op.full_name, pattern)]
+
+    return list(dict.fromkeys(op for name in names for op in (matching if "*" in name else resolve)(name)))
+
+
 def _cases(fault, index):
-    """What `--op` or `--suite` selects, with the likeliest first."""
-    selected = (
-        index[fault.suite]
-        if fault.suite
-        else [c for name in fault.ops for op in resolve(name) for c in index[op]]
-    )
+    """What `--op`, `--suite` and `--dtype` select, with the likeliest first."""
+    selected = [case for key in (*operators(fault.ops), *(fault.suite or "").split()) for case in index[key]]
+    if fault.dtypes:
+        selected = [case for case in selected if not case.dtype_name or case.dtype_name in fault.dtypes]
 
     def rank(case):
         parts = case.id.split("/")
@@ -130,7 +137,7 @@ def _sight(device, call, backward):
 def _samples_catch(fault, only):
     planted, sim, cpu = Planted(fault), Device("sim"), Device("cpu")
     planted.arm()
-    for op in (op for name in fault.ops for op in resolve(name) if not op.traits.random):
+    for op in (op for op in operators(fault.ops) if not op.traits.random):
         for dtype in (dtype for dtype in op.dtypes("sim") if not only or dtype in only):
             for call, backward in product(op.samples(dtype), (False, True)[: 1 + op.has_derivatives(dtype)]):
                 planted.armed, planted.acted = True, []
