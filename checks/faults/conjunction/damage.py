@@ -130,7 +130,7 @@ def local(rng, sites):
     return f"{rng.choice(list(_WRONG))}:{region}:{number}:{rng.choice(sites)}"
 
 
-def omissions(rng, k, facts):
+def _omissions(rng, k, facts):
     """Terms and arguments that could be left out of this call.
 
     An argument is dropped only if the facts name it, since its being there would be one more condition.
@@ -144,3 +144,11 @@ def omissions(rng, k, facts):
         if is_tensor and not is_optional and value.dtype == k.type and value.ndim and not k.is_written(value):
             dim = rng.choice((0, -1) if value.ndim < 3 else (0, 1, -2, -1))
             yield f"unread:{dim}:{rng.randrange(100)}:{name}"
+
+
+def drawn(rng, k, facts, sites):
+    omissions = list(_omissions(rng, k, facts))
+    for kind, share in (("dropped", 0.4), ("unread", 0.25)):
+        if (names := [name for name in omissions if name.startswith(kind)]) and rng.random() < share:
+            return rng.choice(names)
+    return local(rng, sites)

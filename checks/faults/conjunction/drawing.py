@@ -10,7 +10,7 @@ import torch
 
 from faults.conjunction import damage, facts, samples
 from faults.conjunction.mechanism import conjunction, description, forms_of, name_of
-from faults.conjunction.models import MODELS, MOST_ELEMENTS, Setting, backward
+from faults.conjunction.models import MODELS, MOST_ELEMENTS, call_model
 from faults.conjunction.targets import SLOTS
 from faults.fault import attempt, intercept
 from faults.isolation import CRASHED, in_fork
@@ -103,18 +103,12 @@ def _suits(k, result):
 
 def _source(rng, target):
     """What the source is called, the operator if it has one, and a function that makes its calls."""
-    op, models = rng.choice(target.ops), MODELS[target.overload.partition(".")[0]]
+    op, models = rng.choice(target.ops), MODELS[target.packet]
     is_other = rng.random() < 0.15
     if models and rng.random() < 0.6:
         model, dtype = rng.choice(models), torch.float64 if rng.random() < 0.05 else rng.choice(_USUAL)
-        setting = Setting(rng, dtype, target.is_backward or rng.random() < 0.4)
-
-        def run():
-            result = model(setting)
-            if setting.training and any(y.requires_grad for y in tensors_in(result)):
-                backward(result)
-
-        return f"model {model.__name__}", None, run
+        training = target.is_backward or rng.random() < 0.4
+        return f"model {model.__name__}", None, partial(call_model, rng, model, dtype, training)
     supported = samples.dtypes_of(op)
     others = [x for x in _OTHER if x in supported and (dtypes.is_inexact(x) or not target.is_backward)]
     usual = [x for x in _USUAL if x in supported]
@@ -162,17 +156,19 @@ def _not_always_true(rng, hook, target, op, candidates):
                 with suppress(*_INVALID):
                     call = partial(samples.call_operator, rng, name, dtype, target.is_backward, enlarge=False)
                     hook.during(call, refute)
+    # Samples miss some overloads, such as that of `clamp` with numbers.
+    for dtype in _USUAL if unrefuted == set(candidates) else ():
+        for model in MODELS[target.packet]:
+            hook.during(partial(call_model, rng, model, dtype, target.is_backward), refute)
     return [fact for fact in candidates if fact not in unrefuted]
 
 
 def _error(found, wanted):
     """The largest error, in units of what no reordering of sums explains: 8 roundings or 0.1% of the peak."""
-    if [(site, y.shape, y.dtype) for site, y in found.items()] != [
-        (s, y.shape, y.dtype) for s, y in wanted.items()
-    ]:
-        return math.nan
     errors = [0.0]
-    for a, b in zip(found.values(), wanted.values(), strict=True):
+    for a, b in zip(found, wanted, strict=True):
+        if a is None or (a.shape, a.dtype) != (b.shape, b.dtype):
+            return math.nan
         if not dtypes.is_inexact(b.dtype):
             errors.append(0.0 if a.equal(b) else math.inf)
         elif (finite := a.isfinite() & b.isfinite()).any():
@@ -184,19 +180,22 @@ def _error(found, wanted):
 
 def _fault_seen_in(rng, hook, target, witness, op):
     k, clean = witness.kernel("cpu"), witness.results()
-    if not _error(clean, witness.results("cpu")) <= 1:
+    sites = list(clean) if target.shows_all_results else [0]
+
+    def error(found):
+        return _error([found.get(site) for site in sites], [clean[site] for site in sites])
+
+    if not error(witness.results("cpu")) <= 1:
         return None
     trigger = facts.conjoined(rng, _not_always_true(rng, hook, target, op, facts.true_of(rng, k)))
     if len(trigger) < 2:
         return None
-    sites = list(clean) if target.shows_all_results else [0]
     for _ in range(_DAMAGES):
-        omissions = [] if target.in_gradient else list(damage.omissions(rng, k, trigger))
-        harm = rng.choice(omissions) if omissions and rng.random() < 0.3 else damage.local(rng, sites)
+        harm = damage.local(rng, sites) if target.in_gradient else damage.drawn(rng, k, trigger, sites)
         name = name_of(target.overload, trigger, harm)
         with suppress(*_INVALID):
             faulty = hook.during(witness.results, partial(attempt, conjunction(name), acted=[]))
-            if _error(*({site: found[site] for site in sites} for found in (faulty, clean))) > 1:
+            if error(faulty) > 1:
                 return name
     return None
 

@@ -35,8 +35,12 @@ _NAMES = {
     "largest": max,
     "length": len,
 }
-#: The kinds of fact. Sizes come twice, since they are the commonest in real reports.
-KINDS = ("dtype", "rank", "size", "size", "multiple", "optional", "argument", "layout", "form", "value")
+#: The kinds of fact, with weights. Public reports most often name sizes, and layouts other than contiguous.
+_KINDS = {
+    **dict.fromkeys(("size", "layout"), 4),
+    **dict.fromkeys(("dtype", "rank", "multiple", "optional", "argument", "form", "value"), 2),
+    "contiguous": 1,
+}
 #: Kernels have paths for these values of a real scalar. Of others they ask only the class.
 _SPECIAL = (0, 1, -1, 2, 3, 0.5, -0.5)
 _WIDTHS = (8, 16, 32, 64)
@@ -137,7 +141,7 @@ def _of_size(rng, text, size, reveals):
 def _of_layout(name, x, reveals):
     topic = [("layout", name)]
     if x.is_contiguous():
-        yield _fact(f"{name}.is_contiguous()", "layout", topic, reveals)
+        yield _fact(f"{name}.is_contiguous()", "contiguous", topic, reveals)
     else:
         yield _fact(f"!{name}.is_contiguous()", "layout", topic, [*reveals, *_ranks(1)])
         yield _fact(f"{name}.stride(-1)!=1", "layout", topic, [*reveals, *_ranks(1)])
@@ -240,8 +244,8 @@ def conjoined(rng, facts):
     chosen = []
     for _ in range(rng.randint(2, 4)):
         facts = [fact for fact in facts if all(map(fact.is_independent_of, chosen))]
-        if kinds := [kind for kind in KINDS if any(fact.kind == kind for fact in facts)]:
-            kind = rng.choice(kinds)
+        if kinds := [kind for kind in _KINDS if any(fact.kind == kind for fact in facts)]:
+            (kind,) = rng.choices(kinds, [_KINDS[kind] for kind in kinds])
             chosen.append(rng.choice([fact for fact in facts if fact.kind == kind]))
     # Those that read the data come last, where they are seldom evaluated.
     return sorted((fact.text for fact in chosen), key=lambda text: (text.startswith(tuple(_VALUES)), text))

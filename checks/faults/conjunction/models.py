@@ -90,6 +90,12 @@ class Setting:
         return self.in_format(self.input(batch, channels, side, width))
 
 
+def call_model(rng, function, dtype, training):
+    result = function(Setting(rng, dtype, training))
+    if training and any(y.requires_grad for y in tensors_in(result)):
+        backward(result)
+
+
 _WIDTHS = (128, 256, 384, 512, 640, 768, 896, 1024, 1280, 2048, 2560, 4096)
 
 
@@ -221,7 +227,7 @@ def rotary_cache(s):
     return grown, interleaved
 
 
-@model("embedding embedding_dense_backward _embedding_bag index_select index eq")
+@model("embedding embedding_dense_backward _embedding_bag_forward_only index_select index eq")
 def embeddings(s):
     rows, width = s.pick(
         (512, 768), (1024, 1024), (256, 4096), (2048, 512), (8000, 128), (30522, 32), (50257, 16)
@@ -229,9 +235,7 @@ def embeddings(s):
     table, tokens = s.input(rows, width), s.indices(rows, *s.tokens(width))
     looked_up = F.embedding(s.pick(tokens, tokens[:, -1:], tokens.t()), table, s.pick(None, 0))
     offsets = torch.arange(0, tokens.numel(), s.pick(1, 4, 20)).to("sim")
-    bags = F.embedding_bag(
-        tokens.flatten(), table.requires_grad_(), offsets, mode=s.pick("sum", "mean", "max")
-    )
+    bags = F.embedding_bag(tokens.flatten(), table.detach(), offsets, mode=s.pick("sum", "mean", "max"))
     return looked_up, bags, table.index_select(0, tokens.flatten()), table[tokens], tokens == tokens[:, :1]
 
 

@@ -46,7 +46,7 @@ _SIZES = (
     ),
     *(320, 384, 512, 577, 640, 768, 1000, 1024, 1280, 1500, 2048, 3072, 4096, 11008, 32000, 50257),
 )
-#: The product of a call's distinct sizes, which bounds its work.
+#: The product of a call's sizes, with those that operands share counted once. It stands for its work.
 _MOST_WORK = 2**25
 
 
@@ -87,17 +87,19 @@ def _module_samples(info, dtype):
     return info.module_inputs_func(info, device="cpu", dtype=dtype, requires_grad=False, training=True)
 
 
-def _larger_sizes(rng, tensors):
+def _larger_sizes(rng, tensors, kept=()):
     """Equal sizes stay equal, and none shrinks, so that most calls stay valid."""
     sizes = {size: size for x in tensors for size in x.shape}
+    powers = {size: max(x.shape.count(size) for x in tensors) for size in sizes}
     for old in rng.sample(sorted(sizes), len(sizes)):
 
         def fits(new, old=old):
             tried = sizes | {old: new}
             largest = max(math.prod(map(tried.get, x.shape)) for x in tensors)
-            return largest <= MOST_ELEMENTS and math.prod(tried.values()) <= _MOST_WORK
+            work = math.prod(tried[size] ** power for size, power in powers.items())
+            return largest <= MOST_ELEMENTS and work <= _MOST_WORK
 
-        if old > 1 and rng.random() < 0.8:
+        if old > 1 and old not in kept and rng.random() < 0.8:
             sizes[old] = rng.choice([new for new in _SIZES if new >= old and fits(new)] or [old])
     return sizes
 
@@ -178,7 +180,12 @@ def call_operator(rng, op, dtype, with_backward, *, enlarge=True):
     info = infos()[op]
     args, kwargs = call = rng.choice(samples_of(op, dtype))
     tensors = tensors_in(call)
-    sizes = _larger_sizes(rng, tensors) if enlarge else {size: size for x in tensors for size in x.shape}
+    filter_sizes = args[1].shape[2:] if ".conv" in op else ()
+    sizes = (
+        _larger_sizes(rng, tensors, filter_sizes)
+        if enlarge
+        else {size: size for x in tensors for size in x.shape}
+    )
     forms = ["function"] * 4 + ["inplace"] * bool(info.inplace_variant) + ["out"] * bool(info.supports_out)
     form = "function" if with_backward else rng.choice(forms)
     special = not with_backward and rng.random() < 0.15

@@ -81,7 +81,7 @@ threshold_backward 2 F.relu F.threshold
 gelu 3 F.gelu
 gelu_backward 2 F.gelu
 silu 3 F.silu
-silu_backward.grad_input 2 F.silu
+silu_backward 2 F.silu
 leaky_relu 1 F.leaky_relu
 hardswish 1 F.hardswish
 hardtanh 1 F.hardtanh F.relu6
@@ -104,7 +104,7 @@ sort.stable 4 sort argsort
 
 embedding 4 F.embedding
 embedding_dense_backward 3 F.embedding
-_embedding_bag 2 F.embedding_bag
+_embedding_bag_forward_only 2 F.embedding_bag
 index_select 3 index_select
 gather 3 gather take_along_dim
 index.Tensor 3 __getitem__
@@ -148,6 +148,10 @@ class Target:
     ops: tuple[str, ...]
     #: Whether the fault is in the gradients of a composite.
     in_gradient: bool = False
+
+    @property
+    def packet(self):
+        return self.overload.partition(".")[0]
 
     @property
     def is_backward(self):
