@@ -21,13 +21,13 @@ def works_in_place(sample, mode):
     return counts or masks or "packed" in sample.label or any(getattr(x, "inplace", False) for x in parts)
 
 
-def expect_module(expect, name, mode):
-    for sample in modules.samples(name, training=mode == "train"):
+def expect_module(expect, name, dtype, mode):
+    for sample in modules.samples(name, training=mode == "train", dtype=dtype):
         run, label = partial(sample.run, training=mode == "train"), f"{mode}/{sample.label}"
         # cuDNN, for one, keeps nothing for the backward pass of a recurrent layer in evaluation.
         backward = mode == "train" or not any(isinstance(x, nn.RNNBase) for x in sample.module.modules())
         reference = Float64Reference(
-            expect, partial(run, gradients=backward), sample.dtypes, sample.may_use_tf32
+            expect, partial(run, gradients=backward), sample.dtypes, sample.may_use_tf32, dtype=dtype
         )
         needs = [Capability.INPLACE] if works_in_place(sample, mode) else []
         if getattr(sample.module, "options", None):  # a loss in chunks, which PyTorch writes in Python
@@ -39,15 +39,18 @@ def expect_module(expect, name, mode):
         )
 
 
-@each(modules.database, needs=[Capability.MODULES])
-def test_modules(subject, expect):
+@each(modules.database, [torch.float32, *dtypes.HALVES], needs=[Capability.MODULES])
+def test_modules(subject, dtype, device, expect):
     """A module's outputs, buffers and gradients are those of the CPU in float64.
 
     It runs again without autograd, where kernels take short cuts.
     """
-    expect_module(expect, subject, "train")
+    if dtype in dtypes.HALVES and not modules.exists_in(subject, dtype, device.torch.type):
+        expect.unverified("PyTorch has no kernel for this module in this dtype")
+        return
+    expect_module(expect, subject, dtype, "train")
     if modules.train_and_eval_differ(subject):
-        expect_module(expect, subject, "eval")
+        expect_module(expect, subject, dtype, "eval")
 
 
 @each(optimizers.database, needs=STEPPING)

@@ -7,16 +7,19 @@ from functools import partial
 
 import torch
 
-from torchstone.judge import Capability, each
+from torchstone.judge import Capability, dtypes, each
 from torchstone.support.training.comparison import Float64Reference
-from torchstone.support.training.workloads import WORKLOADS, decode
+from torchstone.support.training.dropout import expect_dropout
+from torchstone.support.training.dropout_scenarios import model_scenarios
+from torchstone.support.training.workloads import STEPS, WORKLOADS, decode
 
+DTYPES = [torch.float32, *dtypes.HALVES]
 USING = [torch.int64]
 MODELS = [Capability.WORKLOADS, Capability.MODULES]
 
 
-def in_each_format(expect, subject, program):
-    reference = Float64Reference(expect, program, USING)
+def in_each_format(expect, subject, dtype, program):
+    reference = Float64Reference(expect, program, USING, dtype=dtype)
     reference.subcase("contiguous")
     if subject == "cnn":
         reference.subcase(
@@ -24,27 +27,35 @@ def in_each_format(expect, subject, program):
         )
 
 
-@each(lambda: WORKLOADS, needs=MODELS)
-def test_inference(subject, expect):
+@each(lambda: WORKLOADS, DTYPES, needs=MODELS)
+def test_inference(subject, dtype, expect):
     """A model's outputs are those of the CPU in float64."""
-    in_each_format(expect, subject, WORKLOADS[subject].infer)
+    in_each_format(expect, subject, dtype, WORKLOADS[subject].infer)
 
 
-@each(lambda: WORKLOADS, needs=[*MODELS, Capability.BACKWARD, Capability.OPTIMIZERS, Capability.INPLACE])
-def test_training(subject, expect):
+@each(lambda: WORKLOADS, DTYPES, needs=[*MODELS, Capability.BACKWARD, Capability.OPTIMIZERS, Capability.INPLACE])
+def test_training(subject, dtype, expect):
     """Each step's output, loss, gradients, weights and buffers are those of the CPU in float64.
 
-    So is the trained model's output.
+    So is the trained model's output. In 16 bits there are two steps, since the bound grows with each.
     """
-    in_each_format(expect, subject, WORKLOADS[subject].train)
+    steps = 2 if dtype in dtypes.HALVES else STEPS
+    in_each_format(expect, subject, dtype, partial(WORKLOADS[subject].train, steps=steps))
 
 
-@each(lambda: ["transformer"], needs=MODELS)
-def test_kv_cache(expect):
+@each(lambda: ["transformer"], DTYPES, needs=MODELS)
+def test_kv_cache(dtype, expect):
     """Decoding piece by piece gives the scores of the whole sequence, however the cache is kept."""
-    reference = Float64Reference(expect, decode, [*USING, torch.bool])
+    reference = Float64Reference(expect, decode, [*USING, torch.bool], dtype=dtype)
     reference.subcase("whole")
     ways = {"cat": [], "slice": [Capability.INPLACE, Capability.VIEWS], "index_copy": [Capability.INPLACE]}
     for way, needs in ways.items():
         for name, pieces in {"tokens": [1] * 11, "prompt": [7, 1, 1, 1, 1], "chunks": [4, 3, 4]}.items():
             reference.subcase(f"{way}/{name}", partial(decode, pieces=pieces, way=way), needs=needs)
+
+
+@each(lambda: WORKLOADS, DTYPES, needs=MODELS)
+def test_dropout(subject, dtype, expect):
+    """With dropout, a model's masks are fair, and its output and gradients are right for those masks."""
+    for scenario in model_scenarios(subject):
+        expect_dropout(expect, scenario, dtype)

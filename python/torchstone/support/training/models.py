@@ -1,4 +1,4 @@
-"""Small models of the kinds that people train. None draws a random number when it is called."""
+"""Small models of the kinds that people train. As they are built, none draws a random number."""
 
 from collections.abc import Callable, Sequence
 
@@ -65,6 +65,8 @@ class _Layer(nn.Module):
         # The gradient of a bias of the keys would be nothing but rounding errors.
         self.project, self.merge = nn.Linear(width, 3 * width, bias=False), nn.Linear(width, width)
         self.widen, self.narrow = nn.Linear(width, 4 * width), nn.Linear(2 * width, width)
+        #: The rate of dropout in attention, if it has that.
+        self.dropout: float | None = None
 
     def forward(self, x: Tensor, cache: Cache | None) -> Tensor:
         heads = self.project(self.norms[0](x)).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
@@ -73,7 +75,8 @@ class _Layer(nn.Module):
         mask = None
         if 1 < new < known:
             mask = torch.ones(new, known, dtype=torch.bool, device=x.device).tril(known - new)
-        mixed = functional.scaled_dot_product_attention(query, key, value, mask, is_causal=new == known)
+        p = self.dropout if self.training and self.dropout else 0.0
+        mixed = functional.scaled_dot_product_attention(query, key, value, mask, p, is_causal=new == known)
         x = x + self.merge(mixed.transpose(1, 2).flatten(2))
         gate, signal = self.widen(self.norms[1](x)).chunk(2, -1)
         return x + self.narrow(functional.silu(gate) * signal)

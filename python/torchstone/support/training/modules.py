@@ -2,9 +2,10 @@
 
 import random
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from operator import call
 from typing import Any
 
 import torch
@@ -14,8 +15,19 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torchstone.catalogue.draw import Draw
 from torchstone.core import ids
 from torchstone.core.arrays import leaves, map_leaves
+from torchstone.operators import catalogue
 from torchstone.support.training.batches import BATCHED
 from torchstone.support.training.programs import Results, TensorOptions, uniform
+
+#: In each dtype of 16 bits, a module gets so many of the database's samples; fewer if it makes many calls.
+_MOST_SAMPLES, _MOST_LARGE_SAMPLES = 8, 2
+#: The operators that some devices lack in 16 bits, for the modules that need them.
+_OPERATORS = {
+    **dict.fromkeys(("nn.AvgPool3d", "nn.LPPool3d", "nn.LocalResponseNorm"), "avg_pool3d"),
+    "nn.CTCLoss": "ctc_loss",
+    "nn.MultiLabelMarginLoss": "multilabel_margin_loss",
+    "nn.MultiMarginLoss": "multi_margin_loss",
+}
 
 
 @cache
@@ -25,6 +37,12 @@ def database() -> dict[str, Any]:
         from torch.testing._internal.common_modules import module_db
 
     return {info.name: info for info in module_db}
+
+
+def exists_in(name: str, dtype: torch.dtype, device_type: str) -> bool:
+    """Whether PyTorch asks this type of device for the module's kernels in this dtype."""
+    needed = _OPERATORS.get(name)
+    return not needed or dtype in catalogue()[f"nn.functional.{needed}"].dtypes(device_type)
 
 
 def train_and_eval_differ(name: str) -> bool:
@@ -53,7 +71,10 @@ class Sample:
     def may_use_tf32(self) -> bool:
         return any(x.ndim > 1 for x in self.module.parameters())
 
-    def run(self, options: TensorOptions, *, training: bool, gradients: bool) -> Results:
+    def run(
+        self, options: TensorOptions, *, training: bool, gradients: bool, call: Callable[..., Any] = call
+    ) -> Results:
+        """`call` takes the placed module and the arguments, and gives the outputs."""
         module = options.module(self.module).train(training)
         inputs = {id(x): options.tensor(x).requires_grad_(x.requires_grad) for x in self.operands}
         results = Results()
@@ -61,7 +82,7 @@ class Sample:
             # A module may work in place, which a leaf does not allow. One tensor given twice stays one.
             copies = {key: x.clone() for key, x in inputs.items()}
             args, kwargs = map_leaves(lambda x: copies.get(id(x), x), (self.args, self.kwargs))
-            outputs = [x for x in leaves(module(*args, **kwargs)) if isinstance(x, Tensor)]
+            outputs = [x for x in leaves(call(module, *args, **kwargs)) if isinstance(x, Tensor)]
         for index, output in enumerate(outputs):
             results.record(f"output {index}", output)
         for name, buffer in module.named_buffers():
@@ -80,15 +101,25 @@ def is_forward(result: str) -> bool:
     return not result.startswith("the gradient")
 
 
-def samples(name: str, *, training: bool) -> list[Sample]:
+def samples(name: str, *, training: bool, dtype: torch.dtype = torch.float32) -> list[Sample]:
     """Samples are made on the CPU and all at once, so neither the device nor a call can affect them."""
     seed = ids.seed("modules", name, training)
     torch.default_generator.manual_seed(seed)
     random.seed(seed)
     found = list(_samples(name, training))
+    if dtype != torch.float32:
+        found = _some(found, Draw(f"modules/{name}/{training}/{dtype}"))
     for sample in found:
         _prepare(sample, Draw(f"modules/{name}/{sample.label}"))
     return found
+
+
+def _some(found: list[Sample], draw: Draw) -> list[Sample]:
+    """Ours, and a few of the database's. It has up to 857 for a module, mostly with the same kernels."""
+    listed = [x for x in found if x.label.startswith("#")]
+    is_large = any(isinstance(x, nn.MultiheadAttention | nn.RNNBase) for x in found[0].module.modules())
+    chosen = draw.permutation(len(listed)).data[: _MOST_LARGE_SAMPLES if is_large else _MOST_SAMPLES]
+    return [listed[index] for index in sorted(chosen)] + found[len(listed) :]
 
 
 def _samples(name: str, training: bool) -> Iterator[Sample]:

@@ -11,13 +11,21 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchstone.catalogue.draw import Draw
-from torchstone.core import dtypes
+from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import leaves
 
 _PERIOD = 65_537
-_STARTS = (0, 40_503)
+_STARTS = (0, 40_503, 15_469)
+#: The noise for float32: 64 roundings.
+FLOAT32_ERROR = 2.0**-18
 #: These only move or choose values. Rprop recognises what they give by equality.
 _EXACT = {"cat", "clone", "copy", "index_put", "masked_fill", "sign", "stack", "where"}
+#: Nor do these round. Noise in them is harmless in float32, but in 16 bits it would blunt the bound.
+_EXACT_IN_16_BITS = _EXACT | {
+    "_unsafe_view", "abs", "constant_pad_nd", "embedding", "empty", "empty_like", "fill", "index_select",
+    "max_pool2d_with_indices", "neg", "new_empty", "new_zeros", "ones", "ones_like", "relu",
+    "select_backward", "slice_backward", "threshold_backward", "unsafe_split", "zero", "zeros", "zeros_like",
+}  # fmt: skip
 #: Kernels whose usual formula cancels, as 1 + erf(x) does: a tiny result may have its operand's error.
 _CANCELLING = {
     "_log_softmax", "binary_cross_entropy", "binary_cross_entropy_with_logits", "celu", "elu", "elu_backward",
@@ -37,6 +45,8 @@ def _pattern() -> Tensor:
 class Noise(TorchDispatchMode):
     """Puts each element that an ATen call computes off by up to `error` of itself."""
 
+    _exact = _EXACT
+
     def __init__(self, error: float, start: int) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self._position = start
@@ -48,7 +58,7 @@ class Noise(TorchDispatchMode):
         name = func.overloadpacket.__name__.removesuffix("_")
         operand = _largest(args[0]) if name in _CANCELLING else 0
         result = func(*args, **(kwargs or {}))
-        if func.is_view or name in _EXACT:
+        if func.is_view or name in self._exact:
             return result
         for index, output in enumerate(leaves(result)):
             if not isinstance(output, Tensor) or output.dtype not in self._errors or output.is_sparse:
@@ -57,10 +67,13 @@ class Noise(TorchDispatchMode):
             if (index or name == "_to_copy") and torch.equal(output, output.trunc()):
                 continue
             error = self._errors[output.dtype]
-            output.mul_(self._next(output.shape) * error + 1)
+            self._disturb(name, output, error)
             if operand and not index:
                 output.add_(self._next(output.shape), alpha=error * _CANCELLED * operand)
         return result
+
+    def _disturb(self, name: str, output: Tensor, error: float) -> None:
+        output.mul_(self._next(output.shape) * error + 1)
 
     def _next(self, shape: torch.Size) -> Tensor:
         start, count = self._position, shape.numel()
@@ -69,10 +82,38 @@ class Noise(TorchDispatchMode):
         return pattern[start : start + count].view(shape)
 
 
+class NarrowNoise(Noise):
+    """Noise for a run in 16 bits, whose data is exact, and whose intermediates may leave the range."""
+
+    _exact = _EXACT_IN_16_BITS
+
+    def __init__(self, error: float, start: int, dtype: torch.dtype) -> None:
+        super().__init__(error, start)
+        self._errors = {torch.float64: error}
+        form = dtypes.format_of(dtype)
+        self._max = form.max
+        # Where `error` is four roundings, this is four of a subnormal, or four times what flushing loses.
+        self._underflow = form.tiny * (2 / form.eps if numerics.declared.get().flush_to_zero else 1)
+
+    def _disturb(self, name: str, output: Tensor, error: float) -> None:
+        if name == "_to_copy":  # just enough to break ties
+            super()._disturb(name, output, math.copysign(FLOAT32_ERROR, error))
+            return
+        values, noise = output.detach().numpy(), self._next(output.shape).numpy() * error
+        with np.errstate(all="ignore"):
+            size = np.abs(values) * (1 + noise) + noise * self._underflow
+            values[...] = np.sign(values) * np.where(size > self._max, np.inf, np.maximum(size, 0))
+
+
 def _largest(x: Tensor) -> float:
     return float(x.abs().nan_to_num(0, 0, 0).max()) if x.numel() else 0
 
 
-def modes(error: float) -> Iterator[Noise]:
-    """They come in opposite pairs, so that one of each pair crosses any kink that lies near."""
-    return (Noise(sign * error, start) for start in _STARTS for sign in (1, -1))
+def modes(error: float, dtype: torch.dtype) -> Iterator[Noise]:
+    """They come in opposite pairs, so that one of each pair crosses any kink that lies near.
+
+    In 16 bits the noise is nearer to a device's own errors, so it takes a third pair to be sure of them.
+    """
+    if dtype in dtypes.HALVES:
+        return (NarrowNoise(sign * error, start, dtype) for start in _STARTS for sign in (1, -1))
+    return (Noise(sign * error, start) for start in _STARTS[:2] for sign in (1, -1))

@@ -24,14 +24,20 @@ class TensorOptions:
     dtype: torch.dtype
     #: Called after each optimizer's step, for a lazy device.
     barrier: Callable[[], object] = no_barrier
+    #: For the reference of a run in 16 bits: that dtype, so that both start from the same numbers.
+    rounded_to: torch.dtype | None = None
 
     def tensor(self, source: Tensor) -> Tensor:
+        if self.rounded_to and source.is_floating_point():
+            source = source.detach().to(self.rounded_to)
         dtype = self.dtype if source.is_floating_point() else source.dtype
         return source.detach().to(self.device, dtype, copy=True)
 
     def module(self, source: _M) -> _M:
         with without_modes():
             own = copy.deepcopy(source)
+            if self.rounded_to:
+                own.to(self.rounded_to)
         return own.to(self.device, self.dtype)
 
 
@@ -55,3 +61,13 @@ def on_host(values: Array) -> Tensor:
 
 def uniform(draw: Draw, size: Size, limit: float = 1) -> Tensor:
     return on_host(draw.ordinary(size, torch.float32, -limit, limit))
+
+
+def initialize(module: _M, draw: Draw) -> _M:
+    """Gives it weights that keep the size of their input, and no state that is all zeros or ones."""
+    for name, x in module.state_dict().items():
+        if x.ndim > 1:
+            x.copy_(uniform(draw, x.shape, (3 / x[0].numel()) ** 0.5))
+        elif x.ndim:
+            x.copy_(uniform(draw, x.shape, 0.25) + name.endswith(("weight", "running_var")))
+    return module

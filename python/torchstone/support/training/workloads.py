@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from torchstone.catalogue.draw import Draw
 from torchstone.support.training import models
-from torchstone.support.training.programs import Results, TensorOptions, on_host, uniform
+from torchstone.support.training.programs import Results, TensorOptions, initialize, on_host, uniform
 
 STEPS = 4
 #: With the default of 1e-8, Adam turns the rounding error of a gradient near zero into a whole step.
@@ -55,13 +55,7 @@ class Workload:
 
     @cached_property
     def model(self) -> nn.Module:
-        model, draw = self.build(), Draw(f"workloads/{self.name}/weights")
-        for name, x in model.state_dict().items():
-            if x.ndim > 1:
-                x.copy_(uniform(draw, x.shape, (3 / x[0].numel()) ** 0.5))
-            elif x.ndim:
-                x.copy_(uniform(draw, x.shape, 0.25) + name.endswith(("weight", "running_var")))
-        return model
+        return initialize(self.build(), Draw(f"workloads/{self.name}/weights"))
 
     @cached_property
     def batches(self) -> list[Batch]:
@@ -81,10 +75,10 @@ class Workload:
         model, batches = self._placed(options, channels_last)
         return Results({f"the output for batch {n}": model.eval()(*x[:-1]) for n, x in enumerate(batches)})
 
-    def train(self, options: TensorOptions, channels_last: bool = False) -> Results:
+    def train(self, options: TensorOptions, channels_last: bool = False, steps: int = STEPS) -> Results:
         model, (*batches, held_out) = self._placed(options, channels_last)
         optimizer, results = self.optimizer(model.parameters()), Results()
-        for step, (*inputs, targets) in enumerate(batches, 1):
+        for step, (*inputs, targets) in enumerate(batches[:steps], 1):
             optimizer.zero_grad(set_to_none=step % 2 == 0)
             output = model(*inputs)
             loss = self.loss(output, targets)
