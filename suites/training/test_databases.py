@@ -26,8 +26,9 @@ def expect_module(expect, name, dtype, mode):
         run, label = partial(sample.run, training=mode == "train"), f"{mode}/{sample.label}"
         # cuDNN, for one, keeps nothing for the backward pass of a recurrent layer in evaluation.
         backward = mode == "train" or not any(isinstance(x, nn.RNNBase) for x in sample.module.modules())
+        program, smooth = partial(run, gradients=backward), dtype in dtypes.HALVES and sample.is_smooth
         reference = Float64Reference(
-            expect, partial(run, gradients=backward), sample.dtypes, sample.may_use_tf32, dtype=dtype
+            expect, program, sample.dtypes, sample.may_use_tf32, dtype=dtype, smooth=smooth
         )
         needs = [Capability.INPLACE] if works_in_place(sample, mode) else []
         if getattr(sample.module, "options", None):  # a loss in chunks, which PyTorch writes in Python

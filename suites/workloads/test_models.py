@@ -11,15 +11,15 @@ from torchstone.judge import Capability, dtypes, each
 from torchstone.support.training.comparison import Float64Reference
 from torchstone.support.training.dropout import expect_dropout
 from torchstone.support.training.dropout_scenarios import model_scenarios
-from torchstone.support.training.workloads import STEPS, WORKLOADS, decode
+from torchstone.support.training.workloads import WORKLOADS, decode
 
 DTYPES = [torch.float32, *dtypes.HALVES]
 USING = [torch.int64]
 MODELS = [Capability.WORKLOADS, Capability.MODULES]
 
 
-def in_each_format(expect, subject, dtype, program):
-    reference = Float64Reference(expect, program, USING, dtype=dtype)
+def in_each_format(expect, subject, dtype, program, smooth=False):
+    reference = Float64Reference(expect, program, USING, dtype=dtype, smooth=smooth)
     reference.subcase("contiguous")
     if subject == "cnn":
         reference.subcase(
@@ -30,17 +30,20 @@ def in_each_format(expect, subject, dtype, program):
 @each(lambda: WORKLOADS, DTYPES, needs=MODELS)
 def test_inference(subject, dtype, expect):
     """A model's outputs are those of the CPU in float64."""
-    in_each_format(expect, subject, dtype, WORKLOADS[subject].infer)
+    smooth = dtype in dtypes.HALVES and not WORKLOADS[subject].has_kinks
+    in_each_format(expect, subject, dtype, WORKLOADS[subject].infer, smooth)
 
 
-@each(lambda: WORKLOADS, DTYPES, needs=[*MODELS, Capability.BACKWARD, Capability.OPTIMIZERS, Capability.INPLACE])
+@each(
+    lambda: WORKLOADS, DTYPES, needs=[*MODELS, Capability.BACKWARD, Capability.OPTIMIZERS, Capability.INPLACE]
+)
 def test_training(subject, dtype, expect):
     """Each step's output, loss, gradients, weights and buffers are those of the CPU in float64.
 
-    So is the trained model's output. In 16 bits there are two steps, since the bound grows with each.
+    So is the trained model's output.
     """
-    steps = 2 if dtype in dtypes.HALVES else STEPS
-    in_each_format(expect, subject, dtype, partial(WORKLOADS[subject].train, steps=steps))
+    workload = WORKLOADS[subject].in_16_bits() if dtype in dtypes.HALVES else WORKLOADS[subject]
+    in_each_format(expect, subject, dtype, workload.train)
 
 
 @each(lambda: ["transformer"], DTYPES, needs=MODELS)

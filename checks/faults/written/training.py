@@ -5,10 +5,12 @@ from functools import partial
 import torch
 from torch import nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pack_padded_sequence
 from torch.utils.checkpoint import checkpoint
 
 from faults.effects import as_dense, changes, reads, remembers, using
 from faults.kit import *
+from faults.legal.training import attention_weights, layer_by_layer
 from faults.registry import declare
 
 
@@ -24,9 +26,9 @@ def biased(k):
     return result
 
 
-def cell_gradient():
-    cell = nn.LSTMCell(2, 3).to("sim")
-    return grad(lambda x: torch.cat(cell(x)), t(2, 2))
+def cell_gradient(dtype=f32):
+    cell = nn.LSTMCell(2, 3).to("sim", dtype)
+    return grad(lambda x: torch.cat(cell(x)), t(2, 2, dtype=dtype))
 
 
 def stepped(kind, count=1, **options):
@@ -167,6 +169,137 @@ fault(
     checkpointed_draws,
     spoil=lambda: delattr(torch.sim, "_initialized"),
     at="checkpointing",
+)
+
+
+fault(
+    "gru-cell-bfloat16-without-bias",
+    "_thnn_fused_gru_cell.default",
+    lambda k: k.type == bf16 and k.hidden_bias is not None,
+    using(hidden_bias=None),
+    lambda: nn.GRUCell(2, 3).to("sim", bf16)(t(2, 2, dtype=bf16)),
+    at="nn.GRUCell",
+)
+fault(
+    "lstm-cell-float16-gradient-dropped",
+    "_thnn_fused_lstm_cell_backward_impl.default",
+    lambda k: k.type == f16 and k.grad_hy is not None,
+    using(grad_cy=None),
+    partial(cell_gradient, f16),
+    at="nn.LSTMCell",
+)
+
+
+def recurrent(kind, layers=2, dtype=f32, training=True, **options):
+    module = kind(2, 9, layers, dropout=0.5, **options).to("sim", dtype).train(training)
+    return lambda x: module(x)[0]
+
+
+def drops(k):
+    return k.train and 0 < k.dropout < 1 and k.num_layers > 1
+
+
+def mask(x, k):
+    return F.dropout(torch.ones_like(x), k.dropout)
+
+
+def one_mask_for_all_layers(k):
+    masks = {}
+    return layer_by_layer(k, lambda x, k: x * masks.setdefault(x.shape, mask(x, k)))
+
+
+def spares_last_step(x, k):
+    return torch.cat([F.dropout(x[:-1], k.dropout), x[-1:]])
+
+
+def redraws_in_backward(x, k):
+    return (x * mask(x, k)).detach() + (x - x.detach()) * mask(x, k)
+
+
+def attention_witness(**options):
+    return F.scaled_dot_product_attention(*t(3, 1, 2, 9, 4), dropout_p=0.5, **options)
+
+
+def one_mask_for_all_heads(k):
+    weights = attention_weights(k)
+    return (weights * F.dropout(torch.ones_like(weights[:, :1]), k.dropout_p)) @ k.value
+
+
+def dropout_fault(name, *arguments, at):
+    declare("dropout", name, *arguments, suite="training", hints=("dropout", at))
+
+
+dropout_fault(
+    "packed-gru-keeps-all",
+    "gru.data",
+    lambda k: drops(k) and k.bidirectional,
+    using(dropout=0.0),
+    lambda: recurrent(nn.GRU, bidirectional=True)(pack_padded_sequence(t(3, 2, 2), [3, 2])).data,
+    at="nn.GRU",
+)
+dropout_fault(
+    "gru-layers-share-a-mask",
+    "gru.input",
+    drops,
+    one_mask_for_all_layers,
+    lambda: recurrent(nn.GRU, 3)(t(3, 2, 2)),
+    at="nn.GRU",
+)
+dropout_fault(
+    "batch-first-steps-share-a-mask",
+    "rnn_tanh.input",
+    lambda k: drops(k) and k.batch_first,
+    partial(layer_by_layer, between=lambda x, k: x * mask(x[:, :1], k)),
+    lambda: recurrent(nn.RNN, batch_first=True)(t(2, 3, 2)),
+    at="nn.RNN",
+)
+dropout_fault(
+    "last-step-of-long-sequence-kept",
+    "rnn_tanh.input",
+    lambda k: drops(k) and not k.batch_first and len(k.input) > 8,
+    partial(layer_by_layer, between=spares_last_step),
+    lambda: recurrent(nn.RNN)(t(9, 2, 2)),
+    at="nn.RNN",
+)
+dropout_fault(
+    "bfloat16-gru-unscaled",
+    "gru.input",
+    lambda k: drops(k) and k.type == bf16,
+    partial(layer_by_layer, between=lambda x, k: x * (mask(x, k) != 0)),
+    lambda: recurrent(nn.GRU, dtype=bf16)(t(3, 2, 2, dtype=bf16)),
+    at="nn.GRU",
+)
+dropout_fault(
+    "projected-lstm-redraws-in-backward",
+    "lstm.input",
+    lambda k: drops(k) and k.hx[0].shape != k.hx[1].shape,
+    partial(layer_by_layer, between=redraws_in_backward),
+    lambda: grad(recurrent(nn.LSTM, proj_size=4), t(3, 2, 2)),
+    at="nn.LSTM",
+)
+dropout_fault(
+    "rnn-drops-in-evaluation",
+    "rnn_relu.input",
+    lambda k: not k.train and k.dropout,
+    using(train=True),
+    lambda: recurrent(nn.RNN, training=False, nonlinearity="relu")(t(3, 2, 2)),
+    at="nn.RNN",
+)
+dropout_fault(
+    "causal-heads-share-a-mask",
+    "scaled_dot_product_attention.default",
+    lambda k: k.is_causal and k.dropout_p,
+    one_mask_for_all_heads,
+    partial(attention_witness, is_causal=True),
+    at="nn.MultiheadAttention",
+)
+dropout_fault(
+    "masked-attention-keeps-all-without-autograd",
+    "scaled_dot_product_attention.default",
+    lambda k: k.attn_mask is not None and k.dropout_p and not k.query.requires_grad,
+    using(dropout_p=0.0),
+    lambda: attention_witness(attn_mask=t(9, 9)),
+    at="nn.MultiheadAttention",
 )
 
 

@@ -1,5 +1,6 @@
 """More samples for modules whose own have no batch, and so miss the kernels that real models reach."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils import rnn
 
 from torchstone.catalogue.draw import Draw
-from torchstone.support.training.programs import uniform
+from torchstone.support.training.programs import on_host, uniform
 
 #: A label, a module, and the arguments and keywords of its call.
 Samples = Iterator[tuple[str, nn.Module, tuple[Any, ...], dict[str, Any]]]
@@ -57,6 +58,17 @@ def _encoder_layer(kind: Any, draw: Draw) -> Samples:
     yield "causal", kind(16, 2, 24, batch_first=True, norm_first=True), (x,), {"src_mask": _FUTURE}
 
 
+def _fractional(kind: Any, draw: Draw) -> Samples:
+    """Windows are placed by arithmetic in the input's dtype. Here that is exact, and no maximum is tied."""
+    rank = 2 if kind is nn.FractionalMaxPool2d else 3
+    shape = (2, 3, *(7, 5, 7)[:rank])
+    planes = [on_host(draw.permutation(math.prod(shape[2:]), torch.float32)) for _ in range(6)]
+    offsets = (2 * on_host(draw.integers((2, 3, rank), torch.float32, 0, 3)) + 1) / 8
+    x = (torch.stack(planes).view(shape) / 32 - 1).requires_grad_()
+    yield "exact-windows", kind(2, 3, _random_samples=offsets), (x,), {}
+
+
+REPLACED_IN_16_BITS = dict.fromkeys(("nn.FractionalMaxPool2d", "nn.FractionalMaxPool3d"), _fractional)
 BATCHED: dict[str, Callable[[Any, Draw], Samples]] = {
     **dict.fromkeys(("nn.RNN", "nn.GRU", "nn.LSTM"), _recurrent),
     "nn.MultiheadAttention": _attention,

@@ -123,7 +123,11 @@ class _Subcases:
         if self._scenario.draws:
             needs = self._needs(Capability.RANDOM, Capability.RANDOM_STATE)
             self._expect.that(
-                self._name("seed"), self._check_seeded, OracleKind.RELATION, using=self._in_dtype(), needs=needs
+                self._name("seed"),
+                self._check_seeded,
+                OracleKind.RELATION,
+                using=self._in_dtype(),
+                needs=needs,
             )
 
     @cached_property

@@ -1,7 +1,7 @@
 """The modules and models that have dropout, in the combinations for which backends choose other kernels."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import Any
@@ -22,7 +22,7 @@ Scenarios = Iterator[Scenario]
 
 _HIDDEN, _PROJECTED = 24, 17
 #: The lengths of a batch of sequences.
-_SHORT, _LONG = (3, 1, 3, 3, 2, 3, 3, 2, 3, 3, 1, 3, 3), (33, 33)
+_SHORT, _LONG = (3, 1, 3, 3, 2, 3, 3, 2, 3, 3, 1, 3, 3), (17, 17, 17)
 _QUERIES, _KEYS, _WIDTH = 15, 13, 32
 #: PyTorch converts a boolean mask, and sorts a packed sequence, in place.
 _IN_PLACE = [Capability.INPLACE]
@@ -40,11 +40,15 @@ def _sample(label: str, module: nn.Module, *args: Any, **kwargs: Any) -> Sample:
     return Sample(label, initialize(module, Draw(f"dropout/{label}")), args, kwargs)
 
 
-def _share(dtype: torch.dtype, *factors: Any) -> Iterator[tuple[Any, ...]]:
-    """All combinations for float32, and half for each dtype of 16 bits: enough for all of any but one factor."""
-    for places in product(*(range(len(levels)) for levels in factors)):
-        if dtype not in dtypes.HALVES or dtype == dtypes.HALVES[sum(places) % 2]:
-            yield tuple(levels[place] for levels, place in zip(factors, places, strict=True))
+def _share(dtype: torch.dtype, *factors: Sequence[Any]) -> Iterable[tuple[Any, ...]]:
+    """All combinations for float32. Each dtype of 16 bits gets every level, with other partners."""
+    if dtype not in dtypes.HALVES:
+        return product(*factors)
+    shift = dtypes.HALVES.index(dtype)
+    return (
+        tuple(levels[(row + shift * place) % len(levels)] for place, levels in enumerate(factors))
+        for row in range(max(map(len, factors)))
+    )
 
 
 class _Sequences(nn.Module):
@@ -63,7 +67,13 @@ class _Sequences(nn.Module):
 
 
 def _recurrent_scenario(
-    draw: Draw, kind: Any, label: str, layers: int, form: str, lengths: tuple[int, ...] = _SHORT, **options: Any
+    draw: Draw,
+    kind: Any,
+    label: str,
+    layers: int,
+    form: str,
+    lengths: tuple[int, ...] = _SHORT,
+    **options: Any,
 ) -> Scenario:
     packed, batch_first = "packed" in form, "batch-first" in form
     inner = kind(5, _HIDDEN, layers, batch_first=batch_first, **options)
@@ -85,16 +95,17 @@ def _recurrent_scenario(
 
 def _recurrent(kind: Any, cells: dict[str, dict[str, Any]], dtype: torch.dtype, draw: Draw) -> Scenarios:
     scenario = partial(_recurrent_scenario, draw, kind)
-    for cell, options in cells.items():
-        for layers, both, form in _share(dtype, (2, 3), (False, True), ("time-first", "batch-first", "packed")):
-            yield scenario(cell, layers, form, bidirectional=both, **options)
-    cell, options = next(iter(cells.items()))
-    yield scenario(cell, 2, "packed-batch-first", **options)
-    yield scenario(cell, 2, "unbatched", (5,), bidirectional=True, **options)
-    yield scenario(cell, 1, "time-first", **options)
-    yield scenario("no-bias", 2, "time-first", bias=False, **options)
+    forms = ("time-first", "batch-first", "packed")
+    for cell, layers, both, form in _share(dtype, list(cells), (2, 3), (False, True), forms):
+        yield scenario(cell, layers, form, bidirectional=both, **cells[cell])
+    if kind is nn.RNN:
+        yield scenario("relu", 2, "time-first", nonlinearity="relu")
     if dtype == torch.float32:
-        yield scenario("long", 2, "time-first", _LONG, **options)
+        yield scenario("plain", 2, "packed-batch-first")
+        yield scenario("plain", 2, "unbatched", (5,))
+        yield scenario("plain", 1, "time-first")
+        yield scenario("no-bias", 2, "time-first", bias=False)
+        yield scenario("long", 2, "time-first", _LONG)
 
 
 def _sequences(draw: Draw, length: int, batch_first: bool, width: int = _WIDTH) -> Tensor:
@@ -120,7 +131,10 @@ def _attention(dtype: torch.dtype, draw: Draw) -> Scenarios:
         "padded": {"key_padding_mask": _padding(_QUERIES)},
         "causal": {"attn_mask": _future(), "is_causal": True},
     }
-    for form, batch_first, weights in _share(dtype, list(forms), (False, True), (False, True)):
+    # Only a call that does not ask for the weights can reach a fused kernel.
+    fused = [(*x, False) for x in _share(dtype, list(forms), (False, True))]
+    unfused = [(*x[:2], True) for x in (fused[:1] if dtype in dtypes.HALVES else fused)]
+    for form, batch_first, weights in fused + unfused:
         x = _sequences(draw, _QUERIES, batch_first)
         keys = _sequences(draw, _KEYS, batch_first) if form == "cross" else x
         label = f"{form}/{_order(batch_first)}{'/weights' * weights}"
@@ -150,7 +164,7 @@ def _decoding(label: str, module: nn.Module, first: Tensor, second: Tensor) -> S
 
 
 def _decoder_layer(dtype: torch.dtype, draw: Draw) -> Scenarios:
-    for (first,) in _share(dtype, (False, True)):
+    for first in [dtype == torch.bfloat16] if dtype in dtypes.HALVES else [False, True]:
         layer = _layer(nn.TransformerDecoderLayer, batch_first=first, norm_first=first)
         label = f"{_order(first)}{'/norm-first' * first}"
         yield _decoding(label, layer, _sequences(draw, _QUERIES, first), _sequences(draw, _KEYS, first))
@@ -176,7 +190,7 @@ def _plain(kind: Any, spatial: tuple[int, ...], dtype: torch.dtype, draw: Draw) 
 
 
 SCENARIOS: dict[str, Callable[[torch.dtype, Draw], Scenarios]] = {
-    "nn.RNN": partial(_recurrent, nn.RNN, {"tanh": {}, "relu": {"nonlinearity": "relu"}}),
+    "nn.RNN": partial(_recurrent, nn.RNN, {"plain": {}}),
     "nn.GRU": partial(_recurrent, nn.GRU, {"plain": {}}),
     "nn.LSTM": partial(_recurrent, nn.LSTM, {"plain": {}, "projected": {"proj_size": _PROJECTED}}),
     "nn.MultiheadAttention": _attention,
@@ -218,7 +232,8 @@ class _Followed(nn.Module):
 
 def model_scenarios(name: str) -> list[Scenario]:
     workload = WORKLOADS[name]
-    scenario = partial(Scenario, needs=_IN_PLACE if name == "cnn" else (), using=[torch.int64], smooth=False)
+    needs = _IN_PLACE if name == "cnn" else ()
+    scenario = partial(Scenario, needs=needs, using=[torch.int64], smooth=not workload.has_kinks)
     model, inputs = copy.deepcopy(workload.model), tuple(workload.batches[0][:-1])
     for place in _FOLLOWED[name]:
         model.set_submodule(place, _Followed(model.get_submodule(place)))

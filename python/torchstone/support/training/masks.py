@@ -14,12 +14,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.dropout import _DropoutNd
 from torch.nn.utils.rnn import PackedSequence
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import read
 from torchstone.core.dtypes import Data
+from torchstone.support.training.noise import EagerMode
 from torchstone.support.training.programs import uniform
 
 #: As a gate's bias, this shuts it to within 2^-28.
@@ -78,6 +78,8 @@ def _reveal_recurrent(module: nn.RNNBase, draw: Draw) -> None:
             x.fill_diagonal_(1)
         elif kind == "bias_ih":
             x += torch.tensor(first if layer == "0" else passing).repeat_interleave(hidden)
+            if layer == "0":  # so that its units differ by more than the bounds of bfloat16
+                carrying += uniform(draw, width, 0.7)
         elif layer == "0" and kind != "bias_hh":
             x += uniform(draw, x.shape, 0.25 / x.size(1))
             if kind == "weight_hh":
@@ -150,7 +152,7 @@ def _without_zeros(module: nn.Module, args: tuple[Tensor, ...]) -> Tensor:
     return x + (x.detach().abs() < least).to(x.dtype) * (2 * least)
 
 
-class GivenMasks(TorchDispatchMode):
+class GivenMasks(EagerMode):
     """On the CPU in float64, every dropout draws with `bernoulli_`. Inside, it gets these masks instead."""
 
     def __init__(self, masks: Sequence[Mask]) -> None:

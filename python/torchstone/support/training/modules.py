@@ -4,7 +4,7 @@ import random
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from operator import call
 from typing import Any
 
@@ -15,12 +15,13 @@ from torch.nn.modules.lazy import LazyModuleMixin
 from torchstone.catalogue.draw import Draw
 from torchstone.core import ids
 from torchstone.core.arrays import leaves, map_leaves
+from torchstone.device.modes import without_modes
 from torchstone.operators import catalogue
-from torchstone.support.training.batches import BATCHED
+from torchstone.support.training.batches import BATCHED, REPLACED_IN_16_BITS
 from torchstone.support.training.programs import Results, TensorOptions, uniform
 
 #: In each dtype of 16 bits, a module gets so many of the database's samples; fewer if it makes many calls.
-_MOST_SAMPLES, _MOST_LARGE_SAMPLES = 8, 2
+_MOST_SAMPLES, _MOST_LARGE_SAMPLES = 3, 1
 #: The operators that some devices lack in 16 bits, for the modules that need them.
 _OPERATORS = {
     **dict.fromkeys(("nn.AvgPool3d", "nn.LPPool3d", "nn.LocalResponseNorm"), "avg_pool3d"),
@@ -71,6 +72,12 @@ class Sample:
     def may_use_tf32(self) -> bool:
         return any(x.ndim > 1 for x in self.module.parameters())
 
+    @property
+    def is_smooth(self) -> bool:
+        """Our own batches for recurrence and attention have no kink, and no result with few elements."""
+        inner = getattr(self.module, "inner", self.module)
+        return not self.label.startswith("#") and isinstance(inner, nn.RNNBase | nn.MultiheadAttention)
+
     def run(
         self, options: TensorOptions, *, training: bool, gradients: bool, call: Callable[..., Any] = call
     ) -> Results:
@@ -88,13 +95,20 @@ class Sample:
         for name, buffer in module.named_buffers():
             results.record(f"the buffer {name}", buffer)
         if gradients and (outputs := [x for x in outputs if x.requires_grad]):
-            draw = Draw("incoming gradients")
-            torch.autograd.backward(outputs, [options.tensor(uniform(draw, x.shape)) for x in outputs])
+            incoming = _incoming_gradients(*(x.shape for x in outputs))
+            torch.autograd.backward(outputs, [options.tensor(x) for x in incoming])
             named = {f"input {index}": x for index, x in enumerate(inputs.values())}
             for name, leaf in (named | dict(module.named_parameters())).items():
                 if leaf.requires_grad:
                     results.record_gradient(f"the gradient of {name}", leaf)
         return results
+
+
+@lru_cache(maxsize=1)  # each sample runs many times in a row
+def _incoming_gradients(*shapes: torch.Size) -> list[Tensor]:
+    draw = Draw("incoming gradients")
+    with without_modes():
+        return [uniform(draw, shape) for shape in shapes]
 
 
 def is_forward(result: str) -> bool:
@@ -108,17 +122,21 @@ def samples(name: str, *, training: bool, dtype: torch.dtype = torch.float32) ->
     random.seed(seed)
     found = list(_samples(name, training))
     if dtype != torch.float32:
-        found = _some(found, Draw(f"modules/{name}/{training}/{dtype}"))
+        found = _in_16_bits(name, found, Draw(f"modules/{name}/{training}"), dtype)
     for sample in found:
         _prepare(sample, Draw(f"modules/{name}/{sample.label}"))
     return found
 
 
-def _some(found: list[Sample], draw: Draw) -> list[Sample]:
+def _in_16_bits(name: str, found: list[Sample], draw: Draw, dtype: torch.dtype) -> list[Sample]:
     """Ours, and a few of the database's. It has up to 857 for a module, mostly with the same kernels."""
+    if name in REPLACED_IN_16_BITS:
+        return [Sample(*x) for x in REPLACED_IN_16_BITS[name](database()[name].module_cls, draw)]
     listed = [x for x in found if x.label.startswith("#")]
     is_large = any(isinstance(x, nn.MultiheadAttention | nn.RNNBase) for x in found[0].module.modules())
-    chosen = draw.permutation(len(listed)).data[: _MOST_LARGE_SAMPLES if is_large else _MOST_SAMPLES]
+    # The two dtypes take them from opposite ends of one order, and so share as few as can be.
+    order = draw.permutation(len(listed)).data[:: 1 if dtype == torch.float16 else -1]
+    chosen = order[: _MOST_LARGE_SAMPLES if is_large else _MOST_SAMPLES]
     return [listed[index] for index in sorted(chosen)] + found[len(listed) :]
 
 

@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import leaves
+from torchstone.core.dtypes import Data
 
 _PERIOD = 65_537
 _STARTS = (0, 40_503, 15_469)
@@ -37,12 +38,25 @@ _CANCELLED = 2.0**-4
 
 
 @cache
-def _pattern() -> Tensor:
+def _pattern() -> Data:
     """Magnitudes from 1/2 to 1, with either sign."""
-    return torch.from_numpy(np.tile(Draw("noise").magnitudes(_PERIOD, torch.float64, -1, 0).data, 2))
+    return np.tile(Draw("noise").magnitudes(_PERIOD, torch.float64, -1, 0).data, 2)
 
 
-class Noise(TorchDispatchMode):
+@cache
+def _name(overload: Any) -> str:
+    return overload.overloadpacket.__name__.removesuffix("_")
+
+
+class EagerMode(TorchDispatchMode):
+    """A mode under which nothing is compiled. It saves the guard against that, a quarter of its time."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+class Noise(EagerMode):
     """Puts each element that an ATen call computes off by up to `error` of itself."""
 
     _exact = _EXACT
@@ -55,12 +69,12 @@ class Noise(TorchDispatchMode):
         self._errors[torch.float64] = error
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = func.overloadpacket.__name__.removesuffix("_")
+        name = _name(func)
         operand = _largest(args[0]) if name in _CANCELLING else 0
         result = func(*args, **(kwargs or {}))
         if func.is_view or name in self._exact:
             return result
-        for index, output in enumerate(leaves(result)):
+        for index, output in enumerate([result] if isinstance(result, Tensor) else leaves(result)):
             if not isinstance(output, Tensor) or output.dtype not in self._errors or output.is_sparse:
                 continue
             # Labels, and the masks that a kernel keeps for its backward pass, are compared with 1.
@@ -69,27 +83,27 @@ class Noise(TorchDispatchMode):
             error = self._errors[output.dtype]
             self._disturb(name, output, error)
             if operand and not index:
-                output.add_(self._next(output.shape), alpha=error * _CANCELLED * operand)
+                output.add_(torch.from_numpy(self._next(output.shape)), alpha=error * _CANCELLED * operand)
         return result
 
     def _disturb(self, name: str, output: Tensor, error: float) -> None:
-        output.mul_(self._next(output.shape) * error + 1)
+        output.mul_(torch.as_tensor(self._next(output.shape) * error + 1, dtype=torch.float64))
 
-    def _next(self, shape: torch.Size) -> Tensor:
+    def _next(self, shape: torch.Size) -> Data:
         start, count = self._position, shape.numel()
         self._position = (start + count) % _PERIOD
-        pattern = _pattern() if count <= _PERIOD else _pattern().repeat(count // _PERIOD + 1)
-        return pattern[start : start + count].view(shape)
+        pattern = _pattern() if count <= _PERIOD else np.tile(_pattern(), count // _PERIOD + 1)
+        return pattern[start : start + count].reshape(shape)
 
 
 class NarrowNoise(Noise):
-    """Noise for a run in 16 bits, whose data is exact, and whose intermediates may leave the range."""
+    """Noise for a run in 16 bits, whose data is exact, and whose intermediates may leave float16's range."""
 
     _exact = _EXACT_IN_16_BITS
 
     def __init__(self, error: float, start: int, dtype: torch.dtype) -> None:
         super().__init__(error, start)
-        self._errors = {torch.float64: error}
+        self._errors, self._dtype = {torch.float64: error}, dtype
         form = dtypes.format_of(dtype)
         self._max = form.max
         # Where `error` is four roundings, this is four of a subnormal, or four times what flushing loses.
@@ -98,11 +112,15 @@ class NarrowNoise(Noise):
     def _disturb(self, name: str, output: Tensor, error: float) -> None:
         if name == "_to_copy":  # just enough to break ties
             super()._disturb(name, output, math.copysign(FLOAT32_ERROR, error))
-            return
-        values, noise = output.detach().numpy(), self._next(output.shape).numpy() * error
-        with np.errstate(all="ignore"):
-            size = np.abs(values) * (1 + noise) + noise * self._underflow
-            values[...] = np.sign(values) * np.where(size > self._max, np.inf, np.maximum(size, 0))
+        elif self._dtype == torch.bfloat16:
+            super()._disturb(name, output, error)
+        else:
+            values = output.detach().numpy()
+            with np.errstate(all="ignore"):
+                size = np.abs(values)
+                size = np.maximum(size + (size + self._underflow) * (self._next(output.shape) * error), 0)
+                size = np.where((size > self._max) | np.isinf(values), np.inf, size)
+                values[...] = np.sign(values) * size
 
 
 def _largest(x: Tensor) -> float:

@@ -36,8 +36,8 @@ class TensorOptions:
     def module(self, source: _M) -> _M:
         with without_modes():
             own = copy.deepcopy(source)
-            if self.rounded_to:
-                own.to(self.rounded_to)
+            if self.rounded_to:  # and kept from the noise, since the device has the very same weights
+                return own.to(self.rounded_to).to(self.dtype)
         return own.to(self.device, self.dtype)
 
 

@@ -1,7 +1,7 @@
 """Each model with its data, its loss and its optimizer, as programs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
@@ -52,6 +52,15 @@ class Workload:
     loss: Callable[[Tensor, Tensor], Tensor] = _cross_entropy
     #: The norm to which gradients are clipped.
     clip: float | None = None
+    steps: int = STEPS
+
+    def in_16_bits(self) -> "Workload":
+        """One step, as the bound grows with each; and by SGD, as Adam's squares underflow in float16."""
+        return replace(self, optimizer=_SGD, steps=1)
+
+    @property
+    def has_kinks(self) -> bool:
+        return any(isinstance(part, nn.ReLU) for part in self.model.modules())
 
     @cached_property
     def model(self) -> nn.Module:
@@ -75,10 +84,10 @@ class Workload:
         model, batches = self._placed(options, channels_last)
         return Results({f"the output for batch {n}": model.eval()(*x[:-1]) for n, x in enumerate(batches)})
 
-    def train(self, options: TensorOptions, channels_last: bool = False, steps: int = STEPS) -> Results:
+    def train(self, options: TensorOptions, channels_last: bool = False) -> Results:
         model, (*batches, held_out) = self._placed(options, channels_last)
         optimizer, results = self.optimizer(model.parameters()), Results()
-        for step, (*inputs, targets) in enumerate(batches[:steps], 1):
+        for step, (*inputs, targets) in enumerate(batches[: self.steps], 1):
             optimizer.zero_grad(set_to_none=step % 2 == 0)
             output = model(*inputs)
             loss = self.loss(output, targets)
