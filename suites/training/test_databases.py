@@ -50,7 +50,7 @@ def test_modules(subject, dtype, device, expect):
         expect.unverified("PyTorch has no kernel for this module in this dtype")
         return
     expect_module(expect, subject, dtype, "train")
-    if modules.train_and_eval_differ(subject):
+    if modules.train_and_eval_differ(subject, dtype):
         expect_module(expect, subject, dtype, "eval")
 
 

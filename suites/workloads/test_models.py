@@ -30,8 +30,7 @@ def in_each_format(expect, subject, dtype, program, smooth=False):
 @each(lambda: WORKLOADS, DTYPES, needs=MODELS)
 def test_inference(subject, dtype, expect):
     """A model's outputs are those of the CPU in float64."""
-    smooth = dtype in dtypes.HALVES and not WORKLOADS[subject].has_kinks
-    in_each_format(expect, subject, dtype, WORKLOADS[subject].infer, smooth)
+    in_each_format(expect, subject, dtype, WORKLOADS[subject].infer, smooth=dtype in dtypes.HALVES)
 
 
 @each(

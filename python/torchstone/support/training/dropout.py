@@ -37,7 +37,7 @@ class Scenario:
     visible: bool = True
     #: Whether it has a place for dropout. One recurrent layer has none.
     draws: bool = True
-    #: As `reference.expected_results` takes it.
+    #: Whether its gradients have no jump, such as at the kink of a ReLU.
     smooth: bool = True
 
 
@@ -90,10 +90,10 @@ class _Subcases:
 
     def switched_off(self) -> None:
         """With p = 0, and in evaluation whatever p is, nothing is dropped."""
-        reference = self._reference(self._program(0, gradients=False))
+        reference = self._reference(self._program(0, gradients=False), gradients=False)
         reference.subcase(self._name("p=0"), needs=self._needs())
         if any(getattr(x, "track_running_stats", False) for x in self._sample.module.modules()):
-            reference = self._reference(self._program(0, training=False, gradients=False))
+            reference = self._reference(self._program(0, training=False, gradients=False), gradients=False)
         evaluation = self._program(RATE, training=False, gradients=False)
         reference.subcase(self._name("eval"), evaluation, needs=self._needs())
 
@@ -138,7 +138,9 @@ class _Subcases:
         run, calls = partial(self._revealing.run, training=True, gradients=gradients), _ProbedCalls()
         results = run_on(self._device, partial(run, call=calls), self._dtype)
         yield from check_masks(calls.masks, calls.visible, RATE, self._dtype)
-        reference = self._reference(partial(run, call=partial(_call_with, calls.masks[0])))
+        reference = self._reference(
+            partial(run, call=partial(_call_with, calls.masks[0])), gradients=gradients
+        )
         yield from reference.check(partial(run, call=partial(_call_at, RATE)), _is_no_buffer, results)
 
     def _check_seeded(self) -> Checks:
@@ -157,14 +159,14 @@ class _Subcases:
     def _program(self, p: float, *, training: bool = True, gradients: bool = True) -> Program:
         return partial(self._sample.run, training=training, gradients=gradients, call=partial(_call_at, p))
 
-    def _reference(self, program: Program) -> Float64Reference:
+    def _reference(self, program: Program, *, gradients: bool = True) -> Float64Reference:
         return Float64Reference(
             self._expect,
             program,
             self._using,
             self._sample.may_use_tf32,
             dtype=self._dtype,
-            smooth=self._scenario.smooth,
+            smooth=self._scenario.smooth or not gradients,
         )
 
     def _name(self, subcase: str) -> str:

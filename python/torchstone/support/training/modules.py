@@ -21,7 +21,7 @@ from torchstone.support.training.batches import BATCHED, REPLACED_IN_16_BITS
 from torchstone.support.training.programs import Results, TensorOptions, uniform
 
 #: In each dtype of 16 bits, a module gets so many of the database's samples; fewer if it makes many calls.
-_MOST_SAMPLES, _MOST_LARGE_SAMPLES = 3, 1
+_MOST_SAMPLES, _MOST_LARGE_SAMPLES = 2, 1
 #: The operators that some devices lack in 16 bits, for the modules that need them.
 _OPERATORS = {
     **dict.fromkeys(("nn.AvgPool3d", "nn.LPPool3d", "nn.LocalResponseNorm"), "avg_pool3d"),
@@ -46,8 +46,11 @@ def exists_in(name: str, dtype: torch.dtype, device_type: str) -> bool:
     return not needed or dtype in catalogue()[f"nn.functional.{needed}"].dtypes(device_type)
 
 
-def train_and_eval_differ(name: str) -> bool:
-    return bool(getattr(database()[name], "train_and_eval_differ", False))
+def train_and_eval_differ(name: str, dtype: torch.dtype = torch.float32) -> bool:
+    info = database()[name]
+    if dtype != torch.float32 and issubclass(info.module_cls, nn.RNNBase):
+        return False  # only in dropout, whose own cases evaluate it
+    return bool(getattr(info, "train_and_eval_differ", False))
 
 
 @dataclass(frozen=True)

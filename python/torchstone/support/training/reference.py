@@ -37,7 +37,7 @@ def expected_results(
 ) -> dict[str, Expected]:
     """`may_use_tf32`: the program has matrix products or convolutions.
 
-    `smooth`: it has no kink to cross and no result with few elements, so one run with noise is enough.
+    `smooth`: its results have no jump to cross, and none has few elements. One noisy run is enough.
     """
     narrow = dtype in dtypes.HALVES
     options = TensorOptions(torch.device("cpu"), torch.float64, rounded_to=dtype if narrow else None)
