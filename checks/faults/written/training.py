@@ -178,7 +178,7 @@ fault(
     lambda k: k.type == bf16 and k.hidden_bias is not None,
     using(hidden_bias=None),
     lambda: nn.GRUCell(2, 3).to("sim", bf16)(t(2, 2, dtype=bf16)),
-    at="nn.GRUCell",
+    at="nn.GRU",
 )
 fault(
     "lstm-cell-float16-gradient-dropped",
