@@ -132,9 +132,9 @@ def _attention(dtype: torch.dtype, draw: Draw) -> Scenarios:
         "causal": {"attn_mask": _future(), "is_causal": True},
     }
     # Only a call that does not ask for the weights can reach a fused kernel.
-    fused = [(*x, False) for x in _share(dtype, list(forms), (False, True))]
-    unfused = [(*x[:2], True) for x in (fused[:1] if dtype in dtypes.HALVES else fused)]
-    for form, batch_first, weights in fused + unfused:
+    calls = list(_share(dtype, list(forms), (False, True)))
+    asking = calls[:1] if dtype in dtypes.HALVES else calls
+    for (form, batch_first), weights in [*product(calls, [False]), *product(asking, [True])]:
         x = _sequences(draw, _QUERIES, batch_first)
         keys = _sequences(draw, _KEYS, batch_first) if form == "cross" else x
         label = f"{form}/{_order(batch_first)}{'/weights' * weights}"

@@ -41,8 +41,9 @@ def check_masks(
 def _parts(visible: Data) -> Iterator[tuple[str, Data]]:
     """The whole, and each end of each dimension: a kernel that misses one would hardly change the rate."""
     yield "as a whole", visible
-    for dim, places in enumerate(np.indices(visible.shape, sparse=True)):
-        for end in (0, places.size - 1):
+    for dim, size in enumerate(visible.shape):
+        places = np.arange(size).reshape(size, *[1] * (visible.ndim - dim - 1))
+        for end in sorted({0, size - 1}):
             yield f"at index {end} of dimension {dim}", visible & (places == end)
 
 

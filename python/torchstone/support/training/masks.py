@@ -34,7 +34,7 @@ _GATES = {
 #: With those weights, what a recurrent module keeps is far above this, and what it drops far below.
 _FAINT = 2.0**-10
 #: For dropout of whole channels: the dimensions of one channel, if the class fixes them.
-_CHANNELS = {nn.Dropout1d: 1, nn.Dropout2d: 2, nn.Dropout3d: 3}
+_CHANNELS: dict[type, int] = {nn.Dropout1d: 1, nn.Dropout2d: 2, nn.Dropout3d: 3}
 
 
 @dataclass(frozen=True)
@@ -77,11 +77,11 @@ def _reveal_recurrent(module: nn.RNNBase, draw: Draw) -> None:
         if kind == "weight_hr":
             x.fill_diagonal_(1)
         elif kind == "bias_ih":
-            x += torch.tensor(first if layer == "0" else passing).repeat_interleave(hidden)
+            x.copy_(torch.tensor(first if layer == "0" else passing).repeat_interleave(hidden))
             if layer == "0":  # so that its units differ by more than the bounds of bfloat16
                 carrying += uniform(draw, width, 0.7)
         elif layer == "0" and kind != "bias_hh":
-            x += uniform(draw, x.shape, 0.25 / x.size(1))
+            x.copy_(uniform(draw, x.shape, 0.25 / x.size(1)))
             if kind == "weight_hh":
                 carrying.fill_diagonal_(0.5)
         elif kind == "weight_ih":
@@ -130,7 +130,9 @@ class Probe:
         # Alpha dropout gives a negative constant for what it drops. Its inputs here are positive.
         kept = values > 0 if isinstance(module, nn.AlphaDropout | nn.FeatureAlphaDropout) else values != 0
         spatial = kept.ndim - 2 if isinstance(module, nn.FeatureAlphaDropout) else _CHANNELS.get(type(module))
-        self._masks.append(Mask(self._places[module], kept[(..., *[0] * (spatial or 0))]))
+        for _ in range(spatial or 0):  # the reference will show whether the rest of a channel follows
+            kept = kept[..., 0]
+        self._masks.append(Mask(self._places[module], kept))
 
     def _after_attention(self, module: Any, args: tuple[Tensor, ...], output: Any) -> None:
         kept, keys = read(output[0].detach()).data != 0, args[1].size(int(module.batch_first))
