@@ -1,7 +1,7 @@
 """Each model with its data, its loss and its optimizer, as programs."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import accumulate
 from typing import Any
@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from torchstone.catalogue.draw import Draw
 from torchstone.support.training import models
-from torchstone.support.training.programs import Results, TensorOptions, on_host, uniform
+from torchstone.support.training.programs import Results, TensorOptions, initialize, on_host, uniform
 
 STEPS = 4
 #: With the default of 1e-8, Adam turns the rounding error of a gradient near zero into a whole step.
@@ -52,16 +52,19 @@ class Workload:
     loss: Callable[[Tensor, Tensor], Tensor] = _cross_entropy
     #: The norm to which gradients are clipped.
     clip: float | None = None
+    steps: int = STEPS
+
+    def in_16_bits(self) -> "Workload":
+        """One step, as the bound grows with each; and by SGD, as Adam's squares underflow in float16."""
+        return replace(self, optimizer=_SGD, steps=1)
+
+    @property
+    def has_kinks(self) -> bool:
+        return any(isinstance(part, nn.ReLU) for part in self.model.modules())
 
     @cached_property
     def model(self) -> nn.Module:
-        model, draw = self.build(), Draw(f"workloads/{self.name}/weights")
-        for name, x in model.state_dict().items():
-            if x.ndim > 1:
-                x.copy_(uniform(draw, x.shape, (3 / x[0].numel()) ** 0.5))
-            elif x.ndim:
-                x.copy_(uniform(draw, x.shape, 0.25) + name.endswith(("weight", "running_var")))
-        return model
+        return initialize(self.build(), Draw(f"workloads/{self.name}/weights"))
 
     @cached_property
     def batches(self) -> list[Batch]:
@@ -84,7 +87,7 @@ class Workload:
     def train(self, options: TensorOptions, channels_last: bool = False) -> Results:
         model, (*batches, held_out) = self._placed(options, channels_last)
         optimizer, results = self.optimizer(model.parameters()), Results()
-        for step, (*inputs, targets) in enumerate(batches, 1):
+        for step, (*inputs, targets) in enumerate(batches[: self.steps], 1):
             optimizer.zero_grad(set_to_none=step % 2 == 0)
             output = model(*inputs)
             loss = self.loss(output, targets)
