@@ -1,6 +1,7 @@
 """The spaces of discrete Fourier transforms, short-time ones included."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -125,10 +126,13 @@ def stft(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     sides = (None, False) if dtype.is_complex else (None, False, True)
     options |= {"onesided": pick.choice("onesided", sides), "return_complex": not pick.flag("as-real")}
     length = n_fft + (frames - 1) * (options["hop_length"] or n_fft // 4) + pick.detail("rest", (0, 1))
-    return pick.call(draw.ordinary((*batch, length), dtype), n_fft, **options)
+    x = draw.ordinary((*batch, length), dtype)
+    return pick.call(x if mode else replace(x, broadcastable=False), n_fft, **options)
 
 
 leave_out(Limitation("combinations", NOT_WRITTEN, part="align_to_window, and complex windows"), "stft")
+_SHARED = "the frames are then a view, whose backward shares a gradient among elements that overlap"
+leave_out(Limitation("combinations", _SHARED, part="expanded signals with center=False"), "stft")
 
 
 @space("istft", values=())

@@ -85,7 +85,7 @@ def matrix_op(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     x = _pick_matrices(op, family, pick, Matrices(draw, dtype), broadcasts or op.name == "ormqr")
     if broadcasts:
         x = _pick_sides(op, pick, x, (x.m, x.k) if left else (x.k, x.m))
-    if family.reads_one_triangle:
+    if family.reads_one_triangle and op.name != "linalg.pinv":  # its backward reads both triangles
         x = replace(x, unread=pick.detail("unread", (None, 77.0)))
     if op.name.endswith("_ex") and pick.flag("check_errors"):
         options = options | {"check_errors": True}

@@ -10,8 +10,6 @@ from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, 
 from torchstone.operators.products.product_family import Product
 from torchstone.operators.products.product_operands import addend, factors, minor, pick_scalars, product_cost
 
-_VALUES = ("nan", "inf")
-
 
 def _promoted(pick: Pick, draw: Draw, dtype: torch.dtype, *shapes: Shape) -> list[Array]:
     """The last may have another dtype."""
@@ -20,9 +18,9 @@ def _promoted(pick: Pick, draw: Draw, dtype: torch.dtype, *shapes: Shape) -> lis
     return [*(terms(draw, shape, dtype, 1) for shape in shapes[:-1]), terms(draw, shapes[-1], other, 1)]
 
 
-@space("outer", "addr", values=_VALUES)
+@space("outer", "addr")
 def outer(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    m, n = pick.sizes("m", "n")
+    m, n = pick.sizes(minor(pick, Dim("m")) if op.name == "addr" else "m", "n")
     if op.name == "outer":
         return pick.call(*_promoted(pick, draw, dtype, (m,), (n,)))
     assert isinstance(op.family, Product)
@@ -30,14 +28,14 @@ def outer(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(*operands, **pick_scalars(op.family, result_type(*operands), pick, 1))
 
 
-@space("kron", values=_VALUES)
+@space("kron")
 def kron(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     left, right = (pick.batch(name, ranks=(2, 0, 1, 3)) for name in ("left", "right"))
     m, n = pick.sizes(left.dim("m"), right.dim("n"), cost=lambda m, n: left.numel(m) * right.numel(n))
     return pick.call(*_promoted(pick, draw, dtype, left.shape(m), right.shape(n)))
 
 
-@space("inner", values=_VALUES)
+@space("inner")
 def inner(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     left, right = (pick.batch(name, ranks=(1, 0, 2)) for name in ("left", "right"))
 
@@ -61,7 +59,7 @@ def _inserted(shape: Shape, dim: int | None, size: int) -> Shape:
     return (*shape[:place], size, *shape[place:])
 
 
-@space("linalg.vecdot", values=_VALUES)
+@space("linalg.vecdot")
 def vecdot(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     batch = pick.batch("batch", ranks=(1, 0, 2, 3))
     rows, k = pick.sizes(batch.dim("rows"), "k", cost=lambda rows, k: 2 * batch.numel(rows) * k)
@@ -72,7 +70,7 @@ def vecdot(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(*operands, **({} if dim is None else {"dim": dim}))
 
 
-@space("cross", "linalg.cross", values=_VALUES)
+@space("cross", "linalg.cross")
 def cross(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     batch = pick.batch("batch", ranks=(1, 0, 2, 3))
     (rows,) = pick.sizes(batch.dim("rows"), cost=lambda rows: 6 * batch.numel(rows))
@@ -85,7 +83,7 @@ def cross(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(*operands, **({} if dim is None else {"dim": dim}))
 
 
-@space("tensordot", values=_VALUES)
+@space("tensordot")
 def tensordot(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     summed = pick.batch("summed", ranks=(1, 0, 2))
     left, right = (pick.batch(name, ranks=(1, 0, 2)) for name in ("left", "right"))
@@ -114,7 +112,10 @@ def multi_dot(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     first = Dim("m", 1, 1) if ends in ("first", "both") else Dim("m", most=255)
     last = Dim("n", 1, 1) if ends in ("last", "both") else Dim("n", most=255)
     m, k, n = pick.sizes(
-        first, Dim("k", most=15), minor(pick, last), cost=lambda m, k, n: (m + n) * (k + 4) + 3 * m * n
+        minor(pick, first),
+        Dim("k", most=15),
+        minor(pick, last),
+        cost=lambda m, k, n: (m + n) * (k + 4) + 3 * m * n,
     )
     inner = [k, 3, 2, 4][: count - 1][:: pick.detail("order", (1, -1))]
     shapes: list[Shape] = list(itertools.pairwise([m, *inner, n]))

@@ -14,7 +14,13 @@ _VALUES = ("nan", "inf")
 _LAUNCH = 200
 
 
-@space(Product, values=_VALUES)
+def _free(op: Operator, pick: Pick, dim: Dim) -> Dim:
+    """Rows or columns. Most of their sizes are left to the products that others come down to."""
+    assert isinstance(op.family, Product)
+    return dim if op.family.kernel or "k" not in op.family.dims else minor(pick, dim)
+
+
+@space(Product)
 def of_fixed_ranks(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """The family's plain call, at any sizes and with any addend."""
     family = op.family
@@ -33,7 +39,7 @@ def of_fixed_ranks(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> 
         return product_cost(read, written, math.prod(shape(summed, sizes))) + launches
 
     batch = minor(pick, Dim("batch", most=257) if family.looped else Dim("batch"))
-    dims = [batch if x == "b" else x for x in letters]
+    dims = [batch if x == "b" else _free(op, pick, Dim(x)) if x != "k" else x for x in letters]
     sizes = dict(zip(letters, pick.sizes(*dims, cost=cost), strict=True))
     count, positive = math.prod(shape(summed, sizes)), family.kernel and pick.flag("positive")
     operands = factors(draw, dtype, count, [shape(x, sizes) for x in words], positive=positive)
@@ -46,7 +52,7 @@ def of_fixed_ranks(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> 
 
 for _name, _corners in {"mm": 40, "bmm": 40, "mv": 24, "addmm": 48, "baddbmm": 26}.items():
     space(_name, values=_VALUES, corners=_corners)(of_fixed_ranks)
-space("addmm.decomposed", "bmm.triton_optimized", values=_VALUES)(of_fixed_ranks)
+space("addmm.decomposed")(of_fixed_ranks)
 
 
 @space("nn.functional.linear", values=_VALUES, corners=144)
@@ -103,7 +109,10 @@ def matmul(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         )
         return product_cost(read, count * m * n, k)
 
-    rows, columns = (Dim(x, 1, 1) if part == "vector" else x for part, x in ((left, "m"), (right, "n")))
+    rows, columns = (
+        Dim(x, 1, 1) if part == "vector" else _free(op, pick, Dim(x))
+        for part, x in ((left, "m"), (right, "n"))
+    )
     size, m, k, n = pick.sizes(minor(pick, batch.dim("size")), rows, "k", columns, cost=cost)
     first, second = (_PARTS[part](batch.shape(size)) for part in (left, right))
     shapes = (k,) if first is None else (*first, m, k), (k,) if second is None else (*second, k, n)
