@@ -5,7 +5,18 @@ from collections.abc import Callable
 
 import torch
 
-from torchstone.operators import Call, Dim, Draw, Limitation, Operator, Pick, Shape, leave_out, space
+from torchstone.operators import (
+    SAVES_TIME,
+    Call,
+    Dim,
+    Draw,
+    Limitation,
+    Operator,
+    Pick,
+    Shape,
+    leave_out,
+    space,
+)
 from torchstone.operators.products.product_family import Product
 from torchstone.operators.products.product_operands import addend, factors, minor, pick_scalars, product_cost
 
@@ -72,6 +83,12 @@ def linear(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(x, weight, None if bias is None else addend(draw, dtype, features, bias))
 
 
+_FEW = Limitation("combinations", SAVES_TIME, part="batches longer than 15, except in large calls")
+leave_out(_FEW, "bmm", "baddbmm", "matmul")
+_COMPOSED = Limitation(
+    "combinations", SAVES_TIME, part="more than 15 rows, columns or matrices, unless explored"
+)
+leave_out(_COMPOSED, "__rmatmul__", "addbmm", "addmm.decomposed")
 leave_out(
     Limitation("combinations", "matmul's space has them", part="vectors of weights"), "nn.functional.linear"
 )
