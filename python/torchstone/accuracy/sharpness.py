@@ -95,7 +95,7 @@ def judged(reference: Reference) -> list[Any]:
 
 
 def _anywhere(mask: Data | bool) -> bool:
-    return mask is not False and (mask is True or np.count_nonzero(mask) > 0)
+    return mask is not False and (mask is True or bool(np.count_nonzero(mask)))
 
 
 def _plainly_sharp(want: Any) -> bool:

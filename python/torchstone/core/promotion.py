@@ -39,7 +39,8 @@ def _combine(strong: torch.dtype, weak: torch.dtype) -> torch.dtype:
 
 def result_type(*operands: Any) -> torch.dtype:
     """Tensors with dimensions decide; 0-dim tensors, and then Python numbers, can only raise the category."""
-    return _promoted(*[(x.dtype, x.data.ndim > 0) if isinstance(x, Array) else type(x) for x in operands])
+    kinds: list[Any] = [(x.dtype, x.data.ndim > 0) if isinstance(x, Array) else type(x) for x in operands]
+    return _promoted(*kinds)
 
 
 @lru_cache(maxsize=4096)
