@@ -37,6 +37,8 @@ class Dim:
     #: With 0, some calls are empty along it.
     least: int = 0
     most: int = LONGEST
+    #: A lower `most`, of at least 2, for all but large calls. It spares a minor size some classes.
+    usual: int | None = None
 
     @property
     def plain(self) -> int:

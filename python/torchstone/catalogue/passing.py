@@ -15,6 +15,8 @@ from torchstone.core.layouts import CONJ, DENSE, NEG, PLAIN, Layout, Shape
 
 #: With more operands than this, those of one argument share a factor.
 _MOST_FACTORS = 5
+#: By class and rank, the layout that an operand of the call was last given.
+_Last = dict[tuple[str, int], str]
 
 
 def _any_of(options: Sequence[str], rng: Random) -> str:
@@ -43,8 +45,8 @@ def _gap(order: Shape, rng: Random) -> str:
 
 def _invent(name: str, shape: Shape, lazy: Sequence[str], rng: Random) -> str:
     offset = f"offset{_any_of(('1', '3', '8', '64'), rng)}"
-    if name in ("plain", "offset"):
-        return offset if name == "offset" else name
+    if name == "offset":
+        return offset
     order = _order(shape, rng) if name != "sliced" and len(shape) > 1 else None
     parts = [order, _gap(order_of(order, len(shape)), rng) if name != "permuted" else None]
     if name != "permuted" and rng.random() < (1 / 2 if name == "mixed" else 1 / 4):
@@ -54,10 +56,13 @@ def _invent(name: str, shape: Shape, lazy: Sequence[str], rng: Random) -> str:
     return ".".join(filter(None, parts))
 
 
-def _classes(rank: int) -> tuple[str, ...]:
+def _classes(rank: int, *, finely: bool) -> dict[str, tuple[str, ...]]:
+    """The kinds of layout in each class."""
     if not 0 < rank <= MOST_RANK:
-        return "plain", "offset"
-    return ("plain", "offset", "sliced", "permuted", "mixed") if rank > 1 else ("plain", "offset", "sliced")
+        return {"plain": ("plain",), "offset": ("offset",)}
+    views = ("offset", "sliced", "mixed") if rank > 1 else ("offset", "sliced")
+    classes = {"plain": ("plain",)} | ({name: (name,) for name in views} if finely else {"view": views})
+    return classes | {"permuted": ("permuted",)} if rank > 1 else classes
 
 
 def _groups(call: Call) -> list[list[Array]]:
@@ -78,10 +83,15 @@ def _named(name: str, calls: Iterator[Call]) -> dict[str, Call]:
 
 
 class Passing:
-    """The ways to pass the arguments of one call. `repeats` are the dimensions with a stride of 0."""
+    """The ways to pass the arguments of one call. `repeats` are the dimensions with a stride of 0.
 
-    def __init__(self, call: Call, answer: Reference, repeats: Mapping[Array, Shape]) -> None:
-        self._call, self._answer, self._repeats = call, answer, repeats
+    Layouts have three classes, or `finely` five.
+    """
+
+    def __init__(
+        self, call: Call, answer: Reference, repeats: Mapping[Array, Shape], *, finely: bool
+    ) -> None:
+        self._call, self._answer, self._repeats, self._finely = call, answer, repeats, finely
 
     @cached_property
     def _forms(self) -> dict[str, dict[str, Call]]:
@@ -110,18 +120,18 @@ class Passing:
     def picked(self, pick: Pick) -> Call:
         call = pick.among("form", self._forms)
         targets = list(leaves(call.args[0])) if call.form is Form.INPLACE else []
-        chosen, last = dict(call.layouts), dict[tuple[str, int], str]()
+        chosen, last = dict(call.layouts), _Last()
         for number, group in enumerate(self._groups):
             if movable := [x for x in group if x not in targets or self._targets_can_be_views]:
                 model = max(movable, key=lambda x: x.ndim)
                 is_read = not any(x.written or x in targets or x is call.kwargs.get("out") for x in movable)
                 lazy = [x.name for x in (CONJ, NEG) if is_read and all(x.suits((), y.dtype) for y in movable)]
-                name = _pick_layout(pick, f"layout{number}", model.shape, lazy, last)
+                name = self._pick_layout(pick, f"layout{number}", model.shape, lazy, last)
                 chosen |= {x: layout for x in movable if (layout := self._layout(name, x)) is not PLAIN}
         call = call.variant("", layouts=chosen)
         if call.form is Form.OUT:
             shape = next(x.shape for x in self._answer.outputs if isinstance(x, Expected))
-            call.out_layout = composed(_pick_layout(pick, "out", shape, (), last), len(shape)) or PLAIN
+            call.out_layout = composed(self._pick_layout(pick, "out", shape, (), last), len(shape)) or PLAIN
         return call
 
     def _layout(self, name: str, operand: Array) -> Layout:
@@ -129,22 +139,20 @@ class Passing:
         fitting = name if composed(name, operand.ndim) else "plain"
         return composed(with_repeats(fitting, dims), operand.ndim) or PLAIN
 
+    def _pick_layout(self, pick: Pick, factor: str, shape: Shape, lazy: Sequence[str], last: _Last) -> str:
+        """Kernels have paths for operands that are alike, so half take the `last` layout of their class."""
+        classes = _classes(len(shape), finely=self._finely)
 
-def _pick_layout(
-    pick: Pick, factor: str, shape: Shape, lazy: Sequence[str], last: dict[tuple[str, int], str]
-) -> str:
-    """Kernels have paths for operands that are alike, so half take the `last` layout of their class."""
+        def is_valid(text: str) -> bool:
+            layout = composed(text, len(shape))
+            return layout is not None and not layout.overlaps and layout.lazy in (None, *lazy)
 
-    def is_valid(text: str) -> bool:
-        layout = composed(text, len(shape))
-        return layout is not None and not layout.overlaps and layout.lazy in (None, *lazy)
+        def invent(name: str, rng: Random) -> str:
+            if name == "plain":
+                return _any_of(("plain", "dense"), rng) if factor == "out" else name
+            before = last.get((name, len(shape)))
+            if not (before and rng.random() < 1 / 2 and is_valid(before)):
+                last[name, len(shape)] = _invent(_any_of(classes[name], rng), shape, lazy, rng)
+            return last[name, len(shape)]
 
-    def invent(name: str, rng: Random) -> str:
-        if factor == "out" and name == "plain":
-            return _any_of(("plain", "dense"), rng)
-        before = last.get((name, len(shape)))
-        if not (before and rng.random() < 1 / 2 and is_valid(before)):
-            last[name, len(shape)] = _invent(name, shape, lazy, rng)
-        return last[name, len(shape)]
-
-    return pick.invented(factor, _classes(len(shape)), "plain", invent, is_valid)
+        return pick.invented(factor, tuple(classes), "plain", invent, is_valid)

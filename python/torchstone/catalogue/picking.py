@@ -7,9 +7,9 @@ name and its data when a space gains a factor or a level, and can be run again f
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cache
+from functools import cache, lru_cache
 from random import Random
 from typing import Any, NamedTuple, TypeVar
 
@@ -61,7 +61,12 @@ def levels_in(name: str) -> dict[str, str]:
 
 
 def _text(level: object) -> str:
-    return ids.label(str(level)).translate(_SEPARATORS)
+    return _spelled(str(level))
+
+
+@lru_cache(maxsize=4096)
+def _spelled(text: str) -> str:
+    return ids.label(text).translate(_SEPARATORS)
 
 
 @dataclass(frozen=True)
@@ -188,6 +193,8 @@ class Pick:
         return sizes
 
     def _chosen_sizes(self, dims: Sequence[Dim], cost: Cost, chooser: Chooser) -> list[int]:
+        if self.kind is not Kind.LARGE:
+            dims = [replace(dim, most=dim.usual) if dim.usual else dim for dim in dims]
         sizing, empty = Sizing(dims, cost, self._budget, chooser), None
         if self.kind is Kind.LARGE:
             sizing.at_a_corner()

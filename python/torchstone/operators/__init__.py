@@ -26,7 +26,7 @@ from torchstone.catalogue.family import Axis, Calls, Family, extra_calls
 from torchstone.catalogue.limitations import NOT_WRITTEN, SAVES_TIME, Limitation, leave_out
 from torchstone.catalogue.operator import Operator
 from torchstone.catalogue.oracles import Oracle, oracle
-from torchstone.catalogue.picking import Batch, Pick
+from torchstone.catalogue.picking import Batch, Kind, Pick
 from torchstone.catalogue.spaces import space
 from torchstone.catalogue.traits import Traits, describe
 from torchstone.catalogue.values import every_value, special_values, with_special_values

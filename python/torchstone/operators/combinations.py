@@ -32,7 +32,7 @@ from torchstone.operators.references import reference
 _BUDGETS = {False: (4000, 16_000, 1_400_000), True: (1500, 6000, 150_000)}
 #: The most variants of a call. One is made only while it has a new tuple.
 _VARIANTS, _LARGE_VARIANTS = 3, 1
-#: A kind that none of so many calls could be does not apply to the operator.
+#: A kind that none of so many calls could be does not apply to the operator. Empty ones are few anyway.
 _TRIES = 3
 _PLACES = {Kind.OTHER_DEVICE: Place.OTHER_DEVICE, Kind.SIDE_STREAM: Place.SIDE_STREAM}
 
@@ -103,7 +103,7 @@ class Combinations:
         applies = False
         for number, row in enumerate(rows, 1):
             if not (base := self._base(Pick(row, self._budget(kind), kind))):
-                if number == _TRIES and not applies and kind is not Kind.ORDINARY:
+                if number == _TRIES and not applies and kind not in (Kind.ORDINARY, Kind.EMPTY):
                     return
                 continue
             applies = True
@@ -169,7 +169,7 @@ class Combinations:
         if not pick.is_of_kind:
             return None
         call.expected = keeping_nan(call) if has_outliers else call.expected
-        return _Base(pick, Passing(call, reference(call), repeats))
+        return _Base(pick, Passing(call, reference(call), repeats, finely=self.strength == 3))
 
     def _place(self, pick: Pick) -> Place:
         if pick.kind is None:

@@ -84,6 +84,9 @@ class Slope:
 class Differences:
     """Central differences at two step sizes, along one random direction in all inputs at once."""
 
+    #: How many terms of a gradient's sum may be equal, as with strides of 0.
+    equal_terms = 1
+
     def __init__(self, of: Restriction, draw: Draw) -> None:
         self.of, call = of, of.call
         self.inputs = [call.operands[n] for n in of.inputs]

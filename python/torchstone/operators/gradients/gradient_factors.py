@@ -1,5 +1,6 @@
 """The factors that a backward pass adds to a space: the incoming gradient, and which inputs need one."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -36,7 +37,7 @@ class GradientPassing:
                 answer if inputs == of.inputs else replace(answer, result=tuple(map(gradients.get, inputs)))
             )
         call = call.variant("", layouts=of.call.layouts, place=self.place)
-        return Passing(call, reference(call), self.repeats).picked(pick)
+        return Passing(call, reference(call), self.repeats, finely=False).picked(pick)
 
 
 def gradient_passing(call: Call, repeats: Mapping[Array, Shape], pick: Pick) -> GradientPassing | None:
@@ -44,15 +45,12 @@ def gradient_passing(call: Call, repeats: Mapping[Array, Shape], pick: Pick) -> 
     may_repeat = pick.kind in (None, Kind.EXPANDED) and not call.op.traits.layout_sensitive
     repeats = dict(repeats)
 
-    def repeated(incoming: Array) -> Array:
-        if not may_repeat or not (
-            dims := pick_repeats(pick, "repeat-incoming", incoming.shape, surely=not repeats)
-        ):
-            return incoming
-        smooth = incoming.data.all(dims, keepdims=True)  # it is zero wherever the result has no derivative
-        incoming = repeated_along(incoming.with_values(incoming.data * smooth), dims)
-        repeats[incoming], pick.is_of_kind = dims, True
-        return incoming
+    def repeated(incoming: Array) -> tuple[Array, int]:
+        if may_repeat and (dims := pick_repeats(pick, "repeat-incoming", incoming.shape, surely=not repeats)):
+            smooth = incoming.data.all(dims, keepdims=True)  # it is zero where the result has no derivative
+            incoming = repeated_along(incoming.with_values(incoming.data * smooth), dims)
+            repeats[incoming], pick.is_of_kind = dims, True
+        return incoming, max((math.prod(x.shape[n] for n in dims) for x, dims in repeats.items()), default=1)
 
     found = first_pass(call, repeated) if pick.is_of_kind or may_repeat else None
     return GradientPassing(*found, repeats, call.place) if found and pick.is_of_kind else None

@@ -173,12 +173,14 @@ def backward_of_rows(call: Call) -> Calls:
         yield from related_passes.of_many_rows(of, whole.args[2], reference(whole))
 
 
-def first_pass(call: Call, change: Callable[[Array], Array] = lambda x: x) -> tuple[Restriction, Call] | None:
-    """The gradients of all inputs, with `change` applied to the first incoming gradient."""
+def first_pass(
+    call: Call, repeat: Callable[[Array], tuple[Array, int]] = lambda x: (x, 1)
+) -> tuple[Restriction, Call] | None:
+    """The gradients of all inputs. `repeat` remakes the first incoming one, and counts the equal terms."""
     if not (differences := _differences(call, Memory())):
         return None
-    first, *rest = _incoming(call, differences)
-    incoming = [change(first), *rest]
+    incoming = _incoming(call, differences)
+    incoming[0], differences.equal_terms = repeat(incoming[0])
     whole = reverse_mode(differences.of, incoming)
     whole.expected = _answer(whole, partial(_gradients, differences, incoming))
     return (differences.of, whole) if whole.expected else None

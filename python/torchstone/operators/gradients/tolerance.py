@@ -44,7 +44,8 @@ def derivative_errors(
     terms = max(max(sizes) // min(sizes), *(max(x.shape, default=1) for x in operands))
     steps = _HALF_ROUNDINGS if dtypes.real_of(coarsest).itemsize <= 2 else _ROUNDINGS
     compute_eps = dtypes.format_of(dtypes.compute_type(coarsest)).eps
-    roundings = steps + math.sqrt(terms) * compute_eps / eps
+    # The roundings of equal terms do not cancel: each addition loses up to half an eps of the partial sum.
+    roundings = steps + max(math.sqrt(terms), differences.equal_terms / 4) * compute_eps / eps
     # What the results themselves may be off takes in TF32, conditioning and earlier cancellation.
     inherited = max(x.relative_bound for x in differences.judged)
     cancellation = _cancellation(derived, values, differences)
