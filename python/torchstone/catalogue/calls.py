@@ -80,6 +80,8 @@ class Call:
     repeats = 1
     #: For a call of a derivative, its kind and the call that it is taken of.
     derived_from: "tuple[str, Call] | None" = None
+    #: The positions, among that call's operands, of those that it is taken by.
+    differentiated: tuple[int, ...] = ()
 
     def __init__(self, label: str, /, *args: Any, **kwargs: Any) -> None:
         self.label = ids.label(label)

@@ -11,7 +11,7 @@ from torchstone.catalogue.covering import index_below
 from torchstone.catalogue.picking import Pick
 from torchstone.core.arrays import Array, leaves
 from torchstone.core.composed_layouts import MOST_RANK, composed, order_of, with_repeats
-from torchstone.core.layouts import CONJ, DENSE, NEG, PLAIN, Layout, Shape
+from torchstone.core.layouts import CHANNELS_LAST, CONJ, DENSE, NEG, PLAIN, Layout, Shape
 
 #: With more operands than this, those of one argument share a factor.
 _MOST_FACTORS = 5
@@ -65,17 +65,18 @@ def _classes(rank: int, *, finely: bool) -> dict[str, tuple[str, ...]]:
     return classes | {"permuted": ("permuted",)} if rank > 1 else classes
 
 
-def _groups(call: Call) -> list[list[Array]]:
-    if len(call.operands) <= _MOST_FACTORS:
-        return [[x] for x in call.operands]
+def _groups(call: Call) -> dict[str, list[Array]]:
+    """The operands of each factor of layout. Incoming gradients share one, whatever operands precede them."""
     origin = call.origin
-    owners = [*origin.args, *origin.kwargs.values(), call.operands]
-    groups: dict[int, list[Array]] = {}
-    for x in call.operands:
-        owner = next(n for n, argument in enumerate(owners) if any(x is y for y in leaves(argument)))
-        groups.setdefault(owner, []).append(x)
-    found = list(groups.values())
-    return [*found[:_MOST_FACTORS], *filter(None, [[x for group in found[_MOST_FACTORS:] for x in group]])]
+    groups = [[x] for x in origin.operands]
+    if len(groups) > _MOST_FACTORS:
+        owned: dict[Array, int] = {}
+        for number, argument in enumerate((*origin.args, *origin.kwargs.values())):
+            owned = {x: number for x in leaves(argument) if isinstance(x, Array)} | owned
+        groups = [[x for x in origin.operands if owned[x] == number] for number in sorted({*owned.values()})]
+        groups[_MOST_FACTORS:] = [[x for group in groups[_MOST_FACTORS:] for x in group]]
+    named = {f"layout{number}": group for number, group in enumerate(groups)}
+    return named | {"layout-incoming": call.args[2]} if call.derived_from else named
 
 
 def _named(name: str, calls: Iterator[Call]) -> dict[str, Call]:
@@ -111,22 +112,29 @@ class Passing:
         return any(variants.in_place(self._call, self._answer, DENSE))
 
     @cached_property
-    def _groups(self) -> list[list[Array]]:
+    def _groups(self) -> dict[str, list[Array]]:
         call = self._call
-        if call.op.traits.layout_sensitive:
-            return []
-        return [[x for x in group if not x.host and call.layout_of(x) is PLAIN] for group in _groups(call)]
+        groups = {} if call.op.traits.layout_sensitive else _groups(call)
+        return {
+            name: [x for x in group if not x.host and call.layout_of(x) is PLAIN]
+            for name, group in groups.items()
+        }
 
     def picked(self, pick: Pick) -> Call:
         call = pick.among("form", self._forms)
         targets = list(leaves(call.args[0])) if call.form is Form.INPLACE else []
-        chosen, last = dict(call.layouts), _Last()
-        for number, group in enumerate(self._groups):
+        chosen = dict(call.layouts)
+        last = {
+            ("permuted", x.ndim): CHANNELS_LAST.name
+            for x in call.operands
+            if call.layout_of(x) is CHANNELS_LAST
+        }
+        for factor, group in self._groups.items():
             if movable := [x for x in group if x not in targets or self._targets_can_be_views]:
                 model = max(movable, key=lambda x: x.ndim)
                 is_read = not any(x.written or x in targets or x is call.kwargs.get("out") for x in movable)
                 lazy = [x.name for x in (CONJ, NEG) if is_read and all(x.suits((), y.dtype) for y in movable)]
-                name = self._pick_layout(pick, f"layout{number}", model.shape, lazy, last)
+                name = self._pick_layout(pick, factor, model.shape, lazy, last)
                 chosen |= {x: layout for x in movable if (layout := self._layout(name, x)) is not PLAIN}
         call = call.variant("", layouts=chosen)
         if call.form is Form.OUT:

@@ -1,7 +1,7 @@
 """What is peculiar to an operator, beside its calls and its oracle."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -42,6 +42,10 @@ class Traits:
     normwise: bool = False
     #: The size of terms that cancel in its derivative of this order, where they dwarf a typical derivative.
     cancelling: Callable[[Call, int], Data | float] | None = None
+    #: What else a first backward pass may lose, for some operands, given the call and the incoming gradients.
+    gradient_error: Callable[[Call, Sequence[Data]], Mapping[Array, Data]] | None = None
+    #: Which combinations take PyTorch's CPU down. A backend that has its kernels is spared them.
+    fatal_on_cpu: Callable[[Call], bool] | None = None
     #: Restricts a direction of an operand to those in which the gradient is a derivative (Hermitian ones).
     direction: Callable[[Call, Array, Data], Data] | None = None
     #: The call to differentiate in the place of one whose results have free signs; None if there is none.

@@ -25,6 +25,16 @@ _carried = Counter[str]()
 def combinations(
     op: Operator, dtype: torch.dtype, expect: Expect, *, gradients: bool = False
 ) -> Iterator[Call]:
+    is_fatal = op.traits.fatal_on_cpu
+    has_cpu_kernels = is_fatal and (expect.device.is_cpu or expect.claims.profile.inherit_waivers == "cpu")
+    for call in _requested(op, dtype, expect, gradients):
+        if is_fatal and has_cpu_kernels and is_fatal(call):
+            expect.unverified("the call is known to take PyTorch's CPU kernel down, and was not made")
+        else:
+            yield call
+
+
+def _requested(op: Operator, dtype: torch.dtype, expect: Expect, gradients: bool) -> Iterator[Call]:
     job, calls = expect.job, Combinations(op, dtype, gradients, _places(expect))
     names = [name for name in job.only or () if "*" not in name]
     if job.only is None or len(names) < len(job.only):

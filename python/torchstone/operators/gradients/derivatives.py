@@ -44,7 +44,7 @@ class Restriction:
     def derived(self, suffix: str, function: Callable[..., Any], seeds: Sequence[Array]) -> Call:
         call = Call(f"{self.call.label}{suffix}", self.call.args, self.call.kwargs, list(seeds))
         call.op, call.function = self.call.op, function
-        call.derived_from = (function.__name__, self.call)
+        call.derived_from, call.differentiated = (function.__name__, self.call), self.inputs
         return call
 
 

@@ -68,6 +68,9 @@ def derivative_errors(
             in_norm = max(x.relative_bound_in_norm for x in differences.judged)
             passed_on = np.minimum(passed_on, in_norm * (size + _largest(value)))
         errors.append(error + passed_on + _ROUNDINGS * compute_eps * _cancelling(derived, value))
+    if (declared := derived.op.traits.gradient_error) and derived.is_first_backward:
+        further = declared(differences.of.call, [seed.data for seed in derived.args[2]])
+        return [error + further.get(x, 0) for x, error in zip(differences.inputs, errors, strict=True)]
     return errors
 
 
