@@ -79,13 +79,11 @@ def test_a_kernel_on_the_default_stream_reads_too_early(torchstone):
     backend = """
     import torchstone.sim
 
+    default = torch.accelerator.current_stream()
+
     def on_the_default_stream(x):
-        side = torch.accelerator.current_stream()
-        torch.accelerator.set_stream(torch.Stream(0, side.device_index, side.device_type))
-        try:
-            return torch.cosh(x.resolve_neg(), out=torch.empty(x.shape, device=x.device))
-        finally:
-            torch.accelerator.set_stream(side)
+        with default:
+            return torch.cosh(x, out=torch.empty_like(x))
 
     library.impl("cosh", on_the_default_stream, "PrivateUse1")
     """
@@ -144,7 +142,7 @@ def test_a_mistaken_exploration_is_refused(torchstone, options, words):
 
 
 @pytest.mark.parametrize(
-    ("subcase", "status"), [(":*layout0=*", 0), ("", 0), (":gone=1", 0), (":plain", 1)], ids=str
+    ("subcase", "status"), [(":*layout0=*", 0), (":*", 0), (":gone=1", 0), (":plain", 1)], ids=str
 )
 def test_only_a_combination_that_is_named_in_full_makes_a_waiver_stale(torchstone, subcase, status):
     line = f"run --backend cpu --case {COSH}" + (":plain" if status else "")
