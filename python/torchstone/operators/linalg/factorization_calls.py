@@ -4,7 +4,19 @@ from dataclasses import replace
 
 import torch
 
-from torchstone.operators import Array, Call, Calls, Draw, Limitation, Operator, leave_out
+from torchstone.operators import (
+    DENSE,
+    PLAIN,
+    Array,
+    Call,
+    Calls,
+    Draw,
+    Limitation,
+    Operator,
+    Traits,
+    describe,
+    leave_out,
+)
 from torchstone.operators.linalg.matrices import ANY_RANK, Matrices
 from torchstone.operators.linalg.matrix_op_family import NOT_PORTABLE, MatrixOp, TakesPivots, each, switches
 
@@ -47,6 +59,14 @@ replace(_LU, options=[{"get_infos": True}], more_options=[{}]).register("lu")
 LuUnpack(lambda x, _: x.lu_factors(), tall=True, wide=True).register("lu_unpack")
 _UNPIVOTED = Limitation("arguments", NOT_PORTABLE, part="calls with pivot=False")
 leave_out(_UNPIVOTED, "lu", "linalg.lu", "linalg.lu_factor", "linalg.lu_factor_ex")
+
+
+def _writes_past_out(call: Call) -> bool:
+    """The CPU's `tril` and `triu` step through the whole batch of `out=` by one stride."""
+    return call.origin.operands[0].ndim > 3 and call.out_layout not in (PLAIN, DENSE)
+
+
+describe(Traits(fatal_on_cpu=_writes_past_out), "linalg.lu", "lu_unpack")
 
 _LDL = MatrixOp(
     lambda x, options: [x.symmetric(conjugate=options["hermitian"])],

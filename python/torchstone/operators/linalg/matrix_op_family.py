@@ -31,7 +31,10 @@ NOT_UNIQUE = Limitation("batched", "its results are not unique, so repeated matr
 _ORDER_129 = Limitation("sizes", SAVES_TIME, part="order 129", except_in=(torch.float32, torch.complex128))
 _LARGE_BATCHES = Limitation("sizes", SAVES_TIME, part="two large batches", except_in=[torch.float32])
 FEW_MATRICES = Limitation(
-    "combinations", SAVES_TIME, part="batches and right sides longer than 15", except_in=[torch.float32]
+    "combinations",
+    SAVES_TIME,
+    part="batches and right sides longer than 15, unless explored",
+    except_in=[torch.float32],
 )
 _TALL = ((3, 0), (2, 1), (5, 1), (33, 8), (70, 33), (257, 3))
 _BATCHES = (((0,), 3), ((2,), 0), ((1,), 1), ((2, 1, 2, 1, 1, 2), 2), ((17,), 4), ((3,), 17), ((2,), 33))

@@ -4,19 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from torchstone.operators import (
-    DENSE,
-    Call,
-    Dim,
-    Draw,
-    Limitation,
-    Operator,
-    Pick,
-    Shape,
-    dtypes,
-    leave_out,
-    space,
-)
+from torchstone.operators import Call, Dim, Draw, Operator, Pick, Shape, dtypes, space
 from torchstone.operators.linalg.factorization_calls import HouseholderProduct, LuUnpack
 from torchstone.operators.linalg.matrices import Matrices
 from torchstone.operators.linalg.matrix_op_family import FEW_MATRICES, MatrixOp, Options
@@ -25,16 +13,6 @@ from torchstone.operators.linalg.spectral_calls import LowRank
 
 #: The most classes of options; a triangular solver has a path for each of as many.
 _MOST_CLASSES = 8
-_ONE_BATCH_DIMENSION = ("linalg.lu", "lu_unpack")
-leave_out(
-    Limitation("combinations", "PyTorch writes past a permuted out=", part="batches of several dimensions"),
-    *_ONE_BATCH_DIMENSION,
-)
-_SOLVERS_WITH_PIVOTS = ("lu_solve", "linalg.lu_solve", "linalg.ldl_solve")
-leave_out(
-    Limitation("combinations", "PyTorch reads past them", part="views of pivots whose batch ends in a 1"),
-    *_SOLVERS_WITH_PIVOTS,
-)
 
 
 def _pick_options(pick: Pick, family: MatrixOp) -> Options:
@@ -46,7 +24,7 @@ def _pick_options(pick: Pick, family: MatrixOp) -> Options:
 
 def _pick_matrices(op: Operator, family: MatrixOp, pick: Pick, start: Matrices, has_sides: bool) -> Matrices:
     """Libraries choose their method by the order and the batch together."""
-    batch = pick.batch("batch", ranks=(0, 1) if op.name in _ONE_BATCH_DIMENSION else (0, 1, 2))
+    batch = pick.batch("batch", ranks=(0, 1, 2))
     shapes = {"square": True, "tall": family.tall, "wide": family.wide}
     shape = pick.choice("shape", [name for name, is_valid in shapes.items() if is_valid])
     extra = 0 if shape == "square" else pick.detail("longer-by", (1, 2, 7, 30))
@@ -56,9 +34,9 @@ def _pick_matrices(op: Operator, family: MatrixOp, pick: Pick, start: Matrices, 
         return work * (1 + work / 8000)
 
     order = Dim("order", least=int(op.name == "linalg.cond"), most=192)
-    most = 15 if FEW_MATRICES.covers(start.dtype) else 255
-    sides = Dim("k", most=most) if has_sides else Dim("k", 1, 1)
-    count, n, k = pick.sizes(batch.dim("count", most=most), order, sides, cost=cost)
+    limits = {"most": 255, "usual": 15 if FEW_MATRICES.covers(start.dtype) else 255}
+    sides = Dim("k", **limits) if has_sides else Dim("k", 1, 1)
+    count, n, k = pick.sizes(batch.dim("count", **limits), order, sides, cost=cost)
     m, n = (n + extra, n) if shape == "tall" else (n, n + extra)
     return replace(start, batch=batch.shape(count), m=m, n=n, k=k)
 
@@ -103,8 +81,6 @@ def matrix_op(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
             "hermitian": "hermitian" in options,
             name: draw.ordinary(x.batch, dtypes.real_of(dtype), low, high),
         }
-    if op.name in _SOLVERS_WITH_PIVOTS and x.batch[1:] == (1,):
-        operands = [each.laid_out(DENSE) if each.dtype == torch.int32 else each for each in operands]
     return pick.call(*operands, **options)
 
 

@@ -6,7 +6,18 @@ from functools import partial
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Calls, Draw, Limitation, Operator, Traits, describe, leave_out
+from torchstone.operators import (
+    PLAIN,
+    Array,
+    Call,
+    Calls,
+    Draw,
+    Limitation,
+    Operator,
+    Traits,
+    describe,
+    leave_out,
+)
 from torchstone.operators.linalg.matrices import Matrices
 from torchstone.operators.linalg.matrix_op_family import NOT_PORTABLE, MatrixOp, TakesPivots, each, switches
 
@@ -83,6 +94,16 @@ MatrixOp(lambda x, _: [*x.ldl_factors(), x.right_side()], right_side=2, scalable
 describe(Traits(adapt_sample=lambda call: None if call.kwargs["hermitian"] else call), _LDL)
 leave_out(Limitation(("samples", "arguments"), NOT_PORTABLE, part="Hermitian factors"), _LDL)
 leave_out(Limitation("arguments", "PyTorch reads past the pivots", part="broadcast factors"), _LDL)
+
+
+def _misreads_batch(call: Call) -> bool:
+    """The CPU steps through factors and pivots by the stride of a last batch dimension of size 1."""
+    stored = [x for x in call.origin.operands if not x.broadcastable]
+    batch = next(x.shape[:-1] for x in stored if x.dtype == torch.int32)
+    return len(batch) > 1 and batch[-1] == 1 and any(call.layout_of(x) is not PLAIN for x in stored)
+
+
+describe(Traits(fatal_on_cpu=_misreads_batch), "lu_solve", "linalg.lu_solve", _LDL)
 
 
 def _mostly_positive(x: Matrices, options: dict[str, bool]) -> list[Array]:

@@ -22,7 +22,7 @@ from torchstone.operators import (
     terms,
 )
 from torchstone.operators.products.product_family import Product
-from torchstone.operators.products.product_operands import addend, factors, minor, pick_scalars, product_cost
+from torchstone.operators.products.product_operands import FEW, addend, factors, pick_scalars, product_cost
 
 _FEW_ROWS = Limitation("combinations", SAVES_TIME, part="more than 15 rows, unless explored")
 leave_out(_FEW_ROWS, "addr", "einsum", "inner", "tensordot", "linalg.multi_dot", "nn.functional.bilinear")
@@ -37,7 +37,7 @@ def _promoted(pick: Pick, draw: Draw, dtype: torch.dtype, *shapes: Shape) -> lis
 
 @space("outer", "addr")
 def outer(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    m, n = pick.sizes(minor(pick, Dim("m")) if op.name == "addr" else "m", "n")
+    m, n = pick.sizes(Dim("m", usual=FEW) if op.name == "addr" else "m", "n")
     if op.name == "outer":
         return pick.call(*_promoted(pick, draw, dtype, (m,), (n,)))
     assert isinstance(op.family, Product)
@@ -59,7 +59,7 @@ def inner(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     def cost(m: int, n: int, k: int) -> float:
         return product_cost((left.numel(m) + right.numel(n)) * k, left.numel(m) * right.numel(n), k)
 
-    m, n, k = pick.sizes(minor(pick, left.dim("m")), minor(pick, right.dim("n")), "k", cost=cost)
+    m, n, k = pick.sizes(left.dim("m", usual=FEW), right.dim("n", usual=FEW), "k", cost=cost)
     shapes = [(*left.shape(m), k), (*right.shape(n), k)]
     if (scalar := pick.among("scalar", {"none": [None], "one": [0, 1]})) is not None:
         shapes[scalar] = ()
@@ -109,7 +109,7 @@ def tensordot(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         m, k, n = left.numel(m), summed.numel(k), right.numel(n)
         return product_cost((m + n) * k, m * n, k)
 
-    dims: Any = minor(pick, left.dim("m")), summed.dim("k"), minor(pick, right.dim("n"))
+    dims: Any = left.dim("m", usual=FEW), summed.dim("k"), right.dim("n", usual=FEW)
     m, k, n = pick.sizes(*dims, cost=cost)
     shapes, count = [left.shape(m) + summed.shape(k), summed.shape(k) + right.shape(n)], len(summed.frame)
     dims = count
@@ -126,12 +126,12 @@ def multi_dot(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """The sizes decide the bracketing, by one rule for three matrices and by a search for more."""
     count = pick.among("count", {"2": [2], "3": [3], "more": [4, 5]})
     ends = pick.choice("vectors", ("none", "first", "last", "both"))
-    first = Dim("m", 1, 1) if ends in ("first", "both") else Dim("m", most=255)
-    last = Dim("n", 1, 1) if ends in ("last", "both") else Dim("n", most=255)
+    first = Dim("m", 1, 1) if ends in ("first", "both") else Dim("m", most=255, usual=FEW)
+    last = Dim("n", 1, 1) if ends in ("last", "both") else Dim("n", most=255, usual=FEW)
     m, k, n = pick.sizes(
-        minor(pick, first),
+        first,
         Dim("k", most=15),
-        minor(pick, last),
+        last,
         cost=lambda m, k, n: (m + n) * (k + 4) + 3 * m * n,
     )
     inner = [k, 3, 2, 4][: count - 1][:: pick.detail("order", (1, -1))]
@@ -150,8 +150,8 @@ def bilinear(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     def cost(rows: int, first: int, second: int, outputs: int) -> float:
         return outputs * (60 + first * second + batch.numel(rows) * (first + second))
 
-    dims = Dim("first", most=65), minor(pick, Dim("second", most=65)), minor(pick, Dim("outputs", most=65))
-    rows, first, second, outputs = pick.sizes(minor(pick, batch.dim("rows")), *dims, cost=cost)
+    dims = Dim("first", most=65), Dim("second", most=65, usual=FEW), Dim("outputs", most=65, usual=FEW)
+    rows, first, second, outputs = pick.sizes(batch.dim("rows", usual=FEW), *dims, cost=cost)
     shapes = (*batch.shape(rows), first), (*batch.shape(rows), second), (outputs, first, second)
     bias = addend(draw, dtype, 1, (outputs,)) if pick.flag("bias") else None
     return pick.call(*factors(draw, dtype, first * second, shapes), bias)
@@ -186,7 +186,7 @@ def einsum(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         return product_cost((m + n) * k, m * n, 4 * k) * 3 if kind in ("matrices", "heads") else 3 * m * k * n
 
     sizes = _FIXED | dict(
-        zip("mkn", pick.sizes(minor(pick, Dim("m")), "k", minor(pick, Dim("n")), cost=cost), strict=True)
+        zip("mkn", pick.sizes(Dim("m", usual=FEW), "k", Dim("n", usual=FEW), cost=cost), strict=True)
     )
     shapes = [tuple(sizes[x] for x in word) for word in (given or equation.partition("->")[0]).split(",")]
     return pick.call(factors(draw, dtype, sizes["k"], shapes), equation)

@@ -2,26 +2,22 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import torch
 
-from torchstone.operators import Array, Dim, Draw, Pick, Shape, dtypes, terms, tiled
+from torchstone.operators import Array, Draw, Pick, Shape, dtypes, terms, tiled
 from torchstone.operators.products.product_family import Product
 
 #: In a longer sum, the bound on rounding would hide the loss of a term. So those are made exact.
-MOST_ROUNDED = 256
+_MOST_ROUNDED = 256
+#: The usual limit of a size that only repeats the work.
+FEW = 15
 
 
 def product_cost(read: float, written: float, count: int) -> float:
     """Of so many elements of the factors, and so many results of `count` terms each."""
     return read + written * (3 + count / 32)
-
-
-def minor(pick: Pick, dim: Dim) -> Dim:
-    """A size that only repeats the work. It is small except in large calls, which saves many others."""
-    return dim if pick.kind in (None, "large") else replace(dim, most=min(dim.most, 15))
 
 
 def _grid(dtype: torch.dtype, count: int) -> tuple[int, float]:
@@ -49,9 +45,9 @@ def factors(
     In a long sum of two factors, the first has all the bits that an exact result leaves room for, so that
     arithmetic in a narrower type shows.
     """
-    if positive and count <= MOST_ROUNDED:
+    if positive and count <= _MOST_ROUNDED:
         return [tiled(shape, lambda x: draw.ordinary(x, dtype, 0.5, 2)) for shape in shapes]
-    if count <= MOST_ROUNDED or len(shapes) != 2:
+    if count <= _MOST_ROUNDED or len(shapes) != 2:
         return [terms(draw, shape, dtype, count) for shape in shapes]
     (first, second), (steps, step) = shapes, _grid(dtype, count)
     if positive:
@@ -61,7 +57,7 @@ def factors(
 
 def addend(draw: Draw, dtype: torch.dtype, count: int, shape: Shape) -> Array:
     """As large as a signed sum, or rounding the result to 16 bits would hide it; and exact if that is."""
-    if count <= MOST_ROUNDED:
+    if count <= _MOST_ROUNDED:
         return tiled(shape, lambda x: draw.ordinary(x, dtype))
     steps, step = _grid(dtype, count)
     most = math.ceil(steps * step * math.sqrt(count) / 2)
@@ -71,7 +67,7 @@ def addend(draw: Draw, dtype: torch.dtype, count: int, shape: Shape) -> Array:
 def pick_scalars(family: Product, dtype: torch.dtype, pick: Pick, count: int) -> dict[str, Any]:
     """`alpha` and `beta`. Kernels fuse the addend, or skip it, by which of them is 1 or 0."""
     other = family.scalars(dtype)
-    if count > MOST_ROUNDED:
+    if count > _MOST_ROUNDED:
         other = {"alpha": 2 - 1j, "beta": -2 + 1j} if dtype.is_complex else {"alpha": 3, "beta": 2}
     alpha, beta = other["alpha"], other["beta"]
     zero = type(alpha)(0)

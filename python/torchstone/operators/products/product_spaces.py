@@ -10,6 +10,7 @@ from torchstone.operators import (
     Call,
     Dim,
     Draw,
+    Kind,
     Limitation,
     Operator,
     Pick,
@@ -18,17 +19,17 @@ from torchstone.operators import (
     space,
 )
 from torchstone.operators.products.product_family import Product
-from torchstone.operators.products.product_operands import addend, factors, minor, pick_scalars, product_cost
+from torchstone.operators.products.product_operands import FEW, addend, factors, pick_scalars, product_cost
 
 _VALUES = ("nan", "inf")
 #: PyTorch launches a kernel for each matrix, which takes as long as so many elements.
 _LAUNCH = 200
 
 
-def _free(op: Operator, pick: Pick, dim: Dim) -> Dim:
+def _free(op: Operator, name: str) -> Dim:
     """Rows or columns. Most of their sizes are left to the products that others come down to."""
     assert isinstance(op.family, Product)
-    return dim if op.family.kernel or "k" not in op.family.dims else minor(pick, dim)
+    return Dim(name) if op.family.kernel or "k" not in op.family.dims else Dim(name, usual=FEW)
 
 
 @space(Product)
@@ -49,8 +50,8 @@ def of_fixed_ranks(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> 
         launches = sizes[family.looped] * (_LAUNCH + written) if family.looped else 0
         return product_cost(read, written, math.prod(shape(summed, sizes))) + launches
 
-    batch = minor(pick, Dim("batch", most=257) if family.looped else Dim("batch"))
-    dims = [batch if x == "b" else _free(op, pick, Dim(x)) if x != "k" else x for x in letters]
+    batch = Dim("batch", most=257, usual=FEW) if family.looped else Dim("batch", usual=FEW)
+    dims = [batch if x == "b" else _free(op, x) if x != "k" else x for x in letters]
     sizes = dict(zip(letters, pick.sizes(*dims, cost=cost), strict=True))
     count, positive = math.prod(shape(summed, sizes)), family.kernel and pick.flag("positive")
     operands = factors(draw, dtype, count, [shape(x, sizes) for x in words], positive=positive)
@@ -75,7 +76,7 @@ def linear(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 
     rows, features, outputs = pick.sizes(batch.dim("rows"), "features", "outputs", cost=cost)
     biases: dict[str, dict[str, Shape | None]] = {"none": {"False": None}, "vector": {"True": (outputs,)}}
-    if pick.kind != "large":  # those calls are few, and go to what models pass
+    if pick.kind is not Kind.LARGE:  # those calls are few, and go to what models pass
         biases["broadcast"] = {"0-dim": (), "single": (1,)}
     bias = pick.among("bias", biases)
     shapes = (*batch.shape(rows), features), (outputs, features)
@@ -83,8 +84,8 @@ def linear(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(x, weight, None if bias is None else addend(draw, dtype, features, bias))
 
 
-_FEW = Limitation("combinations", SAVES_TIME, part="batches longer than 15, except in large calls")
-leave_out(_FEW, "bmm", "baddbmm", "matmul")
+_FEW_MATRICES = Limitation("combinations", SAVES_TIME, part="batches longer than 15, except in large calls")
+leave_out(_FEW_MATRICES, "bmm", "baddbmm", "matmul")
 _COMPOSED = Limitation(
     "combinations", SAVES_TIME, part="more than 15 rows, columns or matrices, unless explored"
 )
@@ -127,10 +128,9 @@ def matmul(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         return product_cost(read, count * m * n, k)
 
     rows, columns = (
-        Dim(x, 1, 1) if part == "vector" else _free(op, pick, Dim(x))
-        for part, x in ((left, "m"), (right, "n"))
+        Dim(x, 1, 1) if part == "vector" else _free(op, x) for part, x in ((left, "m"), (right, "n"))
     )
-    size, m, k, n = pick.sizes(minor(pick, batch.dim("size")), rows, "k", columns, cost=cost)
+    size, m, k, n = pick.sizes(batch.dim("size", usual=FEW), rows, "k", columns, cost=cost)
     first, second = (_PARTS[part](batch.shape(size)) for part in (left, right))
     shapes = (k,) if first is None else (*first, m, k), (k,) if second is None else (*second, k, n)
     a, b = factors(draw, dtype, k, shapes, positive=pick.detail("positive", (False, True)))
