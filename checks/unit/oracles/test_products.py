@@ -11,7 +11,7 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import array
-from torchstone.operators.products import product_oracles, scaled_mm_oracles
+from torchstone.operators.products import product_operands, product_oracles, scaled_mm_oracles
 
 FLOATS = pytest.mark.parametrize("dtype", dtypes.FLOATS, ids=dtypes.name_of)
 
@@ -120,3 +120,40 @@ def test_a_scaled_product_needs_both_scales():
     )
     assert accepts(expected, 1.5 * a.data @ b.data)
     assert not accepts(expected, 2 * a.data @ b.data)
+
+
+@pytest.mark.parametrize("out_dtype", [None, torch.float8_e4m3fn, torch.bfloat16], ids=str)
+def test_only_an_8_bit_result_takes_its_scale_and_in_either_direction(out_dtype):
+    a, b = factors(torch.float8_e4m3fn, 16)
+    one, three = array([1], torch.float32), array([3], torch.float32)
+    expected = scaled_mm_oracles.scaled_mm(a, b, one, one, None, three, out_dtype)
+    product, is_scaled = a.data @ b.data, out_dtype != torch.bfloat16
+    assert accepts(expected, 3 * product) == accepts(expected, product / 3) == is_scaled
+    assert accepts(expected, product) != is_scaled
+
+
+@FLOATS
+@pytest.mark.parametrize("k", [257, 4097, 32832])
+def test_the_spaces_long_sums_show_a_lost_term_or_addend(dtype, k):
+    draw = Draw("long")
+    a, b = product_operands.factors(draw, dtype, k, [(16, k), (k, 16)])
+    c = product_operands.addend(draw, dtype, k, (16,))
+    expected, product = product_oracles.addmm(c, a, b, alpha=3, beta=2), a.data @ b.data
+    assert accepts(expected, 3 * product + 2 * c.data)
+    assert not accepts(expected, 3 * product)
+    assert not accepts(product_oracles.matmul(a, b), a.data[:, :-1] @ b.data[:-1])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "narrower"),
+    [(torch.float64, torch.float32), (torch.float32, torch.float16), (torch.float16, torch.bfloat16)],
+)
+def test_the_spaces_long_sums_show_narrower_factors(dtype, narrower):
+    a, b = product_operands.factors(Draw("long"), dtype, 1000, [(16, 1000), (1000, 16)])
+    assert not accepts(product_oracles.matmul(a, b), dtypes.convert(a.data, narrower) @ b.data)
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES, ids=dtypes.name_of)
+def test_the_spaces_positive_sums_show_a_narrow_accumulator(dtype):
+    a, b = product_operands.factors(Draw("long"), dtype, 4097, [(2, 4097), (4097, 2)], positive=True)
+    assert not accepts(product_oracles.matmul(a, b), accumulated(a.data, b.data, dtype, range(4097)))
