@@ -38,6 +38,13 @@ _LONGEST_IGNORING = 32
 _OTHER_LENGTHS = ((4, 2, 3), (3, 5, 2), (1, 2, 2), (8, 1, 2))
 #: Of the length of the operand, given that of the transform.
 _RESIZED = {"no": lambda n: n, "cropped": lambda n: n + 3, "padded": lambda n: (2 * n + 2) // 3}
+_NORMS: dict[str, list[str | None]] = {"backward": [None, "backward"], "other": ["ortho", "forward"]}
+_BATCHES: dict[str, dict[str, Shape]] = {"none": {"none": ()}, "some": {str(n): (n,) for n in (2, 1, 3)}}
+_PAD_MODES: dict[str, list[str | None]] = {
+    "none": [None],
+    "reflect": ["reflect"],
+    "other": ["constant", "replicate", "circular"],
+}
 
 
 def _truly_hermitian(x: Array, length: int, dims: Shape) -> Array:
@@ -83,8 +90,7 @@ def fft(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     options = family.over(dims, tuple(lengths) if needs_lengths else None)
     if not moved and (family.rank or needs_lengths or not batch.frame):
         del options["dim"]
-    norm = pick.among("norm", {"backward": [None, "backward"], "other": ["ortho", "forward"]})
-    return pick.call(x, **options, norm=norm)
+    return pick.call(x, **options, norm=pick.among("norm", _NORMS))
 
 
 @space(Shift, values=("nan",))
@@ -99,7 +105,7 @@ def shift(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 
 def _pick_frames(pick: Pick) -> tuple[Shape, int, int]:
     """The batch, `n_fft` and the number of frames."""
-    batch = pick.among("batch", {"none": {"none": ()}, "some": {str(n): (n,) for n in (2, 1, 3)}})
+    batch = pick.among("batch", _BATCHES)
     dims = Dim("n_fft", 4, 4097), Dim("frames", 2, 255)
     n_fft, frames = pick.sizes(*dims, cost=lambda n_fft, frames: 2 * n_fft * frames)
     return batch, n_fft, frames
@@ -120,8 +126,7 @@ def _pick_windowing(pick: Pick, draw: Draw, dtype: torch.dtype, n_fft: int, shor
 def stft(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     batch, n_fft, frames = _pick_frames(pick)
     options = _pick_windowing(pick, draw, dtype, n_fft, pick.flag("short-window"))
-    modes = {"none": [None], "reflect": ["reflect"], "other": ["constant", "replicate", "circular"]}
-    mode = pick.among("pad_mode", modes)
+    mode = pick.among("pad_mode", _PAD_MODES)
     options |= {"pad_mode": mode} if mode else {"center": False}
     sides = (None, False) if dtype.is_complex else (None, False, True)
     options |= {"onesided": pick.choice("onesided", sides), "return_complex": not pick.flag("as-real")}

@@ -61,7 +61,8 @@ def inner(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 
     m, n, k = pick.sizes(left.dim("m", usual=FEW), right.dim("n", usual=FEW), "k", cost=cost)
     shapes = [(*left.shape(m), k), (*right.shape(n), k)]
-    if (scalar := pick.among("scalar", {"none": [None], "one": [0, 1]})) is not None:
+    positions: dict[str, list[int | None]] = {"none": [None], "one": [0, 1]}
+    if (scalar := pick.among("scalar", positions)) is not None:
         shapes[scalar] = ()
     return pick.call(*factors(draw, dtype, k, shapes))
 
