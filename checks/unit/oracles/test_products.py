@@ -157,3 +157,9 @@ def test_the_spaces_long_sums_show_narrower_factors(dtype, narrower):
 def test_the_spaces_positive_sums_show_a_narrow_accumulator(dtype):
     a, b = product_operands.factors(Draw("long"), dtype, 4097, [(2, 4097), (4097, 2)], positive=True)
     assert not accepts(product_oracles.matmul(a, b), accumulated(a.data, b.data, dtype, range(4097)))
+
+
+def test_an_integer_addend_is_promoted_before_it_is_scaled():
+    c, x, y = array([[200]], torch.uint8), array([1], torch.uint8), array([0.5], torch.float32)
+    assert accepts(product_oracles.addr(c, x, y, beta=-2), [[-399.5]])
+    assert accepts(product_oracles.addr(c, x, y, beta=2), [[400.5]])

@@ -55,7 +55,8 @@ class Sum:
             scale, share = (np.array(int(x.real)).astype(np.uint64) for x in (alpha, beta))
             return replace(self, total=scale * self.total + share * addend.data.astype(np.uint64))
         ours = self.total if alpha == 1 else alpha * self.total
-        theirs = np.zeros(addend.shape) if beta == 0 else addend.data if beta == 1 else beta * addend.data
+        added = addend.data if dtypes.is_inexact(addend.dtype) else addend.data.astype(np.float64)
+        theirs = np.zeros(addend.shape) if beta == 0 else added if beta == 1 else beta * added
         scalings = 0 if alpha == beta == 1 else 4 if self.dtype.is_complex else 2
         result = replace(
             self,
