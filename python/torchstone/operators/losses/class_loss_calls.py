@@ -176,7 +176,7 @@ MultiMargin(
 ).register(_MARGIN)
 
 
-def _label_lists(make: Maker) -> list[Array]:
+def label_lists(make: Maker) -> list[Array]:
     """Up to five distinct labels a row, then −1, then labels that do not count."""
     classes = make.shape[-1]
     order = np.argsort(make.draw.ordinary(make.shape, torch.float64).data, -1)
@@ -185,7 +185,7 @@ def _label_lists(make: Maker) -> list[Array]:
 
 
 _SOME_ROWS = [shape for shape in (*SHORT_MATRICES, (7,)) if shape[0]]
-Loss(_label_lists, shapes=[_ROWS], size_shapes=_SOME_ROWS, special=("zero", "tiny")).register(_MULTILABEL)
+Loss(label_lists, shapes=[_ROWS], size_shapes=_SOME_ROWS, special=("zero", "tiny")).register(_MULTILABEL)
 _UNINITIALISED = "PyTorch returns uninitialised memory, which no waiver could describe"
 leave_out(Limitation("sizes", _UNINITIALISED, part="the mean and sum of no rows"), _MARGIN, _MULTILABEL)
 

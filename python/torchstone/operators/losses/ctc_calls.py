@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Calls, Data, Draw, Limitation, Operator, Traits, array
+from torchstone.operators import Array, Call, Calls, Data, Draw, Limitation, Operator, Shape, Traits, array
 from torchstone.operators.losses.loss_family import Loss, Maker
 
 _SHAPE = (13, 5, 7, 4)
@@ -19,18 +19,22 @@ _SIZES = [
 _LONG = [(33, 2, 4, 15), (65, 2, 4, 17), (257, 1, 5, 65), (1100, 1, 40, 513)]
 
 
+def log_probabilities(draw: Draw, shape: Shape, dtype: torch.dtype) -> Array:
+    logits = draw.ordinary(shape, torch.float64, -2, 2).data
+    # Rounding to float32 hides the last bits of exp and log, which differ between machines.
+    return array((logits - np.log(np.exp(logits).sum(-1, keepdims=True))).astype(np.float32), dtype)
+
+
 def _operands(make: Maker) -> list[Any]:
     """Labels avoid the first class and the last, so that either can be the blank. All rows can be aligned."""
     frames, rows, classes, labels = make.shape
-    logits = make.draw.ordinary((frames, rows, classes), torch.float64, -2, 2).data
-    # Rounding to float32 hides the last bits of exp and log, which differ between machines.
-    log_p = (logits - np.log(np.exp(logits).sum(-1, keepdims=True))).astype(np.float32)
+    log_p = log_probabilities(make.draw, (frames, rows, classes), make.dtype)
     input_lengths = make.draw.integers(rows, torch.int64, max(2 * labels, frames - 4, 1), frames).data
     target_lengths = make.draw.integers(rows, torch.int64, 0, labels).data
     input_lengths[0], target_lengths[0] = frames, labels
     targets = make.draw.integers((rows, max(labels, 1)), torch.int64, 1, classes - 2)
     lengths = (array(x, torch.int64) for x in (input_lengths, target_lengths))
-    return [array(log_p, make.dtype), targets, *lengths]
+    return [log_p, targets, *lengths]
 
 
 def _normalised(call: Call, log_probs: Array, direction: Data) -> Data:

@@ -15,6 +15,7 @@ from torchstone.operators import Data, Draw, dtypes
 
 Size = tuple[int, int]
 Fill = Callable[[Draw, Size, torch.dtype], Data]
+_MOST_DISTINCT = 1024
 
 
 @dataclass(frozen=True)
@@ -52,9 +53,15 @@ def _small(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
 
 
 def distinct(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
-    """No two magnitudes are alike, even in bfloat16, and none is near 0. So no extreme lies on a kink."""
+    """No two magnitudes are alike, even in bfloat16, and none is near 0. So no extreme lies on a kink.
+
+    More elements than 16 bits can tell apart in a modest range differ only in wider dtypes.
+    """
     count = math.prod(size)
-    ranks = draw.permutation(count).data.reshape(size)
+    if count > _MOST_DISTINCT:
+        ranks, count = draw.indices(size, 512).data, 512
+    else:
+        ranks = draw.permutation(count).data.reshape(size)
     if dtype == torch.bool:
         return ranks % 2
     if not dtypes.is_inexact(dtype):

@@ -41,7 +41,7 @@ DimKind = Literal["whole", "one", "several"]
 #: Lengths up to this one cost little.
 _CHEAP = 1025
 _GENERAL = (3, 5, 2, 7)
-_WIDER = {
+WIDER = {
     **dict.fromkeys(dtypes.HALVES, torch.float32),
     torch.float32: torch.float64,
     torch.complex64: torch.complex128,
@@ -56,7 +56,7 @@ NO_NAN = Limitation("values", "PyTorch does not define the result", part="NaN", 
 NO_UPCAST = Limitation("typical", "PyTorch's forward-mode formula ignores dtype=", part="upcasts")
 
 
-def _arranged(rows: Data, shape: Shape, axes: Sequence[int]) -> Data:
+def arranged(rows: Data, shape: Shape, axes: Sequence[int]) -> Data:
     """A tensor of this shape whose lines along `axes` are these rows."""
     order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
     return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order)).copy()
@@ -142,7 +142,7 @@ class ReductionSpec(Family):
         axes = self._reduced(shape, dim)
         length = math.prod(shape[axis] for axis in axes)
         rows = fill(draw, (math.prod(shape) // length, length), dtype)
-        return array(_arranged(rows, shape, axes), dtype, broadcastable=True)
+        return array(arranged(rows, shape, axes), dtype, broadcastable=True)
 
     def _call(self, label: str, x: Array, dim: Dim, draw: Draw, keywords: Keywords) -> Call:
         axes = self._reduced(x.shape, dim)
@@ -176,8 +176,8 @@ class ReductionSpec(Family):
             shape, dim = sites[index % len(sites)]
             keywords = {**self._keepdim(dim, index % 3 == 1), **self.options[index % len(self.options)]}
             yield self._typical_call(shape, dim, dtype, draw, keywords)
-        if _WIDER.get(dtype) in self.casts(dtype) and NO_UPCAST not in self.omitted:
-            yield self._typical_call((3, 5, 7), -2, dtype, draw, {**self.options[0], "dtype": _WIDER[dtype]})
+        if WIDER.get(dtype) in self.casts(dtype) and NO_UPCAST not in self.omitted:
+            yield self._typical_call((3, 5, 7), -2, dtype, draw, {**self.options[0], "dtype": WIDER[dtype]})
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         fill = self.contents.background or self.contents.typical
@@ -282,7 +282,7 @@ class ReductionSpec(Family):
             yield self._call(_label(**option) or "defaults", x, None, draw, {**first, **option})
         for index, target in enumerate(self.casts(dtype)):
             dim = dims[index % len(dims)]
-            x = _convertible(self._operand(typical, shape, dim, dtype, draw), target)
+            x = convertible(self._operand(typical, shape, dim, dtype, draw), target)
             keywords = {**first, "dtype": target}
             yield self._call(_shape_label(shape, dim, keywords), x, dim, draw, keywords)
         if self.has_mask:
@@ -330,7 +330,7 @@ class ReductionSpec(Family):
         yield self._call("2^24+35", array(data, dtype), dim, draw, self.options[0])
 
 
-def _convertible(x: Array, target: torch.dtype) -> Array:
+def convertible(x: Array, target: torch.dtype) -> Array:
     """`x` with values whose conversion is defined, and the same whether or not a kernel converts first."""
     if not dtypes.is_inexact(x.dtype):
         return x.with_values(x.data % 7) if dtypes.is_inexact(target) and x.dtype != torch.bool else x

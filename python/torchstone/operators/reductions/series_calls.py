@@ -116,7 +116,7 @@ Covariance().register("cov", "corrcoef")
 leave_out(NO_ROWS, "cov", "corrcoef")
 leave_out(Limitation("outliers", "it refuses NaN in some calls"), "cov")
 
-_REDUCTIONS = {
+SEGMENT_CONTENTS = {
     "sum": line_contents.STEPS,
     "max": line_contents.HIGHEST,
     "mean": line_contents.STEPS,
@@ -125,7 +125,7 @@ _REDUCTIONS = {
 }
 
 
-def _segmented(op: Operator, label: str, x: Array, reduce: str, lengths: Array, **keywords: Any) -> Call:
+def segmented(op: Operator, label: str, x: Array, reduce: str, lengths: Array, **keywords: Any) -> Call:
     """The segments are along the last dimension of `lengths`."""
     if op.full_name.endswith("lengths"):
         keywords["lengths"] = lengths
@@ -138,23 +138,23 @@ def _segmented(op: Operator, label: str, x: Array, reduce: str, lengths: Array, 
 class SegmentReduce(Family):
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         each_row = array([[3, 1, 7], [0, 9, 2], [5, 6, 0]], torch.int64)
-        for reduce, contents in _REDUCTIONS.items():
+        for reduce, contents in SEGMENT_CONTENTS.items():
             data = contents.typical(draw, (15, 11), dtype).reshape(3, 5, 11).swapaxes(1, 2)
             x = array(data, dtype, broadcastable=True)
-            yield _segmented(op, "inner", x, reduce, each_row, initial=0.8125)
-            yield _segmented(op, "outer", x.with_values(x.data[0]), reduce, array([2, 5, 1, 3], torch.int32))
+            yield segmented(op, "inner", x, reduce, each_row, initial=0.8125)
+            yield segmented(op, "outer", x.with_values(x.data[0]), reduce, array([2, 5, 1, 3], torch.int32))
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """Long segments, many segments, and wide rows."""
         splits = {"tails": (0, *sizes.TAILS, 0), "long": (4097, 0, 1025), "many": (1, 2, 0, 3) * 1025}
-        for reduce, contents in _REDUCTIONS.items():
+        for reduce, contents in SEGMENT_CONTENTS.items():
             for name, split in {**splits, "one": (1,)}.items():
                 data, lengths = contents.sensitive(draw, (3, sum(split)), dtype), array(split, torch.int64)
                 for kind, values in (("vector", data[0]), ("matrix", data.T)):
                     x = array(values, dtype, broadcastable=True)
-                    yield _segmented(op, f"{name}+{kind}", x, reduce, lengths, unsafe=kind == "matrix")
+                    yield segmented(op, f"{name}+{kind}", x, reduce, lengths, unsafe=kind == "matrix")
             wide = array(contents.sensitive(draw, (4097, 5), dtype).T, dtype, broadcastable=True)
-            yield _segmented(op, "wide", wide, reduce, array([3, 2], torch.int64))
+            yield segmented(op, "wide", wide, reduce, array([3, 2], torch.int64))
         if (
             dtype in dtypes.HALVES
         ):  # every term may round a 16-bit sum, unless there are few and they are whole
@@ -163,15 +163,15 @@ class SegmentReduce(Family):
             data[places] = draw.integers((len(places), 3), dtype, 1, 7).data
             for reduce in ("sum", "mean"):
                 for kind, values in (("vector", data[:, 0]), ("matrix", data)):
-                    yield _segmented(op, f"long+sparse+{kind}", array(values, dtype), reduce, lengths)
+                    yield segmented(op, f"long+sparse+{kind}", array(values, dtype), reduce, lengths)
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         lengths = array([5, 1, 0, 17, 14], torch.int64)
-        for reduce, contents in _REDUCTIONS.items():
+        for reduce, contents in SEGMENT_CONTENTS.items():
             x = array(contents.typical(draw, (7, 37), dtype).T, dtype, broadcastable=True)
-            call = _segmented(op, "37x7", x, reduce, lengths)
+            call = segmented(op, "37x7", x, reduce, lengths)
             yield from with_special_values(call, draw, ("nan", "inf", "zero"))
-            yield _segmented(op, "negative", x.with_values(-np.abs(x.data)), reduce, lengths)
+            yield segmented(op, "negative", x.with_values(-np.abs(x.data)), reduce, lengths)
 
 
 SegmentReduce().register("_segment_reduce")
@@ -182,6 +182,6 @@ leave_out(Limitation("errors", NOT_WRITTEN), "_segment_reduce.offsets")
 @extra_calls("errors", "_segment_reduce.lengths")
 def _segment_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x = draw.ordinary(5, dtype)
-    yield _segmented(op, "unknown", x, "median", array([2, 3], torch.int64))
+    yield segmented(op, "unknown", x, "median", array([2, 3], torch.int64))
     for name, lengths in {"short": [2, 2], "long": [3, 3], "negative": [6, -1]}.items():
-        yield _segmented(op, name, x, "sum", array(lengths, torch.int64))
+        yield segmented(op, name, x, "sum", array(lengths, torch.int64))

@@ -1,0 +1,151 @@
+"""What a valid call of a loss over classes is."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, array, space, terms, tiled
+from torchstone.operators.losses.class_loss_calls import label_lists
+from torchstone.operators.losses.loss_family import Maker
+from torchstone.operators.losses.pointwise_loss_spaces import pick_reduction, work_of
+
+#: `N` rows, `C` classes and a `W` that is the `width`.
+_FRAMES = {
+    "other": ("NxCxW", "NxCx1x2xW"),
+    "matrix": ("NxC",),
+    "image": ("NxCx2xW", "NxCxWx1", "NxCxWx3"),
+    "vector": ("C",),
+}
+#: Each row that counts may round a 16-bit total, and hides the loss of another.
+_FEW_ROWS = 12
+
+
+def _pick_shape(pick: Pick, work: float) -> Shape:
+    frame = pick.among("shape", _FRAMES).split("x")
+    fixed = math.prod(int(token) for token in frame if token.isdecimal())
+    dims = (
+        Dim("rows") if "N" in frame else Dim("rows", 1, 1),
+        Dim("classes", 1),
+        Dim("width", 16) if "W" in frame else Dim("width", 1, 1),
+    )
+
+    def cost(rows: int, classes: int, width: int) -> float:
+        return work_of(rows * (classes + 1) * width, work * fixed)
+
+    sizes = dict(zip("NCW", pick.sizes(*dims, cost=cost), strict=True))
+    return tuple(int(token) if token.isdecimal() else sizes[token] for token in frame)
+
+
+def _labels(shape: Shape, classes: int, draw: Draw) -> Array:
+    """They reach both ends."""
+    labels = draw.indices(shape, classes).data.copy()
+    labels.reshape(-1)[:1], labels.reshape(-1)[-1:] = 0, classes - 1
+    return array(labels, torch.int64, broadcastable=True)
+
+
+def _pick_ignored(labels: Array, classes: int, pick: Pick, draw: Draw) -> tuple[Array, dict[str, Any]]:
+    share = pick.choice("ignored", {"none": 0, "some": 0.3, "most": 1 - _FEW_ROWS / max(labels.size, 24)})
+    index = pick.detail(
+        "ignore_index", {"-100": -100, "first": 0, "last": classes - 1, "past": classes, "-1": -1}
+    )
+    ignored = draw.mask(labels.shape, share).data.copy()
+    ignored.reshape(-1)[-1:] = False
+    keywords = {} if index == -100 else {"ignore_index": index}
+    return labels.with_values(np.where(ignored, index, labels.data)), keywords
+
+
+def _pick_weight(classes: int, dtype: torch.dtype, pick: Pick, draw: Draw) -> Array | None:
+    return draw.integers(classes, dtype, 1, 3) if pick.flag("weight") else None
+
+
+@space("nn.functional.nll_loss", values=("nan", "-inf"), corners=24)
+def nll_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    shape = _pick_shape(pick, work=1)
+    classes, rest = shape[len(shape) > 1], (*shape[: len(shape) > 1], *shape[2:])
+    labels, keywords = _pick_ignored(_labels(rest, classes, draw), classes, pick, draw)
+    if pick.flag("uint8") and len(shape) < 3:
+        labels = array(np.where(labels.data < 0, 0, labels.data % min(classes, 256)), torch.uint8)
+    make = Maker(draw, dtype, shape, whole=labels.size > _FEW_ROWS)
+    x = tiled(shape, lambda size: make.scores(-4, -1, size))
+    weight = _pick_weight(classes, dtype, pick, draw)
+    return pick.call(x, labels, weight, reduction=pick_reduction(op, pick), **keywords)
+
+
+def _logits(shape: Shape, dtype: torch.dtype, draw: Draw, offset: float) -> Array:
+    """One class in each line, the last in the first line, weighs about as much as all others together."""
+    axis = int(len(shape) > 1)
+    data = draw.ordinary(shape, torch.float64, -2, 2).data
+    heavy = draw.indices([1 if n == axis else size for n, size in enumerate(shape)], shape[axis]).data.copy()
+    heavy.reshape(-1)[:1] = shape[axis] - 1
+    np.put_along_axis(data, heavy, shape[axis].bit_length() * 2 // 3 + 1, axis)
+    return array(data + offset, dtype, broadcastable=True)
+
+
+@space("nn.functional.cross_entropy", corners=48)
+def cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    shape = _pick_shape(pick, work=8)
+    classes, rest = shape[len(shape) > 1], (*shape[: len(shape) > 1], *shape[2:])
+    target, keywords = _pick_ignored(_labels(rest, classes, draw), classes, pick, draw)
+    if pick.flag("probabilities"):
+        scale = 2.0 ** -min(classes.bit_length(), 12)
+        target, keywords = tiled(shape, lambda size: draw.ordinary(size, dtype, scale, 2 * scale)), {}
+    keywords["label_smoothing"] = pick.among("label_smoothing", {"0": [0.0], "some": [0.1, 0.2, 1.0]})
+    x = _logits(shape, dtype, draw, pick.detail("offset", {"0": 0, "3": 3, "-7": -7, "100": 100}))
+    weight = _pick_weight(classes, dtype, pick, draw)
+    return pick.call(x, target, weight, reduction=pick_reduction(op, pick), **keywords)
+
+
+@space("nn.functional.linear_cross_entropy")
+def linear_cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    def cost(rows: int, classes: int, features: int) -> float:
+        return work_of((rows + classes) * features + rows * classes * (2 + features / 64), 8)
+
+    rows, classes, features = pick.sizes(Dim("rows", 1), Dim("classes", 2), Dim("features", 1), cost=cost)
+    x, matrix = (terms(draw, (count, features), dtype, features) for count in (rows, classes))
+    x = x.with_values(x.data / 2 ** (features.bit_length() // 2 + 1))  # keeps the logits near 1
+    labels, keywords = _pick_ignored(_labels((rows,), classes, draw), classes, pick, draw)
+    keywords["weight"] = _pick_weight(classes, dtype, pick, draw)
+    keywords["linear_bias"] = draw.ordinary(classes, dtype, -1, 1) if pick.flag("bias") else None
+    if op.full_name == op.name:
+        keywords["label_smoothing"] = pick.choice("label_smoothing", (0.0, 0.2))
+        return pick.call(x, matrix, labels, reduction=pick_reduction(op, pick), **keywords)
+    chunk = pick.choice("chunks", {"1": rows, "2": -(-rows // 2), "ragged": rows // 3 + 1, "past": rows + 1})
+    options = vars(torch.nn)["LinearCrossEntropyOptions"](allow_retain_graph=True, batch_chunk_size=chunk)
+    reduction = "none" if op.full_name.endswith("_none") else pick.choice("reduction", ("mean", "sum"))
+    return pick.call(x, matrix, labels, reduction=reduction, options=options, **keywords)
+
+
+def _pick_rows(dtype: torch.dtype, pick: Pick, draw: Draw, work: float) -> Maker:
+    """Of no rows, PyTorch returns uninitialised memory."""
+    batch = pick.batch("batch", ranks=(1, 0))
+    rows, classes = pick.sizes(
+        batch.dim("rows", least=1),
+        Dim("classes", 1),
+        cost=lambda rows, classes: work_of(rows * classes, work),
+    )
+    return Maker(draw, dtype, (*batch.shape(rows), classes), whole=rows * classes > 256)
+
+
+@space("nn.functional.multi_margin_loss")
+def multi_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    make = _pick_rows(dtype, pick, draw, work=8)
+    *rows, classes = make.shape
+    return pick.call(
+        make.scores(),
+        _labels(tuple(rows), classes, draw),
+        p=pick.choice("p", (1, 2)),
+        margin=pick.among("margin", {"1": [1.0], "other": [1.75, 0.25, 0.0]}),
+        weight=_pick_weight(classes, dtype, pick, draw),
+        reduction=pick_reduction(op, pick),
+    )
+
+
+@space("nn.functional.multilabel_margin_loss")
+def multilabel_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    make = _pick_rows(dtype, pick, draw, work=100)
+    x, labels = label_lists(make)
+    if pick.flag("duplicates"):
+        labels = labels.with_values(np.where(labels.data < 0, -1, labels.data // 2))
+    return pick.call(x, labels, reduction=pick_reduction(op, pick))

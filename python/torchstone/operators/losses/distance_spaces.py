@@ -1,0 +1,105 @@
+"""What a valid distance between vectors is, or a loss made of such."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, dtypes, space
+from torchstone.operators.losses.loss_family import Loss, Maker, full_names
+from torchstone.operators.losses.pointwise_loss_spaces import pick_maker, pick_reduction, work_of
+
+_ORDERS = {"2": [2.0], "1": [1.0], "inf": [math.inf], "other": [1.5, 3.0, 0.5, 0.0]}
+_MODES = {
+    "default": "use_mm_for_euclid_dist_if_necessary",
+    "product": "use_mm_for_euclid_dist",
+    "direct": "donot_use_mm_for_euclid_dist",
+}
+
+
+def _pick_pair(make: Maker, pick: Pick) -> list[Array]:
+    """Long random vectors are nearly orthogonal, so these have a part in common."""
+    x = make.scores()
+    other = pick.among("other", {"same": ["same"], "row": ["second-row", "first-row"]})
+    if other == "same":
+        return [x, x.with_values(make.scores().data + x.data * _row_signs(make))]
+    row = make.scores(size=make.shape[-1:])
+    pair = [x.with_values(x.data + row.data * _row_signs(make)), row]
+    return pair if other == "second-row" else pair[::-1]
+
+
+def _row_signs(make: Maker) -> Any:
+    return 1 - 2 * make.draw.mask((*make.shape[:-1], 1)).data
+
+
+@space("nn.functional.pairwise_distance", values=("nan", "inf"))
+def pairwise_distance(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    make = pick_maker(dtype, pick, draw, work=12)
+    pair, p = _pick_pair(make, pick), pick.among("p", _ORDERS)
+    eps = pick.choice("eps", (1e-6, 0.25))
+    return pick.call(*pair, p=p if make.shape[-1] else 2.0, eps=eps, keepdim=pick.flag("keepdim"))
+
+
+@space("nn.functional.cosine_similarity")
+def cosine_similarity(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    make = pick_maker(dtype, pick, draw, work=20)
+    pair, rank = _pick_pair(make, pick), len(make.shape)
+    dim = pick.choice("dim", {"last": -1, "first": 0, "second": min(1, rank - 1)})
+    full = (x.like(x.data.reshape((1,) * (rank - x.ndim) + x.shape), dtype) for x in pair)
+    moved = [x.like(np.moveaxis(x.data, -1, dim).copy(), dtype) for x in full]
+    return pick.call(*(pair if dim == -1 else moved), dim=dim, eps=pick.choice("eps", (1e-8, 1e-3, 5.0)))
+
+
+@space("nn.functional.cosine_embedding_loss")
+def cosine_embedding_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    assert isinstance(op.family, Loss)
+    make = pick_maker(dtype, pick, draw, work=12, ranks=(1, 0))
+    margin = pick.choice("margin", (0.0, -0.1, 0.4))
+    return pick.call(*op.family.operands(make), margin=margin, reduction=pick_reduction(op, pick))
+
+
+@space(*full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"))
+def triplet_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    """In each row one pair is much the nearest, so no rounding can carry it across the hinge or the swap."""
+    make = replace(pick_maker(dtype, pick, draw, work=30, ranks=(1, 0, 2)), whole=False)
+    anchor, positive, negative = (make.scores() for _ in range(3))
+    if dtypes.is_inexact(dtype):
+        turn = draw.indices((*make.shape[:-1], 1), 3).data
+        near = np.where(turn == 1, anchor.data, positive.data) + negative.data / 4
+        negative = negative.with_values(np.where(turn == 0, negative.data, near))
+        positive = positive.with_values(np.where(turn == 0, anchor.data + positive.data / 4, positive.data))
+    distance = {"p": pick.choice("p", (2.0, 1.0, 3.0)), "eps": pick.detail("eps", (1e-6, 0.25))}
+    keywords: dict[str, Any] = distance
+    if op.name.endswith("distance_loss"):
+        is_default = distance == {"p": 2.0, "eps": 1e-6}
+        keywords = {} if is_default else {"distance_function": torch.nn.PairwiseDistance(*distance.values())}
+    keywords |= {"margin": pick.detail("margin", (1.0, 1.75)), "swap": pick.flag("swap")}
+    return pick.call(anchor, positive, negative, reduction=pick_reduction(op, pick), **keywords)
+
+
+@space("cdist")
+def cdist(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    """Beyond 25 points, the default is a matrix product."""
+    batches = {
+        "none": {"none": ((), ())},
+        "same": {"2": ((2,), (2,)), "1x2": ((1, 2), (1, 2))},
+        "broadcast": {"first": ((2,), ()), "second": ((1,), (2,)), "both": ((2, 1), (2,))},
+    }
+    first, second = pick.among("batch", batches)
+    rows, others, features = pick.sizes(
+        "rows", "others", "features", cost=lambda *sizes: work_of(math.prod(sizes), 20)
+    )
+    make = Maker(draw, dtype, (), whole=features > 256)
+    x, y = make.scores(size=(*first, rows, features)), make.scores(size=(*second, others, features))
+    return pick.call(x, y, pick.among("p", _ORDERS), pick.choice("compute_mode", _MODES))
+
+
+@space("nn.functional.pdist")
+def pdist(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    """The CPU's backward crashes under two rows, and without columns."""
+    rows, features = pick.sizes(
+        Dim("rows", 2), Dim("features", 1), cost=lambda rows, features: work_of(rows**2 * features / 2, 10)
+    )
+    return pick.call(Maker(draw, dtype, (rows, features), features > 256).scores(), pick.among("p", _ORDERS))
