@@ -187,7 +187,11 @@ def label_lists(make: Maker) -> list[Array]:
 _SOME_ROWS = [shape for shape in (*SHORT_MATRICES, (7,)) if shape[0]]
 Loss(label_lists, shapes=[_ROWS], size_shapes=_SOME_ROWS, special=("zero", "tiny")).register(_MULTILABEL)
 _UNINITIALISED = "PyTorch returns uninitialised memory, which no waiver could describe"
-leave_out(Limitation("sizes", _UNINITIALISED, part="the mean and sum of no rows"), _MARGIN, _MULTILABEL)
+leave_out(
+    Limitation(("sizes", "combinations"), _UNINITIALISED, part="the mean and sum of no rows"),
+    _MARGIN,
+    _MULTILABEL,
+)
 
 
 @extra_calls("sizes", _MARGIN, _MULTILABEL)

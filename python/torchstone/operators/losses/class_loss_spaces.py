@@ -1,6 +1,5 @@
 """What a valid call of a loss over classes is."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,11 @@ from torchstone.operators.losses.class_loss_calls import label_lists
 from torchstone.operators.losses.loss_family import Maker
 from torchstone.operators.losses.pointwise_loss_spaces import pick_reduction, work_of
 
-#: `N` rows, `C` classes and a `W` that is the `width`.
+#: `C` classes, and `N` rows or pixels.
 _FRAMES = {
-    "other": ("NxCxW", "NxCx1x2xW"),
+    "images": ("NxCx2", "NxCx1x3", "NxCx2x1", "NxCx1x2x1"),
     "matrix": ("NxC",),
-    "image": ("NxCx2xW", "NxCxWx1", "NxCxWx3"),
-    "vector": ("C",),
+    "pixels": ("2xCxN", "2xCx1xN", "1xCxNx2", "1xCx2x1xN"),
 }
 #: Each row that counts may round a 16-bit total, and hides the loss of another.
 _FEW_ROWS = 12
@@ -24,18 +22,13 @@ _FEW_ROWS = 12
 
 def _pick_shape(pick: Pick, work: float) -> Shape:
     frame = pick.among("shape", _FRAMES).split("x")
-    fixed = math.prod(int(token) for token in frame if token.isdecimal())
-    dims = (
-        Dim("rows") if "N" in frame else Dim("rows", 1, 1),
-        Dim("classes", 1),
-        Dim("width", 16) if "W" in frame else Dim("width", 1, 1),
+    work *= 1 if len(frame) == 2 else 2
+    rows, classes = pick.sizes(
+        "rows", Dim("classes", 1), cost=lambda rows, classes: work_of(rows * classes, work)
     )
-
-    def cost(rows: int, classes: int, width: int) -> float:
-        return work_of(rows * (classes + 1) * width, work * fixed)
-
-    sizes = dict(zip("NCW", pick.sizes(*dims, cost=cost), strict=True))
-    return tuple(int(token) if token.isdecimal() else sizes[token] for token in frame)
+    if pick.detail("squeezed", (False, True)) and len(frame) == 2 and rows == 1:
+        return (classes,)
+    return tuple({"N": rows, "C": classes}.get(token) or int(token.strip("NC") or 0) for token in frame)
 
 
 def _labels(shape: Shape, classes: int, draw: Draw) -> Array:
@@ -46,7 +39,9 @@ def _labels(shape: Shape, classes: int, draw: Draw) -> Array:
 
 
 def _pick_ignored(labels: Array, classes: int, pick: Pick, draw: Draw) -> tuple[Array, dict[str, Any]]:
-    share = pick.choice("ignored", {"none": 0, "some": 0.3, "most": 1 - _FEW_ROWS / max(labels.size, 24)})
+    share = pick.among(
+        "ignored", {"few": {"none": 0, "some": 0.3}, "most": {"most": 1 - _FEW_ROWS / max(labels.size, 24)}}
+    )
     index = pick.detail(
         "ignore_index", {"-100": -100, "first": 0, "last": classes - 1, "past": classes, "-1": -1}
     )
@@ -60,12 +55,12 @@ def _pick_weight(classes: int, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ar
     return draw.integers(classes, dtype, 1, 3) if pick.flag("weight") else None
 
 
-@space("nn.functional.nll_loss", values=("nan", "-inf"), corners=24)
+@space("nn.functional.nll_loss", values=("nan", "-inf"), corners=16)
 def nll_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    shape = _pick_shape(pick, work=1)
+    shape = _pick_shape(pick, work=2)
     classes, rest = shape[len(shape) > 1], (*shape[: len(shape) > 1], *shape[2:])
     labels, keywords = _pick_ignored(_labels(rest, classes, draw), classes, pick, draw)
-    if pick.flag("uint8") and len(shape) < 3:
+    if pick.detail("uint8", (False, True)) and len(shape) < 3:
         labels = array(np.where(labels.data < 0, 0, labels.data % min(classes, 256)), torch.uint8)
     make = Maker(draw, dtype, shape, whole=labels.size > _FEW_ROWS)
     x = tiled(shape, lambda size: make.scores(-4, -1, size))
@@ -83,9 +78,9 @@ def _logits(shape: Shape, dtype: torch.dtype, draw: Draw, offset: float) -> Arra
     return array(data + offset, dtype, broadcastable=True)
 
 
-@space("nn.functional.cross_entropy", corners=48)
+@space("nn.functional.cross_entropy", corners=24)
 def cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    shape = _pick_shape(pick, work=8)
+    shape = _pick_shape(pick, work=10)
     classes, rest = shape[len(shape) > 1], (*shape[: len(shape) > 1], *shape[2:])
     target, keywords = _pick_ignored(_labels(rest, classes, draw), classes, pick, draw)
     if pick.flag("probabilities"):
@@ -99,10 +94,10 @@ def cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
 
 @space("nn.functional.linear_cross_entropy")
 def linear_cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    def cost(rows: int, classes: int, features: int) -> float:
-        return work_of((rows + classes) * features + rows * classes * (2 + features / 64), 8)
-
-    rows, classes, features = pick.sizes(Dim("rows", 1), Dim("classes", 2), Dim("features", 1), cost=cost)
+    features = pick.detail("features", (5, 1, 16, 33))
+    rows, classes = pick.sizes(
+        Dim("rows", 1), Dim("classes", 2), cost=lambda rows, classes: work_of(2 * rows * classes, 24)
+    )
     x, matrix = (terms(draw, (count, features), dtype, features) for count in (rows, classes))
     x = x.with_values(x.data / 2 ** (features.bit_length() // 2 + 1))  # keeps the logits near 1
     labels, keywords = _pick_ignored(_labels((rows,), classes, draw), classes, pick, draw)
@@ -111,7 +106,10 @@ def linear_cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dra
     if op.full_name == op.name:
         keywords["label_smoothing"] = pick.choice("label_smoothing", (0.0, 0.2))
         return pick.call(x, matrix, labels, reduction=pick_reduction(op, pick), **keywords)
-    chunk = pick.choice("chunks", {"1": rows, "2": -(-rows // 2), "ragged": rows // 3 + 1, "past": rows + 1})
+    chunk = pick.among(
+        "chunks",
+        {"one": {"one": rows, "past": rows + 1}, "more": {"two": -(-rows // 2), "ragged": rows // 3 + 1}},
+    )
     options = vars(torch.nn)["LinearCrossEntropyOptions"](allow_retain_graph=True, batch_chunk_size=chunk)
     reduction = "none" if op.full_name.endswith("_none") else pick.choice("reduction", ("mean", "sum"))
     return pick.call(x, matrix, labels, reduction=reduction, options=options, **keywords)

@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Calls, Data, Draw, Limitation, Operator, Shape, Traits, array
+from torchstone.operators import (
+    Array,
+    Call,
+    Calls,
+    Data,
+    Draw,
+    Limitation,
+    Operator,
+    Shape,
+    Traits,
+    array,
+    finite_part,
+)
 from torchstone.operators.losses.loss_family import Loss, Maker
 
 _SHAPE = (13, 5, 7, 4)
@@ -15,7 +27,6 @@ _SIZES = [
     (1, 1, 3, 0), (2, 2, 3, 1), (17, 2, 4, 8),
     (5, 17, 3, 2), (5, 130, 3, 2), (5, 1025, 3, 2), (5, 2, 33, 2), (5, 2, 257, 2), (5, 2, 4097, 2),
 ]  # fmt: skip
-#: Not among the sizes, whose gradients are taken: their error grows with the loss, and their bound does not.
 _LONG = [(33, 2, 4, 15), (65, 2, 4, 17), (257, 1, 5, 65), (1100, 1, 40, 513)]
 
 
@@ -43,15 +54,31 @@ def _normalised(call: Call, log_probs: Array, direction: Data) -> Data:
     return direction - (p * direction).sum(-1, keepdims=True) / p.sum(-1, keepdims=True)
 
 
+def exponents(call: Call, order: int) -> Data:
+    """A posterior is exp(α + β + loss). These cancel, and each frame rounds them at the size of the loss."""
+    log_probs = call.args[0]
+    sizes = np.abs(finite_part(log_probs.data)).mean(-1, keepdims=True).sum(0)
+    return np.broadcast_to(sizes * math.sqrt(log_probs.shape[0]) / 4 * _share(call), log_probs.shape)
+
+
+def _share(call: Call) -> Data | float:
+    """What a mean makes of each row's gradient."""
+    if len(call.args) != 4 or call.kwargs.get("reduction", "mean") != "mean":
+        return 1.0
+    lengths = np.ravel(call.args[3].data if isinstance(call.args[3], Array) else call.args[3])
+    return np.reshape(1 / np.maximum(lengths, 1) / lengths.size, (*call.args[0].shape[1:-1], 1))
+
+
 class Ctc(Loss):
     def traits(self) -> Traits:
-        return Traits(direction=_normalised)
+        return Traits(direction=_normalised, cancelling=exponents)
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from super().limitations(op)
         yield Limitation("batched", "its batch is not dimension 0, along which rows are repeated")
         yield Limitation("outliers", "whether a NaN on no path reaches the result is unspecified")
-        yield Limitation("gradients", "the error outgrows the bound", part="more than 17 frames")
+        stride = "the CPU ignores their stride, and reads and writes out of bounds"
+        yield Limitation("combinations", stride, part="concatenated targets that are not contiguous")
         yield Limitation("double-backward", "PyTorch has no formula for it")
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:

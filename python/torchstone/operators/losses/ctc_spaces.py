@@ -5,15 +5,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Data, Dim, Draw, Operator, Pick, array, space
+from torchstone.operators import DENSE, Array, Call, Data, Dim, Draw, Operator, Pick, array, space
 from torchstone.operators.losses.ctc_calls import log_probabilities
-from torchstone.operators.losses.pointwise_loss_spaces import pick_reduction, work_of
+from torchstone.operators.losses.pointwise_loss_spaces import pick_reduction
 
 
-def _cost(labels: int, spare: int, rows: int, classes: int) -> float:
+def _cost(labels: int, rows: int, classes: int) -> float:
     """The oracle also takes one step of Python for each frame."""
-    frames = 2 * labels + spare
-    return work_of(frames * (rows * (classes + 2 * labels) + 16), 2) + 600 * max(frames - 130, 0)
+    frames = 2 * labels + 10
+    return frames * rows * (classes + 2 * labels) + 200 * max(frames - 50, 0)
 
 
 def _lengths(values: Data, kind: str, *, batched: bool) -> Any:
@@ -28,16 +28,15 @@ def _targets(padded: Data, lengths: Data, kind: str, *, batched: bool) -> Array:
     dtype = torch.int32 if kind.endswith("32") else torch.int64
     if kind.startswith("padded"):
         return array(padded if batched else padded[0, : lengths[0]], dtype, broadcastable=True)
-    joined = array(padded[np.arange(padded.shape[1]) < lengths[:, None]], dtype, broadcastable=True)
+    joined = array(padded[np.arange(padded.shape[1]) < lengths[:, None]], dtype).laid_out(DENSE)
     return joined.on_host() if kind.startswith("host") else joined
 
 
-@space("nn.functional.ctc_loss", corners=16)
+@space("nn.functional.ctc_loss")
 def ctc_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """There are two frames for each label, so that any can be aligned, and `spare` ones."""
-    labels, spare, rows, classes = pick.sizes(
-        Dim("labels", 2), Dim("spare", 1, 1100), Dim("rows", 1), Dim("classes", 3), cost=_cost
-    )
+    spare = pick.detail("spare", (1, 2, 5, 13, 30))
+    labels, rows, classes = pick.sizes(Dim("labels", 2), Dim("rows", 1), Dim("classes", 3), cost=_cost)
     frames, batched = 2 * labels + spare, not pick.detail("unbatched", (False, True)) or rows > 1
     input_lengths, target_lengths = np.full(rows, frames), np.full(rows, labels)
     raggedness = pick.among("ragged", {"no": ["no", "targets"], "both": ["both", "too-short"]})

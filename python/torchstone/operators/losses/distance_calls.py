@@ -10,9 +10,12 @@ from torchstone.operators import (
     Array,
     Call,
     Calls,
+    Data,
     Draw,
     Limitation,
     Operator,
+    Traits,
+    describe,
     dtypes,
     extra_calls,
     leave_out,
@@ -80,7 +83,9 @@ replace(
     size_shapes=[*((3, n) for n in sizes.REDUCED[2:]), *((n, 2) for n in (2, 17, 33, 65, 257))],
 ).register("nn.functional.pdist")
 leave_out(Limitation("batched", "its results have no independent rows to repeat"), "nn.functional.pdist")
-_CRASH = Limitation("gradients", "the CPU's backward crashes", part="under two rows or no columns")
+_CRASH = Limitation(
+    ("gradients", "combinations"), "the CPU's backward crashes", part="under two rows or no columns"
+)
 leave_out(_CRASH, "nn.functional.pdist")
 
 Loss(
@@ -104,6 +109,31 @@ replace(
     general=lambda make: {"margin": 1.75, "swap": True},
     others=lambda make: {"distance_function": {"distance_function": torch.nn.PairwiseDistance(p=1)}},
 ).register("nn.functional.triplet_margin_with_distance_loss")
+
+
+def of_single_columns(call: Call, order: int) -> Data | float:
+    """Vectors of one element have a gradient of 0: the difference of two terms that round into the dtype.
+
+    For a cosine these are 1 / |x|, and for two distances 1.
+    """
+    x, y = call.args[:2]
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    dim = call.kwargs.get("dim", 1) if call.op.name.endswith("similarity") else -1
+    if not shape or not -len(shape) <= dim < len(shape) or shape[dim] != 1:
+        return 0.0
+    ratio = dtypes.format_of(x.dtype).eps / dtypes.format_of(dtypes.compute_type(x.dtype)).eps
+    if "cosine" not in call.op.name:
+        return ratio / 2
+    least = np.minimum(np.abs(x.data), np.abs(y.data))
+    terms = ratio / 2 / np.where(least, least, np.inf)
+    return terms if x.shape == y.shape else float(terms.sum())
+
+
+describe(
+    Traits(cancelling=of_single_columns),
+    *full_names("cosine_similarity", "cosine_embedding_loss"),
+    *full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"),
+)
 
 
 @extra_calls("values", "cdist", *full_names("pdist", "pairwise_distance"))

@@ -9,7 +9,7 @@ import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, dtypes, space
 from torchstone.operators.losses.loss_family import Loss, Maker, full_names
-from torchstone.operators.losses.pointwise_loss_spaces import pick_maker, pick_reduction, work_of
+from torchstone.operators.losses.pointwise_loss_spaces import MATRICES, pick_maker, pick_reduction, work_of
 
 _ORDERS = {"2": [2.0], "1": [1.0], "inf": [math.inf], "other": [1.5, 3.0, 0.5, 0.0]}
 _MODES = {
@@ -39,7 +39,7 @@ def pairwise_distance(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) 
     make = pick_maker(dtype, pick, draw, work=12)
     pair, p = _pick_pair(make, pick), pick.among("p", _ORDERS)
     eps = pick.choice("eps", (1e-6, 0.25))
-    return pick.call(*pair, p=p if make.shape[-1] else 2.0, eps=eps, keepdim=pick.flag("keepdim"))
+    return pick.call(*pair, p=p if all(make.shape) else 2.0, eps=eps, keepdim=pick.flag("keepdim"))
 
 
 @space("nn.functional.cosine_similarity")
@@ -55,7 +55,7 @@ def cosine_similarity(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) 
 @space("nn.functional.cosine_embedding_loss")
 def cosine_embedding_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     assert isinstance(op.family, Loss)
-    make = pick_maker(dtype, pick, draw, work=12, ranks=(1, 0))
+    make = pick_maker(dtype, pick, draw, work=12, shapes=MATRICES)
     margin = pick.choice("margin", (0.0, -0.1, 0.4))
     return pick.call(*op.family.operands(make), margin=margin, reduction=pick_reduction(op, pick))
 
@@ -63,7 +63,7 @@ def cosine_embedding_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dr
 @space(*full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"))
 def triplet_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """In each row one pair is much the nearest, so no rounding can carry it across the hinge or the swap."""
-    make = replace(pick_maker(dtype, pick, draw, work=30, ranks=(1, 0, 2)), whole=False)
+    make = replace(pick_maker(dtype, pick, draw, work=30), whole=False)
     anchor, positive, negative = (make.scores() for _ in range(3))
     if dtypes.is_inexact(dtype):
         turn = draw.indices((*make.shape[:-1], 1), 3).data
@@ -93,6 +93,8 @@ def cdist(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     )
     make = Maker(draw, dtype, (), whole=features > 256)
     x, y = make.scores(size=(*first, rows, features)), make.scores(size=(*second, others, features))
+    # The gradient of a distance that a product has cancelled to nothing has no bound.
+    y = y.with_values(y.data + 10 * (np.arange(features) == 0))
     return pick.call(x, y, pick.among("p", _ORDERS), pick.choice("compute_mode", _MODES))
 
 

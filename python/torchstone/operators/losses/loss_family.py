@@ -101,6 +101,7 @@ class Loss(Family):
         yield replace(_NO_VALUES, part="special values") if self.integer_values else _NO_VALUES
         if any(map(_is_large, self.size_shapes)):
             yield _NO_LARGE
+        yield Limitation("combinations", SAVES_TIME, part="some sizes that are large together")
         if not any(_LONG in shape for shape in self.size_shapes):
             yield Limitation("sizes", SAVES_TIME, part="the longest rows")
 

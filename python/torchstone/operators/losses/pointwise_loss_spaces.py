@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Draw, Operator, Pick, dtypes, space
+from torchstone.operators import Array, Batch, Call, Draw, Operator, Pick, space
 from torchstone.operators.losses.loss_family import Loss, Maker, full_names
 
 #: In a longer sum of ordinary values, the bound would hide a lost term.
 _MOST_ROUNDED_TERMS = 256
 #: Below so many elements a call costs little more than its overhead, whatever the operator.
-_SMALL = 16_000
+_SMALL = 1100
 
 
 def work_of(count: float, work: float) -> float:
@@ -21,16 +21,27 @@ def work_of(count: float, work: float) -> float:
     return count + max(count - _SMALL, 0) * (work - 1)
 
 
+def _batches(*frames: tuple[int | None, ...]) -> dict[str, Batch]:
+    return {str(Batch(frame)): Batch(frame) for frame in frames}
+
+
+#: One size varies: that of the last dimension, or of another.
+SHAPES = {
+    "long": _batches((2, None), (None,), (1, None), (2, 1, None), (1, 2, 2, None)),
+    "many": _batches((None, 3), (None, 1), (2, None, 2), (None, 2, 1, 2)),
+}
+MATRICES = {
+    "long": _batches((2, None), (None,), (1, None)),
+    "many": _batches((None, 5), (None, 1), (None, 2)),
+}
+
+
 def pick_maker(
-    dtype: torch.dtype, pick: Pick, draw: Draw, work: float, ranks: tuple[int, ...] = (1, 0, 2, 3)
+    dtype: torch.dtype, pick: Pick, draw: Draw, work: float, shapes: dict[str, dict[str, Batch]] = SHAPES
 ) -> Maker:
-    """Rows in a batch of any rank, and their columns."""
-    batch = pick.batch("batch", ranks)
-    rows, columns = pick.sizes(
-        batch.dim("rows"), "columns", cost=lambda rows, columns: work_of(batch.numel(rows) * columns, work)
-    )
-    shape = (*batch.shape(rows), columns)
-    return Maker(draw, dtype, shape, whole=math.prod(shape) > _MOST_ROUNDED_TERMS)
+    frame = pick.among("shape", shapes)
+    (size,) = pick.sizes("size", cost=lambda size: work_of(size, work * frame.numel(1)))
+    return Maker(draw, dtype, frame.shape(size), whole=frame.numel(size) > _MOST_ROUNDED_TERMS)
 
 
 def pick_reduction(op: Operator, pick: Pick) -> str:
@@ -47,8 +58,12 @@ def _shapes(make: Maker) -> dict[str, dict[str, tuple[int, ...]]]:
 
 
 def _pick_weight(name: str, make: Maker, pick: Pick) -> Array | None:
+    """Under a sparse one, a lost term shows in a long sum."""
     classes: dict[str, Any] = {"none": {"none": None}, **_shapes(make)}
+    classes["same"]["sparse"] = "sparse"
     shape = pick.among(name, classes)
+    if shape == "sparse":
+        return (weight := make.weights()).with_values(weight.data * _few_places(make))
     return None if shape is None else make.weights(shape)
 
 
@@ -60,7 +75,7 @@ def _few_places(make: Maker) -> Any:
 
 
 @space(*full_names("l1_loss", "smooth_l1_loss", "huber_loss"), values=("nan", "inf"))
-@space("nn.functional.mse_loss", values=("nan", "inf"), corners=24)
+@space("nn.functional.mse_loss", values=("nan", "inf"))
 def difference(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     make = pick_maker(dtype, pick, draw, work=6)
     keywords: dict[str, Any] = {"reduction": pick_reduction(op, pick)}
@@ -78,7 +93,7 @@ def difference(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call
     return pick.call(x, target, **keywords)
 
 
-@space("nn.functional.binary_cross_entropy_with_logits", corners=24)
+@space("nn.functional.binary_cross_entropy_with_logits")
 @space(*full_names("binary_cross_entropy", "multilabel_soft_margin_loss"))
 def binary(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     make = replace(pick_maker(dtype, pick, draw, work=16), whole=False)
@@ -86,15 +101,7 @@ def binary(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     if op.name.endswith("with_logits"):
         keywords["pos_weight"] = _pick_weight("pos_weight", make, pick)
     x = make.probabilities() if op.name.endswith("entropy") else make.scores()
-    targets = pick.choice("targets", ("soft", "hard", "learnt"))
-    target = make.probabilities() if targets == "soft" else draw.integers(make.shape, dtype, 0, 1)
-    if targets == "learnt" and dtype not in dtypes.HALVES:  # a few terms outweigh all others
-        few = _few_places(make)
-        sure = 1 - 2.0**-20 if op.name.endswith("entropy") else 16
-        x, target = (
-            x.with_values(np.where(few, x.data, sure)),
-            target.with_values(np.where(few, target.data, 1)),
-        )
+    target = draw.integers(make.shape, dtype, 0, 1) if pick.flag("hard") else make.probabilities()
     return pick.call(x, target, **keywords)
 
 

@@ -7,21 +7,19 @@ number of `lines`, and `O` a third size, `outer`. A number is a fixed size, and 
 import math
 from dataclasses import dataclass
 
-from torchstone.operators import Dim, Pick, Shape
+import torch
+
+from torchstone.operators import Dim, Pick, Shape, dtypes
 from torchstone.operators.reductions.reduction_family import ReductionSpec
 
-_ONE = {
-    "first": ("RxK", "1xRxK", "Rx2xK", "RxKx1", "2xRxK"),
-    "last": ("KxR", "2xKxR", "Kx1xR", "1xKxR", "1x2xKxR", "2x1xKx1xR"),
-    "middle": ("OxRxK", "KxRxO", "OxRx1xK", "Ox1xKxRx1", "1xOxRxKx1"),
-}
-_LONE = ("R", "1xR", "Rx1", "1x1xR")
-_WHOLE = ("rKR", "rKxR", "RxrK", "r2xrKxR", "rKxr1xRxr2", "r1xrKxr2xr1xR")
+_OUTER = ("RxK", "OxRxK", "KxRxO", "1xRxK", "RxKx1", "OxRx1xK", "Ox1xKxRx1", "1xKxRxOx1")
+_INNER = ("KxR", "OxKxR", "Kx1xR", "1xKxR", "1xKxOxR", "Ox1xKx1xR")
+_WHOLE = ("rKR", "rKxR", "RxrK", "rOxrKxR", "rKxr1xRxrO", "r1xrKxrOxr1xR")
 _SEVERAL = ("rOxKxR", "KxrOxR", "rOxRxK", "RxKxrOxr1", "1xKxRxrO", "rOx1xRxKxr1", "KxRx2xrO")
 #: For an operator that keeps just one dimension.
-_ALL_BUT_ONE = {"first": ("RxK", "r2xRxK"), "last": ("KxR", "Kxr2xR"), "middle": ("rOxKxR", "rOxKxr1xR")}
+_ALL_BUT_ONE = {"outer": ("RxK", "rOxRxK"), "inner": ("KxR", "KxrOxR"), "middle": ("rOxKxR", "rOxKxr1xR")}
 #: Below so many elements a call costs little more than its overhead, whatever the operator.
-_SMALL = 16_000
+_SMALL = 2100
 
 
 @dataclass(frozen=True)
@@ -38,14 +36,20 @@ class Site:
         return len(self.reduced) == len(self.shape)
 
 
-def _frames(spec: ReductionSpec) -> dict[str, tuple[str, ...]]:
+def is_rich(spec: ReductionSpec, dtype: torch.dtype) -> bool:
+    """Whether its sizes vary together. Kernels of their own get that, in the dtypes of models."""
+    return not spec.is_composite and dtype in (torch.float32, *dtypes.HALVES)
+
+
+def _frames(spec: ReductionSpec, *, rich: bool) -> dict[str, tuple[str, ...]]:
     if spec.reduces_others:
         return _ALL_BUT_ONE
-    classes = dict(_ONE) if "one" in spec.dim_kinds else {}
-    classes["whole"] = _WHOLE if "whole" in spec.dim_kinds else _LONE
-    if "several" in spec.dim_kinds:
-        classes["several"] = _SEVERAL
-    return classes
+    whole = _WHOLE if "whole" in spec.dim_kinds else ()
+    several = _SEVERAL if "several" in spec.dim_kinds else ()
+    rest = {"whole": whole, "several": several} if rich else {"rest": (*whole, *several)}
+    if "one" not in spec.dim_kinds:
+        return rest
+    return {"outer": _OUTER, "inner": _INNER if whole else (*_INNER, "KR"), **rest}
 
 
 def _shape(frame: str, lines: int, length: int, outer: int) -> Shape:
@@ -54,27 +58,36 @@ def _shape(frame: str, lines: int, length: int, outer: int) -> Shape:
     return tuple(int(token) if token.isdecimal() else sizes[token] for token in tokens)
 
 
-def pick_site(spec: ReductionSpec, pick: Pick, work: float) -> Site:
+def pick_site(spec: ReductionSpec, dtype: torch.dtype, pick: Pick, work: float) -> Site:
     """`work` is the cost of one element. A vector of one element stands for a 0-dim tensor."""
-    frame = pick.among("shape", _frames(spec))
-    tokens = frame.split("x")
+    rich = is_rich(spec, dtype)
+    frame = pick.among("shape", _frames(spec, rich=rich))
     least_kept = int(spec.empty == "refused" or spec.reduces_others)
-    least_reduced = max(spec.min_length, least_kept, spec.empty != "result")
-    lines = Dim("lines", min(least_reduced, 1) if "rK" in frame else least_kept)
-    # The sizes of a class of frames must not depend on its member, so the fixed ones count only when large.
-    fixed = math.prod(_shape(frame, 1, 1, 1))
+    least_reduced = max(spec.min_length, least_kept, int(spec.empty != "result"))
+    lines, length = Dim("lines", min(least_reduced, 1)), Dim("length", least_reduced)
+    if "rK" not in frame and "one" in spec.dim_kinds and (rich or "whole" not in spec.dim_kinds):
+        lines = Dim("lines", least_kept)
 
     def cost(*sizes: int) -> float:
         count = math.prod(sizes)
-        return count + max(count - _SMALL, 0) * (fixed * work - 1)
+        return count + max(count - _SMALL, 0) * (work - 1)
 
-    sizes = pick.sizes(
-        lines if "K" in frame else Dim("lines", 1, 1),
-        Dim("length", least_reduced),
-        Dim("outer", 17) if "O" in frame else Dim("outer", 1, 1),
-        cost=cost,
-    )
+    if not rich:
+        short = pick.detail("short", (2, 3, 5, 8))
+        is_many = pick.flag("many")
+        (size,) = pick.sizes(
+            lines if is_many else length, cost=lambda size: cost(size) * (1 + 4 * (size > _SMALL))
+        )
+        sizes = [size, short, 2] if is_many else [short, size, 2]
+    elif "O" in frame and pick.kind in (None, "large"):  # three sizes by class would take too many calls
+        sizes = pick.sizes(lines, length, Dim("outer", 1), cost=cost)
+    else:
+        sizes = [*pick.sizes(lines, length, cost=cost), 2]
+    if frame.endswith("KR") and not sizes[0]:
+        sizes[0] = min(least_reduced, 1)
     shape = _shape(frame, *sizes)
     if shape == (1,) and not spec.min_length:
         return Site((), ())
-    return Site(shape, tuple(axis for axis, token in enumerate(tokens) if token[0] in "rR"))
+    return Site(
+        shape, tuple(axis for axis, token in enumerate(frame.split("x")) if "R" in token or "r" in token)
+    )

@@ -15,7 +15,7 @@ from torchstone.operators import Data, Draw, dtypes
 
 Size = tuple[int, int]
 Fill = Callable[[Draw, Size, torch.dtype], Data]
-_MOST_DISTINCT = 1024
+_MOST_DISTINCT = 512
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ def distinct(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     """
     count = math.prod(size)
     if count > _MOST_DISTINCT:
-        ranks, count = draw.indices(size, 512).data, 512
+        ranks, count = draw.indices(size, _MOST_DISTINCT).data, _MOST_DISTINCT
     else:
         ranks = draw.permutation(count).data.reshape(size)
     if dtype == torch.bool:

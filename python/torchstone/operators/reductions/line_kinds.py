@@ -64,7 +64,7 @@ def _out_and_back(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
 
 def _large(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     """Their squares leave float16."""
-    return draw.ordinary(size, dtype, -250, 350).data
+    return draw.ordinary(size, dtype, 100, 400).data * (1 - 2 * draw.mask(size, 0.3).data)
 
 
 def _tiny(draw: Draw, size: Size, dtype: torch.dtype) -> Data:

@@ -41,7 +41,7 @@ DimKind = Literal["whole", "one", "several"]
 #: Lengths up to this one cost little.
 _CHEAP = 1025
 _GENERAL = (3, 5, 2, 7)
-WIDER = {
+_WIDER = {
     **dict.fromkeys(dtypes.HALVES, torch.float32),
     torch.float32: torch.float64,
     torch.complex64: torch.complex128,
@@ -51,6 +51,8 @@ _WIDEST = (torch.float64, torch.complex128)
 _COMPOSITE = "it is an alias or a composition of operators that have their own cases"
 _FEWER_SIZES = Limitation("sizes", SAVES_TIME, part="many lengths and ranks", except_in=[torch.float32])
 _FEWER_VALUES = Limitation("values", SAVES_TIME, part="some classes of values", except_in=[torch.float32])
+_ONE_SIZE = Limitation("combinations", SAVES_TIME, part="many lines that are long too")
+_MODEL_DTYPES = (torch.float32, *dtypes.HALVES)
 NO_ROWS = Limitation("batched", "its result has no independent rows")
 NO_NAN = Limitation("values", "PyTorch does not define the result", part="NaN", only_in=dtypes.FLOATS)
 NO_UPCAST = Limitation("typical", "PyTorch's forward-mode formula ignores dtype=", part="upcasts")
@@ -59,7 +61,7 @@ NO_UPCAST = Limitation("typical", "PyTorch's forward-mode formula ignores dtype=
 def arranged(rows: Data, shape: Shape, axes: Sequence[int]) -> Data:
     """A tensor of this shape whose lines along `axes` are these rows."""
     order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
-    return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order)).copy()
+    return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist()).copy()
 
 
 def _label(*parts: str, **keywords: Any) -> str:
@@ -113,6 +115,7 @@ class ReductionSpec(Family):
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from (*self.omitted, _FEWER_SIZES)
+        yield _ONE_SIZE if self.is_composite else replace(_ONE_SIZE, except_in=_MODEL_DTYPES)
         if self.has_mask:
             yield Limitation(("arguments", "errors"), NOT_WRITTEN, part="the plain operator's rarer calls")
         if self.is_composite:
@@ -176,8 +179,8 @@ class ReductionSpec(Family):
             shape, dim = sites[index % len(sites)]
             keywords = {**self._keepdim(dim, index % 3 == 1), **self.options[index % len(self.options)]}
             yield self._typical_call(shape, dim, dtype, draw, keywords)
-        if WIDER.get(dtype) in self.casts(dtype) and NO_UPCAST not in self.omitted:
-            yield self._typical_call((3, 5, 7), -2, dtype, draw, {**self.options[0], "dtype": WIDER[dtype]})
+        if _WIDER.get(dtype) in self.casts(dtype) and NO_UPCAST not in self.omitted:
+            yield self._typical_call((3, 5, 7), -2, dtype, draw, {**self.options[0], "dtype": _WIDER[dtype]})
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         fill = self.contents.background or self.contents.typical

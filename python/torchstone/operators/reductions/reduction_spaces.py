@@ -11,14 +11,8 @@ import torch
 
 from torchstone.operators import Array, Call, Draw, Form, Operator, Pick, array, dtypes, space
 from torchstone.operators.reductions import line_contents, line_kinds
-from torchstone.operators.reductions.frames import Site, pick_site
-from torchstone.operators.reductions.reduction_family import (
-    WIDER,
-    Keywords,
-    ReductionSpec,
-    arranged,
-    convertible,
-)
+from torchstone.operators.reductions.frames import Site, is_rich, pick_site
+from torchstone.operators.reductions.reduction_family import Keywords, ReductionSpec, arranged, convertible
 
 NON_FINITE = ("nan", "inf", "-inf")
 #: In a longer line, the bound on ordinary values would hide a lost element, or the result itself.
@@ -28,6 +22,7 @@ _LONGEST_ORDINARY = {
     line_contents.FACTORS: 256,
     line_contents.RUNNING_LOGITS: 256,
 }
+_WITH_MEAN = ("var_mean", "std_mean")
 
 
 def spec_of(op: Operator) -> ReductionSpec:
@@ -56,11 +51,8 @@ def pick_operand(
 ) -> Array:
     contents, marked = spec.contents, line_kinds.marked(spec.contents)
     is_long = site.length > _LONGEST_ORDINARY.get(contents, math.inf)
-    ordinary, others = {"ordinary": marked if is_long else contents.typical}, line_kinds.other_kinds(contents)
-    classes = (
-        {"other": {**ordinary, **others}} if spec.is_composite else {"ordinary": ordinary, "other": others}
-    )
-    fill = pick.among("contents", {"marked": {"marked": marked}, **classes})
+    others = {"ordinary": marked if is_long else contents.typical, **line_kinds.other_kinds(contents)}
+    fill = pick.among("contents", {"marked": {"marked": marked}, "other": others})
     if not all(site.shape):
         return array(np.zeros(site.shape), dtype)
     rows = fill(draw, (math.prod(site.shape) // site.length, site.length), _drawn_in(dtype, target))
@@ -84,24 +76,26 @@ def pick_dims(spec: ReductionSpec, site: Site, pick: Pick) -> dict[str, Any]:
 
 
 def _pick_options(spec: ReductionSpec, pick: Pick) -> Keywords:
-    """The first three sets are classes, and the rest share one."""
+    """The first three sets are classes, and the rest share one. Composite operators have two classes."""
 
     def named(options: Sequence[Keywords]) -> dict[str, Keywords]:
         return {".".join(f"{k}={v}" for k, v in option.items()) or "defaults": option for option in options}
 
     more = [{k: v for k, v in x.items() if k not in ("dim", "keepdim")} for x in spec.more_options]
-    rest = [*spec.options[3:], *({**spec.options[0], **x} for x in more if x)]
-    if len(spec.options) + len(rest) == 1:
+    own = 1 if spec.is_composite else 3
+    rest = [*spec.options[own:], *({**spec.options[0], **x} for x in more if x)]
+    if not rest and len(spec.options) == 1:
         return spec.options[0]
-    classes = {str(n): named([option]) for n, option in enumerate(spec.options[:3])}
+    classes = {str(n): named([option]) for n, option in enumerate(spec.options[:own])}
     return pick.among("options", classes | {"rest": named(rest)})
 
 
 def _pick_cast(spec: ReductionSpec, dtype: torch.dtype, pick: Pick) -> torch.dtype | None:
-    """Kernels convert 16 bits to float32 as they read, so the next wider dtype comes up most."""
+    """Kernels convert 16 bits to float32 as they read, so that is a class of its own."""
     if not (targets := {dtypes.name_of(x): x for x in spec.casts(dtype)}):
         return None
-    wider = {name: x for name, x in targets.items() if x == WIDER.get(dtype) and dtype in dtypes.HALVES}
+    is_special = dtype in dtypes.HALVES and is_rich(spec, dtype)
+    wider = {name: x for name, x in targets.items() if is_special and x == torch.float32}
     classes: dict[str, Mapping[str, torch.dtype | None]] = {"none": {"none": None}, "wider": wider}
     return pick.among("dtype", classes | {"other": {k: x for k, x in targets.items() if k not in wider}})
 
@@ -109,13 +103,15 @@ def _pick_cast(spec: ReductionSpec, dtype: torch.dtype, pick: Pick) -> torch.dty
 def _pick_mask(site: Site, pick: Pick, draw: Draw) -> Array | None:
     shape = site.shape
     shapes = {"row": shape[-1:], "column": (*shape[:-1], *[1] * bool(shape)), "scalar": ()}
-    name = pick.among("mask", {"full": ["full"], "broadcast": list(shapes), "other": ["none", "sparse"]})
+    name = pick.among("mask", {"full": ["full", "sparse"], "other": [*shapes, "none"]})
     return None if name == "none" else draw.mask(shapes.get(name, shape), 0.3 if name == "sparse" else 0.8)
 
 
 def reduction(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw, work: float = 12) -> Call:
     spec = spec_of(op)
-    site = pick_site(spec, pick, work)
+    if op.name in _WITH_MEAN:
+        spec = replace(spec, min_length=2)
+    site = pick_site(spec, dtype, pick, work)
     keywords = {**spec.required(dtype), **pick_dims(spec, site, pick)}
     options = _pick_options(spec, pick)
     # Some orders of a norm have no value for an empty line.
@@ -136,33 +132,33 @@ def _register(*names: str, work: float, corners: int = 12, values: Sequence[str]
 
 
 space(ReductionSpec, values=NON_FINITE)(reduction)
-_register("sum", work=2, corners=48)
-_register("mean", work=2, corners=24)
-_register("all", "any", "amax", "amin", "max.reduction_no_dim", "min.reduction_no_dim", work=2)
-_register("argmax", "max.reduction_with_dim", work=2, corners=24)
-_register("argmin", "min.reduction_with_dim", "aminmax", "count_nonzero", work=2)
-_register("cumsum", work=4, corners=24)
-_register("var", "linalg.vector_norm", work=4, corners=24)
-_register("var_mean", "std", "std_mean", "logsumexp", work=5)
-_register("softmax", work=6, corners=48)
-_register("log_softmax", work=6, corners=24)
-_register("nn.functional.normalize", work=8)
+_register("sum", work=3, corners=36)
+_register("mean", "argmax", "max.reduction_with_dim", work=3, corners=24)
+_register(
+    "all", "any", "amax", "max.reduction_no_dim", "argmin", "min.reduction_with_dim", work=3, corners=16
+)
+_register("amin", "min.reduction_no_dim", "aminmax", "count_nonzero", work=3)
+_register("cumsum", "var", "linalg.vector_norm", work=5, corners=24)
+_register("var_mean", "std", "std_mean", "logsumexp", "nn.functional.normalize", work=8)
+_register("softmax", work=8, corners=36)
+_register("log_softmax", work=8, corners=24)
 _register("mode", "hash_tensor", work=12, values=("inf", "-inf"))
 
 
 @space("kthvalue", values=NON_FINITE)
 def kthvalue(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     spec = spec_of(op)
-    site = pick_site(spec, pick, work=8)
+    site = pick_site(spec, dtype, pick, work=8)
     ranks = {"middle": (site.length + 1) // 2, "first": 1, "last": site.length}
-    k = pick.choice("k", ranks | {"any": int(draw.indices((), site.length).data) + 1})
+    ranks["any"] = int(draw.indices((), site.length).data) + 1
+    k = ranks[pick.among("k", {"within": ("middle", "any"), "end": ("first", "last")})]
     return pick.call(pick_operand(spec, site, dtype, pick, draw), k, **pick_dims(spec, site, pick))
 
 
 @space("quantile", "nanquantile")
 def quantile(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     spec = spec_of(op)
-    site = pick_site(spec, pick, work=40)
+    site = pick_site(spec, dtype, pick, work=40)
     tensors = {"0-dim": 0.3, "one": [0.55], "several": [0.77, 0.0, 0.13, 1.0, 0.52]}
     classes: dict[str, Any] = {
         "number": (0.3, 0.5, 0.9),
@@ -170,7 +166,9 @@ def quantile(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         "tensor": {name: array(levels, dtype, broadcastable=True) for name, levels in tensors.items()},
     }
     q = pick.among("q", classes)
-    how = pick.choice("interpolation", [option["interpolation"] for option in spec.options])
+    how = pick.among(
+        "interpolation", {"between": ("linear", "midpoint"), "element": ("lower", "higher", "nearest")}
+    )
     x = pick_operand(spec, site, dtype, pick, draw)
     return pick.call(x, q, **pick_dims(spec, site, pick), interpolation=how)
 
@@ -178,7 +176,7 @@ def quantile(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 @space("dist", values=NON_FINITE)
 def dist(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     spec = replace(spec_of(op), empty="error")
-    site = pick_site(spec, pick, work=8)
+    site = pick_site(spec, dtype, pick, work=8)
     x = pick_operand(spec, site, dtype, pick, draw)
     shape = pick.choice("other", {"same": site.shape, "row": site.shape[-1:], "scalar": ()})
     pair = [x, draw.magnitudes(shape, dtype, -7, -5)]

@@ -177,6 +177,10 @@ class SegmentReduce(Family):
 SegmentReduce().register("_segment_reduce")
 leave_out(Limitation("batched", NOT_WRITTEN), "_segment_reduce")
 leave_out(Limitation("errors", NOT_WRITTEN), "_segment_reduce.offsets")
+_ANY_STRIDE = "the CPU trusts the stride of a dimension of size 1, and corrupts memory"
+leave_out(
+    Limitation("combinations", _ANY_STRIDE, part="one segment, or one element in all"), "_segment_reduce"
+)
 
 
 @extra_calls("errors", "_segment_reduce.lengths")

@@ -15,7 +15,7 @@ from torchstone.operators.reductions.series_calls import SEGMENT_CONTENTS, segme
 
 def _series(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> tuple[Array, int]:
     spec = spec_of(op)
-    site = pick_site(spec, pick, work=20)
+    site = pick_site(spec, dtype, pick, work=20)
     return pick_operand(spec, site, dtype, pick, draw), pick_dims(spec, site, pick)["dim"]
 
 
@@ -88,10 +88,10 @@ def segment_reduce(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> 
     outer = pick.among("outer", {"none": {"none": ()}, "some": {"3": (3,), "1": (1,), "2x1": (2, 1)}})
     is_wide = pick.flag("trailing")
     segments, longest, width = pick.sizes(
-        Dim("segments", 1),
-        Dim("longest", 1),
+        Dim("segments", 2),
+        Dim("longest", 2),
         Dim("width", 1) if is_wide else Dim("width", 1, 1),
-        cost=lambda *sizes: 3 * math.prod(sizes),
+        cost=lambda *sizes: 6 * math.prod(sizes),
     )
     lengths = draw.integers(segments, torch.int64, 0, longest).data.copy()
     lengths[draw.indices((), segments).data] = longest

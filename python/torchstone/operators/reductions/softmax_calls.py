@@ -54,12 +54,13 @@ _SOFTMIN.masked().register("masked.softmin")
 
 _SAFE = "torch.ops.aten._safe_softmax.default"
 _NO_CASTS = Limitation("values", NOT_WRITTEN, part="dtype= other than float32", except_in=dtypes.FLOATS)
+_ONLY_FLOAT32 = Limitation("combinations", "their gradients would be taken", part="other values of dtype=")
 _MIXED = Limitation("gradients", "PyTorch's backward formula hands a kernel mixed dtypes", part="dtype=")
 scan(
     LOGITS,
     required=lambda dtype: {} if dtype.is_floating_point else {"dtype": torch.float32},
     is_composite=True,
-    omitted=[_NO_CASTS, _MIXED],
+    omitted=[_NO_CASTS, _MIXED, _ONLY_FLOAT32],
 ).register(_SAFE)
 
 

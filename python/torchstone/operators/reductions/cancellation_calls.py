@@ -1,0 +1,49 @@
+"""A very short line has a constant gradient, so moving the operand does not show how terms round."""
+
+import numpy as np
+
+from torchstone.operators import Array, Call, Data, Traits, describe, dtypes
+from torchstone.operators.reductions.lines import axes_of
+from torchstone.operators.reductions.moment_oracles import correction_of
+
+
+def _in_own_roundings(terms: Data, x: Array) -> Data:
+    """Backward is made of separate kernels, which round into the dtype. The trait counts wider roundings."""
+    ratio = dtypes.format_of(x.dtype).eps / dtypes.format_of(dtypes.compute_type(x.dtype)).eps
+    return np.broadcast_to(np.where(np.isfinite(terms), terms, 0) * ratio, x.shape)
+
+
+def _chosen(call: Call) -> Data:
+    mask = call.kwargs.get("mask")
+    return np.broadcast_to(True if mask is None else mask.data, call.args[0].shape)
+
+
+def deviation_of_two(call: Call, order: int) -> Data | float:
+    """The gradient is (x − mean) / (std · freedom), and the mean is rounded."""
+    x, keywords = call.args[0], call.kwargs
+    if len(call.args) > 1:
+        return 0.0
+    chosen, axes = _chosen(call), axes_of(keywords.get("dim"), x.ndim)
+    is_pair = chosen.sum(axes, keepdims=True) == 2
+    if not is_pair.any():
+        return 0.0
+    mean = (x.data * chosen).sum(axes, keepdims=True) / 2
+    moment = np.square(np.abs(x.data - mean) * chosen).sum(axes, keepdims=True)
+    freedom = 2 - correction_of(keywords.get("unbiased"), keywords.get("correction"))
+    with np.errstate(all="ignore"):
+        return _in_own_roundings(is_pair * np.abs(mean) / np.sqrt(moment * freedom) / 8, x)
+
+
+def direction_of_one(call: Call, order: int) -> Data | float:
+    """The gradient of x / |x| is the difference of two terms of 1 / |x|."""
+    x = call.args[0]
+    if len(call.args) > 1:
+        return 0.0
+    sizes = np.abs(x.data) * _chosen(call)
+    is_alone = np.count_nonzero(sizes, axes_of(call.kwargs.get("dim", 1), x.ndim), keepdims=True) == 1
+    with np.errstate(all="ignore"):
+        return _in_own_roundings(is_alone / sizes / 2, x)
+
+
+describe(Traits(cancelling=deviation_of_two), "std", "std_mean", "masked.std")
+describe(Traits(cancelling=direction_of_one), "nn.functional.normalize", "masked.normalize")
