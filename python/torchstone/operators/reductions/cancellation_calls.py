@@ -1,10 +1,13 @@
-"""A very short line has a constant gradient, so moving the operand does not show how terms round."""
+"""Terms whose rounding a gradient carries, although moving its operand shows little of them."""
 
 import numpy as np
 
 from torchstone.operators import Array, Call, Data, Traits, describe, dtypes
 from torchstone.operators.reductions.lines import axes_of
 from torchstone.operators.reductions.moment_oracles import correction_of
+
+#: The usual bound has room for the rounding of a smaller logarithm.
+_LARGE = 8
 
 
 def _in_own_roundings(terms: Data, x: Array) -> Data:
@@ -19,7 +22,7 @@ def _chosen(call: Call) -> Data:
 
 
 def deviation_of_two(call: Call, order: int) -> Data | float:
-    """The gradient is (x − mean) / (std · freedom), and the mean is rounded."""
+    """Of two elements, the gradient (x − mean) / (std · freedom) is constant, but the mean is rounded."""
     x, keywords = call.args[0], call.kwargs
     if len(call.args) > 1:
         return 0.0
@@ -45,5 +48,18 @@ def direction_of_one(call: Call, order: int) -> Data | float:
         return _in_own_roundings(is_alone / sizes / 2, x)
 
 
+def large_logarithm(call: Call, order: int) -> Data | float:
+    """The gradient is exp(x − result), which takes the rounding of a large result as a relative error."""
+    x, axes = call.args[0], axes_of(call.kwargs.get("dim"), call.args[0].ndim)
+    if len(call.args) > 1 or not x.size:
+        return 0.0
+    logits = np.where(_chosen(call), x.data.real, -np.inf)
+    with np.errstate(all="ignore"):
+        top = logits.max(axes, keepdims=True)
+        result = top + np.log(np.exp(logits - top).sum(axes, keepdims=True))
+        return _in_own_roundings((np.abs(result) > _LARGE) * np.abs(result) * np.exp(logits - result) / 8, x)
+
+
+describe(Traits(cancelling=large_logarithm), "logsumexp", "masked.logsumexp")
 describe(Traits(cancelling=deviation_of_two), "std", "std_mean", "masked.std")
 describe(Traits(cancelling=direction_of_one), "nn.functional.normalize", "masked.normalize")

@@ -6,6 +6,7 @@ number of `lines`, and `O` a third size, `outer`. A number is a fixed size, and 
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 
@@ -58,36 +59,35 @@ def _shape(frame: str, lines: int, length: int, outer: int) -> Shape:
     return tuple(int(token) if token.isdecimal() else sizes[token] for token in tokens)
 
 
+def _pick_one_size(length: Dim, pick: Pick, work: float) -> list[int]:
+    """A few lines of any length, or many short ones."""
+    short, is_many = pick.detail("short", (2, 1, 3, 5)), pick.flag("many")
+    (size,) = pick.sizes(Dim("lines", 256) if is_many else length, cost=lambda size: _cost(4 * work, size))
+    return [size, length.clipped(short), 2] if is_many else [short, size, 2]
+
+
+def _cost(work: float, *sizes: int) -> float:
+    count = math.prod(sizes)
+    return count + max(count - _SMALL, 0) * (work - 1)
+
+
 def pick_site(spec: ReductionSpec, dtype: torch.dtype, pick: Pick, work: float) -> Site:
     """`work` is the cost of one element. A vector of one element stands for a 0-dim tensor."""
     rich = is_rich(spec, dtype)
     frame = pick.among("shape", _frames(spec, rich=rich))
     least_kept = int(spec.empty == "refused" or spec.reduces_others)
     least_reduced = max(spec.min_length, least_kept, int(spec.empty != "result"))
-    lines, length = Dim("lines", min(least_reduced, 1)), Dim("length", least_reduced)
-    if "rK" not in frame and "one" in spec.dim_kinds and (rich or "whole" not in spec.dim_kinds):
-        lines = Dim("lines", least_kept)
-
-    def cost(*sizes: int) -> float:
-        count = math.prod(sizes)
-        return count + max(count - _SMALL, 0) * (work - 1)
-
+    lines = Dim("lines", min(least_reduced, 1) if "rK" in frame else least_kept)
+    length, cost = Dim("length", least_reduced), partial(_cost, work)
     if not rich:
-        short = pick.detail("short", (2, 3, 5, 8))
-        is_many = pick.flag("many")
-        (size,) = pick.sizes(
-            lines if is_many else length, cost=lambda size: cost(size) * (1 + 4 * (size > _SMALL))
-        )
-        sizes = [size, short, 2] if is_many else [short, size, 2]
+        sizes = _pick_one_size(length, pick, work)
     elif "O" in frame and pick.kind in (None, "large"):  # three sizes by class would take too many calls
         sizes = pick.sizes(lines, length, Dim("outer", 1), cost=cost)
     else:
         sizes = [*pick.sizes(lines, length, cost=cost), 2]
-    if frame.endswith("KR") and not sizes[0]:
-        sizes[0] = min(least_reduced, 1)
+    if frame == "KR":  # its lines make up the length
+        sizes[0] = max(sizes[0], min(least_reduced, 1))
     shape = _shape(frame, *sizes)
     if shape == (1,) and not spec.min_length:
         return Site((), ())
-    return Site(
-        shape, tuple(axis for axis, token in enumerate(frame.split("x")) if "R" in token or "r" in token)
-    )
+    return Site(shape, tuple(axis for axis, token in enumerate(frame.split("x")) if "r" in token.lower()))

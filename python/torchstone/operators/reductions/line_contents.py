@@ -28,6 +28,8 @@ class Contents:
     neutral: float | None = None
     #: What special values are planted among, if not typical ones.
     background: Fill | None = None
+    #: What these were made from, if they have NaN among them.
+    without_nan: "Contents | None" = None
 
 
 def _signs(draw: Draw, size: Size, dtype: torch.dtype) -> Data:

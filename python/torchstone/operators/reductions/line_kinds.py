@@ -29,13 +29,18 @@ def _scaled(fill: Fill, draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     return (data + 1 / 8) * _by_line((1, -2, 0.5), size) if dtypes.is_inexact(dtype) else data
 
 
+def _off_zero(fill: Fill, draw: Draw, size: Size, dtype: torch.dtype) -> Data:
+    """The reference of a gradient finds ties by moving the elements, and leaves zeros where they are."""
+    return fill(draw, size, dtype) + (0.5 if dtypes.is_inexact(dtype) else 0)
+
+
 def _one_sided(sign: int, draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     """An accumulator that starts at 0 shows."""
     return sign * draw.ordinary(size, dtype, 1, 100).data
 
 
 def _ties(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
-    return draw.integers(size, dtype, -1, 1).data
+    return draw.integers(size, dtype, int(dtype != torch.bool), 3).data
 
 
 def _equal(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
@@ -137,7 +142,9 @@ _KINDS: dict[Contents, Kinds] = {
     line_contents.LOGITS: _logits(line_contents.LOGITS, 1),
     line_contents.COSTS: _logits(line_contents.COSTS, -1),
 }
-_UNLIKE_LINES = {
+_CHANGES = {
+    line_contents.MIDDLE: _off_zero,
+    line_contents.VOTES: _off_zero,
     line_contents.HIGHEST: _raised,
     line_contents.LOWEST: _raised,
     line_contents.LOGITS: _raised,
@@ -147,9 +154,9 @@ _UNLIKE_LINES = {
 
 def marked(contents: Contents) -> Fill:
     """Sensitive lines, whose results also differ from each other."""
-    change = _UNLIKE_LINES.get(contents)
+    change = _CHANGES.get(contents.without_nan or contents)
     return partial(change, contents.sensitive) if change else contents.sensitive
 
 
 def other_kinds(contents: Contents) -> Kinds:
-    return _KINDS.get(contents, {})
+    return _KINDS.get(contents.without_nan or contents, {})

@@ -52,7 +52,9 @@ def _skipping_nan(spec: ReductionSpec) -> ReductionSpec:
     """The same operator with NaN in its ordinary operands."""
     plain = spec.contents
     typical, sensitive = (partial(_with_nans, fill=fill) for fill in (plain.typical, plain.sensitive))
-    contents = replace(plain, typical=typical, sensitive=sensitive, background=plain.typical)
+    contents = replace(
+        plain, typical=typical, sensitive=sensitive, background=plain.typical, without_nan=plain
+    )
     return replace(spec, contents=contents)
 
 

@@ -50,7 +50,7 @@ def pick_operand(
     target: torch.dtype | None = None,
 ) -> Array:
     contents, marked = spec.contents, line_kinds.marked(spec.contents)
-    is_long = site.length > _LONGEST_ORDINARY.get(contents, math.inf)
+    is_long = site.length > _LONGEST_ORDINARY.get(contents.without_nan or contents, math.inf)
     others = {"ordinary": marked if is_long else contents.typical, **line_kinds.other_kinds(contents)}
     fill = pick.among("contents", {"marked": {"marked": marked}, "other": others})
     if not all(site.shape):

@@ -33,13 +33,13 @@ def diff(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         if pick.flag(name):
             shape = [length if axis == dim % x.ndim else size for axis, size in enumerate(x.shape)]
             ends[name] = draw.ordinary(shape, dtype)
-    return pick.call(x, pick.among("n", {"1": [1], "more": [2, 3, 5], "0": [0]}), dim, **ends)
+    return pick.call(x, pick.detail("n", (1, 2, 3, 5, 0)), dim, **ends)
 
 
 @space("trapezoid", "trapz", "cumulative_trapezoid")
 def trapezoid(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     y, dim = _series(op, dtype, pick, draw)
-    spacing = pick.among("spacing", {"dx": [1, 0.3, -2], "vector": ["vector"], "full": ["full"]})
+    spacing = pick.among("spacing", {"dx": [1, 0.3, -2], "x": ["vector", "full"]})
     if spacing == "vector":
         return pick.call(y, _coordinates((y.shape[dim],), 0, dtype, draw), dim=dim)
     if spacing == "full":
@@ -51,15 +51,14 @@ def trapezoid(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 def gradient(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     y, dim = _series(op, dtype, pick, draw)
     others = [axis for axis, size in enumerate(y.shape) if size > 1 and axis != dim % y.ndim]
-    dims = (dim, *others[:1]) if pick.flag("two-dims") else (dim,)
-    order = min(pick.choice("edge_order", (1, 2)), *(y.shape[axis] - 1 for axis in dims))
-    spacings: dict[str, Any] = {
-        "none": {},
-        "number": {"spacing": 0.3},
-        "numbers": {"spacing": [0.5, -3.0][: len(dims)]},
-        "coordinates": {"spacing": [_coordinates((y.shape[axis],), 0, dtype, draw) for axis in dims]},
-    }
-    return pick.call(y, dim=dims, edge_order=order, **pick.choice("spacing", spacings))
+    dims = (dim, *others[:1]) if pick.detail("dims", (1, 2)) == 2 else (dim,)
+    order = min(pick.detail("edge_order", (1, 2)), *(y.shape[axis] - 1 for axis in dims))
+    kind = pick.among("spacing", {"even": ("none", "number", "numbers"), "uneven": ("coordinates",)})
+    if kind == "coordinates":
+        spacing: Any = [_coordinates((y.shape[axis],), 0, dtype, draw) for axis in dims]
+    else:
+        spacing = {"none": None, "number": 0.3, "numbers": [0.5, -3.0][: len(dims)]}[kind]
+    return pick.call(y, dim=dims, edge_order=order, **({} if spacing is None else {"spacing": spacing}))
 
 
 @space("cov", "corrcoef")

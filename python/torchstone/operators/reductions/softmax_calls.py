@@ -13,9 +13,12 @@ from torchstone.operators import (
     Draw,
     Limitation,
     Operator,
+    Traits,
     array,
+    describe,
     dtypes,
     extra_calls,
+    leave_out,
     with_special_values,
 )
 from torchstone.operators.reductions.line_contents import COSTS, LOGITS, RUNNING_LOGITS, SPREAD
@@ -24,8 +27,18 @@ from torchstone.operators.reductions.reduction_family import Keywords, Reduction
 ReductionSpec(LOGITS, ["one", "several"]).register("logsumexp")
 ReductionSpec(LOGITS).masked().register("masked.logsumexp")
 _CANCELS = "its backward subtracts two such scans, which cancel more as the line grows"
+_LONGEST_BACKWARD = 65
 _SHORT_BACKWARD = Limitation(("backward-sizes", "backward-large"), _CANCELS)
 scan(RUNNING_LOGITS, omitted=[_SHORT_BACKWARD]).register("logcumsumexp")
+leave_out(Limitation("gradients", _CANCELS, part=f"lines longer than {_LONGEST_BACKWARD}"), "logcumsumexp")
+
+
+def _if_short(call: Call) -> Call | None:
+    x, dim = call.args[0], call.kwargs["dim"] if "dim" in call.kwargs else call.args[1]
+    return None if x.ndim and x.shape[dim] > _LONGEST_BACKWARD else call
+
+
+describe(Traits(differentiated=_if_short), "logcumsumexp")
 
 
 @extra_calls("sizes", "logsumexp")
