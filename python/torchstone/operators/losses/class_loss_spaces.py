@@ -38,10 +38,14 @@ def _labels(shape: Shape, classes: int, draw: Draw) -> Array:
     return array(labels, torch.int64, broadcastable=True)
 
 
-def _pick_ignored(labels: Array, classes: int, pick: Pick, draw: Draw) -> tuple[Array, dict[str, Any]]:
-    share = pick.among(
-        "ignored", {"few": {"none": 0, "some": 0.3}, "most": {"most": 1 - _FEW_ROWS / max(labels.size, 24)}}
-    )
+def _shares(rows: int) -> dict[str, float]:
+    """Of the rows that are ignored."""
+    return {"none": 0, "some": 0.3, "most": 1 - _FEW_ROWS / max(rows, 2 * _FEW_ROWS)}
+
+
+def _pick_ignored(
+    labels: Array, classes: int, share: float, pick: Pick, draw: Draw
+) -> tuple[Array, dict[str, Any]]:
     index = pick.detail(
         "ignore_index", {"-100": -100, "first": 0, "last": classes - 1, "past": classes, "-1": -1}
     )
@@ -59,7 +63,8 @@ def _pick_weight(classes: int, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ar
 def nll_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     shape = _pick_shape(pick, work=2)
     classes, rest = shape[len(shape) > 1], (*shape[: len(shape) > 1], *shape[2:])
-    labels, keywords = _pick_ignored(_labels(rest, classes, draw), classes, pick, draw)
+    share = pick.choice("ignored", _shares(math.prod(rest)))
+    labels, keywords = _pick_ignored(_labels(rest, classes, draw), classes, share, pick, draw)
     if pick.detail("uint8", (False, True)) and len(shape) < 3:
         labels = array(np.where(labels.data < 0, 0, labels.data % min(classes, 256)), torch.uint8)
     make = Maker(draw, dtype, shape, whole=labels.size > _FEW_ROWS)
@@ -80,9 +85,10 @@ def _logits(shape: Shape, dtype: torch.dtype, draw: Draw, offset: float) -> Arra
 
 @space("nn.functional.cross_entropy", corners=24)
 def cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    shape = _pick_shape(pick, work=10)
+    shape = _pick_shape(pick, work=16)
     classes, rest = shape[len(shape) > 1], (*shape[: len(shape) > 1], *shape[2:])
-    target, keywords = _pick_ignored(_labels(rest, classes, draw), classes, pick, draw)
+    share = pick.detail("ignored", _shares(math.prod(rest)))
+    target, keywords = _pick_ignored(_labels(rest, classes, draw), classes, share, pick, draw)
     if pick.flag("probabilities"):
         scale = 2.0 ** -min(classes.bit_length(), 12)
         target, keywords = tiled(shape, lambda size: draw.ordinary(size, dtype, scale, 2 * scale)), {}
@@ -100,7 +106,8 @@ def linear_cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dra
     )
     x, matrix = (terms(draw, (count, features), dtype, features) for count in (rows, classes))
     x = x.with_values(x.data / 2 ** (features.bit_length() // 2 + 1))  # keeps the logits near 1
-    labels, keywords = _pick_ignored(_labels((rows,), classes, draw), classes, pick, draw)
+    share = pick.detail("ignored", _shares(rows))
+    labels, keywords = _pick_ignored(_labels((rows,), classes, draw), classes, share, pick, draw)
     keywords["weight"] = _pick_weight(classes, dtype, pick, draw)
     keywords["linear_bias"] = draw.ordinary(classes, dtype, -1, 1) if pick.flag("bias") else None
     if op.full_name == op.name:

@@ -111,26 +111,27 @@ replace(
 ).register("nn.functional.triplet_margin_with_distance_loss")
 
 
-def of_single_columns(call: Call, order: int) -> Data | float:
-    """Vectors of one element have a gradient of 0: the difference of two terms that round into the dtype.
+def of_short_vectors(call: Call, order: int) -> Data | float:
+    """Short vectors may be parallel. Their gradient is then 0, the difference of two rounded terms.
 
-    For a cosine these are 1 / |x|, and for two distances 1.
+    For a cosine these are about 1 / |x|, and for two distances 1.
     """
     x, y = call.args[:2]
     shape = np.broadcast_shapes(x.shape, y.shape)
     dim = call.kwargs.get("dim", 1) if call.op.name.endswith("similarity") else -1
-    if not shape or not -len(shape) <= dim < len(shape) or shape[dim] != 1:
+    if not -len(shape) <= dim < len(shape) or not 0 < shape[dim] <= 4:
         return 0.0
-    ratio = dtypes.format_of(x.dtype).eps / dtypes.format_of(dtypes.compute_type(x.dtype)).eps
+    eps, compute_eps = (dtypes.format_of(dtype).eps for dtype in (x.dtype, dtypes.compute_type(x.dtype)))
+    share = eps / compute_eps / (2 * shape[dim])
     if "cosine" not in call.op.name:
-        return ratio / 2
-    least = np.minimum(np.abs(x.data), np.abs(y.data))
-    terms = ratio / 2 / np.where(least, least, np.inf)
-    return terms if x.shape == y.shape else float(terms.sum())
+        return share
+    least = np.minimum(*(np.broadcast_to(np.abs(v.data), shape).max(dim, keepdims=True) for v in (x, y)))
+    terms = share / np.where(least, least, np.inf)
+    return np.broadcast_to(terms, shape) if x.shape == y.shape else float(np.sqrt(np.square(terms).sum()))
 
 
 describe(
-    Traits(cancelling=of_single_columns),
+    Traits(cancelling=of_short_vectors),
     *full_names("cosine_similarity", "cosine_embedding_loss"),
     *full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"),
 )

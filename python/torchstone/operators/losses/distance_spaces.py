@@ -67,9 +67,10 @@ def triplet_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw
     anchor, positive, negative = (make.scores() for _ in range(3))
     if dtypes.is_inexact(dtype):
         turn = draw.indices((*make.shape[:-1], 1), 3).data
-        near = np.where(turn == 1, anchor.data, positive.data) + negative.data / 4
-        negative = negative.with_values(np.where(turn == 0, negative.data, near))
-        positive = positive.with_values(np.where(turn == 0, anchor.data + positive.data / 4, positive.data))
+        signs = 1 - 2 * draw.mask(make.shape).data
+        near, far = (signs * make.scores(*limits).data for limits in ((0.5, 0.75), (3.5, 4.5)))
+        positive = anchor.with_values(anchor.data + np.where(turn == 0, near, far))
+        negative = anchor.with_values(anchor.data + np.choose(turn, [-far, -near, far - near]))
     distance = {"p": pick.choice("p", (2.0, 1.0, 3.0)), "eps": pick.detail("eps", (1e-6, 0.25))}
     keywords: dict[str, Any] = distance
     if op.name.endswith("distance_loss"):

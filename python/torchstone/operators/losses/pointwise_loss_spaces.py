@@ -59,9 +59,9 @@ def _shapes(make: Maker) -> dict[str, dict[str, tuple[int, ...]]]:
 
 def _pick_weight(name: str, make: Maker, pick: Pick) -> Array | None:
     """Under a sparse one, a lost term shows in a long sum."""
-    classes: dict[str, Any] = {"none": {"none": None}, **_shapes(make)}
-    classes["same"]["sparse"] = "sparse"
-    shape = pick.among(name, classes)
+    shapes = _shapes(make)
+    some: dict[str, Any] = {**shapes["same"], **shapes["broadcast"], "sparse": "sparse"}
+    shape = pick.among(name, {"none": {"none": None}, "some": some})
     if shape == "sparse":
         return (weight := make.weights()).with_values(weight.data * _few_places(make))
     return None if shape is None else make.weights(shape)
@@ -96,12 +96,14 @@ def difference(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call
 @space("nn.functional.binary_cross_entropy_with_logits")
 @space(*full_names("binary_cross_entropy", "multilabel_soft_margin_loss"))
 def binary(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    make = replace(pick_maker(dtype, pick, draw, work=16), whole=False)
+    make = replace(pick_maker(dtype, pick, draw, work=24), whole=False)
     keywords = {"reduction": pick_reduction(op, pick), "weight": _pick_weight("weight", make, pick)}
     if op.name.endswith("with_logits"):
         keywords["pos_weight"] = _pick_weight("pos_weight", make, pick)
     x = make.probabilities() if op.name.endswith("entropy") else make.scores()
-    target = draw.integers(make.shape, dtype, 0, 1) if pick.flag("hard") else make.probabilities()
+    target = (
+        draw.integers(make.shape, dtype, 0, 1) if pick.detail("hard", (False, True)) else make.probabilities()
+    )
     return pick.call(x, target, **keywords)
 
 
@@ -110,7 +112,7 @@ def binary(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 def with_own_keywords(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """Each keyword is at its default or away, and the last operand may be shared by rows or columns."""
     assert isinstance(op.family, Loss)
-    make = pick_maker(dtype, pick, draw, work=16)
+    make = pick_maker(dtype, pick, draw, work=24)
     *operands, last = op.family.operands(make)
     keywords = {name: value for name, value in op.family.general(make).items() if pick.flag(name)}
     if pick.flag("shared"):

@@ -8,6 +8,8 @@ from torchstone.operators.reductions.moment_oracles import correction_of
 
 #: The usual bound has room for the rounding of a smaller logarithm.
 _LARGE = 8
+#: The same for the projection in a longer line.
+_FEW = 4
 
 
 def _in_own_roundings(terms: Data, x: Array) -> Data:
@@ -37,15 +39,15 @@ def deviation_of_two(call: Call, order: int) -> Data | float:
         return _in_own_roundings(is_pair * np.abs(mean) / np.sqrt(moment * freedom) / 8, x)
 
 
-def direction_of_one(call: Call, order: int) -> Data | float:
-    """The gradient of x / |x| is the difference of two terms of 1 / |x|."""
+def direction_of_few(call: Call, order: int) -> Data | float:
+    """The gradient of x / |x| is g / |x| less a projection, which in a short line is about as large."""
     x = call.args[0]
     if len(call.args) > 1:
         return 0.0
-    sizes = np.abs(x.data) * _chosen(call)
-    is_alone = np.count_nonzero(sizes, axes_of(call.kwargs.get("dim", 1), x.ndim), keepdims=True) == 1
+    sizes, axes = np.abs(x.data) * _chosen(call), axes_of(call.kwargs.get("dim", 1), x.ndim)
+    count, top = np.count_nonzero(sizes, axes, keepdims=True), sizes.max(axes, keepdims=True, initial=0)
     with np.errstate(all="ignore"):
-        return _in_own_roundings(is_alone / sizes / 2, x)
+        return _in_own_roundings((count <= _FEW) / (2 * count * top), x)
 
 
 def large_logarithm(call: Call, order: int) -> Data | float:
@@ -62,4 +64,4 @@ def large_logarithm(call: Call, order: int) -> Data | float:
 
 describe(Traits(cancelling=large_logarithm), "logsumexp", "masked.logsumexp")
 describe(Traits(cancelling=deviation_of_two), "std", "std_mean", "masked.std")
-describe(Traits(cancelling=direction_of_one), "nn.functional.normalize", "masked.normalize")
+describe(Traits(cancelling=direction_of_few), "nn.functional.normalize", "masked.normalize")

@@ -184,7 +184,9 @@ def _levels_on_ranks(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 
 
 _DRIFT = Limitation("long", "a running mean may round at every element, so no bound there says anything")
-_SHORT = Limitation("sizes", "a variance of 0 / 0 would spoil the mean's gradient", part="lengths 0 and 1")
+_SHORT = Limitation(
+    ("sizes", "combinations"), "a variance of 0 / 0 would spoil the mean's gradient", part="lengths 0 and 1"
+)
 _MOMENT = ReductionSpec(line_contents.SPREAD, refused_dtypes=[torch.int64])
 _VARIANCE = replace(
     _MOMENT,

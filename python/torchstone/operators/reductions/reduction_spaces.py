@@ -22,6 +22,7 @@ _LONGEST_ORDINARY = {
     line_contents.FACTORS: 256,
     line_contents.RUNNING_LOGITS: 256,
 }
+#: A variance without a degree of freedom would spoil the gradient of their mean.
 _WITH_MEAN = ("var_mean", "std_mean")
 
 
@@ -116,12 +117,15 @@ def reduction(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw, work: fl
     options = _pick_options(spec, pick)
     # Some orders of a norm have no value for an empty line.
     keywords |= options if all(site.shape) else spec.options[0]
+    if op.name in _WITH_MEAN and keywords.get("correction", 0) >= site.length:
+        del keywords["correction"]
     if target := _pick_cast(spec, dtype, pick):
         keywords["dtype"] = target
     x = pick_operand(spec, site, dtype, pick, draw, target)
     if spec.has_mask:
         keywords["mask"] = _pick_mask(site, pick, draw)
     call = pick.call(x, *spec.more_args(x, site.length, draw), **keywords)
+    call.takes_out = "dim" in keywords or "unbiased" not in keywords
     if spec.out_count and pick.flag("into") and "dim" in keywords:
         return call.variant("", form=Form.OUT, several_outs=spec.out_count > 1)
     return call
