@@ -1,5 +1,6 @@
 """What a valid call of a loss over classes is."""
 
+import math
 from typing import Any
 
 import numpy as np

@@ -10,7 +10,7 @@ from functools import partial
 
 import torch
 
-from torchstone.operators import Dim, Pick, Shape, dtypes
+from torchstone.operators import Dim, Kind, Pick, Shape, dtypes
 from torchstone.operators.reductions.reduction_family import ReductionSpec
 
 _OUTER = ("RxK", "OxRxK", "KxRxO", "1xRxK", "RxKx1", "OxRx1xK", "Ox1xKxRx1", "1xKxRxOx1")
@@ -81,7 +81,7 @@ def pick_site(spec: ReductionSpec, dtype: torch.dtype, pick: Pick, work: float) 
     length, cost = Dim("length", least_reduced), partial(_cost, work)
     if not rich:
         sizes = _pick_one_size(length, pick, work)
-    elif "O" in frame and pick.kind in (None, "large"):  # three sizes by class would take too many calls
+    elif "O" in frame and pick.kind in (None, Kind.LARGE):  # three sizes by class would take too many calls
         sizes = pick.sizes(lines, length, Dim("outer", 1), cost=cost)
     else:
         sizes = [*pick.sizes(lines, length, cost=cost), 2]
