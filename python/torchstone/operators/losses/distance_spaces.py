@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, dtypes, space
-from torchstone.operators.losses.loss_family import Loss, Maker, full_names
+from torchstone.operators.losses.loss_family import Maker, full_names
 from torchstone.operators.losses.pointwise_loss_spaces import MATRICES, pick_maker, pick_reduction, work_of
 
 _ORDERS = {"2": [2.0], "1": [1.0], "inf": [math.inf], "other": [1.5, 3.0, 0.5, 0.0]}
@@ -20,18 +20,13 @@ _MODES = {
 
 
 def _pick_pair(make: Maker, pick: Pick) -> list[Array]:
-    """Long random vectors are nearly orthogonal, so these have a part in common."""
-    x = make.scores()
+    """Long random vectors are nearly orthogonal, so these have a part in common. None is zero."""
     other = pick.among("other", {"same": ["same"], "row": ["second-row", "first-row"]})
-    if other == "same":
-        return [x, x.with_values(make.scores().data + x.data * _row_signs(make))]
-    row = make.scores(size=make.shape[-1:])
-    pair = [x.with_values(x.data + row.data * _row_signs(make)), row]
-    return pair if other == "second-row" else pair[::-1]
-
-
-def _row_signs(make: Maker) -> Any:
-    return 1 - 2 * make.draw.mask((*make.shape[:-1], 1)).data
+    shared = make.scores(size=make.shape if other == "same" else make.shape[-1:])
+    signs = 1 - 2 * make.draw.mask((*make.shape[:-1], 1)).data
+    values = make.scores().data + shared.data * signs, shared.data
+    pair = [shared.with_values(np.where(data == 0, 1, data)) for data in values]
+    return pair[::-1] if other == "first-row" else pair
 
 
 @space("nn.functional.pairwise_distance", values=("nan", "inf"))
@@ -54,10 +49,16 @@ def cosine_similarity(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) 
 
 @space("nn.functional.cosine_embedding_loss")
 def cosine_embedding_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    assert isinstance(op.family, Loss)
-    make = pick_maker(dtype, pick, draw, work=12, shapes=MATRICES)
+    """Backward divides by the product of the squared lengths, which must stay within float16."""
+    make = replace(pick_maker(dtype, pick, draw, work=12, shapes=MATRICES), whole=False)
+    limits = (0.25, 0.5) if dtype.is_floating_point else (1, 4)
+    x, y = (make.scores(*limits) for _ in range(2))
+    signs, flips = make.signs().data, make.signs(make.shape[:-1]).data[..., None]
+    agreeing = np.where(draw.mask(make.shape, 0.8).data, signs, make.signs().data) * flips
+    if dtype.is_signed:
+        x, y = x.with_values(x.data * signs), y.with_values(y.data * agreeing)
     margin = pick.choice("margin", (0.0, -0.1, 0.4))
-    return pick.call(*op.family.operands(make), margin=margin, reduction=pick_reduction(op, pick))
+    return pick.call(x, y, make.signs(make.shape[:-1]), margin=margin, reduction=pick_reduction(op, pick))
 
 
 @space(*full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"))

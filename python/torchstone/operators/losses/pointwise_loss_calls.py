@@ -1,5 +1,6 @@
 """Losses that compare each element with its target."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,13 @@ from torchstone.operators import (
     Array,
     Call,
     Calls,
+    Data,
     Draw,
     Limitation,
     Operator,
+    Traits,
     array,
+    describe,
     dtypes,
     extra_calls,
     leave_out,
@@ -97,6 +101,20 @@ leave_out(_NO_FORMULA, "nn.functional.huber_loss", "nn.functional.soft_margin_lo
 leave_out(_NO_WEIGHT, *full_names("l1_loss", "mse_loss", "huber_loss"))
 leave_out(Limitation("values", "the result is unspecified", part="infinite logits"), *_LOGITS)
 leave_out(Limitation("outliers", "it refuses NaN in some calls"), "nn.functional.binary_cross_entropy")
+
+
+def of_equal_losses(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """A weight's gradient in a mean is (loss − mean) / total. Of equal losses, only their roundings remain."""
+    weight = call.kwargs.get("weight")
+    if weight is None or not weight.size or call.kwargs.get("reduction", "mean") != "mean":
+        return {}
+    losses = np.abs(call.args[0].data - call.args[1].data) ** (2 if call.op.name.endswith("mse_loss") else 1)
+    if np.ptp(losses):
+        return {}
+    return {weight: 4 * dtypes.format_of(weight.dtype).eps * np.abs(incoming[0] * losses / weight.data.sum())}
+
+
+describe(Traits(gradient_error=of_equal_losses), *full_names("mse_loss", "l1_loss"))
 
 
 def _each(label: str, *operands: Array | float, **keywords: float) -> Calls:

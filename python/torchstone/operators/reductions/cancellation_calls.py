@@ -62,6 +62,18 @@ def large_logarithm(call: Call, order: int) -> Data | float:
         return _in_own_roundings((np.abs(result) > _LARGE) * np.abs(result) * np.exp(logits - result) / 8, x)
 
 
+def correlation_of_equals(call: Call, order: int) -> Data | float:
+    """Equal variables correlate by 1 wherever they move. For each pair, terms of 2·c / Σ|c|² cancel."""
+    x = call.args[0]
+    rows = np.atleast_2d(x.data)
+    if not x.size or (rows != rows[0]).any():
+        return 0.0
+    centred = np.abs(rows[0] - rows[0].mean())
+    with np.errstate(all="ignore"):
+        return _in_own_roundings(len(rows) * centred / np.square(centred).sum(), x)
+
+
+describe(Traits(cancelling=correlation_of_equals), "corrcoef")
 describe(Traits(cancelling=large_logarithm), "logsumexp", "masked.logsumexp")
 describe(Traits(cancelling=deviation_of_two), "std", "std_mean", "masked.std")
 describe(Traits(cancelling=direction_of_few), "nn.functional.normalize", "masked.normalize")

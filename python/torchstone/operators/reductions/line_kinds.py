@@ -36,7 +36,7 @@ def _off_zero(fill: Fill, draw: Draw, size: Size, dtype: torch.dtype) -> Data:
 
 def _one_sided(sign: int, draw: Draw, size: Size, dtype: torch.dtype) -> Data:
     """An accumulator that starts at 0 shows."""
-    return sign * draw.ordinary(size, dtype, 1, 100).data
+    return draw.ordinary(size, dtype, 1, 100).data * (sign if dtype.is_signed else 1)
 
 
 def _ties(draw: Draw, size: Size, dtype: torch.dtype) -> Data:

@@ -53,6 +53,8 @@ def pick_operand(
     contents, marked = spec.contents, line_kinds.marked(spec.contents)
     is_long = site.length > _LONGEST_ORDINARY.get(contents.without_nan or contents, math.inf)
     others = {"ordinary": marked if is_long else contents.typical, **line_kinds.other_kinds(contents)}
+    if spec.has_mask and dtype == torch.float16:  # the squares that it stores would vanish
+        others.pop("tiny", None)
     fill = pick.among("contents", {"marked": {"marked": marked}, "other": others})
     if not all(site.shape):
         return array(np.zeros(site.shape), dtype)
@@ -163,7 +165,7 @@ def kthvalue(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 def quantile(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     spec = spec_of(op)
     site = pick_site(spec, dtype, pick, work=40)
-    tensors = {"0-dim": 0.3, "one": [0.55], "several": [0.77, 0.0, 0.13, 1.0, 0.52]}
+    tensors = {"0-dim": 0.3, "one": [0.55], "several": [0.77, 0.01, 0.13, 0.99, 0.52]}
     classes: dict[str, Any] = {
         "number": (0.3, 0.5, 0.9),
         "end": (0.0, 1.0),

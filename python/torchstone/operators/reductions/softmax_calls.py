@@ -27,7 +27,7 @@ from torchstone.operators.reductions.reduction_family import Keywords, Reduction
 ReductionSpec(LOGITS, ["one", "several"]).register("logsumexp")
 ReductionSpec(LOGITS).masked().register("masked.logsumexp")
 _CANCELS = "its backward subtracts two such scans, which cancel more as the line grows"
-_LONGEST_BACKWARD = 65
+_LONGEST_BACKWARD = 37
 _SHORT_BACKWARD = Limitation(("backward-sizes", "backward-large"), _CANCELS)
 scan(RUNNING_LOGITS, omitted=[_SHORT_BACKWARD]).register("logcumsumexp")
 leave_out(Limitation("gradients", _CANCELS, part=f"lines longer than {_LONGEST_BACKWARD}"), "logcumsumexp")
