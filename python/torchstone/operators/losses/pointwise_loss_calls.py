@@ -104,7 +104,7 @@ leave_out(Limitation("outliers", "it refuses NaN in some calls"), "nn.functional
 
 
 def of_equal_losses(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
-    """A weight's gradient in a mean is (loss − mean) / total. Of equal losses, only their roundings remain."""
+    """A weight's gradient in a mean is (loss − mean) / total. Of equal losses, only roundings remain."""
     weight = call.kwargs.get("weight")
     if weight is None or not weight.size or call.kwargs.get("reduction", "mean") != "mean":
         return {}

@@ -1,8 +1,10 @@
 """Terms whose rounding a gradient carries, although moving its operand shows little of them."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from torchstone.operators import Array, Call, Data, Traits, describe, dtypes
+from torchstone.operators import Array, Call, Data, Traits, describe, dtypes, finite_part, reference
 from torchstone.operators.reductions.lines import axes_of
 from torchstone.operators.reductions.moment_oracles import correction_of
 
@@ -73,6 +75,20 @@ def correlation_of_equals(call: Call, order: int) -> Data | float:
         return _in_own_roundings(len(rows) * centred / np.square(centred).sum(), x)
 
 
+def stored_probabilities(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """The gradient y·(g − Σ g·y) cancels where one y is near 1, and both y and each g·y may be rounded."""
+    x, dim = call.args[0], call.kwargs["dim"] if "dim" in call.kwargs else call.args[1]
+    (result,) = reference(call).outputs
+    y = finite_part(result.values)
+    total = (np.abs(incoming[0]) * y).sum(axes_of(dim, x.ndim), keepdims=True)
+    return {x: dtypes.format_of(result.dtype).eps * y * total}
+
+
+describe(
+    Traits(gradient_error=stored_probabilities),
+    *("softmax", "nn.functional.softmin", "masked.softmax", "masked.softmin"),
+    "torch.ops.aten._safe_softmax.default",
+)
 describe(Traits(cancelling=correlation_of_equals), "corrcoef")
 describe(Traits(cancelling=large_logarithm), "logsumexp", "masked.logsumexp")
 describe(Traits(cancelling=deviation_of_two), "std", "std_mean", "masked.std")

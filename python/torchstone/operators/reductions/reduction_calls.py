@@ -18,9 +18,12 @@ from torchstone.operators import (
     Family,
     Limitation,
     Operator,
+    Traits,
     array,
+    describe,
     dtypes,
     extra_calls,
+    layouts,
     leave_out,
     sizes,
 )
@@ -123,6 +126,17 @@ _MEDIAN = ReductionSpec(line_contents.MIDDLE, ["whole", "one"], empty="unspecifi
 replace(_MEDIAN, out_count=2, typical_length=23).register("median")
 _skipping_nan(replace(_MEDIAN, out_count=2, typical_length=23)).register("nanmedian")
 _MEDIAN.masked(dim_kinds=["one"]).register("masked.median")
+
+
+def _reads_past_the_storage(call: Call) -> bool:
+    """The CPU reads a line of stride 0 as if it were contiguous. A short one stays within the guard."""
+    x, dim = call.origin.args[0], call.origin.kwargs.get("dim")
+    if dim is None or not x.ndim:
+        return False
+    return bool(x.shape[dim] > layouts.GUARD and not call.layout_of(x).strides(x.shape)[dim])
+
+
+describe(Traits(fatal_on_cpu=_reads_past_the_storage), "median", "nanmedian", "masked.median")
 
 
 def _rank(x: Array, length: int, draw: Draw) -> tuple[int]:
