@@ -61,6 +61,9 @@ def cancelling_calls():
         1.5,
     )
     yield "logsumexp", Call("", draw.ordinary((900, 2), BF16, 16, 20), dim=1), 2
+    yield "softmax", Call("", draw.ordinary((900, 2), BF16, 98, 104), dim=1), 1.5
+    heights, places = draw.magnitudes((3, 700), BF16, -4, 4), draw.ordinary((3, 700), BF16)
+    yield "trapezoid", Call("", heights, places, dim=1), 1.5
     lengths = [array([n, n], torch.int64) for n in (120, 40)]
     labels = draw.integers((2, 40), torch.int64, 1, 8)
     scores = log_probabilities(draw, (120, 2, 9), F32)
@@ -78,3 +81,11 @@ def test_where_terms_cancel_the_cpu_passes_and_a_scaled_gradient_does_not(op):
         assert not compare(read(got), expected)
         for wrong in (expected.values * share, np.roll(expected.values, 1)):
             assert compare(array(wrong, expected.dtype), expected)
+
+
+@pytest.mark.parametrize(("second", "admits_nan"), [(2 + 1j, True), (2 + 3j, False)])
+def test_a_complex_variance_without_freedom_is_nan_only_if_a_part_is_constant(second, admits_nan):
+    call = Call("", array([1 + 1j, second], torch.complex64), correction=2)
+    expected = reference(catalogue()["var"].bind(call)).result
+    assert not compare(array(np.inf, F32), expected)
+    assert (not compare(array(np.nan, F32), expected)) == admits_nan

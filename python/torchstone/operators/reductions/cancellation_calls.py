@@ -25,20 +25,33 @@ def _chosen(call: Call) -> Data:
     return np.broadcast_to(True if mask is None else mask.data, call.args[0].shape)
 
 
-def deviation_of_two(call: Call, order: int) -> Data | float:
-    """Of two elements, the gradient (x − mean) / (std · freedom) is constant, but the mean is rounded."""
+def rounded_mean(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """The gradient of a variance is 2·g·(x − mean) / freedom, where the mean is rounded into the dtype."""
     x, keywords = call.args[0], call.kwargs
-    if len(call.args) > 1:
-        return 0.0
+    if len(call.args) > 1 or not x.size:
+        return {}
     chosen, axes = _chosen(call), axes_of(keywords.get("dim"), x.ndim)
-    is_pair = chosen.sum(axes, keepdims=True) == 2
-    if not is_pair.any():
-        return 0.0
-    mean = (x.data * chosen).sum(axes, keepdims=True) / 2
-    moment = np.square(np.abs(x.data - mean) * chosen).sum(axes, keepdims=True)
-    freedom = 2 - correction_of(keywords.get("unbiased"), keywords.get("correction"))
+    count = chosen.sum(axes, keepdims=True)
+    freedom = count - correction_of(keywords.get("unbiased"), keywords.get("correction"))
     with np.errstate(all="ignore"):
-        return _in_own_roundings(is_pair * np.abs(mean) / np.sqrt(moment * freedom) / 8, x)
+        mean = (x.data * chosen).sum(axes, keepdims=True) / count
+        slope = 2 * np.reshape(incoming[0], count.shape) / freedom
+        if "std" in call.op.name:
+            moment = np.square(np.abs(x.data - mean) * chosen).sum(axes, keepdims=True)
+            slope = slope / (2 * np.sqrt(moment / freedom))
+        return {x: finite_part(dtypes.format_of(x.dtype).eps * np.abs(slope * mean)) * chosen}
+
+
+def shared_height(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """The gradient of a coordinate is the difference of two rounded sums that both have its own height."""
+    y, x = (*call.args, None)[:2]
+    if not isinstance(x, Array) or not y.size:
+        return {}
+    dim = call.kwargs.get("dim", -1) % y.ndim
+    if x.shape not in (y.shape, y.shape[dim : dim + 1]):
+        return {}
+    error = dtypes.format_of(y.dtype).eps * np.abs(np.expand_dims(incoming[0], dim) * y.data)
+    return {x: error if x.shape == y.shape else np.moveaxis(error, dim, 0).reshape(x.size, -1).sum(1)}
 
 
 def direction_of_few(call: Call, order: int) -> Data | float:
@@ -91,5 +104,8 @@ describe(
 )
 describe(Traits(cancelling=correlation_of_equals), "corrcoef")
 describe(Traits(cancelling=large_logarithm), "logsumexp", "masked.logsumexp")
-describe(Traits(cancelling=deviation_of_two), "std", "std_mean", "masked.std")
+describe(
+    Traits(gradient_error=rounded_mean), "var", "std", "var_mean", "std_mean", "masked.var", "masked.std"
+)
+describe(Traits(gradient_error=shared_height), "trapezoid", "trapz")
 describe(Traits(cancelling=direction_of_few), "nn.functional.normalize", "masked.normalize")

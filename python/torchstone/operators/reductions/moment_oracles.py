@@ -39,6 +39,8 @@ def _spread(rows: Data, correction: float, dtype: torch.dtype, *, root: bool) ->
     defined = np.isfinite(rows).all(-1) & (freedom > 0)
     expected = bounds.bounded(value, np.where(defined, error, 0), real, "a stable variance")
     # With no degree of freedom, rounding decides between 0 / 0 and an infinity.
+    if dtype.is_complex and not freedom:  # each part may have a quotient of its own
+        moment = np.minimum(*(np.square(part).sum(-1) for part in (centred.real, centred.imag)))
     return expected.overflowing_where(freedom == 0 and count > 1 and moment <= np.square(drift))
 
 
