@@ -33,6 +33,10 @@ def _pick_pair(make: Maker, pick: Pick) -> list[Array]:
 def pairwise_distance(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     make = pick_maker(dtype, pick, draw, work=12)
     pair, p = _pick_pair(make, pick), pick.among("p", _ORDERS)
+    if math.isinf(p) and all(make.shape):  # or rounded differences would tie for the gradient
+        full = int(pair[1].size > pair[0].size or pair[1].ndim > pair[0].ndim)
+        peaks = np.arange(make.shape[-1]) == draw.indices((*make.shape[:-1], 1), make.shape[-1]).data
+        pair[full] = pair[full].with_values(np.where(peaks, 30, pair[full].data))
     eps = pick.choice("eps", (1e-6, 0.25))
     return pick.call(*pair, p=p if all(make.shape) else 2.0, eps=eps, keepdim=pick.flag("keepdim"))
 

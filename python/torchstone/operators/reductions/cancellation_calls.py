@@ -78,23 +78,25 @@ def large_logarithm(call: Call, order: int) -> Data | float:
 
 
 def correlation_of_equals(call: Call, order: int) -> Data | float:
-    """Equal variables correlate by 1 wherever they move. For each pair, terms of 2·c / Σ|c|² cancel."""
+    """A variable correlates by 1 with itself and its equals. For each, terms of c / Σ|c|² cancel."""
     x = call.args[0]
-    rows = np.atleast_2d(x.data)
-    if not x.size or (rows != rows[0]).any():
+    if not x.size:
         return 0.0
-    centred = np.abs(rows[0] - rows[0].mean())
+    rows = np.atleast_2d(x.data)
+    equals = 1 if (rows != rows[0]).any() else len(rows)
+    centred = np.abs(x.data - x.data.mean(-1, keepdims=True))
     with np.errstate(all="ignore"):
-        return _in_own_roundings(len(rows) * centred / np.square(centred).sum(), x)
+        return _in_own_roundings(equals * centred / np.square(centred).sum(-1, keepdims=True) / 4, x)
 
 
 def stored_probabilities(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
-    """The gradient y·(g − Σ g·y) cancels where one y is near 1, and both y and each g·y may be rounded."""
+    """The gradient y·(g − Σ g·y) cancels if one y is near 1 or all g are equal. Each y and g·y is off."""
     x, dim = call.args[0], call.kwargs["dim"] if "dim" in call.kwargs else call.args[1]
     (result,) = reference(call).outputs
     y = finite_part(result.values)
-    total = (np.abs(incoming[0]) * y).sum(axes_of(dim, x.ndim), keepdims=True)
-    return {x: dtypes.format_of(result.dtype).eps * y * total}
+    products, axes = incoming[0] * y, axes_of(dim, x.ndim)
+    rounded = dtypes.format_of(result.dtype).eps * y * np.abs(products).sum(axes, keepdims=True)
+    return {x: rounded + finite_part(np.asarray(result.bound)) * np.abs(products.sum(axes, keepdims=True))}
 
 
 describe(

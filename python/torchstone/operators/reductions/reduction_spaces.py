@@ -185,8 +185,11 @@ def dist(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     site = pick_site(spec, dtype, pick, work=8)
     x = pick_operand(spec, site, dtype, pick, draw)
     shape = pick.choice("other", {"same": site.shape, "row": site.shape[-1:], "scalar": ()})
-    pair = [x, draw.magnitudes(shape, dtype, -7, -5)]
-    return pick.call(*(pair[::-1] if pick.flag("swapped") else pair), **_pick_options(spec, pick))
+    options, other = _pick_options(spec, pick), draw.magnitudes(shape, dtype, -7, -5)
+    if math.isinf(options["p"]) and dtype in dtypes.HALVES:  # rounded differences would tie for the gradient
+        other = other.with_values(other.data * 0)
+    pair = [x, other]
+    return pick.call(*(pair[::-1] if pick.flag("swapped") else pair), **options)
 
 
 @space("norm.nuc")
