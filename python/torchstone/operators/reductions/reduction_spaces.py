@@ -121,6 +121,8 @@ def reduction(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw, work: fl
     keywords |= options if all(site.shape) else spec.options[0]
     if op.name in _WITH_MEAN and keywords.get("correction", 0) >= site.length:
         del keywords["correction"]
+    if op.name == "masked.normalize" and dtype == torch.float16:
+        keywords.setdefault("eps", 2.0**-10)  # the default is 0 there, and whole lines may be masked
     if target := _pick_cast(spec, dtype, pick):
         keywords["dtype"] = target
     x = pick_operand(spec, site, dtype, pick, draw, target)
