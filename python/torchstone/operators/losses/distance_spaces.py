@@ -80,7 +80,11 @@ def triplet_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw
     keywords: dict[str, Any] = distance
     if op.name.endswith("distance_loss"):
         is_default = distance == {"p": 2.0, "eps": 1e-6}
-        keywords = {} if is_default else {"distance_function": torch.nn.PairwiseDistance(*distance.values())}
+        keywords = (
+            {}
+            if is_default
+            else {"distance_function": torch.nn.PairwiseDistance(distance["p"], distance["eps"])}
+        )
     keywords |= {"margin": pick.detail("margin", (1.0, 1.75)), "swap": pick.flag("swap")}
     return pick.call(anchor, positive, negative, reduction=pick_reduction(op, pick), **keywords)
 
@@ -88,7 +92,7 @@ def triplet_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw
 @space("cdist")
 def cdist(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """Beyond 25 points, the default is a matrix product."""
-    batches = {
+    batches: dict[str, Any] = {
         "none": {"none": ((), ())},
         "same": {"2": ((2,), (2,)), "1x2": ((1, 2), (1, 2))},
         "broadcast": {"first": ((2,), ()), "second": ((1,), (2,)), "both": ((2, 1), (2,))},

@@ -44,7 +44,7 @@ def rounded_mean(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
 
 def shared_height(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
     """The gradient of a coordinate is the difference of two rounded sums that both have its own height."""
-    y, x = (*call.args, None)[:2]
+    y, x = call.args[0], call.args[1] if len(call.args) > 1 else None
     if not isinstance(x, Array) or not y.size:
         return {}
     dim = call.kwargs.get("dim", -1) % y.ndim

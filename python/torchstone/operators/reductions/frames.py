@@ -5,6 +5,7 @@ number of `lines`, and `O` a third size, `outer`. A number is a fixed size, and 
 """
 
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -42,12 +43,14 @@ def is_rich(spec: ReductionSpec, dtype: torch.dtype) -> bool:
     return not spec.is_composite and dtype in (torch.float32, *dtypes.HALVES)
 
 
-def _frames(spec: ReductionSpec, *, rich: bool) -> dict[str, tuple[str, ...]]:
+def _frames(spec: ReductionSpec, *, rich: bool) -> Mapping[str, Sequence[str]]:
     if spec.reduces_others:
         return _ALL_BUT_ONE
     whole = _WHOLE if "whole" in spec.dim_kinds else ()
     several = _SEVERAL if "several" in spec.dim_kinds else ()
-    rest = {"whole": whole, "several": several} if rich else {"rest": (*whole, *several)}
+    rest: dict[str, Sequence[str]] = (
+        {"whole": whole, "several": several} if rich else {"rest": (*whole, *several)}
+    )
     if "one" not in spec.dim_kinds:
         return rest
     return {"outer": _OUTER, "inner": _INNER if whole else (*_INNER, "KR"), **rest}

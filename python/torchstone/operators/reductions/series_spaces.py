@@ -39,7 +39,8 @@ def diff(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 @space("trapezoid", "trapz", "cumulative_trapezoid")
 def trapezoid(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     y, dim = _series(op, dtype, pick, draw)
-    spacing = pick.among("spacing", {"dx": [1, 0.3, -2], "x": ["vector", "full"]})
+    spacings: dict[str, Any] = {"dx": [1, 0.3, -2], "x": ["vector", "full"]}
+    spacing = pick.among("spacing", spacings)
     if spacing == "vector":
         return pick.call(y, _coordinates((y.shape[dim],), 0, dtype, draw), dim=dim)
     if spacing == "full":
@@ -84,7 +85,8 @@ def covariance(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call
 @space("_segment_reduce", values=NON_FINITE)
 def segment_reduce(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """The oracle pads every segment to the longest."""
-    outer = pick.among("outer", {"none": {"none": ()}, "some": {"3": (3,), "1": (1,), "2x1": (2, 1)}})
+    outers: dict[str, Any] = {"none": {"none": ()}, "some": {"3": (3,), "1": (1,), "2x1": (2, 1)}}
+    outer = pick.among("outer", outers)
     is_wide = pick.flag("trailing")
     segments, longest, width = pick.sizes(
         Dim("segments", 2),
