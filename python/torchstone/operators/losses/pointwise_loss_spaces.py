@@ -80,7 +80,8 @@ def difference(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call
     make = pick_maker(dtype, pick, draw, work=6)
     keywords: dict[str, Any] = {"reduction": pick_reduction(op, pick)}
     x = make.scores()
-    shape = pick.among("target", {**_shapes(make), "near": {"near": None}})
+    targets: dict[str, Any] = {**_shapes(make), "near": {"near": None}}
+    shape = pick.among("target", targets)
     target = make.scores(size=shape)
     if shape is None:  # so that one lost term shows in a long sum, in 16 bits too
         target = target.with_values(np.where(_few_places(make), x.data + 2, x.data))
