@@ -177,9 +177,11 @@ class Inspection:
             return None
         alike = [x for x in call.operands if x.ndim == want.values.ndim]
         is_last = all(call.layout_of(x) is layouts.CHANNELS_LAST for x in alike)
-        if is_last and alike and all(min(x.shape, default=0) > 1 for x in alike):
-            return layouts.CHANNELS_LAST.strides(want.shape)
-        return None
+        if not (is_last and alike and all(min(x.shape, default=0) > 1 for x in alike)):
+            return None
+        # A broadcast operand that has an order of its own may decide that of the result.
+        is_ordered = any(sum(size > 1 for size in x.shape) > 1 for x in call.operands if x not in alike)
+        return None if is_ordered else layouts.CHANNELS_LAST.strides(want.shape)
 
     def _values(self, got: torch.Tensor, want: Expected) -> list[Mismatch]:
         if got.layout is not torch.strided or (not self._device.holds(got) and got.device.type == "meta"):
