@@ -83,7 +83,7 @@ _BOOL_SCALARS = Limitation(
 _LONG_LIST_DTYPES = (torch.float32, torch.bfloat16, torch.int32)
 
 
-def _number(dtype: torch.dtype, index: int = 0) -> Any:
+def ordinary_number(dtype: torch.dtype, index: int = 0) -> Any:
     """Of the dtype's category. Ordinary values never tie with them, and their period divides no batch."""
     step = index % 7
     return (step % 2 == 0, 2 + step, 0.53 + step / 2, complex(0.53 + step / 2, -0.6))[category(dtype)]
@@ -138,8 +138,8 @@ class Foreach(Family):
     def overloads(self, prefix: str, lists: list[list[Array]], only: Collection[str] = ()) -> Calls:
         """A call of each overload, or of those named in `only`."""
         dtype = lists[0][0].dtype
-        scalars = [_number(dtype, index) for index in range(len(lists[0]))]
-        lasts = {"scalar": scalars[0], "scalars": scalars, "tensor": array(_number(dtype, 1), dtype)}
+        scalars = [ordinary_number(dtype, index) for index in range(len(lists[0]))]
+        lasts = {"scalar": scalars[0], "scalars": scalars, "tensor": array(ordinary_number(dtype, 1), dtype)}
         found: dict[str, Sequence[Any]] = {"lists": lists}
         if self.bool_scalars or not _BOOL_SCALARS.covers(dtype):
             found |= {name: [*lists[:-1], lasts[name]] for name in self.last_may_be}
@@ -149,7 +149,7 @@ class Foreach(Family):
         if self.scalar_first:
             found["scalar-base"] = [scalars[0], *lists[1:]]
         if self.keyword and not only:
-            yield Call(prefix + self.keyword, *lists, **{self.keyword: _number(dtype, 2)})
+            yield Call(prefix + self.keyword, *lists, **{self.keyword: ordinary_number(dtype, 2)})
         yield from (Call(prefix + name, *args) for name, args in found.items() if not only or name in only)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -208,7 +208,7 @@ class Foreach(Family):
                 yield Call(f"scalar={number}", own[0], number)
             yield Call("scalars=3_0.5", own[0], [3, 0.5])
         if "tensor" in self.last_may_be:
-            yield Call("cpu-tensor", own[0], array(_number(dtype), dtype).on_host())
+            yield Call("cpu-tensor", own[0], array(ordinary_number(dtype), dtype).on_host())
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         lists = self.lists(draw, [5, 7], dtype)
@@ -217,7 +217,7 @@ class Foreach(Family):
             yield Call("short-list", *lists[:-1], lists[-1][:1])
             yield Call("other-shapes", *lists[:-1], lists[-1][::-1])
         if "scalars" in self.last_may_be:
-            yield Call("short-scalars", *lists[:-1], [_number(dtype)])
+            yield Call("short-scalars", *lists[:-1], [ordinary_number(dtype)])
         if self.refuses_empty:
             yield Call("empty-tensor", *self.lists(draw, [5, 0], dtype))
 
@@ -303,7 +303,7 @@ Foreach([_ANY, _ANY], writes=True).register("_foreach_copy")
 @extra_calls("arguments", "_foreach_add")
 def scaled_tensor(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     tensors = [_ANY.ordinary(draw, size, dtype) for size in (37, 6)]
-    yield Call("tensor/alpha", tensors, array(_number(dtype), dtype), alpha=_number(dtype, 2))
+    yield Call("tensor/alpha", tensors, array(ordinary_number(dtype), dtype), alpha=ordinary_number(dtype, 2))
 
 
 _CONVERSIONS = Limitation("arguments", NOT_WRITTEN, part="sources of other dtypes", except_in=dtypes.INEXACT)

@@ -44,6 +44,10 @@ class Looping(Special):
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from super().limitations(op)
         yield Limitation(("values", "reference-samples"), _LOOPS, part=self.avoided)
+        if len(self.operands) > 1:
+            yield Limitation(
+                "combinations", _LOOPS, part="special values or strides of 0 in the last operand"
+            )
 
     def _if_allowed(self, call: Call) -> Call | None:
         last = call.args[len(self.operands) - 1]
