@@ -35,7 +35,7 @@ def with_parameters(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) ->
 
 @space(Glu, values=SPECIAL_VALUES, corners=16)
 def glu(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    others, half = pick_sizes(pick, pick_batch(pick), "half", lambda count: element_cost(2 * count))
+    others, half = pick_sizes(pick, pick_batch(pick), Dim("half"), lambda count: element_cost(2 * count))
     rank = len(others) + 1
     classes: dict[str, Any] = {"last": {"default": None, "-1": -1, str(rank - 1): rank - 1}}
     classes |= {"first": [0, -rank] * (rank > 1), "between": [*range(1, rank - 1), *range(1 - rank, -1)]}

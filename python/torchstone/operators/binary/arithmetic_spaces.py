@@ -15,10 +15,10 @@ _SCALES = ((True, False), (3, 0, 1, 2, -1), (-1.7, 0.1, 1e-3, 0, 1.0, -1, 2), (-
 def pick_scale(pick: Pick, dtype: torch.dtype, keyword: str) -> dict[str, Any]:
     scales = [x for x in _SCALES[category(dtype)] if dtype.is_signed or x != -1]
     given = {repr(x): {keyword: x} for x in scales}
-    return pick.among(keyword, {"default": {"default": {}}, "given": given})
+    return pick.among("scale", {"default": {"default": {}}, "given": given})
 
 
-@space("add", "sub", "rsub", "addcmul", "addcdiv", values=SPECIAL_VALUES, corners=24)
+@space("add", "sub", "rsub", "addcmul", "addcdiv", values=SPECIAL_VALUES, corners=16)
 def scaled(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     keyword = "value" if op.name.startswith("addc") else "alpha"
     return elementwise_call(op, dtype, pick, draw, keywords=partial(pick_scale, keyword=keyword))

@@ -8,7 +8,6 @@ import torch
 from torchstone.operators import Call, Draw, Operator, Pick, space
 from torchstone.operators.binary.comparison_calls import WholeComparison
 from torchstone.operators.elementwise.elementwise_spaces import SPECIAL_VALUES
-from torchstone.operators.elementwise.operand_choices import pick_role, shape_of
 from torchstone.operators.elementwise.shape_factors import pick_shape
 
 _TOLERANCES = {
@@ -23,7 +22,9 @@ _TOLERANCES = {
 def whole_comparison(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """At most one element differs, so the result depends on each."""
     shape = pick_shape(pick)
-    other = draw.integers(shape_of(pick_role(pick, "other", len(shape), (), set()), shape), dtype)
+    other = draw.integers(
+        pick.broadcast("other", shape, scalar=False) if op.name == "allclose" else shape, dtype
+    )
     data = np.broadcast_to(other.data, shape).flatten()
     size = math.prod(shape)
     places = {"nowhere": None, "last": -1, "first": 0, "anywhere": int(draw.rng("place").random() * size)}

@@ -41,7 +41,7 @@ def clamp(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 
 
 def _pick_mask(pick: Pick, mask: Array) -> Array:
-    """Kernels may skip a tile in which a mask is constant, as those of padding and of causality mostly are."""
+    """Kernels may skip a tile in which a mask is constant, as a causal or a padding mask mostly is."""
     pattern = pick.among("mask", {"random": ["random"], "runs": ["causal", "padding", "all", "none"]})
     if pattern == "random":
         return mask

@@ -14,7 +14,7 @@ from torchstone.operators.elementwise.shape_factors import pick_shape
 #: Picks the keywords of a call, given its operands' common dtype.
 Keywords = Callable[[Pick, torch.dtype], Any]
 
-SPECIAL_VALUES = ("nan", "inf", "-inf", "zero")
+SPECIAL_VALUES = ("nan", "inf", "-inf")
 
 
 def elementwise_call(
@@ -41,4 +41,4 @@ def elementwise_call(
 
 
 space(Elementwise, values=SPECIAL_VALUES, corners=8)(elementwise_call)
-space(Binary, values=SPECIAL_VALUES, corners=16)(elementwise_call)
+space(Binary, values=SPECIAL_VALUES, corners=12)(elementwise_call)

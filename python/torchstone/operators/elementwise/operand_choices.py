@@ -1,9 +1,9 @@
 """What each operand of an elementwise call is: a tensor of some shape and dtype, or a Python number."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,8 @@ from torchstone.operators import Array, Draw, Operator, Pick, Shape, dtypes, res
 from torchstone.operators.binary.binary_family import Binary, Mask
 from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand
 from torchstone.operators.elementwise.periodic import repeating
+
+_T = TypeVar("_T")
 
 #: An operand has the call's shape, is the first operand again, or is a scalar. Any other role spells how it
 #: broadcasts: `n1` has the last but one size, and then a size of 1.
@@ -32,56 +34,73 @@ def shape_of(role: str, shape: Shape) -> Shape:
     return tuple(1 if sign == "1" else size for sign, size in zip(role, shape[-len(role) :], strict=True))
 
 
-def _broadcasting(rank: int, needed: set[int], rng: Random) -> str:
-    """It keeps the `needed` dimensions. Half are as in models: a bias, a scale for each row or channel."""
+def _any_of(options: Sequence[_T], rng: Random) -> _T:
+    return options[int(len(options) * rng.random())]
+
+
+def _broadcasting(rank: int, rng: Random, beside: str | None = None) -> str:
+    """Half are as in models: a bias, or a scale for each row or channel. It has what `beside` lacks."""
+    every = set(range(rank))
     kept = {dim for dim in range(rank) if rng.random() < 1 / 2}
     if rng.random() < 1 / 2:
-        kept = ({rank - 1}, set(range(rank - 1)), {rank - 1}, {1}, set(range(1, rank)))[int(5 * rng.random())]
-    if kept >= set(range(rank)):
+        kept = _any_of(({rank - 1}, {rank - 1}, every - {rank - 1}, {1}, every - {0}), rng)
+    if kept >= every:
         kept.remove(int(rank * rng.random()))
-    signs = "".join("n" if dim in kept | needed else "1" for dim in range(rank))
+    if beside:
+        kept |= {dim for dim, sign in enumerate(beside.rjust(rank, "1")) if sign == "1"}
+    signs = "".join("n" if dim in kept else "1" for dim in range(rank))
     return (signs.lstrip("1") or "1") if rng.random() < 1 / 2 else signs
 
 
-def pick_role(pick: Pick, factor: str, rank: int, offered: Sequence[str], needed: set[int]) -> str:
-    """`offered` are the roles besides `SAME` and broadcasting."""
-    scalars = [role for role in offered if role in (ZERO_DIM, CPU)]
-    classes = {SAME: True, "broadcast": rank, "scalar": scalars, NUMBER: NUMBER in offered}
+def _scalar_roles(operand: Operand) -> list[str]:
+    return [ZERO_DIM, *[CPU] * operand.cpu_scalar, *[NUMBER] * operand.number]
 
-    def invent(name: str, rng: Random) -> str:
-        if name == "broadcast":
-            return _broadcasting(rank, needed, rng)
-        if name == "scalar":
-            return scalars[int(len(scalars) * rng.random())]
-        return FIRST if name == SAME and FIRST in offered and rng.random() < 1 / 8 else name
+
+def _invent_roles(operands: Sequence[Operand], rank: int, name: str, rng: Random) -> str:
+    """One operand decides the class. At times another broadcasts as well, or is the first again."""
+    roles, later = [SAME] * len(operands), range(1, len(operands))
+    place = _any_of([n for n in later if name != NUMBER or operands[n].number], rng)
+    if name == SAME and operands[place] == operands[0] and rng.random() < 1 / 8:
+        roles[place] = FIRST
+    elif name == "leading":
+        place, is_scalar = 0, not rank or rng.random() < 1 / 2
+        roles[0] = _any_of(_scalar_roles(operands[0]), rng) if is_scalar else _broadcasting(rank, rng)
+    elif name == "broadcast":
+        roles[place] = _broadcasting(rank, rng)
+    elif name == "scalar":
+        roles[place] = CPU if operands[place].cpu_scalar and rng.random() < 1 / 2 else ZERO_DIM
+    elif name == NUMBER:
+        roles[place] = NUMBER
+    other = _any_of([n for n in range(len(operands)) if n != place], rng)
+    if name != SAME and rank and rng.random() < 1 / 3:
+        if len(operands) > 2:
+            roles[other] = _any_of([_broadcasting(rank, rng), ZERO_DIM], rng)
+        elif not roles[place].strip("1n"):
+            roles[other] = _broadcasting(rank, rng, beside=roles[place])
+    return ".".join(roles)
+
+
+def pick_roles(pick: Pick, operands: Sequence[Operand], rank: int) -> list[str]:
+    """At most one is on the host, which is all that a device takes."""
+    has_number = any(operand.number for operand in operands[1:])
+    classes = (SAME, *["broadcast"] * (rank > 0), "scalar", *[NUMBER] * has_number, "leading")
+
+    def suits(role: str, operand: Operand) -> bool:
+        return role in (SAME, *_scalar_roles(operand)) or (0 < len(role) <= rank and not role.strip("1n"))
 
     def is_valid(text: str) -> bool:
-        return text in offered or (0 < len(text) <= rank and not text.strip("1n"))
+        roles = text.split(".")
+        if len(roles) != len(operands) or roles.count(CPU) + roles.count(NUMBER) > 1 or roles[0] == FIRST:
+            return False
+        pairs = zip(roles, operands, strict=True)
+        return all(
+            roles[0] == SAME and x == operands[0] if role == FIRST else suits(role, x) for role, x in pairs
+        )
 
-    return pick.invented(factor, tuple(filter(classes.get, classes)), SAME, invent, is_valid)
-
-
-def pick_roles(pick: Pick, operands: Sequence[Operand], rank: int) -> tuple[str, ...]:
-    """Together they span the call's shape. At most one is on the host, which is all that a device takes."""
-    roles: list[str] = []
-    for position, operand in enumerate(operands):
-        must_span = position == len(operands) - 1 and SAME not in roles
-        held = {
-            dim for role in roles for dim, size in enumerate(shape_of(role, (2,) * rank)[::-1]) if size > 1
-        }
-        if must_span and all(role in (ZERO_DIM, CPU, NUMBER) for role in roles):
-            roles.append(SAME)
-            continue
-        is_alone = not {CPU, NUMBER} & set(roles)
-        offered = {
-            FIRST: roles[:1] == [SAME] and operand == operands[0],
-            ZERO_DIM: rank and not must_span,
-            CPU: operand.cpu_scalar and is_alone and not must_span,
-            NUMBER: operand.number and is_alone and not must_span,
-        }
-        needed = {rank - 1 - dim for dim in range(rank) if must_span and dim not in held}
-        roles.append(pick_role(pick, f"operand{position}", rank, list(filter(offered.get, offered)), needed))
-    return tuple(roles)
+    plain = ".".join([SAME] * len(operands))
+    return pick.invented("operands", classes, plain, partial(_invent_roles, operands, rank), is_valid).split(
+        "."
+    )
 
 
 def _stand_in(role: str, dtype: torch.dtype, rank: int) -> Array:

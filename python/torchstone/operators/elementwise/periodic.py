@@ -51,8 +51,11 @@ def elementwise_oracle(*names: str) -> Callable[[Oracle], Oracle]:
             if not lengths:
                 return function(*args, **kwargs)
             originals = {period: x for x, period in short.items()}
-            args, kwargs = map_leaves(lambda x: short[x] if isinstance(x, Array) else x, (args, kwargs))
-            return map_leaves(lambda x: _extended(x, lengths, originals), function(*args, **kwargs))
+            few, named = map_leaves(lambda x: short[x] if isinstance(x, Array) else x, (args, kwargs))
+            answer = function(*few, **named)
+            if isinstance(answer, Expected) and len(answer.strides or ()) > 1:  # they are not one period's
+                return function(*args, **kwargs)
+            return map_leaves(lambda x: _extended(x, lengths, originals), answer)
 
         oracle(*names)(by_period)
         return function

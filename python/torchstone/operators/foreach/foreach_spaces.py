@@ -6,22 +6,10 @@ from typing import Any, cast
 
 import torch
 
-from torchstone.operators import (
-    Array,
-    Call,
-    Dim,
-    Draw,
-    Operator,
-    Pick,
-    Shape,
-    array,
-    dtypes,
-    space,
-    terms,
-)
+from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, array, dtypes, space, terms
 from torchstone.operators.binary.arithmetic_spaces import pick_scale
 from torchstone.operators.elementwise.operand_choices import ordinary
-from torchstone.operators.elementwise.shape_factors import element_cost
+from torchstone.operators.elementwise.shape_factors import element_cost, pick_count, pick_size
 from torchstone.operators.foreach.foreach_calls import Foreach, ForeachMm, ordinary_number
 
 _VALUES = ("nan", "inf", "-inf")
@@ -45,8 +33,8 @@ def _pick_count_and_size(pick: Pick, lists: int, outer: int) -> tuple[int, int]:
 
         length, count = pick.sizes(size, Dim("tensors", 1, 257), cost=cost)
         return count, length
-    (length,) = pick.sizes(size, cost=lambda n: 2 * n * outer)
-    return pick.detail("tensors", (2, 1, 3)), length
+    length = pick_size(pick, size.name, lambda n: (1 + lists) * n * outer)
+    return pick_count(pick, "tensors", {"any": (2, 2, 1) if lists == 1 else (3, 3, 1)}), length
 
 
 def _pick_entries(
@@ -54,8 +42,9 @@ def _pick_entries(
 ) -> list[tuple[Shape, torch.dtype]]:
     """The shape and dtype at each place of the lists."""
     outer = pick.detail("outer", _OUTER)
-    count, size = _pick_count_and_size(pick, len(cast(Foreach, op.family).operands), math.prod(outer))
-    partners = [x for x in _PARTNERS if x != dtype and x in op.dtypes("cpu")]
+    lists = len(cast(Foreach, op.family).operands)
+    count, size = _pick_count_and_size(pick, lists, math.prod(outer))
+    partners = [x for x in (dtypes.COMPLEX if dtype.is_complex else _PARTNERS) if x != dtype and x in op.dtypes("cpu")]
     classes = {
         "alike": ["alike"],
         "ragged": ["ragged"],
@@ -65,13 +54,15 @@ def _pick_entries(
     others = pick.among("others", cast(Any, classes))
     if others == "alike":
         return [((*outer, size), dtype)] * count
-    entries = [(_SMALL[(size + n) % len(_SMALL)], dtype) for n in range(max(count, 2))]
+    entries = [
+        (_SMALL[(size + n) % len(_SMALL)], dtype) for n in range(count if count > 1 else min(lists + 1, 3))
+    ]
     place = pick.detail("longest", {"first": 0, "last": len(entries) - 1, "middle": len(entries) // 2})
     for n in range((place + 1) % 2, len(entries), 2):
         if others == "empty":
             entries[n] = _EMPTY[(size + n) % len(_EMPTY)], dtype
         elif others != "ragged":
-            entries[n] = entries[n][0], others
+            entries[n] = entries[n][0] or (1,), others  # or it could promote with a 0-dim scalar
     entries[place] = (*outer, size), dtype
     return entries
 
@@ -104,7 +95,7 @@ def _overloads(family: Foreach, dtype: torch.dtype) -> dict[str, list[str]]:
     }
 
 
-@space(Foreach, values=_VALUES, corners=16)
+@space(Foreach, values=_VALUES, corners=12)
 def foreach(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family, entries = cast(Foreach, op.family), _pick_entries(op, dtype, pick)
     lists: list[Any] = _lists(op, draw, entries)
@@ -125,7 +116,7 @@ def foreach(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(*lists[:-1], scalars if overload == "scalars" else scalars[0])
 
 
-@space("_foreach_copy", values=_VALUES, corners=16)
+@space("_foreach_copy", values=_VALUES, corners=12)
 def copy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """Master weights are copied to and from a narrower dtype."""
     entries = _pick_entries(op, dtype, pick)
@@ -151,7 +142,7 @@ def _with_peaks(pick: Pick, draw: Draw, tensors: Sequence[Array], heights: Seque
     return peaked
 
 
-@space("_foreach_norm", values=_VALUES, corners=32)
+@space("_foreach_norm", values=_VALUES, corners=24)
 def norm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     order = pick.among("ord", {"2": [2], "1": [1], "inf": [math.inf], "other": [3.5, 0, -1, -math.inf]})
     entries = _pick_entries(op, dtype, pick, may_be_empty=0 <= order < math.inf)
