@@ -109,6 +109,8 @@ def quantum(*factors: Values) -> float:
     """A power of two that divides every product of one element from each factor; 0 if none is found."""
     result = 1.0
     for factor in map(np.asarray, factors):
+        if factor.dtype.kind == "f" and factor.size and float(factor.flat[0]) % _GRID > 0:
+            return 0.0  # as for most data, which spares four passes
         if factor.dtype.kind not in "fc" or (np.rint(factor) == factor).all():
             continue
         scaled = factor / _GRID

@@ -1,6 +1,5 @@
 """The table of elementwise error budgets, and results that are held to one of its rows."""
 
-from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import torch
 from torchstone.accuracy.expected import Expected, within_ulp
 from torchstone.core import dtypes
 from torchstone.core.dtypes import Data, Values
+from torchstone.core.immutable import altered
 
 
 class Budget(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -58,8 +58,8 @@ def budgeted(row: str, values: Values, dtype: torch.dtype, error: Values | None 
     expected = within_ulp(values, dtype, ulps, f"{ulps:g} ULP for {row}")
     if doubled:  # the oracle may be as far off, and the true value above the next power of two
         bound = 2 * ulps * dtypes.ulp(np.abs(values) + expected.bound, dtype)
-        expected = replace(expected, bound=bound, source=f"{expected.source}, and as many for the oracle")
+        expected = altered(expected, bound=bound, source=f"{expected.source}, and as many for the oracle")
     if error is None:
         return expected
     error = 2 * error if doubled else error
-    return replace(expected, bound=np.fmax(expected.bound + error, expected.bound))
+    return altered(expected, bound=np.fmax(expected.bound + error, expected.bound))

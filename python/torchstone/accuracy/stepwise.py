@@ -1,7 +1,6 @@
 """Running error analysis: a formula is evaluated once, and each step adds what a device may lose in it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
 from functools import reduce
 from typing import Any
 
@@ -13,6 +12,7 @@ from torchstone.accuracy.budgets import budgets
 from torchstone.accuracy.expected import Expected, exact, within
 from torchstone.core import dtypes
 from torchstone.core.dtypes import Data, Values
+from torchstone.core.immutable import altered, immutable
 from torchstone.core.promotion import to_float
 
 Axes = int | tuple[int, ...] | None
@@ -21,7 +21,7 @@ Axes = int | tuple[int, ...] | None
 _COMPLEX_PRODUCT = 2
 
 
-@dataclass(frozen=True, eq=False)
+@immutable
 class Step:
     """An intermediate result that a device holds in `dtype`, at most `error` from the true `value`.
 
@@ -56,7 +56,7 @@ class Step:
         held = dtypes.convert(values, dtype)
         in_range = np.isfinite(held)
         error = np.where(in_range, np.abs(held - true.value), 0.0)
-        return replace(true, error=error, lost=np.isfinite(true.value) & ~in_range)
+        return altered(true, error=error, lost=np.isfinite(true.value) & ~in_range)
 
     @staticmethod
     def stored(values: Values, error: Values, dtype: torch.dtype) -> "Step":
@@ -98,7 +98,7 @@ class Step:
         value = np.asarray(value)
         if not dtypes.is_inexact(self.dtype):
             return Step.of(value, self.dtype)
-        if not roundings and not np.any(error) and _is_round(value, self.dtype):
+        if not roundings and not _any(error) and _is_round(value, self.dtype):
             return Step(value, self.dtype, 0.0, lost)
         return self._inexact(value, error, lost, roundings=roundings)
 
@@ -138,7 +138,7 @@ class Step:
 
     def plus_error(self, error: Values) -> "Step":
         """For what another way to the same value may lose besides."""
-        return replace(self, error=self.error + np.where(np.isfinite(self.value), np.fmax(error, 0), 0.0))
+        return altered(self, error=self.error + np.where(np.isfinite(self.value), np.fmax(error, 0), 0.0))
 
     def to(self, dtype: torch.dtype) -> "Step":
         """Later steps round to `dtype`, and this one does if that is narrower."""
@@ -163,7 +163,7 @@ class Step:
         return self.moved(lambda data: data[index])
 
     def conj(self) -> "Step":
-        return replace(self, value=self.value.conj())
+        return altered(self, value=self.value.conj())
 
     def where(self, mask: Values, other: Any) -> "Step":
         """This step where `mask` is set, and `other` elsewhere."""
@@ -173,11 +173,11 @@ class Step:
         return Step(value, self.dtype, *(np.where(mask, *pair) for pair in pairs))
 
     def __neg__(self) -> "Step":
-        return replace(self, value=np.asarray(-self.value))
+        return altered(self, value=np.asarray(-self.value))
 
     def __abs__(self) -> "Step":
         if not self.dtype.is_complex:
-            return replace(self, value=np.asarray(np.abs(self.value)))
+            return altered(self, value=np.asarray(np.abs(self.value)))
         real = Step(self.value.real, dtypes.real_of(self.dtype))
         return real._inexact(
             np.abs(self.value), self.error, self.unknown, ulps=bounds.function_ulps("abs", real.dtype)
@@ -199,7 +199,7 @@ class Step:
         error: Values = 0.0
         lost: Values = False
         for x, y in ((a, b), (b, a)):
-            if np.any(x.error):
+            if _any(x.error):
                 error = error + x.error * (np.abs(y.value) + y.error / 2)
                 lost = lost | (x.may_be_zero & np.isinf(y.value))
         return a._result(b, a.value * b.value, error, lost, _COMPLEX_PRODUCT if a.dtype.is_complex else 0)
@@ -224,7 +224,7 @@ class Step:
     def through(self, function: Callable[[Data], Data], ulps: float) -> "Step":
         """A monotonic function from the device's library, with this budget in the compute type."""
         value = function(self.value)
-        if not np.any(self.error):
+        if not _any(self.error):
             return self._inexact(value, 0.0, self.unknown, self, ulps=ulps)
         reach = self.error
         if not dtypes.host_is_wider(self.dtype):  # the ends of the interval round, perhaps inwards
@@ -240,7 +240,7 @@ class Step:
     def exp(self) -> "Step":
         step = self._function("exp", np.exp)
         # Past the oracle's own range too, it has overflowed, and is not exactly infinite.
-        return replace(step, overflows=step.overflows | (np.isfinite(self.value) & np.isinf(step.value)))
+        return altered(step, overflows=step.overflows | (np.isfinite(self.value) & np.isinf(step.value)))
 
     def log(self) -> "Step":
         return self._function("log", np.log)
@@ -315,7 +315,12 @@ class Step:
         return expected.unspecified_where(self.lost)
 
 
+def _any(values: Values) -> bool:
+    """Most errors are the number 0, for which `np.any` takes as long as for a small array."""
+    return bool(values.any() if isinstance(values, np.ndarray) else values)
+
+
 def _is_round(value: Data, dtype: torch.dtype) -> bool:
     """Whether all are such small multiples of a power of two that no formula rounds on the way to them."""
     step = bounds.quantum(value)
-    return step > 0 and bool(np.all(np.abs(value) <= step * 2.0 ** dtypes.format_of(dtype).digits))
+    return step > 0 and bool((np.abs(value) <= step * 2.0 ** dtypes.format_of(dtype).digits).all())

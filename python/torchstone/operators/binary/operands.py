@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import reduce, wraps
+from functools import lru_cache, reduce, wraps
 from typing import Any
 
 import numpy as np
@@ -48,6 +48,20 @@ def _converted(x: Input, dtype: torch.dtype) -> list[Data]:
 
 def any_precision(x: Input, dtype: torch.dtype, least: torch.dtype | None = None) -> list[Data]:
     """A scalar or an integer tensor may be rounded to `least`, by default `dtype`, or kept more precisely."""
+    if isinstance(x, Array):
+        return _precisions(x, dtype, least)
+    return _precisions_of_number(repr(x), x, dtype, least)
+
+
+@lru_cache(maxsize=1024)
+def _precisions_of_number(
+    text: str, number: Any, dtype: torch.dtype, least: torch.dtype | None
+) -> list[Data]:
+    """`text` tells apart numbers that are equal, such as 0, −0.0 and False."""
+    return _precisions(number, dtype, least)
+
+
+def _precisions(x: Input, dtype: torch.dtype, least: torch.dtype | None) -> list[Data]:
     found = [held(x, least or dtype)]
     if (
         (is_scalar(x) or x.dtype in dtypes.INTEGERS)

@@ -23,18 +23,23 @@ _EMPTY: tuple[Shape, ...] = ((0,), (3, 0), (0, 2))
 _PARTNERS = (torch.float32, torch.bfloat16, torch.float64, torch.float16)
 
 
-def _pick_count_and_size(pick: Pick, lists: int, outer: int) -> tuple[int, int]:
+def _few(family: Foreach) -> int:
+    """The length of a short list. With four or five operands in all, each would have a factor of layouts."""
+    return 3 if len(family.operands) == 2 or family.last_may_be else 2
+
+
+def _pick_count_and_size(pick: Pick, family: Foreach, outer: int) -> tuple[int, int]:
     """A tensor costs as much as a small call, so only large calls have long lists."""
-    size = Dim("size", least=1)
+    size, lists, few = Dim("size", least=1), len(family.operands), _few(family)
     if pick.kind in (None, "large"):
 
         def cost(n: int, count: int) -> float:
-            return (count - 1) * _PER_TENSOR + element_cost(count * n * outer) * (1 + lists) / 3
+            return (count - 1) * lists * _PER_TENSOR + element_cost(count * n * outer) * (1 + lists) / 3
 
-        length, count = pick.sizes(size, Dim("tensors", 1, 257), cost=cost)
+        length, count = pick.sizes(size, Dim("tensors", 1, 131), cost=cost)
         return count, length
     length = pick_size(pick, size.name, lambda n: (1 + lists) * n * outer)
-    return pick_count(pick, "tensors", {"any": (2, 2, 1) if lists == 1 else (3, 3, 1)}), length
+    return pick_count(pick, "tensors", {"any": (few, few, 1)}), length
 
 
 def _pick_entries(
@@ -42,9 +47,11 @@ def _pick_entries(
 ) -> list[tuple[Shape, torch.dtype]]:
     """The shape and dtype at each place of the lists."""
     outer = pick.detail("outer", _OUTER)
-    lists = len(cast(Foreach, op.family).operands)
-    count, size = _pick_count_and_size(pick, lists, math.prod(outer))
-    partners = [x for x in (dtypes.COMPLEX if dtype.is_complex else _PARTNERS) if x != dtype and x in op.dtypes("cpu")]
+    family = cast(Foreach, op.family)
+    count, size = _pick_count_and_size(pick, family, math.prod(outer))
+    partners = [
+        x for x in (dtypes.COMPLEX if dtype.is_complex else _PARTNERS) if x != dtype and x in op.dtypes("cpu")
+    ]
     classes = {
         "alike": ["alike"],
         "ragged": ["ragged"],
@@ -54,9 +61,7 @@ def _pick_entries(
     others = pick.among("others", cast(Any, classes))
     if others == "alike":
         return [((*outer, size), dtype)] * count
-    entries = [
-        (_SMALL[(size + n) % len(_SMALL)], dtype) for n in range(count if count > 1 else min(lists + 1, 3))
-    ]
+    entries = [(_SMALL[(size + n) % len(_SMALL)], dtype) for n in range(count if count > 1 else _few(family))]
     place = pick.detail("longest", {"first": 0, "last": len(entries) - 1, "middle": len(entries) // 2})
     for n in range((place + 1) % 2, len(entries), 2):
         if others == "empty":

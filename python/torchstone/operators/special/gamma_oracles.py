@@ -26,6 +26,8 @@ def _log_gamma(x: Values) -> Data:
     size = np.abs(x)
     values = np.where(size < 1e-20, -np.log(size), np.where(np.isinf(x), np.inf, special.gammaln(x)))
     near = (x >= 0.5) & (x <= 2.5)
+    if not np.any(near):
+        return values
     points = np.asarray(x)[near]
     z = points - np.where(points < 1.5, 1, 2)
     values[near] = np.polynomial.polynomial.polyval(z, _AROUND_TWO) - np.where(points < 1.5, np.log1p(z), 0)
@@ -68,6 +70,9 @@ def digamma(x: Data, dtype: torch.dtype) -> Expected:
 
 def _hurwitz(s: Values, q: Data) -> tuple[Data, Data]:
     """The sum of (q + k)^−s, and that of the terms' magnitudes. Below 0, `s` must be whole."""
+    if not (q < 0).any():
+        total = np.asarray(special.zeta(s, q))
+        return total, total
     fraction = q - np.floor(q)
     # The terms before the sign changes are a difference of two tails.
     before = special.zeta(s, np.where(q < 0, np.ceil(q) - q, 1)) - special.zeta(s, np.where(q < 0, 1 - q, 1))

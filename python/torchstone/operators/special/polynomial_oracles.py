@@ -15,6 +15,10 @@ _STEP = 3
 _LOW_DEGREE = 4
 
 
+def _over(values: Data, divisor: int) -> Data:
+    return values if divisor == 1 else values / divisor
+
+
 @dataclass(frozen=True)
 class Recurrence:
     #: `slope`, `shift`, `back`, and their common divisor, for step k.
@@ -42,15 +46,17 @@ class Recurrence:
         """The value; each step's roundings times their weight in it, summed; and the greatest term."""
         before, current = np.zeros_like(x), np.ones_like(x)
         values, peak = np.where(degree == 0, current, before), before
-        steps = []
+        steps, last, earlier = [], None, before
         for k in range(int(degree.max(initial=0))):
             slope, shift, back, divisor = self.step(k)
-            factor = (slope * x + shift) / divisor
-            terms = (abs(slope) * size + abs(shift)) * np.abs(current) + back * np.abs(before)
-            terms = np.where(k < degree, terms, 0)
-            before, current = current, factor * current - back * before / divisor
+            if (slope, shift, divisor) != last:
+                last = slope, shift, divisor
+                factor, reach = (slope * x + shift) / divisor, abs(slope) * size + abs(shift)
+            magnitude = np.abs(current)
+            terms, earlier = np.where(k < degree, reach * magnitude + back * earlier, 0), magnitude
+            before, current = current, factor * current - _over(back * before, divisor)
             values, peak = np.where(degree == k + 1, current, values), np.maximum(peak, terms)
-            steps.append((k, factor, back / divisor, terms / divisor))
+            steps.append((k, factor, back / divisor, _over(terms, divisor)))
         # The weight of p(k) in the result obeys the transposed recurrence.
         error = weight = carried = np.zeros_like(x)
         for k, factor, ratio, terms in reversed(steps):
