@@ -44,7 +44,8 @@ def derivative_errors(
     terms = max(max(sizes) // min(sizes), *(max(x.shape, default=1) for x in operands))
     steps = _HALF_ROUNDINGS if dtypes.real_of(coarsest).itemsize <= 2 else _ROUNDINGS
     compute_eps = dtypes.format_of(dtypes.compute_type(coarsest)).eps
-    roundings = steps + math.sqrt(terms) * compute_eps / eps
+    # The roundings of equal terms do not cancel: each addition loses up to half an eps of the partial sum.
+    roundings = steps + max(math.sqrt(terms), differences.equal_terms / 4) * compute_eps / eps
     # What the results themselves may be off takes in TF32, conditioning and earlier cancellation.
     inherited = max(x.relative_bound for x in differences.judged)
     cancellation = _cancellation(derived, values, differences)
@@ -67,6 +68,9 @@ def derivative_errors(
             in_norm = max(x.relative_bound_in_norm for x in differences.judged)
             passed_on = np.minimum(passed_on, in_norm * (size + _largest(value)))
         errors.append(error + passed_on + _ROUNDINGS * compute_eps * _cancelling(derived, value))
+    if (declared := derived.op.traits.gradient_error) and derived.is_first_backward:
+        further = declared(differences.of.call, [seed.data for seed in derived.args[2]])
+        return [error + further.get(x, 0) for x, error in zip(differences.inputs, errors, strict=True)]
     return errors
 
 
