@@ -162,8 +162,11 @@ class Step:
     def __getitem__(self, index: Any) -> "Step":
         return self.moved(lambda data: data[index])
 
+    def _with_value(self, value: Data) -> "Step":
+        return Step(value, self.dtype, self.error, self.lost, self.overflows)
+
     def conj(self) -> "Step":
-        return altered(self, value=self.value.conj())
+        return self._with_value(self.value.conj())
 
     def where(self, mask: Values, other: Any) -> "Step":
         """This step where `mask` is set, and `other` elsewhere."""
@@ -173,11 +176,11 @@ class Step:
         return Step(value, self.dtype, *(np.where(mask, *pair) for pair in pairs))
 
     def __neg__(self) -> "Step":
-        return altered(self, value=np.asarray(-self.value))
+        return self._with_value(np.asarray(-self.value))
 
     def __abs__(self) -> "Step":
         if not self.dtype.is_complex:
-            return altered(self, value=np.asarray(np.abs(self.value)))
+            return self._with_value(np.asarray(np.abs(self.value)))
         real = Step(self.value.real, dtypes.real_of(self.dtype))
         return real._inexact(
             np.abs(self.value), self.error, self.unknown, ulps=bounds.function_ulps("abs", real.dtype)

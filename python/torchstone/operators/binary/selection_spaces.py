@@ -9,10 +9,11 @@ import torch
 
 from torchstone.operators import Array, Call, Draw, Operator, Pick, category, dtypes, result_type, space
 from torchstone.operators.binary.binary_family import Binary, in_range
-from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand
+from torchstone.operators.elementwise.elementwise_family import Elementwise
 from torchstone.operators.elementwise.elementwise_spaces import SPECIAL_VALUES
 from torchstone.operators.elementwise.operand_choices import ordinary, pick_operands
 from torchstone.operators.elementwise.shape_factors import pick_shape
+from torchstone.operators.elementwise.smooth_operands import Smooth
 
 _SIDES = {"clamp": ("both", "min", "max"), "clamp_min": ("min",), "clamp_max": ("max",)}
 _LIMITS = {
@@ -33,7 +34,7 @@ def clamp(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     names = ("min", "max") if side == "both" else (side,)
     if dtype != torch.bool and pick.flag("numbers"):
         limits = dict(zip(("min", "max"), pick.detail("limits", _LIMITS), strict=True))
-        return pick.call(ordinary(Operand(), draw, shape, dtype), **{name: limits[name] for name in names})
+        return pick.call(ordinary(Smooth(), draw, shape, dtype), **{name: limits[name] for name in names})
     if op.name == "clamp" and side != "both":
         family = replace(family, operands=(family.operands[0], family.operands[1 if side == "min" else 2]))
     (x, *bounds), _ = pick_operands(op, dtype, pick, draw, family, shape)

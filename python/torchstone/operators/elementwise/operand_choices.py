@@ -164,4 +164,8 @@ def pick_operands(
             operands[place] = _pick_number(op, dtype, pick, family, others)
         else:
             operands[place] = operands[place].data.item()
-    return operands, result_type(*(operands[n] for n in promoting))
+    common = result_type(*(operands[n] for n in promoting))
+    for n, role in tensors if partners and common.is_floating_point else ():
+        if role == ZERO_DIM:  # its rounding could make a tie that the reference of a gradient does not see
+            operands[n] = operands[n].with_values(dtypes.convert(operands[n].data, common))
+    return operands, common
