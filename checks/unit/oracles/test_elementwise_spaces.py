@@ -9,10 +9,11 @@ import torch
 from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.oracles import ORACLES
 from torchstone.core.arrays import Array, array, encode
-from torchstone.operators import catalogue, load_oracles, reference
+from torchstone.operators import Call, catalogue, load_oracles, reference
 from torchstone.operators.binary.operands import any_precision
 from torchstone.operators.combinations import Combinations
 from torchstone.operators.elementwise.periodic import repeating
+from torchstone.operators.gradients.gradient_oracles import first_pass
 
 FIELDS = ("values", "bound", "signed_zeros", "unspecified", "may_overflow")
 
@@ -97,3 +98,13 @@ def test_the_loss_of_one_element_of_a_long_tensor_shows(name):
 def test_whole_comparisons_have_both_answers():
     answers = {reference(call).result for call in itertools.islice(covering("equal"), 40)}
     assert answers == {False, True}
+
+
+def test_the_gradient_of_erfcx_may_lose_a_rounding_of_the_terms_that_cancel():
+    """At 4 they are 35 times the derivative. Its bound still tells a percent."""
+    op = catalogue()["special.erfcx"]
+    _, derived = first_pass(op.bind(Call("", array([4.0, 5.0, 6.0], torch.float32))))
+    (gradient,) = reference(derived).result
+    terms = np.abs(derived.args[2][0].data) * 2 / np.sqrt(np.pi)
+    assert np.all(gradient.bound > 4 * 2.0**-23 * terms)
+    assert np.all(gradient.bound < np.abs(gradient.values) / 100)

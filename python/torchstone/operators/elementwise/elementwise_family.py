@@ -11,6 +11,7 @@ import torch
 
 from torchstone.operators import (
     NOT_WRITTEN,
+    SAVES_TIME,
     Array,
     Axis,
     Call,
@@ -43,6 +44,7 @@ _BROADCASTS: dict[str, Sequence[Size]] = {
     # No two neighbouring dimensions can be merged, so a kernel has to index all seven.
     "alternating": [(2, 1, 2, 1, 2, 1, 3), (2, 1, 3, 1, 2, 1)],
 }
+FEWER_COMBINED = Limitation("combinations", SAVES_TIME, part="finite special values, which `values` has")
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,7 @@ class Elementwise(Family):
         return Traits(elementwise=True, keeps_format=self.keeps_format)
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield FEWER_COMBINED
         if len(self.operands) == 1 and not op.extra_generators("errors"):
             yield Limitation("errors", NOT_WRITTEN)
         if len(self.operands) > 2:

@@ -55,6 +55,7 @@ def _sizes_up_to(longest: int) -> dict[str, Sequence[int]]:
 
 
 def pick_size(pick: Pick, factor: str, cost: Callable[[int], float]) -> int:
+    """For an ordinary call."""
     longest = _LADDER[max(bisect_right(_LADDER, _ROOM, key=cost) - 1, 0)]
     return pick_count(pick, factor, _sizes_up_to(longest))
 

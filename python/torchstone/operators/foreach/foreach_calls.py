@@ -36,7 +36,7 @@ from torchstone.operators import (
     special_values,
     with_special_values,
 )
-from torchstone.operators.elementwise.elementwise_family import Operand
+from torchstone.operators.elementwise.elementwise_family import FEWER_COMBINED, Operand
 from torchstone.operators.elementwise.smooth_operands import Smooth
 from torchstone.operators.special.erf_calls import ERF
 from torchstone.operators.unary.unary_calls import OPERANDS, STEP_FUNCTIONS, ZERO_DERIVATIVE
@@ -76,6 +76,8 @@ _LIMITATIONS = (
     Limitation("values", SAVES_TIME, part="some classes of special values"),
     Limitation("sizes", NOT_WRITTEN, part="most lengths"),
     Limitation("batched", NOT_WRITTEN),
+    FEWER_COMBINED,
+    Limitation("combinations", SAVES_TIME, part="more than three tensors, except in large calls"),
 )
 _BOOL_SCALARS = Limitation(
     "typical", "PyTorch's CPU has no such kernel", part="scalars", only_in=[torch.bool]

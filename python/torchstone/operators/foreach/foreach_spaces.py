@@ -8,11 +8,11 @@ import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, array, dtypes, space, terms
 from torchstone.operators.binary.arithmetic_spaces import pick_scale
+from torchstone.operators.elementwise.elementwise_spaces import SPECIAL_VALUES
 from torchstone.operators.elementwise.operand_choices import ordinary
 from torchstone.operators.elementwise.shape_factors import element_cost, pick_count, pick_size
 from torchstone.operators.foreach.foreach_calls import Foreach, ForeachMm, ordinary_number
 
-_VALUES = ("nan", "inf", "-inf")
 #: What a tensor costs beside its elements.
 _PER_TENSOR = 4000
 _OUTER = {"none": (), "1": (1,), "2": (2,), "3": (3,), "2x2": (2, 2), "1x2x2": (1, 2, 2), "2x2x1": (2, 2, 1)}
@@ -100,7 +100,7 @@ def _overloads(family: Foreach, dtype: torch.dtype) -> dict[str, list[str]]:
     }
 
 
-@space(Foreach, values=_VALUES, corners=12)
+@space(Foreach, values=SPECIAL_VALUES, corners=12)
 def foreach(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family, entries = cast(Foreach, op.family), _pick_entries(op, dtype, pick)
     lists: list[Any] = _lists(op, draw, entries)
@@ -121,7 +121,7 @@ def foreach(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(*lists[:-1], scalars if overload == "scalars" else scalars[0])
 
 
-@space("_foreach_copy", values=_VALUES, corners=12)
+@space("_foreach_copy", values=SPECIAL_VALUES, corners=12)
 def copy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """Master weights are copied to and from a narrower dtype."""
     entries = _pick_entries(op, dtype, pick)
@@ -147,7 +147,7 @@ def _with_peaks(pick: Pick, draw: Draw, tensors: Sequence[Array], heights: Seque
     return peaked
 
 
-@space("_foreach_norm", values=_VALUES, corners=24)
+@space("_foreach_norm", values=SPECIAL_VALUES, corners=24)
 def norm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     order = pick.among("ord", {"2": [2], "1": [1], "inf": [math.inf], "other": [3.5, 0, -1, -math.inf]})
     entries = _pick_entries(op, dtype, pick, may_be_empty=0 <= order < math.inf)
@@ -160,7 +160,7 @@ def norm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(_with_peaks(pick, draw, tensors, heights), order, **keywords)
 
 
-@space("_foreach_max", values=_VALUES)
+@space("_foreach_max", values=SPECIAL_VALUES)
 def maximum(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     entries = _pick_entries(op, dtype, pick, may_be_empty=False)
     shift = -60 if dtype.is_signed and pick.flag("negative") else 0

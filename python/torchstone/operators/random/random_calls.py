@@ -203,6 +203,11 @@ def _weights(dtype: torch.dtype, draw: Draw, shape: Shape) -> Array:
 class Multinomial(Sampler):
     by_rows = True
 
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from super().limitations(op)
+        blurred = "a sum in the dtype could not tell them apart"
+        yield Limitation("combinations", blurred, part="more than 48 weights above 0 in a row")
+
     def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
         rows, picks = shape
         many = max(rows * picks // 16, 7)
