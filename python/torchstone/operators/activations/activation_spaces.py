@@ -24,11 +24,11 @@ _SMOOTH = Smooth()
 @space(*_PARAMETERS, values=SPECIAL_VALUES, corners=8)
 def with_parameters(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     def keywords(pick: Pick, dtype: torch.dtype) -> dict[str, Any]:
-        chosen = {
-            name: pick.among(name, {"default": {"default": None}, "given": values})
-            for name, values in _PARAMETERS[op.name].items()
-        }
-        return {name: value for name, value in chosen.items() if value is not None}
+        chosen: dict[str, Any] = {}
+        for name, values in _PARAMETERS[op.name].items():
+            given = {str(value): {name: value} for value in values}
+            chosen |= pick.among(name, {"default": {"default": {}}, "given": given})
+        return chosen
 
     return elementwise_call(op, dtype, pick, draw, keywords=keywords)
 

@@ -7,10 +7,11 @@ import torch
 
 from torchstone.operators import Call, Draw, Operator, Pick, space
 from torchstone.operators.binary.comparison_calls import WholeComparison
+from torchstone.operators.elementwise.elementwise_family import Options
 from torchstone.operators.elementwise.elementwise_spaces import SPECIAL_VALUES
 from torchstone.operators.elementwise.shape_factors import pick_shape
 
-_TOLERANCES = {
+_TOLERANCES: Options = {
     "default": {},
     "equal_nan": {"equal_nan": True},
     "tight": {"rtol": 0.02, "atol": 0.4},

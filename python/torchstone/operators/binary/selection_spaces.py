@@ -48,7 +48,12 @@ def _pick_mask(pick: Pick, mask: Array) -> Array:
         return mask
     rows, columns = (1, 1, *mask.shape)[-2:]
     row, column = np.ogrid[:rows, :columns]
-    patterns = {"causal": column > row, "padding": column >= columns * 2 // 3, "all": True, "none": False}
+    patterns: dict[str, Any] = {
+        "causal": column > row,
+        "padding": column >= columns * 2 // 3,
+        "all": True,
+        "none": False,
+    }
     values = np.broadcast_to(patterns[pattern], (*mask.shape[:-2], rows, columns))
     return mask.with_values(values.reshape(mask.shape).copy())
 

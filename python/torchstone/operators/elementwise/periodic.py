@@ -23,7 +23,8 @@ def _tiled(data: Data, lengths: Mapping[int, int]) -> Data:
         if data.ndim >= -dim and data.shape[dim] > 1:
             inner = (slice(None),) * (-dim - 1)
             whole = np.tile(data, (length // data.shape[dim] + 1, *[1] * len(inner)))
-            data = np.ascontiguousarray(whole[(..., slice(length), *inner)])
+            index: Any = (..., slice(length), *inner)
+            data = np.ascontiguousarray(whole[index])
     return data
 
 
@@ -75,7 +76,7 @@ def _repeats(data: Data, dim: int, period: int) -> bool:
 
 def _periods(arrays: Sequence[Array]) -> tuple[dict[Array, Array], dict[int, int]]:
     """One period of each operand, and the lengths of the dimensions along which they all repeat."""
-    short, lengths = {x: x.data for x in arrays}, {}
+    short, lengths = {x: x.data for x in arrays}, dict[int, int]()
     for dim in range(-max(x.ndim for x in arrays), 0):
         along = [x for x in short if x.ndim >= -dim and x.shape[dim] != 1]
         length = min((x.shape[dim] for x in along), default=0)
@@ -93,9 +94,10 @@ def _extended(expected: Any, lengths: Mapping[int, int], originals: dict[Array, 
     if not isinstance(expected, Expected):
         raise TypeError(f"an elementwise oracle gave {expected!r} for a valid call")
     fields = {name: getattr(expected, name) for name in _FIELDS}
+    tiled: dict[str, Any] = {name: _tiled(x, lengths) for name, x in fields.items() if np.ndim(x)}
     return replace(
         expected,
-        **{name: _tiled(x, lengths) for name, x in fields.items() if isinstance(x, np.ndarray)},
+        **tiled,
         alternatives=tuple(_extended(other, lengths, originals) for other in expected.alternatives),
         aliasing=originals[expected.aliasing] if isinstance(expected.aliasing, Array) else expected.aliasing,
     )

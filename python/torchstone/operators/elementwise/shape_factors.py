@@ -13,7 +13,7 @@ from torchstone.operators import Batch, Dim, Pick, Shape
 
 _N = None
 #: The dimensions before the innermost. Rank 5 has a memory format, and higher ones outgrow kernels' tables.
-_FRAMES = {
+_FRAMES: dict[str, list[tuple[int | None, ...]]] = {
     "2": [(_N,)],
     "1": [()],
     "3-8": [
@@ -32,7 +32,7 @@ _SIZES = {
 _LADDER = sorted({n for sizes in _SIZES.values() for n in sizes})
 _ROWS = (1, 2, 3, 4, 7, 8, 16, 17, 32, 33, 64, 65, 128, 257, 768, 1025)
 #: The cost up to which an ordinary call gets a longer innermost dimension, and further rows.
-_ROOM, _ROOM_FOR_ROWS = 4200, 1200
+_ROOM, _ROOM_FOR_ROWS = 4200.0, 1200.0
 
 
 def element_cost(count: float) -> float:

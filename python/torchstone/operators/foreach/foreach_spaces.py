@@ -21,6 +21,7 @@ _SMALL: tuple[Shape, ...] = ((5,), (2, 3), (), (33,), (1,), (2, 2, 1, 3), (8,))
 _EMPTY: tuple[Shape, ...] = ((0,), (3, 0), (0, 2))
 #: Lists of parameters, or of their gradients, under mixed precision.
 _PARTNERS = (torch.float32, torch.bfloat16, torch.float64, torch.float16)
+_ORDERS: dict[str, list[float]] = {"2": [2], "1": [1], "inf": [math.inf], "other": [3.5, 0, -1, -math.inf]}
 
 
 def _few(family: Foreach) -> int:
@@ -130,7 +131,7 @@ def copy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         (*dtypes.FLOATS, torch.int32, torch.bool) if dtypes.is_inexact(dtype) else (torch.int64, torch.bool)
     )
     others = {dtypes.name_of(x): x for x in kinds if x != dtype}
-    if source := pick.among("source", {"same": {"same": None}, "other": others}):
+    if (source := pick.among("source", {"same": {"same": dtype}, "other": others})) != dtype:
         _, sources = _lists(op, draw, [(shape, source) for shape, _ in entries])
     return pick.call(targets, sources, *[True] * pick.detail("non_blocking", (False, True)))
 
@@ -149,14 +150,14 @@ def _with_peaks(pick: Pick, draw: Draw, tensors: Sequence[Array], heights: Seque
 
 @space("_foreach_norm", values=SPECIAL_VALUES, corners=24)
 def norm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    order = pick.among("ord", {"2": [2], "1": [1], "inf": [math.inf], "other": [3.5, 0, -1, -math.inf]})
+    order = pick.among("ord", _ORDERS)
     entries = _pick_entries(op, dtype, pick, may_be_empty=0 <= order < math.inf)
     (tensors,) = _lists(op, draw, entries)
     heights = [2.0**-6 if order < 0 else -5 - n % 7 - math.sqrt(x.size) for n, x in enumerate(tensors)]
     is_alike = all(x == dtype for _, x in entries)
     wider = {torch.promote_types(dtype, x) for x in (dtype, torch.float32, torch.float64) if is_alike}
     given = {dtypes.name_of(x): {"dtype": x} for x in sorted(wider, key=str)}
-    keywords = pick.among("dtype", {"default": {"default": {}}, "given": given})
+    keywords: dict[str, Any] = pick.among("dtype", {"default": {"default": {}}, "given": given})
     return pick.call(_with_peaks(pick, draw, tensors, heights), order, **keywords)
 
 
