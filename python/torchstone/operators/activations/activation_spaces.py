@@ -26,7 +26,7 @@ def with_parameters(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) ->
     def keywords(pick: Pick, dtype: torch.dtype) -> dict[str, Any]:
         chosen: dict[str, Any] = {}
         for name, values in _PARAMETERS[op.name].items():
-            given = {str(value): {name: value} for value in values}
+            given: dict[str, Any] = {str(value): {name: value} for value in values}
             chosen |= pick.among(name, {"default": {"default": {}}, "given": given})
         return chosen
 
