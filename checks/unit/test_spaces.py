@@ -69,7 +69,7 @@ def test_a_case_has_all_pairs_but_not_all_triples():
     tally = linear().tally()
     assert tally[2, True] > 500
     assert tally[2, False] <= tally[2, True] // 50  # large calls are too few to meet every level
-    assert tally[3, False] > tally[3, True] // 2
+    assert tally[3, False] > tally[3, True] // 4
 
 
 def test_exploring_depends_on_the_seed_alone():

@@ -61,7 +61,8 @@ def _classes(rank: int, *, finely: bool) -> dict[str, tuple[str, ...]]:
     if not 0 < rank <= MOST_RANK:
         return {"plain": ("plain",), "offset": ("offset",)}
     views = ("offset", "sliced", "mixed") if rank > 1 else ("offset", "sliced")
-    classes = {"plain": ("plain",)} | ({name: (name,) for name in views} if finely else {"view": views})
+    classes: dict[str, tuple[str, ...]] = {"plain": ("plain",)}
+    classes |= {name: (name,) for name in views} if finely else {"view": views}
     return classes | {"permuted": ("permuted",)} if rank > 1 else classes
 
 

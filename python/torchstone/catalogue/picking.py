@@ -110,7 +110,8 @@ class Pick:
 
     def __init__(self, source: Chooser | Mapping[str, str], budget: float, kind: Kind | None = None) -> None:
         """Levels come from a chooser, or are given by factor. A given one that is not offered is ignored."""
-        self._chooser, self._given = (None, source) if isinstance(source, Mapping) else (source, {})
+        self._chooser: Chooser | None = None if isinstance(source, Mapping) else source
+        self._given: Mapping[str, str] = source if isinstance(source, Mapping) else {}
         self._budget, self.kind = budget, kind
         self.factors: dict[str, Factor] = {}
         #: Whether the call has become one of its kind.

@@ -2,7 +2,6 @@
 
 import itertools
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 import torch
@@ -19,7 +18,7 @@ _MOST_FAILURES = 200
 #: For a case to have a call that can be judged, however little time it has.
 _TRIES = 20
 #: The seconds that this worker's earlier cases took less, or more, than their share.
-_carried = Counter[str]()
+_carried = {"seconds": 0.0}
 
 
 def combinations(

@@ -26,7 +26,7 @@ class GradientPassing:
         of, call, answer = self.of, self.whole, reference(self.whole)
         if isinstance(answer.result, tuple) and len(of.inputs) > 1:
             gradients = dict(zip(of.inputs, answer.result, strict=True))
-            ones = {str(n): (n,) for n in of.inputs}
+            ones: dict[str, tuple[int, ...]] = {str(n): (n,) for n in of.inputs}
             others = {f"not{n}": tuple(x for x in of.inputs if x != n) for n in of.inputs if len(ones) > 2}
             # Which input is left alone decides which kernels run, so the first three are classes.
             classes = {"all": {"all": of.inputs}, **{name: {name: ones[name]} for name in list(ones)[:3]}}
