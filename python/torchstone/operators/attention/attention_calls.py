@@ -24,8 +24,8 @@ from torchstone.operators import (
     sizes,
 )
 
-_ATTENTION = "nn.functional.scaled_dot_product_attention"
-_MULTI_HEAD = "nn.functional.multi_head_attention_forward"
+ATTENTION = "nn.functional.scaled_dot_product_attention"
+MULTI_HEAD = "nn.functional.multi_head_attention_forward"
 
 
 def _without_dropout(call: Call) -> Call | None:
@@ -147,7 +147,7 @@ class Attention(Family):
         yield Call("rows", *(x.as_batch() for x in _operands(dtype, draw, (3, 2))), is_causal=True)
 
 
-def _layer(
+def layer_call(
     label: str,
     dtype: torch.dtype,
     draw: Draw,
@@ -160,6 +160,7 @@ def _layer(
     sources: int = 3,
     biases: bool = True,
     extra_keys: bool = False,
+    zero_key: bool | None = None,
     **options: Any,
 ) -> Call:
     """`sources` counts the distinct tensors among query, key and value. Each count projects differently."""
@@ -184,7 +185,7 @@ def _layer(
         None if separate else matrix(3 * width),
         small(3 * width) if biases else None,
         *(small(1, 1, width) if extra_keys else None for _ in "kv"),
-        extra_keys,
+        extra_keys if zero_key is None else zero_key,
         0.5,
         matrix(width),
         small(width) if biases else None,
@@ -199,9 +200,13 @@ class MultiHeadAttention(Family):
         return Traits(function=function, adapt_sample=_without_dropout)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield _layer("general", dtype, draw, attn_mask=draw.ordinary((3, 5), dtype, -1, 1), extra_keys=True)
+        yield layer_call(
+            "general", dtype, draw, attn_mask=draw.ordinary((3, 5), dtype, -1, 1), extra_keys=True
+        )
         padding = array(~_keep_mask((2, 5), draw).data, torch.bool)
-        yield _layer("fused", dtype, draw, width=16, sources=2, key_padding_mask=padding, need_weights=False)
+        yield layer_call(
+            "fused", dtype, draw, width=16, sources=2, key_padding_mask=padding, need_weights=False
+        )
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         future = array(~np.tri(5, dtype=np.bool_), torch.bool)
@@ -219,28 +224,31 @@ class MultiHeadAttention(Family):
             "static": {f"static_{name}": draw.ordinary((4, 7, 3), dtype, -1, 1) for name in "kv"},
         }
         for label, options in variants.items():
-            yield _layer(label, dtype, draw, **options)
-            yield _layer(f"{label}-fused", dtype, draw, need_weights=False, **options)
+            yield layer_call(label, dtype, draw, **options)
+            yield layer_call(f"{label}-fused", dtype, draw, need_weights=False, **options)
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for index, length in enumerate((1, 17, 63, 64, 65, 129)):
             options: dict[str, Any] = {"batch": (1,), "need_weights": index % 2 == 0}
-            yield _layer(f"length={length}", dtype, draw, queries=length, keys=length, **options)
-            yield _layer(f"width={length}", dtype, draw, width=length, heads=math.gcd(length, 24), **options)
+            yield layer_call(f"length={length}", dtype, draw, queries=length, keys=length, **options)
+            yield layer_call(
+                f"width={length}", dtype, draw, width=length, heads=math.gcd(length, 24), **options
+            )
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield _layer("heads-do-not-divide", dtype, draw, heads=4)
-        yield _layer("mask-shape", dtype, draw, attn_mask=draw.mask((5, 3)))
-        yield _layer("causal-without-mask", dtype, draw, is_causal=True)
+        yield layer_call("heads-do-not-divide", dtype, draw, heads=4)
+        yield layer_call("mask-shape", dtype, draw, attn_mask=draw.mask((5, 3)))
+        yield layer_call("causal-without-mask", dtype, draw, is_causal=True)
 
 
-Attention().register(_ATTENTION)
-MultiHeadAttention().register(_MULTI_HEAD)
+Attention().register(ATTENTION)
+MultiHeadAttention().register(MULTI_HEAD)
 _MASKED_NAN = "whether a NaN that is masked, or on no path, reaches the result is open"
-leave_out(Limitation("outliers", _MASKED_NAN), _ATTENTION, _MULTI_HEAD)
-leave_out(Limitation("samples", "each has a twin that is kept", part="dropout"), _ATTENTION, _MULTI_HEAD)
-leave_out(Limitation(("values", "batched"), NOT_WRITTEN), _MULTI_HEAD)
-leave_out(Limitation("arguments", NOT_WRITTEN, part="dropout"), _MULTI_HEAD)
+leave_out(Limitation("outliers", _MASKED_NAN), ATTENTION, MULTI_HEAD)
+leave_out(Limitation("samples", "each has a twin that is kept", part="dropout"), ATTENTION, MULTI_HEAD)
+leave_out(Limitation(("values", "batched"), NOT_WRITTEN), MULTI_HEAD)
+leave_out(Limitation("arguments", NOT_WRITTEN, part="dropout"), MULTI_HEAD)
+leave_out(Limitation("combinations", NOT_WRITTEN, part="dropout"), ATTENTION, MULTI_HEAD)
 describe(
     Traits(excluded="a private entry to a CUDA kernel, which scaled_dot_product_attention reaches"),
     "torch.ops.aten._flash_attention_forward",

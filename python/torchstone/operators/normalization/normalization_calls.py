@@ -28,20 +28,21 @@ from torchstone.operators import (
     sizes,
 )
 
-_FUNCTIONAL_BATCH, _FUNCTIONAL_GROUP = "nn.functional.batch_norm", "nn.functional.group_norm"
-_UPDATING = "_batch_norm_with_update"
-_NATIVE_BATCH = ("native_batch_norm", "_native_batch_norm_legit", _UPDATING)
-_BATCH = (_FUNCTIONAL_BATCH, *_NATIVE_BATCH)
-_INSTANCE, _RMS = "nn.functional.instance_norm", "nn.functional.rms_norm"
-_NATIVE_GROUP, _NATIVE_LAYER = "native_group_norm", "native_layer_norm"
-_GROUP = (_FUNCTIONAL_GROUP, _NATIVE_GROUP)
-_LAYER = ("nn.functional.layer_norm", _NATIVE_LAYER, _RMS)
-_RUNNING = (*_BATCH, _INSTANCE)
+FUNCTIONAL_BATCH, FUNCTIONAL_GROUP = "nn.functional.batch_norm", "nn.functional.group_norm"
+UPDATING = "_batch_norm_with_update"
+NATIVE_BATCH = ("native_batch_norm", "_native_batch_norm_legit", UPDATING)
+_BATCH = (FUNCTIONAL_BATCH, *NATIVE_BATCH)
+INSTANCE, RMS = "nn.functional.instance_norm", "nn.functional.rms_norm"
+NATIVE_GROUP, NATIVE_LAYER = "native_group_norm", "native_layer_norm"
+_GROUP = (FUNCTIONAL_GROUP, NATIVE_GROUP)
+FUNCTIONAL_LAYER = "nn.functional.layer_norm"
+_LAYER = (FUNCTIONAL_LAYER, NATIVE_LAYER, RMS)
+_RUNNING = (*_BATCH, INSTANCE)
 
 _FEWER_WIDTHS = Limitation("sizes", SAVES_TIME, part="most widths above 257", except_in=[torch.float32])
 #: Past rank 3, `local_response_norm` pools in three dimensions.
-_LOW_RANKS = Limitation(
-    ("typical", "sizes"),
+LOW_RANKS = Limitation(
+    ("typical", "sizes", "combinations"),
     "PyTorch's CPU lacks it, so a backend need not have it",
     part="ranks above 3",
     only_in=dtypes.HALVES,
@@ -60,7 +61,7 @@ def _portable(function: Callable[..., Any], *args: Any) -> tuple[torch.Tensor, .
     return result, *(part.to(dtypes.compute_type(part.dtype)) for part in saved[:2])
 
 
-class _CallMaker:
+class CallMaker:
     """Makes calls of one operator. Each statistic covers at least the last dimension of the input."""
 
     def __init__(self, op: Operator, dtype: torch.dtype, draw: Draw) -> None:
@@ -79,7 +80,7 @@ class _CallMaker:
         running: bool = True,
         training: bool = True,
         momentum: float = 0.3,
-        eps: float = 0.01,
+        eps: float | None = 0.01,
         groups: int = 1,
         dims: int = 1,
         parameter_dtype: torch.dtype | None = None,
@@ -88,23 +89,23 @@ class _CallMaker:
         shape = x.shape[-dims:] if name in _LAYER else x.shape[1:2]
         affine = [draw.ordinary(shape, dtype) if wanted else None for wanted in (weight, bias)]
         if name in _LAYER:
-            return Call(label, x, shape, *affine[: 1 if name == _RMS else 2], eps)
-        if name == _NATIVE_GROUP:
+            return Call(label, x, shape, *affine[: 1 if name == RMS else 2], eps)
+        if name == NATIVE_GROUP:
             return Call(label, x, *affine, *x.shape[:2], math.prod(x.shape[2:]), groups, eps)
         if name in _GROUP:
             return Call(label, x, groups, *affine, eps)
         statistics: list[Any] = [draw.ordinary(shape, dtype, low, 3).as_written() for low in (-3, 0.25)]
         if not running:
             statistics = [] if name == "_native_batch_norm_legit" else [None, None]
-        if name == _UPDATING:
+        if name == UPDATING:
             return Call(label, x, *affine, *statistics, momentum, eps)
-        if name in _NATIVE_BATCH:
+        if name in NATIVE_BATCH:
             return Call(label, x, *affine, *statistics, training, momentum, eps)
         return Call(label, x, *statistics, *affine, training, momentum, eps)
 
 
 def _modes(op: Operator) -> dict[str, bool]:
-    return {"": True, "-evaluation": False} if op.name in _RUNNING and op.name != _UPDATING else {"": True}
+    return {"": True, "-evaluation": False} if op.name in _RUNNING and op.name != UPDATING else {"": True}
 
 
 class Normalization(Family):
@@ -112,21 +113,23 @@ class Normalization(Family):
         yield _FEWER_WIDTHS
         if len(_modes(op)) > 1:
             yield Limitation("sizes", SAVES_TIME, part="evaluation of 4096 elements or more")
-        if op.name in (*_NATIVE_BATCH, _INSTANCE):
-            yield Limitation("sizes", "PyTorch's CPU refuses it in training", part="an empty batch")
+        if op.name in (*NATIVE_BATCH, INSTANCE):
+            yield Limitation(
+                ("sizes", "combinations"), "PyTorch's CPU refuses it in training", part="an empty batch"
+            )
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        make = _CallMaker(op, dtype, draw)
+        make = CallMaker(op, dtype, draw)
         for mode, training in _modes(op).items():
             yield make(f"general{mode}", make.input((2, 6, 3, 7)), groups=2, dims=2, training=training)
         x = make.input((3, 5, 19))
-        yield make("bare", x, weight=False, bias=False, running=op.name == _UPDATING, groups=5)
+        yield make("bare", x, weight=False, bias=False, running=op.name == UPDATING, groups=5)
         yield make("volume", make.input((2, 3, 2, 3, 8)), bias=False, eps=0.5, momentum=0.9)
-        if op.name != _INSTANCE:
+        if op.name != INSTANCE:
             yield make("matrix", make.input((7, 18)), groups=3)
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        make = _CallMaker(op, dtype, draw)
+        make = CallMaker(op, dtype, draw)
         x = make.input((2, 4, 2, 5))
         digits = dtypes.format_of(dtype).digits
         # The squares of these leave the range of float16; in other dtypes, of a type narrower than theirs.
@@ -147,22 +150,22 @@ class Normalization(Family):
             options: dict[str, Any] = {"groups": 2, "dims": 2, "eps": eps, "momentum": momentum}
             x = x.with_values(data)
             yield make(label, x, **options)
-            if op.name != _NATIVE_GROUP:
+            if op.name != NATIVE_GROUP:
                 yield make(f"{label}-channels-last", x.laid_out(layouts.CHANNELS_LAST), **options)
             if label in ("nan", "inf") and len(_modes(op)) > 1:
                 yield make(f"{label}-evaluation", x, training=False)
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        make = _CallMaker(op, dtype, draw)
+        make = CallMaker(op, dtype, draw)
         main = sorted((*sizes.MAIN_THRESHOLDS, 1024, 65537))
         widths = (*sizes.TAILS[1:], 12, 768, *(main if _FEWER_WIDTHS.covers(dtype) else sizes.THRESHOLDS))
         shapes: dict[str, Shape] = {f"width={n}": (2, 2, n) if n < 1000 else (1, 1, n) for n in widths}
         shapes |= {f"channels={n}": (2, n, 2, 3) for n in (*sizes.TAILS, 257, 1025)}
         shapes |= {f"batch={n}": (n, 2, 3) for n in (1, 17, 129, 1025)}
         shapes |= {"rank=6": (2, 3, 2, 1, 2, 3), "many-planes": (257, 257, 2)}
-        if op.name != _INSTANCE:
+        if op.name != INSTANCE:
             shapes |= {f"rows={n}": (n, 3) for n in (2, 33, 4097)}
-        if op.name not in (*_NATIVE_BATCH, _INSTANCE):
+        if op.name not in (*NATIVE_BATCH, INSTANCE):
             shapes["batch=0"] = (0, 2, 3)
         if op.name in _LAYER:
             shapes |= {"width=1": (3, 1), "vector": (7,)}
@@ -179,7 +182,7 @@ class Normalization(Family):
                     yield make(label + mode, x, training=training, groups=groups, eps=0.5)
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        make = _CallMaker(op, dtype, draw)
+        make = CallMaker(op, dtype, draw)
         x = make.input((3, 12, 2, 4))
         for mode, training in _modes(op).items():
             yield make(f"weight-only{mode}", x, bias=False, training=training)
@@ -198,9 +201,9 @@ class Normalization(Family):
             yield Call(call.label, *call.args[: -2 if op.name in _RUNNING else -1])
 
 
-@extra_calls("errors", _FUNCTIONAL_BATCH, _FUNCTIONAL_GROUP, _INSTANCE, *_LAYER)
+@extra_calls("errors", FUNCTIONAL_BATCH, FUNCTIONAL_GROUP, INSTANCE, *_LAYER)
 def invalid_calls(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    make = _CallMaker(op, dtype, draw)
+    make = CallMaker(op, dtype, draw)
     valid = make("", make.input((2, 6, 5)), groups=2)
     for position, operand in enumerate(valid.operands[1:], 1):
         short = operand.with_values(operand.data[:-1])
@@ -214,19 +217,19 @@ def invalid_calls(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield make("evaluation-without-statistics", valid.args[0], running=False, training=False)
 
 
-@extra_calls("batched", _FUNCTIONAL_BATCH, _FUNCTIONAL_GROUP, _INSTANCE, *_LAYER)
+@extra_calls("batched", FUNCTIONAL_BATCH, FUNCTIONAL_GROUP, INSTANCE, *_LAYER)
 def independent_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    make, training = _CallMaker(op, dtype, draw), op.name not in _BATCH
+    make, training = CallMaker(op, dtype, draw), op.name not in _BATCH
     yield make("rows", make.input((5, 2, 7)).as_batch(), training=training, running=not training)
 
 
 def _image(shape: Shape, dtype: torch.dtype, draw: Draw) -> Array:
-    return draw.ordinary((*shape[:2], math.prod(shape[2:])) if _LOW_RANKS.covers(dtype) else shape, dtype)
+    return draw.ordinary((*shape[:2], math.prod(shape[2:])) if LOW_RANKS.covers(dtype) else shape, dtype)
 
 
 class LocalResponseNorm(Family):
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield _LOW_RANKS
+        yield LOW_RANKS
         yield Limitation("values", "integers have no NaN or infinity", except_in=dtypes.FLOATS)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -255,24 +258,44 @@ class LocalResponseNorm(Family):
 Normalization().register(*_RUNNING, *_GROUP, *_LAYER)
 LocalResponseNorm().register("nn.functional.local_response_norm")
 describe(Traits(keeps_format=True, gradient_keeps_format=True), *_BATCH)
-for _name in (*_NATIVE_BATCH, _NATIVE_GROUP, _NATIVE_LAYER):
+for _name in (*NATIVE_BATCH, NATIVE_GROUP, NATIVE_LAYER):
     describe(Traits(function=partial(_portable, getattr(torch.ops.aten, _name))), _name)
-leave_out(Limitation("out", "the dtype and shape of saved statistics depend on the device"), *_NATIVE_BATCH)
-leave_out(Limitation("errors", NOT_WRITTEN), *_NATIVE_BATCH, _NATIVE_GROUP)
+leave_out(Limitation("out", "the dtype and shape of saved statistics depend on the device"), *NATIVE_BATCH)
+leave_out(Limitation("errors", NOT_WRITTEN), *NATIVE_BATCH, NATIVE_GROUP)
 
 _MIXES_ROWS = "its statistics mix the rows of a batch"
-leave_out(Limitation("batched", _MIXES_ROWS, part="training"), _FUNCTIONAL_BATCH)
-leave_out(Limitation("batched", _MIXES_ROWS), _UPDATING)
+leave_out(Limitation("batched", _MIXES_ROWS, part="training"), FUNCTIONAL_BATCH)
+leave_out(Limitation("batched", _MIXES_ROWS), UPDATING)
 leave_out(Limitation("batched", NOT_WRITTEN), "native_batch_norm", "_native_batch_norm_legit")
 
-describe(Traits(layout_sensitive=True), _NATIVE_GROUP)
-leave_out(Limitation(("layouts", "backward-layouts"), "it takes only dense operands"), _NATIVE_GROUP)
-leave_out(Limitation("batched", "the number of rows is one of its arguments"), _NATIVE_GROUP)
+describe(Traits(layout_sensitive=True), NATIVE_GROUP)
+leave_out(Limitation(("layouts", "backward-layouts"), "it takes only dense operands"), NATIVE_GROUP)
+leave_out(Limitation("batched", "the number of rows is one of its arguments"), NATIVE_GROUP)
 
-describe(Traits(differentiated=lambda call: None if call.args[1] is None else call), _UPDATING)
-leave_out(Limitation("gradients", "autograd refuses it on every device", part="no weight"), _UPDATING)
+describe(Traits(differentiated=lambda call: None if call.args[1] is None else call), UPDATING)
+leave_out(Limitation("gradients", "autograd refuses it on every device", part="no weight"), UPDATING)
 
-describe(Traits(differentiated=lambda call: call if len(call.args) == 4 else None), _RMS)
+
+def _with_stated_epsilon(call: Call) -> Call | None:
+    if len(call.args) != 4:
+        return None
+    eps = dtypes.format_of(dtypes.compute_type(call.args[0].dtype)).eps
+    return call.op.bind(Call(call.label, *call.args[:3], eps)) if call.args[3] is None else call
+
+
+def _in_one_dtype(call: Call) -> Call:
+    dtype = call.operands[0].dtype
+    if all(x.dtype == dtype for x in call.operands):
+        return call
+    narrow = {x: x.like(dtypes.convert(x.data, dtype), dtype) for x in call.operands[1:]}
+    return call.mapped("", lambda x: narrow.get(x, x) if isinstance(x, Array) else x)
+
+
+describe(Traits(differentiated=_in_one_dtype), FUNCTIONAL_LAYER, FUNCTIONAL_GROUP)
+_MIXED = Limitation("gradients", "CUDA refuses them", part="float32 parameters", only_in=dtypes.HALVES)
+leave_out(_MIXED, FUNCTIONAL_LAYER, FUNCTIONAL_GROUP)
+
+describe(Traits(differentiated=_with_stated_epsilon), RMS)
 _OTHER_EPSILON = "it depends on the dtype, so a reference in double precision would have another"
-leave_out(Limitation("gradients", _OTHER_EPSILON, part="the default epsilon"), _RMS)
-leave_out(Limitation("values", NOT_WRITTEN, part="NaN and infinity", only_in=dtypes.COMPLEX), _RMS)
+leave_out(Limitation("gradients", _OTHER_EPSILON, part="the default epsilon"), RMS)
+leave_out(Limitation("values", NOT_WRITTEN, part="NaN and infinity", only_in=dtypes.COMPLEX), RMS)

@@ -68,17 +68,29 @@ def _normalized(
     x: Array, data: Data, mean: _Statistic, scale: _Statistic, weight: dtypes.Values, bias: dtypes.Values
 ) -> Expected:
     """A kernel may fold the mean into the bias, so its roundings scale with |x| + |mean|."""
-    centred = data - mean.values
-    spread = mean.error + bounds.gamma(4, x.dtype) * (np.abs(data) + np.abs(mean.values))
-    error = (spread * (scale.values + scale.error) + np.abs(centred) * scale.error) * np.abs(weight)
-    error = error + bounds.gamma(2, x.dtype) * np.abs(bias)
-    values = centred * scale.values * weight + bias
+    values, error = data - mean.values, np.abs(data)
+    error += np.abs(mean.values)
+    error *= bounds.gamma(4, x.dtype)
+    error += mean.error
+    error *= scale.values + scale.error
+    error += np.abs(values) * scale.error
+    error *= np.abs(weight)
+    error += bounds.gamma(2, x.dtype) * np.abs(bias)
+    values *= scale.values
+    values *= weight
+    values += bias
     return within(values.reshape(x.shape), x.dtype, error.reshape(x.shape), _SOURCE)
 
 
 def _affine(weight: Array | None, bias: Array | None, shape: Sequence[int]) -> tuple[Any, Any]:
     factor = 1.0 if weight is None else weight.data.reshape(shape)
     return factor, 0.0 if bias is None else bias.data.reshape(shape)
+
+
+def _refusable(result: Expected, *parameters: Array | None) -> Expected:
+    """The CPU takes float32 parameters for a 16-bit input, and CUDA does not."""
+    is_mixed = any(x is not None and x.dtype != result.dtype for x in parameters)
+    return result.or_refused() if is_mixed else result
 
 
 def _saved(x: Array, shape: Sequence[int], *statistics: _Statistic) -> tuple[Expected, ...]:
@@ -210,7 +222,8 @@ def group_norm(
     x: Array, num_groups: int, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
 ) -> Expected:
     batch, channels, *plane = x.shape
-    return native_group_norm(x, weight, bias, batch, channels, math.prod(plane), num_groups, eps)[0]
+    result = native_group_norm(x, weight, bias, batch, channels, math.prod(plane), num_groups, eps)[0]
+    return _refusable(result, weight, bias)
 
 
 @oracle("native_layer_norm")
@@ -232,7 +245,7 @@ def layer_norm(
     bias: Array | None = None,
     eps: float = 1e-5,
 ) -> Expected:
-    return native_layer_norm(x, normalized_shape, weight, bias, eps)[0]
+    return _refusable(native_layer_norm(x, normalized_shape, weight, bias, eps)[0], weight, bias)
 
 
 @oracle("nn.functional.rms_norm")
