@@ -9,7 +9,6 @@ import torch
 
 from torchstone.operators import (
     Array,
-    Batch,
     Call,
     Data,
     Dim,
@@ -27,15 +26,15 @@ from torchstone.operators import (
 from torchstone.operators.attention.attention_calls import ATTENTION, MULTI_HEAD, layer_call
 
 
-def _frames(*frames: tuple[int | None, ...]) -> dict[str, Batch]:
-    return {str(batch): batch for batch in map(Batch, frames)}
+def _named(*shapes: Shape) -> dict[str, Shape]:
+    return {"x".join(map(str, shape)) or "none": shape for shape in shapes}
 
 
-#: The dimensions before the last two, with the heads last. Fused kernels take only two.
+#: The dimensions before the last two, ending in the heads of keys and values. Fused kernels take only two.
 _PLANES = {
-    "heads": _frames((1, None), (2, None), (3, None)),
-    "batch": _frames((None, 2), (None, 1), (None, 3)),
-    "unfused": _frames((None,), (), (2, None, 1), (None, 1, 2)),
+    "one-row": _named((1, 2), (1, 1), (1, 3), (1, 4), (1, 8)),
+    "batch": _named((2, 2), (2, 1), (2, 3), (3, 1), (3, 2), (9, 1)),
+    "unfused": _named((2,), (3,), (), (2, 1, 2)),
 }
 #: Kernels are compiled for a few widths, and pad or refuse the others.
 _WIDTHS = {
@@ -156,7 +155,7 @@ def _stored(x: Array, storage: str, expanded: int | None = None) -> Array:
     return x.laid_out(replace(explicit(strides, offset), overlaps=expanded is not None))
 
 
-@space(ATTENTION, corners=96)
+@space(ATTENTION, corners=80)
 def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     planes, mask = pick.among("planes", _PLANES), pick.among("mask", _MASKS)
     sharing, group = pick.among("kv", _SHARING)
@@ -164,14 +163,14 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     others = {str(other): other for other in (8, 16, 32, 64, 128, 5, 72) if other != width}
     value_width = pick.among("value-width", {"same": {"same": width}, "other": others})
 
-    def cost(count: int, queries: int, keys: int) -> float:
+    def cost(queries: int, keys: int) -> float:
         features = width + value_width
         work = queries * keys * (6 + features / 64) + (2 * queries + keys) * features
         # The power lets ordinary calls have real heads, which cost no more than a call's overhead.
-        return float((planes.numel(count) * group * work) ** 1.25 / 84)
+        return float((math.prod(planes) * group * work) ** 1.25 / 84)
 
-    count, queries, keys = pick.sizes("N", "queries", "keys", cost=cost)
-    own = shared = planes.shape(count)
+    queries, keys = pick.sizes("queries", "keys", cost=cost)
+    own = shared = planes
     if own:
         own = (*own[:-1], own[-1] * group)
         shared = {
@@ -181,10 +180,8 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
             "broadcast-batch": (1, *own[1:]),
         }.get(sharing, shared)
     options: dict[str, Any] = {"is_causal": True} if mask == "causal" else {}
-    if own and all(own) and sharing in ("grouped", "one-head"):
+    if own and sharing in ("grouped", "one-head"):
         options["enable_gqa"] = True
-    elif own and sharing == "grouped":
-        shared = own
     if (
         scale := pick.among("scale", {"default": [None], "given": (0.05, 0.125, 0.3, 1.0, -0.2, 0.0)})
     ) is not None:

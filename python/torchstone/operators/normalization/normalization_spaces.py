@@ -1,6 +1,7 @@
 """What a valid normalisation is."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 from torchstone.operators import (
     TRANSPOSED,
     Array,
+    Batch,
     Call,
     Dim,
     Draw,
@@ -34,10 +36,28 @@ from torchstone.operators.normalization.normalization_calls import (
     CallMaker,
 )
 
+
+def _frames(*frames: tuple[int | None, ...]) -> dict[str, Batch]:
+    return {str(batch): batch for batch in map(Batch, frames)}
+
+
+_ROWS = {
+    "matrix": _frames((None,)),
+    "more": _frames((2, None), (1, None), (None, 1), (None, 3), (2, None, 2)),
+}
+_LINES = {"one": _frames((None,)), "more": _frames((2, None), (None, 1), (None, 3), (2, 1, None))}
+_SPATIAL = {
+    "image": _frames((2, None), (None, 2), (3, None), (1, None), (None, 1)),
+    "other": _frames((None,), (2, None, 2), (None, 1, 1), (1, 2, None)),
+}
+_PLANES = _SPATIAL | {"none": _frames(())}
+_BATCHES = {"few": (2, 3, 4, 8), "one": (1,), "many": (17, 32, 65, 129, 160)}
 _EPSILONS = (1e-5, 1e-6, 1e-3, 0.5)
 _STATISTICS = {"ordinary": ["ordinary"], "extreme": ("large-mean", "large", "small", "constant")}
 #: With larger inputs, a result could leave the range of float16.
 _MOST = 4096
+#: The gradient of a shorter line cancels almost to nothing, unless its spread is fair and epsilon is large.
+_SHORT = 8
 
 
 def _cost(*sizes: int) -> float:
@@ -53,6 +73,9 @@ def _input(lines: int, count: int, dtype: torch.dtype, pick: Pick, draw: Draw) -
     statistics = pick.among("statistics", _STATISTICS)
     noise = tiled((lines, count), lambda shape: draw.ordinary(shape, dtype, -2, 2))
     mean, spread = (draw.ordinary((lines, 1), torch.float32, *limits).data for limits in ((-2, 2), (0.5, 2)))
+    if count < _SHORT:
+        apart = np.where(np.arange(count) % 2, 1, -1) + noise.data / 4
+        return noise.with_values(apart * spread + mean / 2)
     is_extreme = draw.mask((lines, 1)).data | (np.arange(lines) == 0)[:, None]
     if statistics == "large-mean":
         mean = mean + is_extreme * 2.0 ** min(dtypes.format_of(dtype).digits - 2, 10)
@@ -77,18 +100,21 @@ def _image(x: Array, shape: Shape, pick: Pick) -> Array:
     return x
 
 
+def _epsilon(count: int, pick: Pick, choices: Sequence[float | None] = _EPSILONS) -> float | None:
+    eps = pick.detail("eps", choices)
+    return 0.5 if count < _SHORT else eps
+
+
 def _affine(op: Operator, dtype: torch.dtype, pick: Pick) -> dict[str, Any]:
     """CUDA refuses float32 parameters in layer and group normalisation, so there they are rare."""
-    rare = ["bias"]
+    others = ["weight", "bias"]
     if dtype in dtypes.HALVES and op.name in (FUNCTIONAL_LAYER, FUNCTIONAL_GROUP):
-        rare.append("float32")
-    present = {"both": ["both"], "none": ["none"], "weight": ["weight"], "rare": rare}
-    affine = pick.among("affine", present)
+        others.append("float32")
+    affine = pick.among("affine", {"both": ["both"], "none": ["none"], "other": others})
     return {
         "weight": affine not in ("none", "bias"),
         "bias": affine not in ("none", "weight"),
         "parameter_dtype": torch.float32 if affine == "float32" else None,
-        "eps": pick.detail("eps", _EPSILONS),
     }
 
 
@@ -96,69 +122,72 @@ def _parameter_dtype(dtype: torch.dtype, pick: Pick) -> torch.dtype:
     return torch.float32 if dtype in dtypes.HALVES and pick.flag("float32-parameters") else dtype
 
 
-@space(FUNCTIONAL_LAYER, NATIVE_LAYER, RMS, corners=32)
+def _extents(batch: int, plane: Batch, places: int) -> Shape:
+    """All sizes but the channels. Without spatial dimensions, the batch takes their size."""
+    return (batch, *plane.shape(places)) if plane.frame else (places,)
+
+
+@space(FUNCTIONAL_LAYER, NATIVE_LAYER, RMS, corners=20)
 def over_last_dimensions(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    batch, line = pick.batch("batch", ranks=(1, 2, 0, 3)), pick.batch("normalized", ranks=(1, 2, 3))
+    batch, line = pick.among("batch", _ROWS), pick.among("normalized", _LINES)
     rows, width = pick.sizes(
-        batch.dim("rows"), "width", cost=lambda rows, width: _cost(batch.numel(rows), line.numel(width))
+        "rows", "width", cost=lambda rows, width: _cost(batch.numel(rows), line.numel(width))
     )
-    x = _input(batch.numel(rows), line.numel(width), dtype, pick, draw)
-    x = x.like(x.data.reshape((*batch.shape(rows), *line.shape(width))), dtype)
+    count, shape = line.numel(width), (*batch.shape(rows), *line.shape(width))
+    x = _input(batch.numel(rows), count, dtype, pick, draw)
+    x = x.like(x.data.reshape(shape[1:] if batch.frame == (None,) and rows == 1 else shape), dtype)
     options: dict[str, Any]
     if op.name == RMS:
-        options = {
-            "weight": pick.flag("weight"),
-            "bias": False,
-            "eps": pick.detail("eps", (*_EPSILONS, None)),
-        }
+        options = {"weight": pick.flag("weight"), "eps": _epsilon(count, pick, (*_EPSILONS, None))}
         options["parameter_dtype"] = _parameter_dtype(dtype, pick) if options["weight"] else None
     else:
-        options = _affine(op, dtype, pick)
+        options = _affine(op, dtype, pick) | {"eps": _epsilon(count, pick)}
     return CallMaker(op, dtype, draw)("", x, dims=len(line.frame), **options)
 
 
-@space(FUNCTIONAL_GROUP, NATIVE_GROUP, corners=28)
+@space(FUNCTIONAL_GROUP, NATIVE_GROUP, corners=20)
 def group_norm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    plane = pick.batch("plane", ranks=(2, 1, 0, 3))
-    groups = pick.among("groups", {"few": (2, 3, 4, 5), "one": (1,), "many": (32, 8, 16, 33)})
-    batch, members, places = pick.sizes(
-        "batch",
+    plane, batch = pick.among("plane", _PLANES), pick.among("batch", _BATCHES)
+    groups = pick.among("groups", {"few": (2, 1, 3, 4), "many": (32, 8, 16, 33)})
+    members, places = pick.sizes(
         Dim("group-size", 1),
-        plane.dim("places", least=1),
-        cost=lambda batch, members, places: _cost(batch, groups, members, plane.numel(places)),
+        "places",
+        cost=lambda members, places: _cost(groups, members, *_extents(batch, plane, places)),
     )
-    count = members * plane.numel(places)
+    batch, *spatial = _extents(batch, plane, places)
+    count = members * math.prod(spatial)
     batch += batch * count == 1  # a single value is refused
     x = _input(batch * groups, count, dtype, pick, draw)
-    shape = (batch, groups * members, *plane.shape(places))
+    shape = (batch, groups * members, *spatial)
     x = x.like(x.data.reshape(shape), dtype) if op.traits.layout_sensitive else _image(x, shape, pick)
-    return CallMaker(op, dtype, draw)("", x, groups=groups, **_affine(op, dtype, pick))
+    options = _affine(op, dtype, pick)
+    return CallMaker(op, dtype, draw)("", x, groups=groups, eps=_epsilon(count, pick), **options)
 
 
-@space(INSTANCE, corners=16)
-@space(FUNCTIONAL_BATCH, *NATIVE_BATCH, corners=28)
+@space(INSTANCE, corners=12)
+@space(FUNCTIONAL_BATCH, *NATIVE_BATCH, corners=20)
 def by_channel(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    by_instance, least = op.name == INSTANCE, int(op.name != FUNCTIONAL_BATCH)
-    plane = pick.batch("plane", ranks=(2, 1, 3) if by_instance else (2, 1, 0, 3))
+    by_instance = op.name == INSTANCE
+    plane = pick.among("plane", _SPATIAL if by_instance else _PLANES)
+    batch = pick.among("batch", _BATCHES)
     mode = "training" if op.name == UPDATING else pick.choice("mode", ("training", "evaluation", "untracked"))
-    batch, channels, places = pick.sizes(
-        Dim("batch", least),
+    channels, places = pick.sizes(
         Dim("channels", 1),
-        plane.dim("places", least=2 if by_instance and mode != "evaluation" else least),
-        cost=lambda batch, channels, places: _cost(batch, channels, plane.numel(places)),
+        Dim("places", 2 if by_instance else int(op.name != FUNCTIONAL_BATCH)),
+        cost=lambda channels, places: _cost(channels, *_extents(batch, plane, places)),
     )
-    count = plane.numel(places)
-    batch += batch * count == 1 and mode != "evaluation"  # a single value has no unbiased variance
-    if by_instance:
-        x = _input(batch * channels, count, dtype, pick, draw)
-    else:
-        x = _input(channels, batch * count, dtype, pick, draw)
-        x = x.like(np.ascontiguousarray(x.data.reshape(channels, batch, count).swapaxes(0, 1)), dtype)
-    x = _image(x, (batch, channels, *plane.shape(places)), pick)
+    batch, *spatial = _extents(batch, plane, places)
+    area = math.prod(spatial)
+    batch += batch * area == 1 and mode != "evaluation"  # a single value has no unbiased variance
+    lines, count = (batch * channels, area) if by_instance else (channels, batch * area)
+    x = _input(lines, count, dtype, pick, draw)
+    if not by_instance:
+        x = x.like(np.ascontiguousarray(x.data.reshape(channels, batch, area).swapaxes(0, 1)), dtype)
+    x = _image(x, (batch, channels, *spatial), pick)
     options = _affine(op, dtype, pick) | {"parameter_dtype": _parameter_dtype(dtype, pick)}
     options |= {"training": mode != "evaluation", "running": mode != "untracked"}
     momentum = pick.detail("momentum", (0.1, 0.01, 0.7, 0.0, 1.0))
-    return CallMaker(op, dtype, draw)("", x, momentum=momentum, **options)
+    return CallMaker(op, dtype, draw)("", x, momentum=momentum, eps=_epsilon(count, pick), **options)
 
 
 @space("nn.functional.local_response_norm")
