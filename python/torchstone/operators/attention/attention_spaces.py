@@ -66,6 +66,7 @@ _MASK_SHAPES = {
     "planes": ("nn", "nnnn", "n1nn", "11nn", "1nnn", "nnn"),
     "lines": ("n11n", "111n", "nn1n", "1n1n", "1n", "nnn1"),
 }
+_SCALES = (0.125, 0.01, 0.05, 0.09, 0.2, 0.3, 0.5, 1.0, -0.2, 0.0)
 #: So many values in each column outweigh the rest.
 _HEAVY = 8
 
@@ -183,7 +184,7 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     if own and sharing in ("grouped", "one-head"):
         options["enable_gqa"] = True
     if (
-        scale := pick.among("scale", {"default": [None], "given": (0.05, 0.125, 0.3, 1.0, -0.2, 0.0)})
+        scale := pick.among("scale", {"default": [None], "given": _SCALES})
     ) is not None:
         options["scale"] = scale
 

@@ -107,7 +107,9 @@ def _updated(running: Array, batch: _Statistic, momentum: float) -> Expected:
     if len(batch.values) > 1:
         each = each.stored(running.dtype)
     mean = _Statistic(each.values.mean(axis=0), each.error.mean(axis=0))
-    return mean.expected(running.shape, running.dtype)
+    expected = mean.expected(running.shape, running.dtype)
+    too_large = np.abs(each.values) + each.error > dtypes.format_of(running.dtype).max
+    return expected.overflowing_where(too_large.any(axis=0).ravel() & (len(batch.values) > 1))
 
 
 def _by_channel(
@@ -279,7 +281,7 @@ def local_response_norm(
     base = k + alpha * (totals / size if x.dtype.is_floating_point else totals // size)
     values = x.data / base**beta
     # The CPU also rounds k and beta, and takes some powers in two steps.
-    stores = abs(beta) * (5 + np.abs(np.log(base))) + 2
+    stores = abs(beta) * (5 + np.abs(np.log(np.abs(base)))) + 2
     roundings = abs(beta) * (size + 3) + bounds.function_roundings("pow", dtype, stored=True)
     relative = stores * dtypes.format_of(dtype).eps / 2 + bounds.gamma(roundings, dtype)
     return within(values, dtype, np.expm1(relative) * np.abs(values), "six kernels that each round")

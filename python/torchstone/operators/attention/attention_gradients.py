@@ -1,0 +1,77 @@
+"""What a flash kernel's backward pass loses, beyond the tolerance that all gradients share."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from torchstone.operators import Array, Call, Data, Shape, bounds, gamma
+
+#: Up to 16 errors cannot exceed so many times their 2-norm. For more it is about 7 standard deviations.
+_NORMS = 4
+
+
+def _through(errors: Data, factors: Data) -> Data:
+    """The error of a product of matrices, whether those of the left one are independent or all alike."""
+    return np.asarray(_NORMS * np.sqrt(np.square(errors) @ np.square(factors)) + np.abs(errors @ factors))
+
+
+def _summed_to(errors: Data, shape: Shape) -> Data:
+    errors = errors.sum(axis=tuple(range(errors.ndim - len(shape))))
+    if len(shape) > 2:  # a group of heads
+        errors = errors.reshape(*errors.shape[:-3], shape[-3], -1, *errors.shape[-2:]).sum(axis=-3)
+    return errors.sum(axis=tuple(dim for dim, size in enumerate(shape) if size == 1), keepdims=True)
+
+
+def _errors(
+    incoming: Data,
+    query: Array,
+    key: Array,
+    value: Array,
+    attn_mask: Array | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> dict[Array, Data]:
+    keys, values, dtype = key.data, value.data, query.dtype
+    if enable_gqa:
+        keys, values = (x.repeat(query.shape[-3] // x.shape[-3], axis=-3) for x in (keys, values))
+    scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
+    scores = query.data @ keys.mT * scale
+    if is_causal:
+        scores = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -np.inf)
+    elif attn_mask is not None:
+        is_float = attn_mask.dtype.is_floating_point
+        scores = scores + attn_mask.data if is_float else np.where(attn_mask.data, scores, -np.inf)
+    top = np.nan_to_num(scores.max(axis=-1, keepdims=True), neginf=0)
+    weights = np.exp(scores - top)
+    weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
+
+    terms, stored = incoming * (weights @ values), bounds.store_error(dtype)
+    of_scores = weights * (incoming @ values.mT - terms.sum(axis=-1, keepdims=True))
+    # The result carries the roundings of the weights, and its own.
+    sizes = np.abs(terms) + np.abs(incoming) * np.sqrt(np.square(weights) @ np.square(values))
+    offset = _NORMS * stored * np.sqrt(np.square(sizes).sum(axis=-1, keepdims=True))
+    errors = np.abs(of_scores) * (stored + gamma(4, dtype) * np.abs(top))
+    coherent = weights * offset
+    found = [
+        (query, abs(scale) * (_through(errors, keys) + np.abs(coherent @ keys))),
+        (key, abs(scale) * _through((errors + coherent / _NORMS).mT, query.data)),
+        *([] if attn_mask is None else [(attn_mask, errors + coherent)]),
+    ]
+    totals: dict[Array, Data] = {}
+    for operand, error in found:
+        totals[operand] = totals.get(operand, 0) + _summed_to(error, operand.shape)
+    return totals
+
+
+def flash_errors(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """The scores' gradient is P·(dP − D), which cancels in a row that has one large weight.
+
+    A flash kernel takes D = Σ dO·O from the stored result, makes P anew from the rounded logsumexp, and
+    rounds the scores' gradient before it multiplies by keys and queries.
+    """
+    if not all(x.size for x in call.operands):
+        return {}
+    return _errors(incoming[0], *call.args, **call.kwargs)
