@@ -23,6 +23,7 @@ from torchstone.operators import (
     leave_out,
     sizes,
 )
+from torchstone.operators.attention.attention_gradients import flash_errors
 
 ATTENTION = "nn.functional.scaled_dot_product_attention"
 MULTI_HEAD = "nn.functional.multi_head_attention_forward"
@@ -51,7 +52,7 @@ def _keep_mask(shape: Shape, draw: Draw) -> Array:
 class Attention(Family):
     def traits(self) -> Traits:
         function = torch.nn.functional.scaled_dot_product_attention
-        return Traits(function=function, adapt_sample=_without_dropout)
+        return Traits(function=function, adapt_sample=_without_dropout, gradient_error=flash_errors)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         query, key, value = _operands(dtype, draw)

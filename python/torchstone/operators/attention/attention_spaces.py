@@ -183,9 +183,7 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     options: dict[str, Any] = {"is_causal": True} if mask == "causal" else {}
     if own and sharing in ("grouped", "one-head"):
         options["enable_gqa"] = True
-    if (
-        scale := pick.among("scale", {"default": [None], "given": _SCALES})
-    ) is not None:
+    if (scale := pick.among("scale", {"default": [None], "given": _SCALES})) is not None:
         options["scale"] = scale
 
     query, key = (

@@ -27,6 +27,7 @@ from torchstone.operators import (
     leave_out,
     sizes,
 )
+from torchstone.operators.normalization.normalization_gradients import INPUT_ERRORS, saved_statistics_errors
 
 FUNCTIONAL_BATCH, FUNCTIONAL_GROUP = "nn.functional.batch_norm", "nn.functional.group_norm"
 UPDATING = "_batch_norm_with_update"
@@ -291,6 +292,21 @@ def _in_one_dtype(call: Call) -> Call:
     return call.mapped("", lambda x: narrow.get(x, x) if isinstance(x, Array) else x)
 
 
+def _spares_channels_last_input(call: Call) -> bool:
+    """The CPU's backward then writes the input's gradient through a null pointer."""
+    x = call.operands[0]
+    layout = call.layout_of(x)
+    if not call.derived_from or 0 in call.differentiated or x.ndim not in (4, 5) or layout is layouts.PLAIN:
+        return False
+    strides = layout.strides(x.shape)
+    return bool(layout.lazy) or strides[1] <= max(strides[2:])
+
+
+describe(Traits(fatal_on_cpu=_spares_channels_last_input), FUNCTIONAL_GROUP)
+_ONLY_PARAMETERS = "on the CPU, gradients of only the parameters for a channels-last input"
+leave_out(Limitation("combinations", "it kills the process", part=_ONLY_PARAMETERS), FUNCTIONAL_GROUP)
+
+describe(Traits(gradient_error=saved_statistics_errors), *INPUT_ERRORS)
 describe(Traits(differentiated=_in_one_dtype), FUNCTIONAL_LAYER, FUNCTIONAL_GROUP)
 _MIXED = Limitation("gradients", "CUDA refuses them", part="float32 parameters", only_in=dtypes.HALVES)
 leave_out(_MIXED, FUNCTIONAL_LAYER, FUNCTIONAL_GROUP)

@@ -1,7 +1,8 @@
 """What a normalisation's backward pass loses, beyond the tolerance that all gradients share."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ _ROUNDINGS = 4
 
 def _of_input(
     x: Array, incoming: Data, weight: Data | float, lines: Sequence[int], dims: tuple[int, ...], eps: float
-) -> dict[Array, Data]:
+) -> Data:
     """The gradient is r·(g − mean(g) − y·mean(g·y)), for y = r·(x − mean) and g = weight·incoming.
 
     Its terms can cancel in a line whose r is far from that of the others. Each carries the rounding of the
@@ -30,26 +31,88 @@ def _of_input(
     level, slope, shift = np.abs(mean(g)), np.abs(mean(g * y)), stored * np.abs(centre) * r
     error = _ROUNDINGS * stored * (np.abs(g) + level + np.abs(y) * slope)
     error += shift * (slope + (np.abs(y) + shift) * level)
-    return {x: (r * error).reshape(x.shape)}
+    return np.reshape(r * error, x.shape)
 
 
 def _by_channel(weight: Array | None, x: Array) -> Data | float:
     return 1.0 if weight is None else weight.data.reshape(-1, *[1] * (x.ndim - 2))
 
 
-def layer_errors(
-    incoming: Data, x: Array, shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float
-) -> dict[Array, Data]:
-    return _of_input(x, incoming, 1.0 if weight is None else weight.data, (-1, math.prod(shape)), (1,), eps)
+def _layer(
+    incoming: Data,
+    x: Array,
+    normalized_shape: Sequence[int],
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+) -> Data:
+    lines = (-1, math.prod(normalized_shape))
+    return _of_input(x, incoming, 1.0 if weight is None else weight.data, lines, (1,), eps)
 
 
-def group_errors(
-    incoming: Data, x: Array, groups: int, weight: Array | None, bias: Array | None, eps: float
-) -> dict[Array, Data]:
-    return _of_input(x, incoming, _by_channel(weight, x), (x.shape[0] * groups, -1), (1,), eps)
+def _group(
+    incoming: Data,
+    x: Array,
+    num_groups: int,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    eps: float = 1e-5,
+) -> Data:
+    return _of_input(x, incoming, _by_channel(weight, x), (x.shape[0] * num_groups, -1), (1,), eps)
 
 
-def channel_errors(
-    incoming: Data, x: Array, weight: Array | None, dims: tuple[int, ...], eps: float
-) -> dict[Array, Data]:
+def _native_group(incoming: Data, x: Array, weight: Array | None, *others: Any) -> Data:
+    return _group(incoming, x, others[-2], weight, eps=others[-1])
+
+
+def _batch(
+    incoming: Data,
+    x: Array,
+    running_mean: Array | None,
+    running_var: Array | None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    dims: tuple[int, ...] = (0, 2),
+) -> Data:
+    if not training:
+        return np.zeros(())
     return _of_input(x, incoming, _by_channel(weight, x), (*x.shape[:2], -1), dims, eps)
+
+
+def _native_batch(incoming: Data, x: Array, weight: Array | None, *others: Any) -> Data:
+    return _batch(incoming, x, None, None, weight, training=others[-3] is not False, eps=others[-1])
+
+
+def _instance(
+    incoming: Data,
+    x: Array,
+    running_mean: Array | None = None,
+    running_var: Array | None = None,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Data:
+    return _batch(incoming, x, None, None, weight, training=use_input_stats, eps=eps, dims=(2,))
+
+
+INPUT_ERRORS: dict[str, Callable[..., Data]] = {
+    "nn.functional.layer_norm": _layer,
+    "native_layer_norm": _layer,
+    "nn.functional.group_norm": _group,
+    "native_group_norm": _native_group,
+    "nn.functional.batch_norm": _batch,
+    "native_batch_norm": _native_batch,
+    "_native_batch_norm_legit": _native_batch,
+    "_batch_norm_with_update": _native_batch,
+    "nn.functional.instance_norm": _instance,
+}
+
+
+def saved_statistics_errors(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    x = call.args[0]
+    return {x: INPUT_ERRORS[call.op.name](incoming[0], *call.args, **call.kwargs)} if x.size else {}
