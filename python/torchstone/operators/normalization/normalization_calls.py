@@ -306,6 +306,19 @@ describe(Traits(fatal_on_cpu=_spares_channels_last_input), FUNCTIONAL_GROUP)
 _ONLY_PARAMETERS = "on the CPU, gradients of only the parameters for a channels-last input"
 leave_out(Limitation("combinations", "it kills the process", part=_ONLY_PARAMETERS), FUNCTIONAL_GROUP)
 
+
+def _has_expanded_weight(call: Call) -> bool:
+    """The CPU's backward takes the weight for contiguous, and so reads past the end of this one."""
+    if not call.derived_from:
+        return False
+    weight = call.origin.args[1 if call.op.name in NATIVE_BATCH else 3]
+    return weight is not None and weight.dtype not in dtypes.HALVES and call.layout_of(weight).overlaps
+
+
+describe(Traits(fatal_on_cpu=_has_expanded_weight), *_BATCH)
+_EXPANDED_WEIGHT = "on the CPU, gradients with an expanded weight"
+leave_out(Limitation("combinations", "it reads past the storage", part=_EXPANDED_WEIGHT), *_BATCH)
+
 describe(Traits(gradient_error=saved_statistics_errors), *INPUT_ERRORS)
 describe(Traits(differentiated=_in_one_dtype), FUNCTIONAL_LAYER, FUNCTIONAL_GROUP)
 _MIXED = Limitation("gradients", "CUDA refuses them", part="float32 parameters", only_in=dtypes.HALVES)
