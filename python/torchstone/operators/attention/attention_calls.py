@@ -23,7 +23,7 @@ from torchstone.operators import (
     leave_out,
     sizes,
 )
-from torchstone.operators.attention.attention_gradients import flash_errors
+from torchstone.operators.attention.attention_gradients import flash_errors, layer_terms
 
 ATTENTION = "nn.functional.scaled_dot_product_attention"
 MULTI_HEAD = "nn.functional.multi_head_attention_forward"
@@ -198,7 +198,7 @@ def layer_call(
 class MultiHeadAttention(Family):
     def traits(self) -> Traits:
         function = torch.nn.functional.multi_head_attention_forward
-        return Traits(function=function, adapt_sample=_without_dropout)
+        return Traits(function=function, adapt_sample=_without_dropout, cancelling=layer_terms)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield layer_call(

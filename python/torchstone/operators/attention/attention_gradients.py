@@ -75,3 +75,13 @@ def flash_errors(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
     if not all(x.size for x in call.operands):
         return {}
     return _errors(incoming[0], *call.args, **call.kwargs)
+
+
+def layer_terms(call: Call, order: int) -> float:
+    """The size of dP and D in the multi-head layer, with the key or query that multiplies their difference.
+
+    For a query that sees one key they cancel to nothing. The projections are taken to keep sizes.
+    """
+    query = call.args[0]
+    peaks = (float(np.abs(x.data).max(initial=0)) for x in call.args[:3])
+    return math.prod(peaks) * math.sqrt(math.prod(query.shape[:-1]))

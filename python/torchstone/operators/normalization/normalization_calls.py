@@ -27,7 +27,10 @@ from torchstone.operators import (
     leave_out,
     sizes,
 )
-from torchstone.operators.normalization.normalization_gradients import INPUT_ERRORS, saved_statistics_errors
+from torchstone.operators.normalization.normalization_gradients import (
+    BACKWARD_ERRORS,
+    saved_statistics_errors,
+)
 
 FUNCTIONAL_BATCH, FUNCTIONAL_GROUP = "nn.functional.batch_norm", "nn.functional.group_norm"
 UPDATING = "_batch_norm_with_update"
@@ -319,7 +322,7 @@ describe(Traits(fatal_on_cpu=_has_expanded_weight), *_BATCH)
 _EXPANDED_WEIGHT = "on the CPU, gradients with an expanded weight"
 leave_out(Limitation("combinations", "it reads past the storage", part=_EXPANDED_WEIGHT), *_BATCH)
 
-describe(Traits(gradient_error=saved_statistics_errors), *INPUT_ERRORS)
+describe(Traits(gradient_error=saved_statistics_errors), *BACKWARD_ERRORS)
 describe(Traits(differentiated=_in_one_dtype), FUNCTIONAL_LAYER, FUNCTIONAL_GROUP)
 _MIXED = Limitation("gradients", "CUDA refuses them", part="float32 parameters", only_in=dtypes.HALVES)
 leave_out(_MIXED, FUNCTIONAL_LAYER, FUNCTIONAL_GROUP)

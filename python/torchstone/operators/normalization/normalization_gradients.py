@@ -6,36 +6,46 @@ from typing import Any
 
 import numpy as np
 
-from torchstone.operators import Array, Call, Data, bounds
+from torchstone.operators import Array, Call, Data, Shape, bounds
+
+Errors = dict[Array, Data]
 
 #: Of the saved inverse deviation, which the largest term has three times, and of the steps.
 _ROUNDINGS = 4
 
 
-def _of_input(
-    x: Array, incoming: Data, weight: Data | float, lines: Sequence[int], dims: tuple[int, ...], eps: float
-) -> Data:
-    """The gradient is r·(g − mean(g) − y·mean(g·y)), for y = r·(x − mean) and g = weight·incoming.
+def _errors(
+    x: Array, incoming: Data, weight: Array | None, along: Shape, lines: Shape, dims: Shape, eps: float
+) -> Errors:
+    """The input's gradient is r·(g − mean(g) − y·mean(g·y)), for y = r·(x − mean) and g = weight·incoming.
 
     Its terms can cancel in a line whose r is far from that of the others. Each carries the rounding of the
-    saved r, and y that of the saved mean. `lines` is a shape in which each statistic covers `dims`.
+    saved r, and y that of the saved mean. The latter shifts a whole line, so it adds up in the weight's
+    gradient, Σ incoming·y. In the shape `lines`, each statistic covers `dims`; the weight has the shape `along`.
     """
 
     def mean(terms: Data) -> Data:
         return np.asarray(terms.mean(axis=dims, keepdims=True))
 
-    data, g = x.data.reshape(lines), (incoming * weight).reshape(lines)
+    data = x.data.reshape(lines)
+    g = (incoming if weight is None else incoming * weight.data.reshape(along)).reshape(lines)
     centre, stored = mean(data), bounds.store_error(x.dtype)
     r = 1 / np.sqrt(mean(np.square(data - centre)) + eps)
     y = (data - centre) * r
     level, slope, shift = np.abs(mean(g)), np.abs(mean(g * y)), stored * np.abs(centre) * r
     error = _ROUNDINGS * stored * (np.abs(g) + level + np.abs(y) * slope)
     error += shift * (slope + (np.abs(y) + shift) * level)
-    return np.reshape(r * error, x.shape)
+    errors = {x: np.reshape(r * error, x.shape)}
+    if weight is not None:
+        shifted = (incoming.reshape(lines) * shift).reshape(x.shape)
+        others = tuple(dim for dim, size in enumerate((*[1] * (x.ndim - len(along)), *along)) if size == 1)
+        share = bounds.store_error(weight.dtype) / stored  # float32 parameters keep the mean in float32
+        errors[weight] = share * np.abs(shifted.sum(axis=others)).reshape(weight.shape)
+    return errors
 
 
-def _by_channel(weight: Array | None, x: Array) -> Data | float:
-    return 1.0 if weight is None else weight.data.reshape(-1, *[1] * (x.ndim - 2))
+def _channels(x: Array) -> Shape:
+    return (x.shape[1], *[1] * (x.ndim - 2))
 
 
 def _layer(
@@ -45,9 +55,9 @@ def _layer(
     weight: Array | None = None,
     bias: Array | None = None,
     eps: float = 1e-5,
-) -> Data:
+) -> Errors:
     lines = (-1, math.prod(normalized_shape))
-    return _of_input(x, incoming, 1.0 if weight is None else weight.data, lines, (1,), eps)
+    return _errors(x, incoming, weight, tuple(normalized_shape), lines, (1,), eps)
 
 
 def _group(
@@ -57,11 +67,11 @@ def _group(
     weight: Array | None = None,
     bias: Array | None = None,
     eps: float = 1e-5,
-) -> Data:
-    return _of_input(x, incoming, _by_channel(weight, x), (x.shape[0] * num_groups, -1), (1,), eps)
+) -> Errors:
+    return _errors(x, incoming, weight, _channels(x), (x.shape[0] * num_groups, -1), (1,), eps)
 
 
-def _native_group(incoming: Data, x: Array, weight: Array | None, *others: Any) -> Data:
+def _native_group(incoming: Data, x: Array, weight: Array | None, *others: Any) -> Errors:
     return _group(incoming, x, others[-2], weight, eps=others[-1])
 
 
@@ -76,13 +86,13 @@ def _batch(
     momentum: float = 0.1,
     eps: float = 1e-5,
     dims: tuple[int, ...] = (0, 2),
-) -> Data:
+) -> Errors:
     if not training:
-        return np.zeros(())
-    return _of_input(x, incoming, _by_channel(weight, x), (*x.shape[:2], -1), dims, eps)
+        return {}
+    return _errors(x, incoming, weight, _channels(x), (*x.shape[:2], -1), dims, eps)
 
 
-def _native_batch(incoming: Data, x: Array, weight: Array | None, *others: Any) -> Data:
+def _native_batch(incoming: Data, x: Array, weight: Array | None, *others: Any) -> Errors:
     return _batch(incoming, x, None, None, weight, training=others[-3] is not False, eps=others[-1])
 
 
@@ -96,11 +106,11 @@ def _instance(
     use_input_stats: bool = True,
     momentum: float = 0.1,
     eps: float = 1e-5,
-) -> Data:
+) -> Errors:
     return _batch(incoming, x, None, None, weight, training=use_input_stats, eps=eps, dims=(2,))
 
 
-INPUT_ERRORS: dict[str, Callable[..., Data]] = {
+BACKWARD_ERRORS: dict[str, Callable[..., Errors]] = {
     "nn.functional.layer_norm": _layer,
     "native_layer_norm": _layer,
     "nn.functional.group_norm": _group,
@@ -113,6 +123,5 @@ INPUT_ERRORS: dict[str, Callable[..., Data]] = {
 }
 
 
-def saved_statistics_errors(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
-    x = call.args[0]
-    return {x: INPUT_ERRORS[call.op.name](incoming[0], *call.args, **call.kwargs)} if x.size else {}
+def saved_statistics_errors(call: Call, incoming: Sequence[Data]) -> Errors:
+    return BACKWARD_ERRORS[call.op.name](incoming[0], *call.args, **call.kwargs) if call.args[0].size else {}
