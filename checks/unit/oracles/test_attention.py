@@ -12,12 +12,14 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
+from torchstone.operators import catalogue, reference
 from torchstone.operators.attention.attention_oracles import (
     _Bounded,
     _softmax,
     multi_head_attention,
     scaled_dot_product_attention,
 )
+from torchstone.operators.combinations import Combinations
 
 F64 = torch.float64
 
@@ -88,3 +90,39 @@ def test_each_head_attends_to_its_own_slice_of_the_projections():
     for row in range(3):
         heads = [attend(q[row, head], k[:, head], v[:, head], 0.5**0.5) for head in (slice(2), slice(2, 4))]
         assert got.values[row] == pytest.approx(out.data @ np.concatenate(heads), abs=1e-13)
+
+
+def combination(name, dtype, gradients=False):
+    op = catalogue()["nn.functional.scaled_dot_product_attention"]
+    return Combinations(op, dtype, gradients).named(name)
+
+
+@pytest.mark.parametrize("lost", [np.s_[-1:], np.s_[:32], np.s_[1024:1056]])
+def test_a_decoding_combination_shows_a_lost_tile_in_bfloat16(lost):
+    call = combination("width=64+queries=1+keys=2049", torch.bfloat16)
+    q, k, v = (x.data for x in call.args)
+
+    def attended(k, v):
+        return array(scipy.special.softmax(q @ k.mT / 8, axis=-1) @ v, torch.bfloat16)
+
+    assert not compare(attended(k, v), reference(call).result)
+    assert compare(attended(np.delete(k, lost, -2), np.delete(v, lost, -2)), reference(call).result)
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES)
+@pytest.mark.parametrize("scores", ["peaked", "negative", "rising"])
+def test_a_flash_backward_passes_unless_it_drops_its_tail(dtype, scores):
+    call = combination(f"width=64+queries=33+keys=65+scores={scores}", dtype, gradients=True)
+    (q, k, v), incoming = (x.data for x in call.origin.args), call.args[2][0].data
+
+    def rounded(x):
+        return dtypes.convert(x, dtype)
+
+    weights = scipy.special.softmax(q @ k.mT / 8, axis=-1)
+    offsets = (incoming * rounded(rounded(weights) @ v)).sum(-1, keepdims=True)
+    slopes = rounded(weights * (incoming @ v.mT - offsets)) / 8
+    of_query, of_key, _ = reference(call).result
+    assert not compare(array(slopes @ k, dtype), of_query)
+    assert not compare(array(slopes.mT @ q, dtype), of_key)
+    assert compare(array(slopes[..., :-1] @ k[..., :-1, :], dtype), of_query)
+    assert compare(array(slopes[..., :-1, :].mT @ q[..., :-1, :], dtype), of_key)

@@ -9,6 +9,8 @@ import torch
 from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core.arrays import array
+from torchstone.operators import catalogue, reference
+from torchstone.operators.combinations import Combinations
 from torchstone.operators.normalization import normalization_oracles
 
 F32, F64 = torch.float32, torch.float64
@@ -65,3 +67,56 @@ def test_an_even_local_window_reaches_further_back():
     x = array(np.array([1, 2, 3]).reshape(1, 3, 1), F64)
     got = normalization_oracles.local_response_norm(x, 2, alpha=2.0, beta=1.0, k=1.0).values.ravel()
     assert got == pytest.approx([1 / 2, 2 / 6, 3 / 14])
+
+
+def test_a_constant_channel_may_have_the_variance_of_its_rounded_mean():
+    x = array(np.full((160, 1), 1.526), F32)
+    mean = np.cumsum(x.data, dtype=np.float32)[-1] / np.float32(160)
+    assert mean != np.float32(1.526)
+    saved = normalization_oracles.native_batch_norm(x, None, None, True, 0.1, 1e-6).result[2]
+    assert not compare(array([((float(mean) - x.data[0, 0]) ** 2 + 1e-6) ** -0.5], F32), saved)
+    assert compare(array([999], F32), saved)
+
+
+def test_a_long_constant_group_has_a_finite_bound():
+    expected = normalization_oracles.group_norm(array(np.full((1, 1, 70_000), 2), F32), 1, eps=1e-6)
+    assert np.isfinite(expected.bound).all()
+
+
+def test_the_running_variance_may_overflow_only_with_that_of_a_sample():
+    mean, variance, infinite = (array([x], torch.float16) for x in (0, 1, np.inf))
+    for size, overflows in ((200, True), (100, False)):
+        x = array([[[size, -size]], [[1, -1]]], torch.float16)
+        updates = normalization_oracles.instance_norm(x, mean, variance, momentum=1.0).updates
+        assert bool(compare(infinite, updates[variance])) != overflows
+
+
+def test_an_integer_square_that_wraps_has_a_finite_bound():
+    x = array([[[2**32 - 1]]], torch.int64)
+    assert np.isfinite(normalization_oracles.local_response_norm(x, 1, beta=2.0).bound).all()
+
+
+@pytest.mark.parametrize("dtype", [F32, torch.bfloat16])
+def test_a_wide_combination_shows_a_lost_tail_and_another_rows_statistics(dtype):
+    space = Combinations(catalogue()["nn.functional.layer_norm"], dtype)
+    call = space.named("rows=16+width=8193+affine=none")
+    data, expected = call.args[0].data, reference(call).result
+
+    def normalized(sample):
+        return array((data - sample.mean(1, keepdims=True)) / sample.std(1, keepdims=True), dtype)
+
+    assert not compare(normalized(data), expected)
+    assert compare(normalized(data[:, :-1]), expected)
+    assert compare(normalized(np.roll(data, 1, 0)), expected)
+
+
+def test_a_gradient_from_rounded_statistics_passes_unless_it_lacks_a_term():
+    dtype = torch.bfloat16
+    space = Combinations(catalogue()["nn.functional.layer_norm"], dtype, gradients=True)
+    call = space.named("rows=200+width=8+statistics=large+affine=none+repeat-incoming=1")
+    data, g = call.origin.args[0].data, call.args[2][0].data
+    mean, r = (array(x[:, None], dtype).data for x in (data.mean(1), 1 / data.std(1)))
+    y, (expected,) = (data - mean) * r, reference(call).result
+    rest = g - y * (g * y).mean(1, keepdims=True)
+    assert not compare(array(r * (rest - g.mean(1, keepdims=True)), dtype), expected)
+    assert compare(array(r * rest, dtype), expected)

@@ -21,7 +21,9 @@ def _errors(
 
     Its terms can cancel in a line whose r is far from that of the others. Each carries the rounding of the
     saved r, and y that of the saved mean. The latter shifts a whole line, so it adds up in the weight's
-    gradient, Σ incoming·y. In the shape `lines`, each statistic covers `dims`; the weight has the shape `along`.
+    gradient, Σ incoming·y.
+
+    In the shape `lines`, each statistic covers `dims`. In the shape `along`, the weight broadcasts to `x`.
     """
 
     def mean(terms: Data) -> Data:

@@ -58,10 +58,13 @@ def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_St
     return _Statistic(mean, drift), _Statistic(variance, error)
 
 
-def _inverse_deviation(variance: _Statistic, eps: float, dtype: torch.dtype) -> _Statistic:
+def _inverse_deviation(variance: _Statistic, eps: float, dtype: torch.dtype, lost: float = 0) -> _Statistic:
+    """Epsilon may be off by `lost`. The variance is never negative, however large its error."""
     values = 1 / np.sqrt(variance.values + eps)
-    largest = 1 / np.sqrt(np.maximum(variance.values - variance.error, 0) + eps)
-    return _Statistic(values, largest - values + largest * bounds.gamma(_rsqrt(dtype), dtype))
+    largest = 1 / np.sqrt(np.maximum(variance.values - variance.error, 0) + max(eps - lost, 0))
+    least = 1 / np.sqrt(variance.values + variance.error + eps + lost)
+    moved = np.maximum(largest - values, values - least)
+    return _Statistic(values, moved + largest * bounds.gamma(_rsqrt(dtype), dtype))
 
 
 def _normalized(
@@ -212,8 +215,8 @@ def native_group_norm(
     """CUDA rounds epsilon and the statistics to the input's dtype before it uses them."""
     data = x.data.reshape(batch, groups, channels // groups, places)
     mean, variance = _moments(data, (2, 3), x.dtype)
-    shifted = _Statistic(variance.values + eps, variance.error + dtypes.ulp(eps, x.dtype) / 2)
-    mean, scale = mean.stored(x.dtype), _inverse_deviation(shifted, 0, x.dtype).stored(x.dtype)
+    scale = _inverse_deviation(variance, eps, x.dtype, lost=float(dtypes.ulp(eps, x.dtype)) / 2)
+    mean, scale = mean.stored(x.dtype), scale.stored(x.dtype)
     result = _normalized(x, data, mean, scale, *_affine(weight, bias, (*data.shape[1:3], 1)))
     saved = _saved(x, (batch, groups), mean, scale)
     return result, *(statistic.unspecified_where(not x.size) for statistic in saved)
