@@ -128,7 +128,8 @@ def _with_scores(query: Array, key: Array, scores: str, scale: float) -> tuple[A
     queries, keys = query.data.copy(), key.data.copy()
     ramp = np.arange(key.shape[-2]) / max(key.shape[-2], 1)
     queries[..., 0] = 8
-    keys[..., 0] = {"negative": -12, "rising": 2 * ramp, "falling": -2 * ramp}[scores] / (scale or 1)
+    terms: dict[str, Data | float] = {"negative": -12, "rising": 2 * ramp, "falling": -2 * ramp}
+    keys[..., 0] = terms[scores] / (scale or 1)
     return query.like(queries, query.dtype), key.with_values(keys)
 
 
@@ -213,7 +214,7 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 
 @space(MULTI_HEAD)
 def multi_head_attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    batch = pick.among("batch", {"one": {"1": (1,)}, "several": {"2": (2,), "3": (3,)}, "none": {"none": ()}})
+    batch = pick.among("batch", {"one": _named((1,)), "several": _named((2,), (3,)), "none": _named(())})
     heads = pick.among("heads", {"several": (2, 3, 4), "one": (1,)})
     head_width = pick.among("head-width", {"aligned": (8, 16), "other": (1, 3, 5)})
     sources = pick.choice("sources", ("three", "one", "two", "separate", "static"))

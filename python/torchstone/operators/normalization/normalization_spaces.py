@@ -184,7 +184,8 @@ def by_channel(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call
     if not by_instance:
         x = x.like(np.ascontiguousarray(x.data.reshape(channels, batch, area).swapaxes(0, 1)), dtype)
     x = _image(x, (batch, channels, *spatial), pick)
-    options = _affine(op, dtype, pick) | {"parameter_dtype": _parameter_dtype(dtype, pick)}
+    options = _affine(op, dtype, pick)
+    options["parameter_dtype"] = _parameter_dtype(dtype, pick)
     options |= {"training": mode != "evaluation", "running": mode != "untracked"}
     momentum = pick.detail("momentum", (0.1, 0.01, 0.7, 0.0, 1.0))
     return CallMaker(op, dtype, draw)("", x, momentum=momentum, eps=_epsilon(count, pick), **options)
