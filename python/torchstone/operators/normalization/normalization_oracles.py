@@ -58,27 +58,42 @@ def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_St
     return _Statistic(mean, drift), _Statistic(variance, error)
 
 
-def _inverse_deviation(variance: _Statistic, eps: float, dtype: torch.dtype) -> _Statistic:
+def _inverse_deviation(variance: _Statistic, eps: float, dtype: torch.dtype, lost: float = 0) -> _Statistic:
+    """Epsilon may be off by `lost`. The variance is never negative, however large its error."""
     values = 1 / np.sqrt(variance.values + eps)
-    largest = 1 / np.sqrt(np.maximum(variance.values - variance.error, 0) + eps)
-    return _Statistic(values, largest - values + largest * bounds.gamma(_rsqrt(dtype), dtype))
+    largest = 1 / np.sqrt(np.maximum(variance.values - variance.error, 0) + max(eps - lost, 0))
+    least = 1 / np.sqrt(variance.values + variance.error + eps + lost)
+    moved = np.maximum(largest - values, values - least)
+    return _Statistic(values, moved + largest * bounds.gamma(_rsqrt(dtype), dtype))
 
 
 def _normalized(
     x: Array, data: Data, mean: _Statistic, scale: _Statistic, weight: dtypes.Values, bias: dtypes.Values
 ) -> Expected:
     """A kernel may fold the mean into the bias, so its roundings scale with |x| + |mean|."""
-    centred = data - mean.values
-    spread = mean.error + bounds.gamma(4, x.dtype) * (np.abs(data) + np.abs(mean.values))
-    error = (spread * (scale.values + scale.error) + np.abs(centred) * scale.error) * np.abs(weight)
-    error = error + bounds.gamma(2, x.dtype) * np.abs(bias)
-    values = centred * scale.values * weight + bias
+    values, error = data - mean.values, np.abs(data)
+    error += np.abs(mean.values)
+    error *= bounds.gamma(4, x.dtype)
+    error += mean.error
+    error *= scale.values + scale.error
+    error += np.abs(values) * scale.error
+    error *= np.abs(weight)
+    error += bounds.gamma(2, x.dtype) * np.abs(bias)
+    values *= scale.values
+    values *= weight
+    values += bias
     return within(values.reshape(x.shape), x.dtype, error.reshape(x.shape), _SOURCE)
 
 
 def _affine(weight: Array | None, bias: Array | None, shape: Sequence[int]) -> tuple[Any, Any]:
     factor = 1.0 if weight is None else weight.data.reshape(shape)
     return factor, 0.0 if bias is None else bias.data.reshape(shape)
+
+
+def _refusable(result: Expected, *parameters: Array | None) -> Expected:
+    """The CPU takes float32 parameters for a 16-bit input, and CUDA does not."""
+    is_mixed = any(x is not None and x.dtype != result.dtype for x in parameters)
+    return result.or_refused() if is_mixed else result
 
 
 def _saved(x: Array, shape: Sequence[int], *statistics: _Statistic) -> tuple[Expected, ...]:
@@ -95,7 +110,9 @@ def _updated(running: Array, batch: _Statistic, momentum: float) -> Expected:
     if len(batch.values) > 1:
         each = each.stored(running.dtype)
     mean = _Statistic(each.values.mean(axis=0), each.error.mean(axis=0))
-    return mean.expected(running.shape, running.dtype)
+    expected = mean.expected(running.shape, running.dtype)
+    too_large = np.abs(each.values) + each.error > dtypes.format_of(running.dtype).max
+    return expected.overflowing_where(too_large.any(axis=0).ravel() & (len(batch.values) > 1))
 
 
 def _by_channel(
@@ -198,8 +215,8 @@ def native_group_norm(
     """CUDA rounds epsilon and the statistics to the input's dtype before it uses them."""
     data = x.data.reshape(batch, groups, channels // groups, places)
     mean, variance = _moments(data, (2, 3), x.dtype)
-    shifted = _Statistic(variance.values + eps, variance.error + dtypes.ulp(eps, x.dtype) / 2)
-    mean, scale = mean.stored(x.dtype), _inverse_deviation(shifted, 0, x.dtype).stored(x.dtype)
+    scale = _inverse_deviation(variance, eps, x.dtype, lost=float(dtypes.ulp(eps, x.dtype)) / 2)
+    mean, scale = mean.stored(x.dtype), scale.stored(x.dtype)
     result = _normalized(x, data, mean, scale, *_affine(weight, bias, (*data.shape[1:3], 1)))
     saved = _saved(x, (batch, groups), mean, scale)
     return result, *(statistic.unspecified_where(not x.size) for statistic in saved)
@@ -210,7 +227,8 @@ def group_norm(
     x: Array, num_groups: int, weight: Array | None = None, bias: Array | None = None, eps: float = 1e-5
 ) -> Expected:
     batch, channels, *plane = x.shape
-    return native_group_norm(x, weight, bias, batch, channels, math.prod(plane), num_groups, eps)[0]
+    result = native_group_norm(x, weight, bias, batch, channels, math.prod(plane), num_groups, eps)[0]
+    return _refusable(result, weight, bias)
 
 
 @oracle("native_layer_norm")
@@ -232,7 +250,7 @@ def layer_norm(
     bias: Array | None = None,
     eps: float = 1e-5,
 ) -> Expected:
-    return native_layer_norm(x, normalized_shape, weight, bias, eps)[0]
+    return _refusable(native_layer_norm(x, normalized_shape, weight, bias, eps)[0], weight, bias)
 
 
 @oracle("nn.functional.rms_norm")
@@ -266,7 +284,7 @@ def local_response_norm(
     base = k + alpha * (totals / size if x.dtype.is_floating_point else totals // size)
     values = x.data / base**beta
     # The CPU also rounds k and beta, and takes some powers in two steps.
-    stores = abs(beta) * (5 + np.abs(np.log(base))) + 2
+    stores = abs(beta) * (5 + np.abs(np.log(np.abs(base)))) + 2
     roundings = abs(beta) * (size + 3) + bounds.function_roundings("pow", dtype, stored=True)
     relative = stores * dtypes.format_of(dtype).eps / 2 + bounds.gamma(roundings, dtype)
     return within(values, dtype, np.expm1(relative) * np.abs(values), "six kernels that each round")
