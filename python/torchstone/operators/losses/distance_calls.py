@@ -10,9 +10,12 @@ from torchstone.operators import (
     Array,
     Call,
     Calls,
+    Data,
     Draw,
     Limitation,
     Operator,
+    Traits,
+    describe,
     dtypes,
     extra_calls,
     leave_out,
@@ -80,7 +83,9 @@ replace(
     size_shapes=[*((3, n) for n in sizes.REDUCED[2:]), *((n, 2) for n in (2, 17, 33, 65, 257))],
 ).register("nn.functional.pdist")
 leave_out(Limitation("batched", "its results have no independent rows to repeat"), "nn.functional.pdist")
-_CRASH = Limitation("gradients", "the CPU's backward crashes", part="under two rows or no columns")
+_CRASH = Limitation(
+    ("gradients", "combinations"), "the CPU's backward crashes", part="under two rows or no columns"
+)
 leave_out(_CRASH, "nn.functional.pdist")
 
 Loss(
@@ -104,6 +109,32 @@ replace(
     general=lambda make: {"margin": 1.75, "swap": True},
     others=lambda make: {"distance_function": {"distance_function": torch.nn.PairwiseDistance(p=1)}},
 ).register("nn.functional.triplet_margin_with_distance_loss")
+
+
+def of_short_vectors(call: Call, order: int) -> Data | float:
+    """Short vectors may be parallel. Their gradient is then 0, the difference of two rounded terms.
+
+    For a cosine these are about 1 / |x|, and for two distances 1.
+    """
+    x, y = call.args[:2]
+    shape = np.broadcast_shapes(x.shape, y.shape)
+    dim = call.kwargs.get("dim", 1) if call.op.name.endswith("similarity") else -1
+    if not -len(shape) <= dim < len(shape) or not 0 < shape[dim] <= 4:
+        return 0.0
+    eps, compute_eps = (dtypes.format_of(dtype).eps for dtype in (x.dtype, dtypes.compute_type(x.dtype)))
+    share = eps / compute_eps / (2 * shape[dim])
+    if "cosine" not in call.op.name:
+        return share
+    least = np.minimum(*(np.broadcast_to(np.abs(v.data), shape).max(dim, keepdims=True) for v in (x, y)))
+    terms = share / np.where(least, least, np.inf)
+    return np.broadcast_to(terms, shape) if x.shape == y.shape else float(np.sqrt(np.square(terms).sum()))
+
+
+describe(
+    Traits(cancelling=of_short_vectors),
+    *full_names("cosine_similarity", "cosine_embedding_loss"),
+    *full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"),
+)
 
 
 @extra_calls("values", "cdist", *full_names("pdist", "pairwise_distance"))

@@ -15,6 +15,7 @@ from torchstone.operators import Data, Draw, dtypes
 
 Size = tuple[int, int]
 Fill = Callable[[Draw, Size, torch.dtype], Data]
+_MOST_DISTINCT = 512
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Contents:
     neutral: float | None = None
     #: What special values are planted among, if not typical ones.
     background: Fill | None = None
+    #: What these were made from, if they have NaN among them.
+    without_nan: "Contents | None" = None
 
 
 def _signs(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
@@ -52,9 +55,15 @@ def _small(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
 
 
 def distinct(draw: Draw, size: Size, dtype: torch.dtype) -> Data:
-    """No two magnitudes are alike, even in bfloat16, and none is near 0. So no extreme lies on a kink."""
+    """No two magnitudes are alike, even in bfloat16, and none is near 0. So no extreme lies on a kink.
+
+    More elements than 16 bits can tell apart in a modest range differ only in wider dtypes.
+    """
     count = math.prod(size)
-    ranks = draw.permutation(count).data.reshape(size)
+    if count > _MOST_DISTINCT:
+        ranks, count = draw.indices(size, _MOST_DISTINCT).data, _MOST_DISTINCT
+    else:
+        ranks = draw.permutation(count).data.reshape(size)
     if dtype == torch.bool:
         return ranks % 2
     if not dtypes.is_inexact(dtype):

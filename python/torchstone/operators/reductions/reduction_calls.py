@@ -18,9 +18,12 @@ from torchstone.operators import (
     Family,
     Limitation,
     Operator,
+    Traits,
     array,
+    describe,
     dtypes,
     extra_calls,
+    layouts,
     leave_out,
     sizes,
 )
@@ -52,7 +55,9 @@ def _skipping_nan(spec: ReductionSpec) -> ReductionSpec:
     """The same operator with NaN in its ordinary operands."""
     plain = spec.contents
     typical, sensitive = (partial(_with_nans, fill=fill) for fill in (plain.typical, plain.sensitive))
-    contents = replace(plain, typical=typical, sensitive=sensitive, background=plain.typical)
+    contents = replace(
+        plain, typical=typical, sensitive=sensitive, background=plain.typical, without_nan=plain
+    )
     return replace(spec, contents=contents)
 
 
@@ -123,6 +128,17 @@ _skipping_nan(replace(_MEDIAN, out_count=2, typical_length=23)).register("nanmed
 _MEDIAN.masked(dim_kinds=["one"]).register("masked.median")
 
 
+def _reads_past_the_storage(call: Call) -> bool:
+    """The CPU reads a line of stride 0 as if it were contiguous. A short one stays within the guard."""
+    x, dim = call.origin.args[0], call.origin.kwargs.get("dim")
+    if dim is None or not x.ndim:
+        return False
+    return bool(x.shape[dim] > layouts.GUARD and not call.layout_of(x).strides(x.shape)[dim])
+
+
+describe(Traits(fatal_on_cpu=_reads_past_the_storage), "median", "nanmedian", "masked.median")
+
+
 def _rank(x: Array, length: int, draw: Draw) -> tuple[int]:
     """Mostly the middle, where the contents make every element count."""
     middle = (length + 1) // 2
@@ -182,7 +198,9 @@ def _levels_on_ranks(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 
 
 _DRIFT = Limitation("long", "a running mean may round at every element, so no bound there says anything")
-_SHORT = Limitation("sizes", "a variance of 0 / 0 would spoil the mean's gradient", part="lengths 0 and 1")
+_SHORT = Limitation(
+    ("sizes", "combinations"), "a variance of 0 / 0 would spoil the mean's gradient", part="lengths 0 and 1"
+)
 _MOMENT = ReductionSpec(line_contents.SPREAD, refused_dtypes=[torch.int64])
 _VARIANCE = replace(
     _MOMENT,

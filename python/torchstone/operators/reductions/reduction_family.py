@@ -51,15 +51,17 @@ _WIDEST = (torch.float64, torch.complex128)
 _COMPOSITE = "it is an alias or a composition of operators that have their own cases"
 _FEWER_SIZES = Limitation("sizes", SAVES_TIME, part="many lengths and ranks", except_in=[torch.float32])
 _FEWER_VALUES = Limitation("values", SAVES_TIME, part="some classes of values", except_in=[torch.float32])
+_ONE_SIZE = Limitation("combinations", SAVES_TIME, part="many lines that are long too")
+_MODEL_DTYPES = (torch.float32, *dtypes.HALVES)
 NO_ROWS = Limitation("batched", "its result has no independent rows")
 NO_NAN = Limitation("values", "PyTorch does not define the result", part="NaN", only_in=dtypes.FLOATS)
 NO_UPCAST = Limitation("typical", "PyTorch's forward-mode formula ignores dtype=", part="upcasts")
 
 
-def _arranged(rows: Data, shape: Shape, axes: Sequence[int]) -> Data:
+def arranged(rows: Data, shape: Shape, axes: Sequence[int]) -> Data:
     """A tensor of this shape whose lines along `axes` are these rows."""
     order = [*(axis for axis in range(len(shape)) if axis not in axes), *axes]
-    return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order)).copy()
+    return rows.reshape([shape[axis] for axis in order]).transpose(np.argsort(order).tolist()).copy()
 
 
 def _label(*parts: str, **keywords: Any) -> str:
@@ -113,6 +115,7 @@ class ReductionSpec(Family):
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from (*self.omitted, _FEWER_SIZES)
+        yield _ONE_SIZE if self.is_composite else replace(_ONE_SIZE, except_in=_MODEL_DTYPES)
         if self.has_mask:
             yield Limitation(("arguments", "errors"), NOT_WRITTEN, part="the plain operator's rarer calls")
         if self.is_composite:
@@ -142,7 +145,7 @@ class ReductionSpec(Family):
         axes = self._reduced(shape, dim)
         length = math.prod(shape[axis] for axis in axes)
         rows = fill(draw, (math.prod(shape) // length, length), dtype)
-        return array(_arranged(rows, shape, axes), dtype, broadcastable=True)
+        return array(arranged(rows, shape, axes), dtype, broadcastable=True)
 
     def _call(self, label: str, x: Array, dim: Dim, draw: Draw, keywords: Keywords) -> Call:
         axes = self._reduced(x.shape, dim)
@@ -282,7 +285,7 @@ class ReductionSpec(Family):
             yield self._call(_label(**option) or "defaults", x, None, draw, {**first, **option})
         for index, target in enumerate(self.casts(dtype)):
             dim = dims[index % len(dims)]
-            x = _convertible(self._operand(typical, shape, dim, dtype, draw), target)
+            x = convertible(self._operand(typical, shape, dim, dtype, draw), target)
             keywords = {**first, "dtype": target}
             yield self._call(_shape_label(shape, dim, keywords), x, dim, draw, keywords)
         if self.has_mask:
@@ -330,7 +333,7 @@ class ReductionSpec(Family):
         yield self._call("2^24+35", array(data, dtype), dim, draw, self.options[0])
 
 
-def _convertible(x: Array, target: torch.dtype) -> Array:
+def convertible(x: Array, target: torch.dtype) -> Array:
     """`x` with values whose conversion is defined, and the same whether or not a kernel converts first."""
     if not dtypes.is_inexact(x.dtype):
         return x.with_values(x.data % 7) if dtypes.is_inexact(target) and x.dtype != torch.bool else x

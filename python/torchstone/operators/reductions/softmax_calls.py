@@ -13,9 +13,12 @@ from torchstone.operators import (
     Draw,
     Limitation,
     Operator,
+    Traits,
     array,
+    describe,
     dtypes,
     extra_calls,
+    leave_out,
     with_special_values,
 )
 from torchstone.operators.reductions.line_contents import COSTS, LOGITS, RUNNING_LOGITS, SPREAD
@@ -24,8 +27,18 @@ from torchstone.operators.reductions.reduction_family import Keywords, Reduction
 ReductionSpec(LOGITS, ["one", "several"]).register("logsumexp")
 ReductionSpec(LOGITS).masked().register("masked.logsumexp")
 _CANCELS = "its backward subtracts two such scans, which cancel more as the line grows"
+_LONGEST_BACKWARD = 37
 _SHORT_BACKWARD = Limitation(("backward-sizes", "backward-large"), _CANCELS)
 scan(RUNNING_LOGITS, omitted=[_SHORT_BACKWARD]).register("logcumsumexp")
+leave_out(Limitation("gradients", _CANCELS, part=f"lines longer than {_LONGEST_BACKWARD}"), "logcumsumexp")
+
+
+def _if_short(call: Call) -> Call | None:
+    x, dim = call.args[0], call.kwargs["dim"] if "dim" in call.kwargs else call.args[1]
+    return None if x.ndim and x.shape[dim] > _LONGEST_BACKWARD else call
+
+
+describe(Traits(differentiated=_if_short), "logcumsumexp")
 
 
 @extra_calls("sizes", "logsumexp")
@@ -54,12 +67,13 @@ _SOFTMIN.masked().register("masked.softmin")
 
 _SAFE = "torch.ops.aten._safe_softmax.default"
 _NO_CASTS = Limitation("values", NOT_WRITTEN, part="dtype= other than float32", except_in=dtypes.FLOATS)
+_ONLY_FLOAT32 = Limitation("combinations", "their gradients would be taken", part="other values of dtype=")
 _MIXED = Limitation("gradients", "PyTorch's backward formula hands a kernel mixed dtypes", part="dtype=")
 scan(
     LOGITS,
     required=lambda dtype: {} if dtype.is_floating_point else {"dtype": torch.float32},
     is_composite=True,
-    omitted=[_NO_CASTS, _MIXED],
+    omitted=[_NO_CASTS, _MIXED, _ONLY_FLOAT32],
 ).register(_SAFE)
 
 
