@@ -34,7 +34,7 @@ EXACT_STEP = 1 / 16
 _FUNCTIONAL = "nn.functional.grid_sample"
 _PLANES = {2: (5, 7), 3: (3, 5, 7)}
 #: Whether this release has `bicubic` for volumes, as 2.16 does. Earlier ones refuse it.
-_TRICUBIC = "tricubic" in (torch.nn.functional.grid_sample.__doc__ or "")
+TRICUBIC = "tricubic" in (torch.nn.functional.grid_sample.__doc__ or "")
 
 _COARSE = "16-bit coordinates round too coarsely for a tight bound"
 _INEXACT = Limitation(("typical", "sizes"), _COARSE, part="grids other than 16ths", only_in=dtypes.HALVES)
@@ -67,7 +67,7 @@ def _styles(rank: int, *, tricubic: bool = False) -> list[Style]:
     return list(itertools.product(MODES if rank == 2 or tricubic else MODES[:2], PADDINGS, (False, True)))
 
 
-def _call(op: Operator, label: str, x: Array, grid: Array, style: Style) -> Call:
+def styled_call(op: Operator, label: str, x: Array, grid: Array, style: Style) -> Call:
     mode, padding, aligned = style
     if op.name == _FUNCTIONAL:
         return Call(label, x, grid, mode=mode, padding_mode=padding, align_corners=aligned)
@@ -107,7 +107,7 @@ class GridSample(Spatial):
         for rank in self.ranks:
             for index, (mode, padding, _) in enumerate(_styles(rank)[::2]):
                 style = (mode, padding, (index + (op.name == _FUNCTIONAL)) % 2 == 0)
-                yield _call(op, _name(rank, style), *_operands(rank, dtype, draw), style)
+                yield styled_call(op, _name(rank, style), *_operands(rank, dtype, draw), style)
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         far_points = [6e4, -6e4] if dtype == torch.float16 else [3e9, -3e9, 1e20, -1e20]
@@ -117,13 +117,17 @@ class GridSample(Spatial):
             # Clamping makes these coordinates exact in any dtype. The element's offset is past 2^16.
             large = draw.ordinary((1, 1, *(1, 255, 259)[-rank:]), dtype)
             corner = array(np.full((1, *(1,) * rank, rank), 2), dtype)
-            yield _call(op, f"{rank}d-corner-of-large-plane", large, corner, ("nearest", "border", True))
+            yield styled_call(
+                op, f"{rank}d-corner-of-large-plane", large, corner, ("nearest", "border", True)
+            )
             for style in _styles(rank):
                 name, (_, padding, aligned) = _name(rank, style), style
                 if padding != "reflection":
-                    yield _call(op, f"{name}-far", x, far, style)
+                    yield styled_call(op, f"{name}-far", x, far, style)
                 if aligned:
-                    yield _call(op, f"{name}-nan", draw.sprinkled(x, [math.nan, math.inf], 0.01), grid, style)
+                    yield styled_call(
+                        op, f"{name}-nan", draw.sprinkled(x, [math.nan, math.inf], 0.01), grid, style
+                    )
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for rank in self.ranks:
@@ -131,10 +135,10 @@ class GridSample(Spatial):
             x, thin = (draw.ordinary((2, 2, *plane[-rank:]), dtype) for plane in ((2, 5, 4), (2, 1, 3)))
             # Eighths fall on corners, on elements and halfway between them.
             eighths = array(draw.integers(points, dtype, -12, 12).data / 8, dtype)
-            for style in _styles(rank, tricubic=_TRICUBIC):
+            for style in _styles(rank, tricubic=TRICUBIC):
                 name = _name(rank, style)
-                yield _call(op, f"{name}-eighths", x, eighths, style)
-                yield _call(op, f"{name}-outside", thin, draw.ordinary(points, dtype, -5, 5), style)
+                yield styled_call(op, f"{name}-eighths", x, eighths, style)
+                yield styled_call(op, f"{name}-outside", thin, draw.ordinary(points, dtype, -5, 5), style)
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         ones, styles = (1,) * (self.rank - 1), _styles(self.rank)
@@ -142,13 +146,13 @@ class GridSample(Spatial):
             # In 16 bits, `values` has the corner of a large plane.
             if label != "many-planes" and (math.prod(shape[2:]) < 2**15 or not _LARGE_PLANES.covers(dtype)):
                 grid = _grid((shape[0], *ones, 3 if shape[0] * shape[1] > 4 else 37), dtype, draw)
-                yield _call(op, label, draw.ordinary(shape, dtype), grid, pick(styles, label, dtype))
+                yield styled_call(op, label, draw.ordinary(shape, dtype), grid, pick(styles, label, dtype))
         x = draw.ordinary((1, 2, *_PLANES[self.rank]), dtype)
         for count in (0, *sizes.TAILS, 257, 1025):
             style = pick(styles, str(count), dtype)
-            yield _call(op, f"points={count}", x, _grid((1, *ones, count), dtype, draw), style)
+            yield styled_call(op, f"points={count}", x, _grid((1, *ones, count), dtype, draw), style)
         if not _LARGE_GRID.covers(dtype):
-            yield _call(op, "large-grid", x, _grid((1, *ones[1:], 255, 259), dtype, draw), styles[0])
+            yield styled_call(op, "large-grid", x, _grid((1, *ones[1:], 255, 259), dtype, draw), styles[0])
         if _INEXACT.covers(dtype):
             yield from self._ramps(op, dtype, draw)
 
@@ -161,19 +165,19 @@ class GridSample(Spatial):
             x = array([[1 + ramp, -1 - ramp]], dtype)
             grid = _grid((1, *(1,) * (self.rank - 1), 37), dtype, draw)
             style = ("bilinear", "border" if dim else "reflection", length == 129)
-            yield _call(op, f"ramp-dim{dim + 2}={length}", x, grid, style)
+            yield styled_call(op, f"ramp-dim{dim + 2}={length}", x, grid, style)
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         (x, grid), style = _operands(self.rank, dtype, draw), _styles(self.rank)[0]
-        yield _call(op, "batch", x, grid.with_values(grid.data[:1]), style)
-        yield _call(op, "coordinates", x, grid.with_values(np.tile(grid.data, 2)), style)
-        yield _call(op, "empty-plane", x.with_values(x.data[..., :0]), grid, style)
-        if 3 in self.ranks and not _TRICUBIC:
-            yield _call(op, "bicubic-volume", *_operands(3, dtype, draw), ("bicubic", "zeros", False))
+        yield styled_call(op, "batch", x, grid.with_values(grid.data[:1]), style)
+        yield styled_call(op, "coordinates", x, grid.with_values(np.tile(grid.data, 2)), style)
+        yield styled_call(op, "empty-plane", x.with_values(x.data[..., :0]), grid, style)
+        if 3 in self.ranks and not TRICUBIC:
+            yield styled_call(op, "bicubic-volume", *_operands(3, dtype, draw), ("bicubic", "zeros", False))
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x, grid = _operands(self.rank, dtype, draw)
-        yield _call(op, "rows", x.as_batch(), grid.as_batch(), _styles(self.rank)[0])
+        yield styled_call(op, "rows", x.as_batch(), grid.as_batch(), _styles(self.rank)[0])
 
 
 GridSample(2, 3).register(_FUNCTIONAL)

@@ -23,9 +23,9 @@ from torchstone.operators import (
 )
 from torchstone.operators.spatial.spatial_family import PLANES, SAME_KERNEL, Spatial, pick, size_series
 
-_NATIVE = "constant_pad_nd"
+NATIVE = "constant_pad_nd"
 #: It differs from `replicate` only in OpInfo's samples.
-_CROPPING = "nn.functional.pad.replicate_negative"
+CROPPING = "nn.functional.pad.replicate_negative"
 _PADS = (2, 1, 0, 2, 1, 1)
 _ONE_RANK = Limitation("sizes", SAVES_TIME, part="each size in two of three ranks", except_in=[torch.float32])
 _WIDE_FILL = Limitation("values", "`pad` takes a double", part="fill values past 2^53", only_in=[torch.int64])
@@ -40,11 +40,11 @@ class Padding(Spatial):
         return Traits(keeps_format=self.mode == "constant")
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        if op.full_name == _CROPPING:
+        if op.full_name == CROPPING:
             yield Limitation(("values", "sizes", "errors", "batched"), SAME_KERNEL)
         else:
             yield from (*super().limitations(op), _ONE_RANK)
-        if self.mode == "constant" and op.name != _NATIVE:
+        if self.mode == "constant" and op.name != NATIVE:
             yield _WIDE_FILL
 
     def call(self, op: Operator, label: str, x: Array, pad: Shape, value: Any = None) -> Call:
@@ -52,10 +52,10 @@ class Padding(Spatial):
             return Call(label, x, pad, self.mode)
         if value is None:
             value = True if x.dtype == torch.bool else 5.3 if dtypes.is_inexact(x.dtype) else 5
-        return Call(label, x, pad, value) if op.name == _NATIVE else Call(label, x, pad, "constant", value)
+        return Call(label, x, pad, value) if op.name == NATIVE else Call(label, x, pad, "constant", value)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        if op.full_name != _CROPPING:
+        if op.full_name != CROPPING:
             yield self.call(op, "2d", draw.ordinary((2, 3, 5, 7), dtype), (3, 1, 2, 4))
             yield self.call(op, "1d", draw.ordinary((2, 3, 19), dtype), (2, 5))
             yield self.call(op, "3d", draw.ordinary((2, 2, 3, 4, 5), dtype), _PADS)
@@ -71,9 +71,9 @@ class Padding(Spatial):
             x = draw.ordinary((3, 5), dtype)
             for name in filter(classes.get, ("zero", "max", "min", "wide", "inf", "nan", "false")):
                 value = classes[name][-1]
-                if op.name == _NATIVE or not _WIDE_FILL.covers(dtype) or abs(value) < 2**53:
+                if op.name == NATIVE or not _WIDE_FILL.covers(dtype) or abs(value) < 2**53:
                     yield self.call(op, f"value={name}", x, (1, 2, 2, 0), value)
-            if dtype.is_complex and op.name == _NATIVE:
+            if dtype.is_complex and op.name == NATIVE:
                 yield self.call(op, "value=complex", x, (1, 2), 1.5 - 2j)
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -123,5 +123,5 @@ class Padding(Spatial):
 
 for _mode in ("constant", "reflect", "replicate", "circular"):
     Padding(_mode).register(f"nn.functional.pad.{_mode}")
-Padding("constant").register(_NATIVE)
-Padding("replicate").register(_CROPPING)
+Padding("constant").register(NATIVE)
+Padding("replicate").register(CROPPING)

@@ -27,7 +27,7 @@ _TILES = {"kernel_size": (1, 1, 2)}
 _STRIDED_INDICES = Limitation("gradients", "autograd refuses it on every device", part="strided indices")
 
 
-def _indices(shape: Shape, rank: int, draw: Draw, *arguments: Any, **geometry: Any) -> Array:
+def pooled_indices(shape: Shape, rank: int, draw: Draw, *arguments: Any, **geometry: Any) -> Array:
     """What pooling a tensor of this shape could return: any position in each window."""
     taps = taps_of(sliding(shape[-rank:], *arguments, **geometry))
     scores = draw.rng("indices", shape).random((*shape[:-rank], *taps.shape)) - (taps == OUTSIDE)
@@ -56,7 +56,7 @@ class Unpooling(Spatial):
     def call(self, label: str, shape: Shape, dtype: torch.dtype, draw: Draw, **geometry: Any) -> Call:
         """`shape` is that of the result."""
         geometry, plane = self.for_rank(geometry), shape[-self.rank :]
-        indices = _indices(shape, self.rank, draw, **geometry)
+        indices = pooled_indices(shape, self.rank, draw, **geometry)
         return Call(label, draw.ordinary(indices.shape, dtype), indices, output_size=plane, **geometry)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -97,7 +97,7 @@ class Unpooling(Spatial):
         yield Call("rows", *(operand.as_batch() for operand in call.args), **call.kwargs)
 
 
-def _backward(
+def backward_call(
     label: str,
     x: Array,
     draw: Draw,
@@ -110,7 +110,7 @@ def _backward(
 ) -> Call:
     """Where windows overlap, the gradient is whole numbers, so that any sum of them is exact."""
     geometry = [list(per_dim(value, 2)) for value in (kernel_size, stride or kernel_size, padding, dilation)]
-    indices = _indices(x.shape, 2, draw, *geometry, ceil_mode)
+    indices = pooled_indices(x.shape, 2, draw, *geometry, ceil_mode)
     gradient = (draw.integers if overlaps else draw.ordinary)(indices.shape, x.dtype)
     return Call(label, gradient, x, *geometry, ceil_mode, indices)
 
@@ -119,7 +119,7 @@ def _native_sample(call: Call) -> Call | None:
     """OpInfo pools first and passes a gradient of ones. Its samples come in pairs that differ in nothing."""
     if not call.kwargs["return_indices"]:
         return None
-    return _backward(call.label, call.args[0], Draw(call.label), **call.without("return_indices").kwargs)
+    return backward_call(call.label, call.args[0], Draw(call.label), **call.without("return_indices").kwargs)
 
 
 class MaxPoolBackward(Spatial):
@@ -135,20 +135,20 @@ class MaxPoolBackward(Spatial):
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x = draw.ordinary((2, 3, *PLANES[2]), dtype)
-        yield _backward("general", x, draw, (2, 3), (3, 2), (0, 1), (1, 2), ceil_mode=True)
-        yield _backward("overlapping", x, draw, 3, 1, 1)
-        yield _backward("tiled", x, draw, 2, overlaps=False)
+        yield backward_call("general", x, draw, (2, 3), (3, 2), (0, 1), (1, 2), ceil_mode=True)
+        yield backward_call("overlapping", x, draw, 3, 1, 1)
+        yield backward_call("tiled", x, draw, 2, overlaps=False)
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        call = _backward("x", draw.ordinary((2, 3, *PLANES[2]), dtype), draw, 3, 2, 1)
+        call = backward_call("x", draw.ordinary((2, 3, *PLANES[2]), dtype), draw, 3, 2, 1)
         yield from with_special_values(call, draw, ("inf", "nan"))
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for label, shape in size_series(2, dtype):
-            yield _backward(label, draw.ordinary(shape, dtype), draw, (2, 3), 2, 1)
+            yield backward_call(label, draw.ordinary(shape, dtype), draw, (2, 3), 2, 1)
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        call = _backward("rows", draw.ordinary((3, 2, *PLANES[2]), dtype), draw, 3, 2, 1)
+        call = backward_call("rows", draw.ordinary((3, 2, *PLANES[2]), dtype), draw, 3, 2, 1)
         yield call.mapped("", lambda x: x.as_batch() if isinstance(x, Array) else x)
 
 

@@ -1,0 +1,157 @@
+"""What a valid convolution, transposed convolution or `unfold` is."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, dtypes, space, terms, tiled
+from torchstone.operators.spatial.convolution_calls import Unfold
+from torchstone.operators.spatial.spatial_factors import (
+    CHANNELS_LAST,
+    Images,
+    PerDim,
+    minor,
+    pick_per_dim,
+    spans,
+    spelled,
+    without_defaults,
+)
+
+_SMALL_KERNELS: list[PerDim] = [2, 4, 5, (3, 1, 2), (1, 3, 1), (1, 1, 3), (1, 2, 3), (1, 3, 3), (3, 1, 1)]
+#: By rank: those of speech encoders, of stems and patch embeddings, and of video models.
+_LARGE_KERNELS: dict[int, list[PerDim]] = {
+    1: [7, 8, 10, 11, 16, 31, 33, 128],
+    2: [7, 8, 9, 11, 14, 16, (1, 7), (7, 1), (3, 17)],
+    3: [(1, 7, 7), (3, 7, 7), (7, 1, 1), (2, 8, 8), (1, 2, 9)],
+}
+#: A transposed convolution spreads its input out, which makes the widest kernels too costly.
+_MOST_SPREAD_TAPS = 64
+_STRIDES: list[PerDim] = [3, 4, 5, (1, 2, 2), (2, 1, 1), (1, 2, 1), (1, 1, 2), (2, 3, 2)]
+_PADDINGS: list[PerDim] = [1, 2, 3, (0, 0, 1), (0, 1, 0), (1, 0, 2), (2, 1, 0)]
+_DILATIONS: list[PerDim] = [2, 3, (1, 1, 2), (1, 2, 1), (2, 1, 4)]
+#: Each product of a transposed convolution may be rounded, so in 16 bits a longer sum could lose one unseen.
+_MOST_STORED_TERMS = 96
+
+
+@dataclass(frozen=True)
+class _Window:
+    kernel: Shape
+    stride: Shape
+    dilation: Shape
+    #: As it is passed, and on both sides together.
+    padding: Shape | str
+    padded: Shape
+
+    @property
+    def taps(self) -> int:
+        return math.prod(self.kernel)
+
+    @property
+    def reach(self) -> Shape:
+        """What the window needs of the input, beyond the padding."""
+        return tuple(a - b for a, b in zip(spans(self.kernel, self.dilation), self.padded, strict=True))
+
+    def places(self, plane: Shape) -> int:
+        return math.prod((n - r) // s + 1 for n, r, s in zip(plane, self.reach, self.stride, strict=True))
+
+    def spread(self, plane: Shape) -> int:
+        """The places of the transposed convolution, at most."""
+        return math.prod(n * s + max(r, 0) for n, r, s in zip(plane, self.reach, self.stride, strict=True))
+
+    @property
+    def options(self) -> dict[str, Any]:
+        given = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
+        return without_defaults(given, stride=1, padding=0, dilation=1)
+
+
+def _window(pick: Pick, rank: int, *, words: bool = False, most_taps: float = math.inf) -> _Window:
+    large = [
+        x for x in _LARGE_KERNELS[rank] if (x**rank if isinstance(x, int) else math.prod(x)) <= most_taps
+    ]
+    kernel = pick_per_dim(pick, "kernel", rank, {"3": [3], "1": [1], "small": _SMALL_KERNELS, "large": large})
+    stride = pick_per_dim(pick, "stride", rank, {"1": [1], "2": [2], "other": ["kernel", *_STRIDES]})
+    dilation = pick_per_dim(pick, "dilation", rank, {"1": [1], "dilated": _DILATIONS})
+    whole = tuple(span - 1 for span in spans(kernel, dilation))
+    paddings: dict[str, list[PerDim | str]] = {
+        "0": [0, "valid"] if words else [0],
+        "centred": ["half", "same"] if words and stride == (1,) * rank else ["half"],
+        "other": ["full", *_PADDINGS],
+    }
+    padding = pick_per_dim(pick, "padding", rank, paddings)
+    padding = {"half": tuple(n // 2 for n in whole), "full": whole}.get(padding, padding)
+    padded = {"same": whole, "valid": (0,) * rank}.get(padding) or tuple(2 * n for n in padding)
+    return _Window(kernel, kernel if stride == "kernel" else stride, dilation, padding, padded)
+
+
+def _output_padding(pick: Pick, window: _Window) -> Shape:
+    """It must be below the stride or the dilation."""
+    most = [max(steps) - 1 for steps in zip(window.stride, window.dilation, strict=True)]
+    amount = pick.among("output_padding", {"0": ["0"], "some": ["most", "1", "last"]})
+    if amount == "last":
+        return (*(0 for _ in most[1:]), most[-1])
+    return tuple(n if amount == "most" else min(n, int(amount)) for n in most)
+
+
+def _thinned(x: Array, count: int, draw: Draw) -> Array:
+    return x.with_values(
+        x.data * tiled(x.shape, lambda shape: draw.mask(shape, _MOST_STORED_TERMS / count)).data
+    )
+
+
+def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    family: Any = op.family
+    rank, transposed = family.rank, family.transposed
+    grouping = pick.among("groups", {"1": [1], "depthwise": ["depthwise"], "several": [2, 3, 4, 8]})
+    images = Images.picked(pick, rank)
+    window = _window(
+        pick, rank, words=not transposed, most_taps=_MOST_SPREAD_TAPS if transposed else math.inf
+    )
+    options, least = window.options, window.reach
+    if transposed:
+        options |= without_defaults({"output_padding": _output_padding(pick, window)}, output_padding=0)
+        least = tuple(1 - (reach - 1) // step for reach, step in zip(least, window.stride, strict=True))
+
+    def groups_of(channels: int) -> tuple[int, int]:
+        """Their number, and the inputs of each."""
+        return (channels, 1) if grouping == "depthwise" else (int(grouping), channels)
+
+    def cost(batch: int, plane: Shape, channels: int, outputs: int) -> float:
+        groups, inputs = groups_of(channels)
+        count, places = inputs * window.taps, window.spread(plane) if transposed else window.places(plane)
+        products = places * (count / 4 + outputs * (3 + count / 48))
+        return groups * (batch * (inputs * math.prod(plane) + products) + outputs * count)
+
+    # With groups, both numbers of channels are those of one group; a depthwise one has `outputs` for each.
+    outputs_dim = Dim("outputs", 1, 3) if grouping == "depthwise" else Dim("outputs", 1)
+    batch, plane, channels, outputs = images.sizes(Dim("channels", 1), outputs_dim, cost=cost, least=least)
+    groups, inputs = groups_of(channels)
+    count = inputs * window.taps
+    x = terms(draw, images.shape_of(batch, groups * inputs, plane), dtype, count)
+    if transposed and dtypes.compute_type(dtype) != dtype and count > _MOST_STORED_TERMS:
+        x = _thinned(x, count, draw)
+    filters = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
+    weight = terms(draw, (*filters, *window.kernel), dtype, count)
+    # A model in channels-last has such weights; a contiguous one may be given such an image.
+    if images.form == CHANNELS_LAST and pick.choice("weight", ("alike", "apart")) == "alike":
+        weight = images.held(weight)
+    bias = [draw.integers(groups * outputs, dtype, -9, 9)] if pick.flag("bias") else []
+    options |= without_defaults({"groups": groups}, groups=1)
+    return pick.call(images.held(x), weight, *bias, **spelled(pick, options))
+
+
+_CORNERS = {"conv2d": 72, "conv1d": 32, "conv3d": 24, "conv_transpose2d": 24}
+for _name in (f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)):
+    space(f"nn.functional.{_name}", values=("nan", "inf"), corners=_CORNERS.get(_name, 16))(_convolution)
+
+
+@space(Unfold, values=("nan", "inf", "zero"))
+def unfold(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    images, window = Images.picked(pick, 2), _window(pick, 2)
+    shape = images.shape(
+        lambda plane: window.places(plane) * window.taps, window.reach, channels=minor(pick, "channels")
+    )
+    x = tiled(shape, lambda shape: draw.ordinary(shape, dtype))
+    options = {"kernel_size": window.kernel} | window.options
+    return pick.call(images.held(x), **spelled(pick, options, lists_of_one=False))
