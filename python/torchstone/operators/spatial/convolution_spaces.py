@@ -8,6 +8,7 @@ import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, dtypes, space, terms, tiled
 from torchstone.operators.spatial.convolution_calls import Unfold
+from torchstone.operators.spatial.geometry import OUTSIDE, Sliding
 from torchstone.operators.spatial.spatial_factors import (
     CHANNELS_LAST,
     Images,
@@ -52,6 +53,18 @@ class _Window:
     def reach(self) -> Shape:
         """What the window needs of the input, beyond the padding."""
         return tuple(a - b for a, b in zip(spans(self.kernel, self.dilation), self.padded, strict=True))
+
+    @property
+    def least(self) -> Shape:
+        """The smallest plane in whose width some window meets the input: else the CPU's kernel may crash."""
+        *others, width = self.reach
+        kernel, stride, step, pad = self.kernel[-1], self.stride[-1], self.dilation[-1], self.padded[-1] // 2
+        width = max(width, 1)
+        while True:
+            taps = Sliding(width, kernel, stride, pad, step, ceil_mode=False).taps()
+            if self.padding == "same" or (taps != OUTSIDE).any():
+                return (*others, width)
+            width += 1
 
     def places(self, plane: Shape) -> int:
         return math.prod((n - r) // s + 1 for n, r, s in zip(plane, self.reach, self.stride, strict=True))
@@ -108,10 +121,10 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     window = _window(
         pick, rank, words=not transposed, most_taps=_MOST_SPREAD_TAPS if transposed else math.inf
     )
-    options, least = window.options, window.reach
+    options, least = window.options, window.least
     if transposed:
         options |= without_defaults({"output_padding": _output_padding(pick, window)}, output_padding=0)
-        least = tuple(1 - (reach - 1) // step for reach, step in zip(least, window.stride, strict=True))
+        least = tuple(1 - (reach - 1) // step for reach, step in zip(window.reach, window.stride, strict=True))
 
     def groups_of(channels: int) -> tuple[int, int]:
         """Their number, and the inputs of each."""
