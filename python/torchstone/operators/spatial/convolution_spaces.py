@@ -12,8 +12,10 @@ from torchstone.operators.spatial.geometry import OUTSIDE, Sliding
 from torchstone.operators.spatial.spatial_factors import (
     CHANNELS_LAST,
     Images,
+    Minor,
     PerDim,
-    minor,
+    loosely,
+    perhaps,
     pick_per_dim,
     spans,
     spelled,
@@ -34,6 +36,8 @@ _PADDINGS: list[PerDim] = [1, 2, 3, (0, 0, 1), (0, 1, 0), (1, 0, 2), (2, 1, 0)]
 _DILATIONS: list[PerDim] = [2, 3, (1, 1, 2), (1, 2, 1), (2, 1, 4)]
 #: Each product of a transposed convolution may be rounded, so in 16 bits a longer sum could lose one unseen.
 _MOST_STORED_TERMS = 96
+#: In some dtypes, the CPU calls a kernel for each group.
+_GROUP_COST, _MOST_GROUPS = 20, 1025
 
 
 @dataclass(frozen=True)
@@ -85,14 +89,14 @@ def _window(pick: Pick, rank: int, *, words: bool = False, most_taps: float = ma
     ]
     kernel = pick_per_dim(pick, "kernel", rank, {"3": [3], "1": [1], "small": _SMALL_KERNELS, "large": large})
     stride = pick_per_dim(pick, "stride", rank, {"1": [1], "2": [2], "other": ["kernel", *_STRIDES]})
-    dilation = pick_per_dim(pick, "dilation", rank, {"1": [1], "dilated": _DILATIONS})
+    dilation = pick_per_dim(pick, "dilation", rank, {"1": [1], "dilated": _DILATIONS}, loose=True)
     whole = tuple(span - 1 for span in spans(kernel, dilation))
     paddings: dict[str, list[PerDim | str]] = {
         "0": [0, "valid"] if words else [0],
         "centred": ["half", "same"] if words and stride == (1,) * rank else ["half"],
         "other": ["full", *_PADDINGS],
     }
-    padding = pick_per_dim(pick, "padding", rank, paddings)
+    padding = pick_per_dim(pick, "padding", rank, paddings, loose=True)
     padding = {"half": tuple(n // 2 for n in whole), "full": whole}.get(padding, padding)
     padded = {"same": whole, "valid": (0,) * rank}.get(padding) or tuple(2 * n for n in padding)
     return _Window(kernel, kernel if stride == "kernel" else stride, dilation, padding, padded)
@@ -101,7 +105,7 @@ def _window(pick: Pick, rank: int, *, words: bool = False, most_taps: float = ma
 def _output_padding(pick: Pick, window: _Window) -> Shape:
     """It must be below the stride or the dilation."""
     most = [max(steps) - 1 for steps in zip(window.stride, window.dilation, strict=True)]
-    amount = pick.among("output_padding", {"0": ["0"], "some": ["most", "1", "last"]})
+    amount = loosely(pick, "output_padding", {"0": ["0"], "some": ["most", "1", "last"]})
     if amount == "last":
         return (*(0 for _ in most[1:]), most[-1])
     return tuple(n if amount == "most" else min(n, int(amount)) for n in most)
@@ -111,6 +115,15 @@ def _thinned(x: Array, count: int, draw: Draw) -> Array:
     return x.with_values(
         x.data * tiled(x.shape, lambda shape: draw.mask(shape, _MOST_STORED_TERMS / count)).data
     )
+
+
+def _dims(rank: int, *, transposed: bool, depthwise: bool) -> tuple[Dim, Dim, Dim]:
+    """The length, and the input and output channels of one group. A depthwise one has a group for each."""
+    is_long = rank < 3 and not transposed
+    length = Dim("length", 1) if is_long else Minor("length")
+    if depthwise:
+        return length, Dim("channels", 1, _MOST_GROUPS), Minor("outputs", 1, 3, (2, 1))
+    return length, Dim("channels", 1), Dim("outputs", 1) if is_long and rank == 2 else Minor("outputs")
 
 
 def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
@@ -124,7 +137,9 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     options, least = window.options, window.least
     if transposed:
         options |= without_defaults({"output_padding": _output_padding(pick, window)}, output_padding=0)
-        least = tuple(1 - (reach - 1) // step for reach, step in zip(window.reach, window.stride, strict=True))
+        least = tuple(
+            1 - (reach - 1) // step for reach, step in zip(window.reach, window.stride, strict=True)
+        )
 
     def groups_of(channels: int) -> tuple[int, int]:
         """Their number, and the inputs of each."""
@@ -134,11 +149,10 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
         groups, inputs = groups_of(channels)
         count, places = inputs * window.taps, window.spread(plane) if transposed else window.places(plane)
         products = places * (count / 4 + outputs * (3 + count / 48))
-        return groups * (batch * (inputs * math.prod(plane) + products) + outputs * count)
+        return groups * (batch * (inputs * math.prod(plane) + products) + outputs * count + _GROUP_COST)
 
-    # With groups, both numbers of channels are those of one group; a depthwise one has `outputs` for each.
-    outputs_dim = Dim("outputs", 1, 3) if grouping == "depthwise" else Dim("outputs", 1)
-    batch, plane, channels, outputs = images.sizes(Dim("channels", 1), outputs_dim, cost=cost, least=least)
+    length, *widths = _dims(rank, transposed=transposed, depthwise=grouping == "depthwise")
+    batch, plane, channels, outputs = images.sizes(*widths, cost=cost, least=least, length=length)
     groups, inputs = groups_of(channels)
     count = inputs * window.taps
     x = terms(draw, images.shape_of(batch, groups * inputs, plane), dtype, count)
@@ -147,23 +161,23 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     filters = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
     weight = terms(draw, (*filters, *window.kernel), dtype, count)
     # A model in channels-last has such weights; a contiguous one may be given such an image.
-    if images.form == CHANNELS_LAST and pick.choice("weight", ("alike", "apart")) == "alike":
+    if images.form == CHANNELS_LAST and pick.detail("weight", ("alike", "apart")) == "alike":
         weight = images.held(weight)
-    bias = [draw.integers(groups * outputs, dtype, -9, 9)] if pick.flag("bias") else []
+    bias = [draw.integers(groups * outputs, dtype, -9, 9)] if perhaps(pick, "bias") else []
     options |= without_defaults({"groups": groups}, groups=1)
     return pick.call(images.held(x), weight, *bias, **spelled(pick, options))
 
 
-_CORNERS = {"conv2d": 72, "conv1d": 32, "conv3d": 24, "conv_transpose2d": 24}
+_CORNERS = {"conv2d": 64, "conv1d": 28, "conv3d": 20, "conv_transpose2d": 20}
 for _name in (f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)):
-    space(f"nn.functional.{_name}", values=("nan", "inf"), corners=_CORNERS.get(_name, 16))(_convolution)
+    space(f"nn.functional.{_name}", values=("nan", "inf"), corners=_CORNERS.get(_name, 14))(_convolution)
 
 
 @space(Unfold, values=("nan", "inf", "zero"))
 def unfold(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     images, window = Images.picked(pick, 2), _window(pick, 2)
     shape = images.shape(
-        lambda plane: window.places(plane) * window.taps, window.reach, channels=minor(pick, "channels")
+        lambda plane: window.places(plane) * window.taps, window.reach, channels=Minor("channels")
     )
     x = tiled(shape, lambda shape: draw.ordinary(shape, dtype))
     options = {"kernel_size": window.kernel} | window.options

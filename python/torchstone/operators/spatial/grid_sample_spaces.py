@@ -15,7 +15,7 @@ from torchstone.operators.spatial.grid_sample_calls import (
     GridSample,
     styled_call,
 )
-from torchstone.operators.spatial.spatial_factors import Images, minor
+from torchstone.operators.spatial.spatial_factors import Images, Minor, loosely
 
 #: How far from the centre points lie, where the edges are at 1.
 _NEAR, _FAR = 1.25, 3.5
@@ -28,7 +28,7 @@ _MOST_STRIDED = 2**13
 
 def _grid(pick: Pick, points: Shape, dtype: torch.dtype, draw: Draw) -> Array:
     """Scattered points; a warp, whose neighbours read neighbours; or eighths, which meet edges and ties."""
-    kind = pick.among("grid", {"near": ["scattered", "warp"], "hard": ["far", "eighths"]})
+    kind = loosely(pick, "grid", {"near": ["scattered", "warp"], "hard": ["far", "eighths"]})
     shape, reach = (*points, len(points) - 1), _FAR if kind == "far" else _NEAR
     grid = draw.ordinary(shape, dtype, -reach, reach)
     data = grid.data
@@ -42,7 +42,7 @@ def _grid(pick: Pick, points: Shape, dtype: torch.dtype, draw: Draw) -> Array:
     return grid.with_values(data)
 
 
-@space(GridSample, values=("nan",), corners=20)
+@space(GridSample, values=("nan",), corners=16)
 def grid_sample(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family: Any = op.family
     rank = pick.choice("rank", family.ranks)
@@ -56,10 +56,8 @@ def grid_sample(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Cal
     def cost(batch: int, plane: Shape, channels: int, count: int) -> float:
         return batch * (channels * math.prod(plane) + rows * count * (20 + 2 * taps + channels * (2 + taps)))
 
-    length = Dim("length", 1, min(exact, _LONGEST))
-    batch, plane, channels, count = images.sizes(
-        minor(pick, "channels"), Dim("points"), cost=cost, length=length
-    )
+    length = Minor("length", 1, min(exact, _LONGEST), (2, 1, 3, 5, 7, 16, 17, 32, 55))
+    batch, plane, channels, count = images.sizes(Minor("channels"), Dim("points"), cost=cost, length=length)
     along = pick.detail("along", range(rank)[::-1])
     points = tuple((count, rows, 1)[(along - dim) % rank] for dim in range(rank))
     x = images.held(tiled((batch, channels, *plane), lambda shape: draw.ordinary(shape, dtype)))

@@ -7,8 +7,9 @@ import torch
 
 from torchstone.operators import Call, Draw, Operator, Pick, Shape, space, tiled
 from torchstone.operators.spatial.interpolation_calls import INTERPOLATE, Interpolation, image
-from torchstone.operators.spatial.spatial_factors import Images, minor, spelled
+from torchstone.operators.spatial.spatial_factors import Images, Minor, loosely, perhaps, spelled
 
+_MAIN = (f"{INTERPOLATE}.nearest", f"{INTERPOLATE}.bilinear")
 #: The factors of the last three dimensions. One of 0 leaves a single element.
 _SCALES: dict[str, dict[str, tuple[float, ...]]] = {
     "whole": {"2": (2.0,) * 3, "3": (3.0,) * 3, "4": (1.0, 4.0, 4.0), "1x2x2": (1.0, 2.0, 2.0)},
@@ -39,7 +40,7 @@ def interpolation(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
     images, scales = Images.picked(pick, rank, unbatched=False), pick.among("scale", _SCALES)[-rank:]
     styles, options = family.styles(op, dtype), {}
     for name in ("aligned", "antialiased"):
-        if f"-{name}" in styles and pick.flag(name):
+        if f"-{name}" in styles and perhaps(pick, name):
             options |= styles[f"-{name}"]
     taps = {"nearest": 1, "nearest-exact": 1, "bicubic": 4}.get(family.mode, 3)
 
@@ -47,11 +48,11 @@ def interpolation(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
         sizes = [size * max(scale, 1) for size, scale in zip(plane, scales, strict=True)]
         return taps * math.prod(sizes)
 
-    is_thin = family.ranks[0] != 2 or op.name != INTERPOLATE
-    shape = images.shape(work, channels=minor(pick, "channels") if is_thin else None)
+    is_thin = op.full_name not in _MAIN
+    shape = images.shape(work, channels=Minor("channels") if is_thin else None)
     factors = tuple(map(_factor, shape[2:], scales))
     by_factor = ["factor", *(["recomputed", "not-recomputed"] if op.name == INTERPOLATE else [])]
-    given = pick.among("by", {"size": ["size"], "factor": by_factor})
+    given = loosely(pick, "by", {"size": ["size"], "factor": by_factor})
     resize: dict[str, Any] = {"scale_factor": factors}
     if given == "size":
         resize = {"size": tuple(math.floor(n * factor) for n, factor in zip(shape[2:], factors, strict=True))}
@@ -64,4 +65,4 @@ def interpolation(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
 
 
 space(Interpolation, values=("nan", "inf"))(interpolation)
-space(f"{INTERPOLATE}.nearest", f"{INTERPOLATE}.bilinear", values=("nan", "inf"), corners=24)(interpolation)
+space(*_MAIN, values=("nan", "inf"), corners=20)(interpolation)

@@ -8,7 +8,7 @@ import torch
 
 from torchstone.operators import Call, Draw, Operator, Pick, Shape, dtypes, space, tiled
 from torchstone.operators.spatial.padding_calls import CROPPING, NATIVE, Padding
-from torchstone.operators.spatial.spatial_factors import Images, minor
+from torchstone.operators.spatial.spatial_factors import Images, Minor, loosely
 
 #: The pads before and after a dimension, by its place from the end and its size. Each mode then limits them.
 _Rule = Callable[[int, int], tuple[int, int]]
@@ -50,7 +50,7 @@ def _fill(pick: Pick, op: Operator, dtype: torch.dtype) -> list[Any]:
         values += [-1.3, -0.0, -math.inf, math.nan, -dtypes.format_of(dtype).max]
     elif dtype.is_signed:
         values += [-1, -100]
-    value = pick.among("fill", {"default": ["default"], "given": values})
+    value = loosely(pick, "fill", {"default": ["default"], "given": values})
     if value == "default":
         return []
     return [value] if op.name == NATIVE else ["constant", value]
@@ -64,7 +64,7 @@ def pad(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     rule = pick.among("pads", ({} if op.full_name == CROPPING else _GROWING) | {"cropping": _CROPPING})
     # A constant also pads fewer dimensions than the plane has, and those before it.
     others = ["last", "first", *(["short", "channels", "every"] if mode == "constant" else [])]
-    which = pick.among("dims", {"plane": ["plane"], "other": others})
+    which = loosely(pick, "dims", {"plane": ["plane"], "other": others})
 
     def pads(shape: Shape) -> list[tuple[int, int]]:
         count = {"short": 1, "channels": rank + 1, "every": len(shape)}.get(which, rank)
@@ -82,7 +82,7 @@ def pad(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         )
         return math.prod(shape) * (1 + growth) / 2
 
-    batch, plane, channels = images.sizes(minor(pick, "channels"), cost=cost)
+    batch, plane, channels = images.sizes(Minor("channels"), cost=cost)
     shape = images.shape_of(batch, channels, plane)
     is_whole = not dtypes.is_inexact(dtype) and dtype != torch.bool
     x = tiled(shape, lambda shape: (draw.any_integers if is_whole else draw.ordinary)(shape, dtype))

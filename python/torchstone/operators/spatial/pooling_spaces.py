@@ -10,8 +10,10 @@ from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, 
 from torchstone.operators.spatial.pooling_calls import AdaptivePooling, FractionalPooling, SlidingPooling
 from torchstone.operators.spatial.spatial_factors import (
     Images,
+    Minor,
     PerDim,
-    minor,
+    loosely,
+    perhaps,
     pick_per_dim,
     spans,
     spelled,
@@ -49,12 +51,12 @@ class Windows:
         }
         kernel = pick_per_dim(pick, "kernel", rank, kernels | {"plane": ["plane"]})
         if kernel == "plane":
-            return cls(None, None, "0", (1,) * rank, ceiled and pick.flag("ceil_mode"))
+            return cls(None, None, "0", (1,) * rank, ceiled and perhaps(pick, "ceil_mode"))
         stride = pick_per_dim(pick, "stride", rank, {"default": ["default"], "1": [1], "other": _STRIDES})
-        padding = pick.among("padding", {"0": ["0"], "some": ["half", "1", "first", "last"]})
+        padding = loosely(pick, "padding", {"0": ["0"], "some": ["half", "1", "first", "last"]})
         dilations: dict[str, list[PerDim]] = {"1": [1], "dilated": [2, 3, (2, 1, 3), (1, 2, 1)]}
-        dilation = pick_per_dim(pick, "dilation", rank, dilations) if dilated else (1,) * rank
-        ceil_mode = ceiled and pick.flag("ceil_mode")
+        dilation = pick_per_dim(pick, "dilation", rank, dilations, loose=True) if dilated else (1,) * rank
+        ceil_mode = ceiled and perhaps(pick, "ceil_mode")
         return cls(kernel, None if stride == "default" else stride, padding, dilation, ceil_mode)
 
     def _pads(self, kernel: Shape) -> Shape:
@@ -96,7 +98,7 @@ _DEFAULTS = {"stride": None, "padding": 0, "dilation": 1, "ceil_mode": False}
 
 def _for_maxima(pick: Pick, shape: Shape, dtype: torch.dtype, draw: Draw) -> Array:
     """Negative values show padding that counts as 0, and close ones a comparison in a narrower type."""
-    data = pick.among("values", {"ordinary": ["ordinary"], "hard": ["negative", "ties", "close"]})
+    data = loosely(pick, "values", {"ordinary": ["ordinary"], "hard": ["negative", "ties", "close"]})
     if data == "ties":
         return tiled(shape, lambda shape: draw.integers(shape, dtype, -1, 1))
     if not dtype.is_floating_point:
@@ -121,19 +123,20 @@ def _for_means(pick: Pick, shape: Shape, dtype: torch.dtype, draw: Draw, terms: 
     return x.with_values(64 * x.data * kept)
 
 
-def _channels(pick: Pick, rank: int) -> Dim:
+def _channels(rank: int) -> Dim:
     """In one dimension, pooling has no kernels of its own for channels-last."""
-    return minor(pick, "channels") if rank == 1 else Dim("channels", 1)
+    return Minor("channels") if rank == 1 else Dim("channels", 1)
 
 
-def _length(pick: Pick, rank: int) -> Dim:
-    return minor(pick, "length") if rank == 3 else Dim("length", 1)
+def _length(op: Operator, rank: int) -> Dim:
+    is_main = rank == 1 or (rank == 2 and op.name != "nn.functional.adaptive_max_pool2d")
+    return Dim("length", 1) if is_main else Minor("length", usual=(2, 1, 3, 5, 7, 8, 12, 16, 17, 33))
 
 
 def _pooled(op: Operator, pick: Pick, x: Array, options: dict[str, Any]) -> Call:
     family: Any = op.family
     return pick.call(
-        x, **options, **({"return_indices": True} if family.is_max and pick.flag("indices") else {})
+        x, **options, **({"return_indices": True} if family.is_max and perhaps(pick, "indices") else {})
     )
 
 
@@ -144,14 +147,14 @@ def sliding_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     least = windows.least
     if rank == 3 and not family.is_max:  # it alone wants the kernel to fit without the padding
         least = windows.kernel or least
-    shape = images.shape(windows.work, least, length=_length(pick, rank), channels=_channels(pick, rank))
+    shape = images.shape(windows.work, least, length=_length(op, rank), channels=_channels(rank))
     options = windows.arguments(shape[-rank:])
     if family.is_max:
         x = _for_maxima(pick, shape, dtype, draw)
     else:
         x = _for_means(pick, shape, dtype, draw, math.prod(options["kernel_size"]))
         divisors: dict[str, list[Any]] = {"padded": ["padded"], "unpadded": ["unpadded"]}
-        divisor = pick.among("divisor", divisors | {"given": [1, 3, 7, -2] if rank > 1 else []})
+        divisor = loosely(pick, "divisor", divisors | {"given": [1, 3, 7, -2] if rank > 1 else []})
         if divisor != "padded":
             options |= (
                 {"count_include_pad": False} if divisor == "unpadded" else {"divisor_override": divisor}
@@ -192,7 +195,7 @@ def adaptive_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
         held = math.prod(size + count for size, count in zip(plane, counts(plane), strict=True))
         return math.prod(plane) + math.prod(counts(plane)) + (held if family.is_max else held / 8)
 
-    shape = images.shape(work, length=_length(pick, rank), channels=_channels(pick, rank))
+    shape = images.shape(work, length=_length(op, rank), channels=_channels(rank))
     plane = shape[-rank:]
     if family.is_max:
         x = _for_maxima(pick, shape, dtype, draw)
@@ -204,8 +207,8 @@ def adaptive_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
 
 space(SlidingPooling, values=_VALUES)(sliding_pool)
 space(AdaptivePooling, values=_VALUES)(adaptive_pool)
-space("nn.functional.max_pool2d", "nn.functional.avg_pool2d", values=_VALUES, corners=32)(sliding_pool)
-space("nn.functional.adaptive_avg_pool2d", values=_VALUES, corners=24)(adaptive_pool)
+space("nn.functional.max_pool2d", "nn.functional.avg_pool2d", values=_VALUES, corners=24)(sliding_pool)
+space("nn.functional.adaptive_avg_pool2d", values=_VALUES, corners=20)(adaptive_pool)
 
 
 @space(FractionalPooling, values=_VALUES)
@@ -216,13 +219,13 @@ def fractional_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) ->
     kernel = pick_per_dim(pick, "kernel", rank, {"2": [2], "other": [1, 3, (1, 2, 3), (2, 4, 1)]})
     share = pick.among("share", {"half": [0.5], "other": [0.0, 0.3, 0.71, 1.0]})
     # Far along a plane, rounding in the dtype could move any window.
-    length = Dim("length", 1, min(2 ** (dtypes.format_of(dtype).digits - 3) - 1, 4097))
+    length = Dim("length", 2, min(2 ** (dtypes.format_of(dtype).digits - 3) - 1, 4097))
     least = tuple(max(size + (rank == 3), 2) for size in kernel)
     shape = images.shape(lambda plane: math.prod(plane) * (2 + math.prod(kernel)), least, length=length)
     plane = shape[-rank:]
     counts = tuple(min(max(int(share * n), 1), n - low + 1) for n, low in zip(plane, least, strict=True))
     options = spelled(pick, {"kernel_size": kernel, "output_size": counts}, lists_of_one=False)
-    if pick.flag("ratio"):  # each must be below 1
+    if perhaps(pick, "ratio"):  # each must be below 1
         ratios = tuple(min(count + 0.5, size - 0.5) / size for count, size in zip(counts, plane, strict=True))
         options = {"kernel_size": options["kernel_size"], "output_ratio": ratios}
     x = images.held(_for_maxima(pick, shape, dtype, draw))

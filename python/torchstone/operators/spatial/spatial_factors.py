@@ -3,25 +3,48 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 from torchstone.operators import Array, Dim, Pick, Shape, layouts
 from torchstone.operators.spatial.geometry import per_dim
 
 BATCHED, UNBATCHED, CHANNELS_LAST = "batched", "unbatched", "channels-last"
-#: The largest size of the class of a few.
-FEW = 15
 
 #: A number for all spatial dimensions, or three of which a lower rank takes the last.
 PerDim = int | Shape
 
 
-def minor(pick: Pick, name: str, least: int = 1) -> Dim:
-    """A size that is long only in large calls. Each further size with five classes would double the calls."""
-    return Dim(name, least) if pick.kind in (None, "large") else Dim(name, least, FEW)
+@dataclass(frozen=True)
+class Minor(Dim):
+    """A size that grows only in large calls. In others it is one of the `usual`, the first of which is 2."""
+
+    least: int = 1
+    usual: tuple[int, ...] = (2, 1, 3, 4, 5, 8, 16, 17)
 
 
-def pick_per_dim(pick: Pick, factor: str, rank: int, classes: Mapping[str, Sequence[PerDim | str]]) -> Any:
+def loosely(pick: Pick, factor: str, classes: Mapping[str, Any]) -> Any:
+    """`pick.among`, but the class too is left to chance, so that it adds no calls.
+
+    A convolution has a dozen factors. The calls that cover the main ones have most triples of the rest too.
+    """
+    groups = [x if isinstance(x, Mapping) else {str(y): y for y in x} for x in classes.values() if x]
+    members = {name: member for group in groups for name, member in group.items()}
+
+    def invent(_: str, rng: Random) -> str:
+        names = list(groups[int(rng.random() * len(groups))])
+        return names[int(rng.random() * len(names))]
+
+    return members[pick.invented(factor, ("any",), next(iter(members)), invent, members.__contains__)]
+
+
+def perhaps(pick: Pick, factor: str) -> bool:
+    return pick.detail(factor, (False, True))
+
+
+def pick_per_dim(
+    pick: Pick, factor: str, rank: int, classes: Mapping[str, Sequence[PerDim | str]], *, loose: bool = False
+) -> Any:
     """A tuple of `rank` numbers, or a word. Of members that are equal at this rank, the first is kept."""
     named: dict[str, dict[str, Shape | str]] = {}
     for name, members in classes.items():
@@ -31,7 +54,7 @@ def pick_per_dim(pick: Pick, factor: str, rank: int, classes: Mapping[str, Seque
             text = value if isinstance(value, str) else "x".join(map(str, shortest(value)))
             if not any(text in other for other in named.values()):
                 own[text] = value
-    return pick.among(factor, named)
+    return loosely(pick, factor, named) if loose else pick.among(factor, named)
 
 
 def shortest(values: Shape) -> Shape:
@@ -52,6 +75,22 @@ def spelled(pick: Pick, options: Mapping[str, Any], *, lists_of_one: bool = True
 
 def spans(kernel: Shape, dilation: Shape) -> Shape:
     return tuple(step * (size - 1) + 1 for size, step in zip(kernel, dilation, strict=True))
+
+
+def _sizes(pick: Pick, dims: Sequence[Dim], cost: Callable[..., float]) -> list[int]:
+    """Minor sizes come first in a name, however they are chosen. Only the last of them may be empty."""
+    known: dict[str, int] = {}
+    ordered = sorted(dims, key=lambda dim: not isinstance(dim, Minor))
+    for dim in ordered if pick.kind not in (None, "large") else ():
+        if isinstance(dim, Minor) and (dim.least or pick.kind != "empty"):
+            known[dim.name] = pick.detail(dim.name, [dim.clipped(size) for size in dim.usual])
+    rest = [dim for dim in ordered if dim.name not in known]
+
+    def every(*sizes: int) -> list[int]:
+        found = known | {dim.name: size for dim, size in zip(rest, sizes, strict=True)}
+        return [found[dim.name] for dim in dims]
+
+    return every(*pick.sizes(*rest, cost=lambda *sizes: cost(*every(*sizes))))
 
 
 @dataclass(frozen=True)
@@ -83,18 +122,19 @@ class Images:
         long = pick.detail("long", range(rank)[::-1])
         depth = pick.detail("depth", (2, 1, 3, 4, 5)) if rank == 3 else 1
         length = length or Dim("length", 1)
-        breadth = minor(pick, "breadth")
-        dims = (
-            Dim("batch", 1, 1) if self.form == UNBATCHED else minor(pick, "batch", 0),
+        dims = [
+            Minor("breadth", 1, length.most if rank > 1 else 1, (2, 1, 3, 4, 5, 7, 8)),
             length,
-            Dim("breadth", 1, min(breadth.most, length.most) if rank > 1 else 1),
-        )
+            *others,
+            Minor("batch", 1, 1) if self.form == UNBATCHED else Minor("batch", 0, usual=(2, 1, 3)),
+        ]
 
-        def plane(*sides: int) -> Shape:
-            return tuple(max((*sides, depth)[(long - dim) % rank], least[dim]) for dim in range(rank))
+        def arranged(breadth: int, length: int, *rest: int) -> tuple[Any, ...]:
+            sides = (length, breadth, depth)
+            plane = tuple(max(sides[(long - dim) % rank], least[dim]) for dim in range(rank))
+            return rest[-1], plane, *rest[:-1]
 
-        sizes = pick.sizes(*dims, *others, cost=lambda n, a, b, *rest: cost(n, plane(a, b), *rest))
-        return (sizes[0], plane(*sizes[1:3]), *sizes[3:])
+        return arranged(*_sizes(pick, dims, lambda *sizes: cost(*arranged(*sizes))))
 
     def shape(
         self,

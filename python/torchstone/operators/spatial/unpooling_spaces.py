@@ -9,7 +9,7 @@ import torch
 from torchstone.operators import Call, Draw, Operator, Pick, Shape, space, tiled
 from torchstone.operators.spatial.geometry import flattened, sliding
 from torchstone.operators.spatial.pooling_spaces import Windows
-from torchstone.operators.spatial.spatial_factors import Images, minor, spelled
+from torchstone.operators.spatial.spatial_factors import Images, Minor, loosely, spelled
 from torchstone.operators.spatial.unpooling_calls import (
     MaxPoolBackward,
     Unpooling,
@@ -36,11 +36,11 @@ def unpool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     shape = images.shape(
         lambda plane: 2 * windows.work(plane),
         least,
-        length=minor(pick, "length") if is_twin else None,
-        channels=minor(pick, "channels") if is_twin else None,
+        length=Minor("length") if is_twin else None,
+        channels=Minor("channels") if is_twin else None,
     )
     geometry = windows.arguments(shape[-rank:])
-    given = pick.among("output_size", {"default": ["default"], "given": ["plane", "shape"]})
+    given = loosely(pick, "output_size", {"default": ["default"], "given": ["plane", "shape"]})
     if given == "default":
         shape = (*shape[:-rank], *_trimmed(shape[-rank:], geometry))
     indices = pooled_indices(shape, rank, draw, **geometry)
