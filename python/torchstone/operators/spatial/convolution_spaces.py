@@ -8,7 +8,7 @@ import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, dtypes, space, terms, tiled
 from torchstone.operators.spatial.convolution_calls import Unfold
-from torchstone.operators.spatial.geometry import OUTSIDE, Sliding
+from torchstone.operators.spatial.geometry import OUTSIDE, Sliding, per_dim
 from torchstone.operators.spatial.spatial_factors import (
     CHANNELS_LAST,
     Images,
@@ -83,12 +83,16 @@ class _Window:
         return without_defaults(given, stride=1, padding=0, dilation=1)
 
 
-def _window(pick: Pick, rank: int, *, words: bool = False, most_taps: float = math.inf) -> _Window:
+def _window(pick: Pick, rank: int, *, is_main: bool, words: bool = False, spread: bool = False) -> _Window:
+    """Without `is_main`, the members are the same, and fewer classes of them are covered."""
     large = [
-        x for x in _LARGE_KERNELS[rank] if (x**rank if isinstance(x, int) else math.prod(x)) <= most_taps
+        x for x in _LARGE_KERNELS[rank] if not spread or math.prod(per_dim(x, rank)) <= _MOST_SPREAD_TAPS
     ]
-    kernel = pick_per_dim(pick, "kernel", rank, {"3": [3], "1": [1], "small": _SMALL_KERNELS, "large": large})
-    stride = pick_per_dim(pick, "stride", rank, {"1": [1], "2": [2], "other": ["kernel", *_STRIDES]})
+    kernels = {"small": _SMALL_KERNELS, "large": large} if is_main else {"other": [*_SMALL_KERNELS, *large]}
+    kernel = pick_per_dim(pick, "kernel", rank, {"3": [3], "1": [1], **kernels})
+    stride = pick_per_dim(
+        pick, "stride", rank, {"1": [1], "2": [2], "other": ["kernel", *_STRIDES]}, loose=not is_main
+    )
     dilation = pick_per_dim(pick, "dilation", rank, {"1": [1], "dilated": _DILATIONS}, loose=True)
     whole = tuple(span - 1 for span in spans(kernel, dilation))
     paddings: dict[str, list[PerDim | str]] = {
@@ -117,13 +121,17 @@ def _thinned(x: Array, count: int, draw: Draw) -> Array:
     )
 
 
-def _dims(rank: int, *, transposed: bool, depthwise: bool) -> tuple[Dim, Dim, Dim]:
+def _dims(pick: Pick, rank: int, *, is_main: bool, depthwise: bool) -> tuple[Dim, Dim, Dim]:
     """The length, and the input and output channels of one group. A depthwise one has a group for each."""
-    is_long = rank < 3 and not transposed
-    length = Dim("length", 1) if is_long else Minor("length")
+
+    def covered(name: str, most: int = Dim.most) -> Dim:
+        """An ordinary call can seldom afford more than 255."""
+        return Dim(name, 1, most if pick.kind in (None, "large") else 255)
+
+    length = covered("length") if is_main else Minor("length")
     if depthwise:
-        return length, Dim("channels", 1, _MOST_GROUPS), Minor("outputs", 1, 3, (2, 1))
-    return length, Dim("channels", 1), Dim("outputs", 1) if is_long and rank == 2 else Minor("outputs")
+        return length, covered("channels", _MOST_GROUPS), Minor("outputs", 1, 3, (2, 1))
+    return length, covered("channels"), covered("outputs") if is_main and rank == 2 else Minor("outputs")
 
 
 def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
@@ -131,9 +139,8 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     rank, transposed = family.rank, family.transposed
     grouping = pick.among("groups", {"1": [1], "depthwise": ["depthwise"], "several": [2, 3, 4, 8]})
     images = Images.picked(pick, rank)
-    window = _window(
-        pick, rank, words=not transposed, most_taps=_MOST_SPREAD_TAPS if transposed else math.inf
-    )
+    is_main = rank < 3 and not transposed
+    window = _window(pick, rank, is_main=is_main, words=not transposed, spread=transposed)
     options, least = window.options, window.least
     if transposed:
         options |= without_defaults({"output_padding": _output_padding(pick, window)}, output_padding=0)
@@ -151,7 +158,7 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
         products = places * (count / 4 + outputs * (3 + count / 48))
         return groups * (batch * (inputs * math.prod(plane) + products) + outputs * count + _GROUP_COST)
 
-    length, *widths = _dims(rank, transposed=transposed, depthwise=grouping == "depthwise")
+    length, *widths = _dims(pick, rank, is_main=is_main, depthwise=grouping == "depthwise")
     batch, plane, channels, outputs = images.sizes(*widths, cost=cost, least=least, length=length)
     groups, inputs = groups_of(channels)
     count = inputs * window.taps
@@ -161,7 +168,7 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     filters = (groups * inputs, outputs) if transposed else (groups * outputs, inputs)
     weight = terms(draw, (*filters, *window.kernel), dtype, count)
     # A model in channels-last has such weights; a contiguous one may be given such an image.
-    if images.form == CHANNELS_LAST and pick.detail("weight", ("alike", "apart")) == "alike":
+    if images.form == CHANNELS_LAST and pick.choice("weight", ("alike", "apart")) == "alike":
         weight = images.held(weight)
     bias = [draw.integers(groups * outputs, dtype, -9, 9)] if perhaps(pick, "bias") else []
     options |= without_defaults({"groups": groups}, groups=1)
@@ -175,7 +182,7 @@ for _name in (f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1
 
 @space(Unfold, values=("nan", "inf", "zero"))
 def unfold(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    images, window = Images.picked(pick, 2), _window(pick, 2)
+    images, window = Images.picked(pick, 2), _window(pick, 2, is_main=False)
     shape = images.shape(
         lambda plane: window.places(plane) * window.taps, window.reach, channels=Minor("channels")
     )

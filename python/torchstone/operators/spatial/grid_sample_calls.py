@@ -91,7 +91,20 @@ def _operands(rank: int, dtype: torch.dtype, draw: Draw) -> tuple[Array, Array]:
     return draw.ordinary((2, 3, *_PLANES[rank]), dtype), _grid((2, *(2, 3, 5)[-rank:]), dtype, draw)
 
 
+def _weight_terms(call: Call, order: int) -> float:
+    """A weight near 0 is a difference: of coordinates as large as the plane, or of a cubic's terms.
+
+    So it is off by their roundings, however small it is, and so is the gradient of an element that it weighs.
+    """
+    mode = call.args[2] if len(call.args) > 2 else call.kwargs.get("mode", "bilinear")
+    mode = mode if isinstance(mode, str) else MODES[mode]
+    return 0.0 if mode == "nearest" else max(call.args[0].shape[2:]) / 4 + (mode == "bicubic")
+
+
 class GridSample(Spatial):
+    def traits(self) -> Traits:
+        return Traits(cancelling=_weight_terms)
+
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from (*super().limitations(op), _INEXACT, _LARGE_PLANES, _LARGE_GRID)
         yield Limitation("values", "the result is open", part="grid points that are not finite")

@@ -52,7 +52,9 @@ class Windows:
         kernel = pick_per_dim(pick, "kernel", rank, kernels | {"plane": ["plane"]})
         if kernel == "plane":
             return cls(None, None, "0", (1,) * rank, ceiled and perhaps(pick, "ceil_mode"))
-        stride = pick_per_dim(pick, "stride", rank, {"default": ["default"], "1": [1], "other": _STRIDES})
+        stride = pick_per_dim(
+            pick, "stride", rank, {"default": ["default"], "1": [1], "other": _STRIDES}, loose=rank != 2
+        )
         padding = loosely(pick, "padding", {"0": ["0"], "some": ["half", "1", "first", "last"]})
         dilations: dict[str, list[PerDim]] = {"1": [1], "dilated": [2, 3, (2, 1, 3), (1, 2, 1)]}
         dilation = pick_per_dim(pick, "dilation", rank, dilations, loose=True) if dilated else (1,) * rank

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from random import Random
 from typing import Any
 
@@ -42,18 +43,25 @@ def perhaps(pick: Pick, factor: str) -> bool:
     return pick.detail(factor, (False, True))
 
 
-def pick_per_dim(
-    pick: Pick, factor: str, rank: int, classes: Mapping[str, Sequence[PerDim | str]], *, loose: bool = False
-) -> Any:
-    """A tuple of `rank` numbers, or a word. Of members that are equal at this rank, the first is kept."""
+@cache
+def _named(rank: int, *classes: tuple[Any, ...]) -> dict[str, dict[str, Shape | str]]:
+    """Of members that are equal at this rank, the first is kept."""
     named: dict[str, dict[str, Shape | str]] = {}
-    for name, members in classes.items():
+    for name, *members in classes:
         own = named[name] = {}
         for member in members:
             value = member if isinstance(member, str) else per_dim(member, rank)[-rank:]
             text = value if isinstance(value, str) else "x".join(map(str, shortest(value)))
             if not any(text in other for other in named.values()):
                 own[text] = value
+    return named
+
+
+def pick_per_dim(
+    pick: Pick, factor: str, rank: int, classes: Mapping[str, Sequence[PerDim | str]], *, loose: bool = False
+) -> Any:
+    """A tuple of `rank` numbers, or a word."""
+    named = _named(rank, *((name, *members) for name, members in classes.items()))
     return loosely(pick, factor, named) if loose else pick.among(factor, named)
 
 
