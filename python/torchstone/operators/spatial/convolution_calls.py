@@ -1,11 +1,23 @@
 """Convolutions, transposed convolutions and `unfold`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.operators import Call, Calls, Draw, Operator, Shape, array, dtypes, sizes, with_special_values
+from torchstone.operators import (
+    Call,
+    Calls,
+    Draw,
+    Limitation,
+    Operator,
+    Shape,
+    array,
+    dtypes,
+    sizes,
+    with_special_values,
+)
 from torchstone.operators.spatial.spatial_family import (
     PLANES,
     Options,
@@ -16,6 +28,17 @@ from torchstone.operators.spatial.spatial_family import (
 )
 
 _PATCHES = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": (1, 2), "stride": (3, 2)}
+_ALL_PADDING = Limitation(
+    "combinations",
+    "the CPU's channels-last kernel crashes",
+    part="widths at which every window lies in the padding",
+)
+NARROW_PLANES = Limitation(
+    "combinations",
+    "the CPU's kernels return uninitialised memory, and may crash",
+    part="planes smaller than the kernel, or with fewer than three places for it in a row",
+    only_in=[torch.bfloat16],
+)
 
 
 class _CallMaker:
@@ -42,6 +65,11 @@ class Convolution(Spatial):
     def __init__(self, rank: int, *, transposed: bool = False) -> None:
         super().__init__(rank)
         self.transposed = transposed
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from (*super().limitations(op), NARROW_PLANES)
+        if not self.transposed:
+            yield _ALL_PADDING
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         make = _CallMaker(self, dtype, draw, whole=False)

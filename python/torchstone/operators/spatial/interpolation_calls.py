@@ -20,7 +20,6 @@ from torchstone.operators import (
     describe,
     dtypes,
 )
-from torchstone.operators.spatial.geometry import per_dim
 from torchstone.operators.spatial.spatial_family import (
     PLANES,
     SAME_KERNEL,
@@ -42,28 +41,10 @@ _ANTIALIASING = Limitation(
     only_in=dtypes.HALVES,
 )
 _UNSETTLED = Limitation(
-    "gradients",
-    "either neighbour is right",
-    part="combinations in which rounding changes an element's source",
+    "combinations",
+    "either neighbour is right, so the gradient is open",
+    part="sizes at which float32 coordinates find other neighbours than exact ones",
 )
-
-
-def _with_settled_sources(call: Call) -> Call | None:
-    """None if the usual ways to round a coordinate find different neighbours."""
-    plane, options = call.args[0].shape[2:], dict(zip(("size", "scale_factor"), call.args[1:], strict=False))
-    options |= call.kwargs
-    shift = 0.5 if options.get("mode") == "nearest-exact" else 0.0
-    counts, factors = (per_dim(options.get(name), len(plane)) for name in ("size", "scale_factor"))
-    for size, given, factor in zip(plane, counts, factors, strict=True):
-        count = math.floor(size * factor) if given is None else int(given)
-        step = 1 / factor if factor and not options.get("recompute_scale_factor") else size / max(count, 1)
-        places, single = np.arange(count) + shift, np.float32(step)
-        sources = np.floor(
-            [places * step * (1 + 2.0**-50), places * step, places.astype(np.float32) * single]
-        )
-        if (sources != sources[0]).any():
-            return None
-    return call
 
 
 def _supported(call: Call) -> Call | None:
@@ -88,8 +69,6 @@ class Interpolation(Spatial):
         self.mode = mode
 
     def traits(self) -> Traits:
-        if self.mode.startswith("nearest"):
-            return Traits(keeps_format=True, differentiated=_with_settled_sources)
         return Traits(keeps_format=self.mode != "area")
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:

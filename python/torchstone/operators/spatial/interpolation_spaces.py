@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchstone.operators import Call, Draw, Operator, Pick, Shape, space, tiled
@@ -29,9 +30,18 @@ _SCALES: dict[str, dict[str, tuple[float, ...]]] = {
 
 def _factor(size: int, factor: float) -> float:
     """One that leaves an element, and is whole if it keeps or doubles the size. Else the result is open."""
-    factor = factor if size * factor >= 1 else 1.25 / size
+    factor = factor if size * factor >= 1 else 1 / (0.75 * size)
     count = math.floor(size * factor)
     return count / size if count in (size, 2 * size) else factor
+
+
+def _is_settled(size: int, factor: float, mode: str, *, by_size: bool) -> bool:
+    """Whether coordinates in float32 find the true nearest neighbours. Otherwise either is right."""
+    count = math.floor(size * factor)
+    step = size / count if by_size else 1 / factor
+    places, single = np.arange(count) + (mode == "nearest-exact") / 2, np.float32(step)
+    true = np.floor(places * step * (1 + 2.0**-50))
+    return all((np.floor(places.astype(kind) * single) == true).all() for kind in (np.float32, np.float64))
 
 
 def interpolation(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
@@ -53,9 +63,18 @@ def interpolation(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
     factors = tuple(map(_factor, shape[2:], scales))
     by_factor = ["factor", *(["recomputed", "not-recomputed"] if op.name == INTERPOLATE else [])]
     given = loosely(pick, "by", {"size": ["size"], "factor": by_factor})
+    by_size = given in ("size", "recomputed")
+    if family.mode.startswith("nearest") and not all(
+        _is_settled(n, factor, family.mode, by_size=by_size)
+        for n, factor in zip(shape[2:], factors, strict=True)
+    ):  # steps of 32nds are exact
+        given, factors = "factor", tuple(map(_factor, shape[2:], (32 / round(32 / x) for x in factors)))
+    counts = tuple(math.floor(n * factor) for n, factor in zip(shape[2:], factors, strict=True))
+    if counts[-1] == 1:  # kernels take other paths, so the name says it
+        pick.note("out-width", "1")
     resize: dict[str, Any] = {"scale_factor": factors}
     if given == "size":
-        resize = {"size": tuple(math.floor(n * factor) for n, factor in zip(shape[2:], factors, strict=True))}
+        resize = {"size": counts}
     elif given != "factor":
         options["recompute_scale_factor"] = given == "recomputed"
     if op.name.startswith("nn.functional"):

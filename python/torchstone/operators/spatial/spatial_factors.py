@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from random import Random
 from typing import Any
 
@@ -12,13 +12,16 @@ from torchstone.operators.spatial.geometry import per_dim
 
 BATCHED, UNBATCHED, CHANNELS_LAST = "batched", "unbatched", "channels-last"
 
+#: What the minor sizes of an ordinary call may cost before the others grow.
+_MINOR_COST = 8000
+
 #: A number for all spatial dimensions, or three of which a lower rank takes the last.
 PerDim = int | Shape
 
 
 @dataclass(frozen=True)
 class Minor(Dim):
-    """A size that grows only in large calls. In others it is one of the `usual`, the first of which is 2."""
+    """A size that grows only in large calls. In others it is one of the `usual`."""
 
     least: int = 1
     usual: tuple[int, ...] = (2, 1, 3, 4, 5, 8, 16, 17)
@@ -89,16 +92,26 @@ def _sizes(pick: Pick, dims: Sequence[Dim], cost: Callable[..., float]) -> list[
     """Minor sizes come first in a name, however they are chosen. Only the last of them may be empty."""
     known: dict[str, int] = {}
     ordered = sorted(dims, key=lambda dim: not isinstance(dim, Minor))
+
+    def every(sizes: Mapping[str, int]) -> list[int]:
+        return [sizes.get(dim.name, dim.clipped(1)) for dim in dims]
+
+    def usual(dim: Minor, _: str, rng: Random) -> str:
+        size = dim.clipped(dim.usual[int(rng.random() * len(dim.usual))])
+        while size > 1 and cost(*every(known | {dim.name: size})) > _MINOR_COST:
+            size //= 2
+        return str(size)
+
     for dim in ordered if pick.kind not in (None, "large") else ():
         if isinstance(dim, Minor) and (dim.least or pick.kind != "empty"):
-            known[dim.name] = pick.detail(dim.name, [dim.clipped(size) for size in dim.usual])
+            text = pick.invented(dim.name, ("any",), str(dim.plain), partial(usual, dim), str.isdecimal)
+            known[dim.name] = int(text)
     rest = [dim for dim in ordered if dim.name not in known]
 
-    def every(*sizes: int) -> list[int]:
-        found = known | {dim.name: size for dim, size in zip(rest, sizes, strict=True)}
-        return [found[dim.name] for dim in dims]
+    def completed(*sizes: int) -> list[int]:
+        return every(known | {dim.name: size for dim, size in zip(rest, sizes, strict=True)})
 
-    return every(*pick.sizes(*rest, cost=lambda *sizes: cost(*every(*sizes))))
+    return completed(*pick.sizes(*rest, cost=lambda *sizes: cost(*completed(*sizes))))
 
 
 @dataclass(frozen=True)
@@ -128,16 +141,16 @@ class Images:
         """
         pick, rank, least = self.pick, self.rank, per_dim(least, self.rank)
         long = pick.detail("long", range(rank)[::-1])
-        depth = pick.detail("depth", (2, 1, 3, 4, 5)) if rank == 3 else 1
         length = length or Dim("length", 1)
         dims = [
+            Minor("depth", 1, min(length.most, 8) if rank == 3 else 1, (2, 1, 3, 4, 5)),
             Minor("breadth", 1, length.most if rank > 1 else 1, (2, 1, 3, 4, 5, 7, 8)),
             length,
             *others,
             Minor("batch", 1, 1) if self.form == UNBATCHED else Minor("batch", 0, usual=(2, 1, 3)),
         ]
 
-        def arranged(breadth: int, length: int, *rest: int) -> tuple[Any, ...]:
+        def arranged(depth: int, breadth: int, length: int, *rest: int) -> tuple[Any, ...]:
             sides = (length, breadth, depth)
             plane = tuple(max(sides[(long - dim) % rank], least[dim]) for dim in range(rank))
             return rest[-1], plane, *rest[:-1]
