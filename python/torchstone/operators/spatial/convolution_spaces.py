@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, dtypes, space, terms, tiled
-from torchstone.operators.spatial.convolution_calls import Unfold
+from torchstone.operators.spatial.convolution_calls import NARROW_PLANES, Unfold
 from torchstone.operators.spatial.geometry import OUTSIDE, Sliding, per_dim
 from torchstone.operators.spatial.spatial_factors import (
     CHANNELS_LAST,
@@ -31,6 +31,8 @@ _LARGE_KERNELS: dict[int, list[PerDim]] = {
 }
 #: A transposed convolution spreads its input out, which makes the widest kernels too costly.
 _MOST_SPREAD_TAPS = 64
+#: Beyond these, even the smallest call is too costly.
+_MOST_DILATED_TAPS, _MOST_FULL_SPAN = {1: 128, 2: 49, 3: 27}, 125
 _STRIDES: list[PerDim] = [3, 4, 5, (1, 2, 2), (2, 1, 1), (1, 2, 1), (1, 1, 2), (2, 3, 2)]
 _PADDINGS: list[PerDim] = [1, 2, 3, (0, 0, 1), (0, 1, 0), (1, 0, 2), (2, 1, 0)]
 _DILATIONS: list[PerDim] = [2, 3, (1, 1, 2), (1, 2, 1), (2, 1, 4)]
@@ -93,12 +95,15 @@ def _window(pick: Pick, rank: int, *, is_main: bool, words: bool = False, spread
     stride = pick_per_dim(
         pick, "stride", rank, {"1": [1], "2": [2], "other": ["kernel", *_STRIDES]}, loose=not is_main
     )
-    dilation = pick_per_dim(pick, "dilation", rank, {"1": [1], "dilated": _DILATIONS}, loose=True)
+    dilated = _DILATIONS if math.prod(kernel) <= _MOST_DILATED_TAPS[rank] else []
+    dilation = pick_per_dim(pick, "dilation", rank, {"1": [1], "dilated": dilated}, loose=True)
     whole = tuple(span - 1 for span in spans(kernel, dilation))
     paddings: dict[str, list[PerDim | str]] = {
         "0": [0, "valid"] if words else [0],
         "centred": ["half", "same"] if words and stride == (1,) * rank else ["half"],
-        "other": ["full", *_PADDINGS],
+        "other": ["full", *_PADDINGS]
+        if math.prod(spans(kernel, dilation)) <= _MOST_FULL_SPAN
+        else [*_PADDINGS],
     }
     padding = pick_per_dim(pick, "padding", rank, paddings, loose=True)
     padding = {"half": tuple(n // 2 for n in whole), "full": whole}.get(padding, padding)
@@ -121,32 +126,44 @@ def _thinned(x: Array, count: int, draw: Draw) -> Array:
     )
 
 
-def _dims(pick: Pick, rank: int, *, is_main: bool, depthwise: bool) -> tuple[Dim, Dim, Dim]:
+def _least_plane(window: _Window, dtype: torch.dtype, *, transposed: bool) -> Shape:
+    """A transposed convolution's input is the other's output."""
+    is_roomy = NARROW_PLANES.covers(dtype) and window.taps > 1
+    sizes = spans(window.kernel, window.dilation) if is_roomy else (1,) * len(window.kernel)
+    places = (*(1 for _ in sizes[1:]), 3 if is_roomy else 1)
+    rows = zip(sizes, places, window.reach, window.stride, strict=True)
+    if transposed:
+        return tuple(max(count, 1 - (reach - size) // step) for size, count, reach, step in rows)
+    roomy = (max(size, reach + (count - 1) * step) for size, count, reach, step in rows)
+    return tuple(map(max, roomy, window.least))
+
+
+def _dims(rank: int, *, is_main: bool, depthwise: bool) -> tuple[Dim, Dim, Dim]:
     """The length, and the input and output channels of one group. A depthwise one has a group for each."""
 
     def covered(name: str, most: int = Dim.most) -> Dim:
         """An ordinary call can seldom afford more than 255."""
-        return Dim(name, 1, most if pick.kind in (None, "large") else 255)
+        return Dim(name, 1, most, usual=255)
 
     length = covered("length") if is_main else Minor("length")
     if depthwise:
-        return length, covered("channels", _MOST_GROUPS), Minor("outputs", 1, 3, (2, 1))
+        return length, covered("channels", _MOST_GROUPS), Minor("outputs", 1, 3, members=(2, 1))
     return length, covered("channels"), covered("outputs") if is_main and rank == 2 else Minor("outputs")
 
 
 def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family: Any = op.family
     rank, transposed = family.rank, family.transposed
-    grouping = pick.among("groups", {"1": [1], "depthwise": ["depthwise"], "several": [2, 3, 4, 8]})
+    grouping = pick.among(
+        "groups", {"1": [1], "depthwise": ["depthwise"], "several": [2, 3, 4, 8][: 6 - rank]}
+    )
     images = Images.picked(pick, rank)
     is_main = rank < 3 and not transposed
     window = _window(pick, rank, is_main=is_main, words=not transposed, spread=transposed)
-    options, least = window.options, window.least
+    options = window.options
     if transposed:
         options |= without_defaults({"output_padding": _output_padding(pick, window)}, output_padding=0)
-        least = tuple(
-            1 - (reach - 1) // step for reach, step in zip(window.reach, window.stride, strict=True)
-        )
+    least = _least_plane(window, dtype, transposed=transposed)
 
     def groups_of(channels: int) -> tuple[int, int]:
         """Their number, and the inputs of each."""
@@ -158,7 +175,7 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
         products = places * (count / 4 + outputs * (3 + count / 48))
         return groups * (batch * (inputs * math.prod(plane) + products) + outputs * count + _GROUP_COST)
 
-    length, *widths = _dims(pick, rank, is_main=is_main, depthwise=grouping == "depthwise")
+    length, *widths = _dims(rank, is_main=is_main, depthwise=grouping == "depthwise")
     batch, plane, channels, outputs = images.sizes(*widths, cost=cost, least=least, length=length)
     groups, inputs = groups_of(channels)
     count = inputs * window.taps

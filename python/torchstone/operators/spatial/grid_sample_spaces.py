@@ -56,7 +56,7 @@ def grid_sample(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Cal
     def cost(batch: int, plane: Shape, channels: int, count: int) -> float:
         return batch * (channels * math.prod(plane) + rows * count * (20 + 2 * taps + channels * (2 + taps)))
 
-    length = Minor("length", 1, min(exact, _LONGEST), (2, 1, 3, 5, 7, 16, 17, 32, 55))
+    length = Minor("length", 1, min(exact, _LONGEST), members=(2, 1, 3, 5, 7, 16, 17, 32, 55))
     batch, plane, channels, count = images.sizes(Minor("channels"), Dim("points"), cost=cost, length=length)
     along = pick.detail("along", range(rank)[::-1])
     points = tuple((count, rows, 1)[(along - dim) % rank] for dim in range(rank))

@@ -132,7 +132,7 @@ def _channels(rank: int) -> Dim:
 
 def _length(op: Operator, rank: int) -> Dim:
     is_main = rank == 1 or (rank == 2 and op.name != "nn.functional.adaptive_max_pool2d")
-    return Dim("length", 1) if is_main else Minor("length", usual=(2, 1, 3, 5, 7, 8, 12, 16, 17, 33))
+    return Dim("length", 1) if is_main else Minor("length", members=(2, 1, 3, 5, 7, 8, 12, 16, 17, 33))
 
 
 def _pooled(op: Operator, pick: Pick, x: Array, options: dict[str, Any]) -> Call:

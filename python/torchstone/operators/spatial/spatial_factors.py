@@ -7,7 +7,7 @@ from functools import cache, partial
 from random import Random
 from typing import Any
 
-from torchstone.operators import Array, Dim, Pick, Shape, layouts
+from torchstone.operators import Array, Dim, Kind, Pick, Shape, layouts
 from torchstone.operators.spatial.geometry import per_dim
 
 BATCHED, UNBATCHED, CHANNELS_LAST = "batched", "unbatched", "channels-last"
@@ -21,10 +21,10 @@ PerDim = int | Shape
 
 @dataclass(frozen=True)
 class Minor(Dim):
-    """A size that grows only in large calls. In others it is one of the `usual`."""
+    """A size that grows only in large calls. In others it is one of the `members`, at random."""
 
     least: int = 1
-    usual: tuple[int, ...] = (2, 1, 3, 4, 5, 8, 16, 17)
+    members: tuple[int, ...] = (2, 1, 3, 4, 5, 8, 16, 17)
 
 
 def loosely(pick: Pick, factor: str, classes: Mapping[str, Any]) -> Any:
@@ -96,15 +96,15 @@ def _sizes(pick: Pick, dims: Sequence[Dim], cost: Callable[..., float]) -> list[
     def every(sizes: Mapping[str, int]) -> list[int]:
         return [sizes.get(dim.name, dim.clipped(1)) for dim in dims]
 
-    def usual(dim: Minor, _: str, rng: Random) -> str:
-        size = dim.clipped(dim.usual[int(rng.random() * len(dim.usual))])
+    def invent(dim: Minor, _: str, rng: Random) -> str:
+        size = dim.clipped(dim.members[int(rng.random() * len(dim.members))])
         while size > 1 and cost(*every(known | {dim.name: size})) > _MINOR_COST:
             size //= 2
         return str(size)
 
-    for dim in ordered if pick.kind not in (None, "large") else ():
-        if isinstance(dim, Minor) and (dim.least or pick.kind != "empty"):
-            text = pick.invented(dim.name, ("any",), str(dim.plain), partial(usual, dim), str.isdecimal)
+    for dim in ordered if pick.kind not in (None, Kind.LARGE) else ():
+        if isinstance(dim, Minor) and (dim.least or pick.kind is not Kind.EMPTY):
+            text = pick.invented(dim.name, ("any",), str(dim.plain), partial(invent, dim), str.isdecimal)
             known[dim.name] = int(text)
     rest = [dim for dim in ordered if dim.name not in known]
 
@@ -143,11 +143,11 @@ class Images:
         long = pick.detail("long", range(rank)[::-1])
         length = length or Dim("length", 1)
         dims = [
-            Minor("depth", 1, min(length.most, 8) if rank == 3 else 1, (2, 1, 3, 4, 5)),
-            Minor("breadth", 1, length.most if rank > 1 else 1, (2, 1, 3, 4, 5, 7, 8)),
+            Minor("depth", 1, min(length.most, 8) if rank == 3 else 1, members=(2, 1, 3, 4, 5)),
+            Minor("breadth", 1, length.most if rank > 1 else 1, members=(2, 1, 3, 4, 5, 7, 8)),
             length,
             *others,
-            Minor("batch", 1, 1) if self.form == UNBATCHED else Minor("batch", 0, usual=(2, 1, 3)),
+            Minor("batch", 1, 1) if self.form == UNBATCHED else Minor("batch", 0, members=(2, 1, 3)),
         ]
 
         def arranged(depth: int, breadth: int, length: int, *rest: int) -> tuple[Any, ...]:
