@@ -47,12 +47,14 @@ def _limited(mode: str, size: int, pads: tuple[int, int]) -> tuple[int, int]:
 def _fill(pick: Pick, op: Operator, dtype: torch.dtype) -> list[Any]:
     values: list[Any] = [1, True] if dtype == torch.bool else [5, 127, True]
     if dtypes.is_inexact(dtype):
-        values += [-1.3, -0.0, -math.inf, math.nan, -dtypes.format_of(dtype).max]
+        values += [-1.3, -0.0, -math.inf, math.nan, "lowest"]
     elif dtype.is_signed:
         values += [-1, -100]
     value = loosely(pick, "fill", {"default": ["default"], "given": values})
     if value == "default":
         return []
+    if value == "lowest":
+        value = -dtypes.format_of(dtype).max
     return [value] if op.name == NATIVE else ["constant", value]
 
 
