@@ -23,7 +23,13 @@ from torchstone.operators import (
     dtypes,
     sizes,
 )
-from torchstone.operators.spatial.spatial_family import SAME_KERNEL, Spatial, pick, size_series
+from torchstone.operators.spatial.spatial_family import (
+    SAME_KERNEL,
+    Spatial,
+    gradient_error,
+    pick,
+    size_series,
+)
 
 #: In the order of the numbers that the native operators take.
 MODES = ("bilinear", "nearest", "bicubic")
@@ -41,6 +47,15 @@ _INEXACT = Limitation(("typical", "sizes"), _COARSE, part="grids other than 16th
 _LARGE_PLANES = Limitation("sizes", _COARSE, part="planes of 2^15 elements or more", only_in=dtypes.HALVES)
 _LARGE_IMAGES = Limitation("samples", _COARSE, part="all but 16 × 16 of large images", only_in=dtypes.HALVES)
 _LARGE_GRID = Limitation("sizes", SAVES_TIME, part="grids above 1025 points", except_in=[torch.float32])
+_WIDE_PLANES = Limitation(
+    "combinations", _COARSE, part="planes wider than 7 in bfloat16, and 56 in float16", only_in=dtypes.HALVES
+)
+_LARGE_VIEWS = Limitation(
+    "combinations",
+    "the CPU's kernel computes offsets in 16 bits, and so reads and writes outside them",
+    part="images and grids of 8192 elements or more that are not contiguous",
+    only_in=dtypes.HALVES,
+)
 
 #: A mode, a padding and whether corners align.
 Style = tuple[str, str, bool]
@@ -91,22 +106,14 @@ def _operands(rank: int, dtype: torch.dtype, draw: Draw) -> tuple[Array, Array]:
     return draw.ordinary((2, 3, *_PLANES[rank]), dtype), _grid((2, *(2, 3, 5)[-rank:]), dtype, draw)
 
 
-def _weight_terms(call: Call, order: int) -> float:
-    """A weight near 0 is a difference: of coordinates as large as the plane, or of a cubic's terms.
-
-    So it is off by their roundings, however small it is, and so is the gradient of an element that it weighs.
-    """
-    mode = call.args[2] if len(call.args) > 2 else call.kwargs.get("mode", "bilinear")
-    mode = mode if isinstance(mode, str) else MODES[mode]
-    return 0.0 if mode == "nearest" else max(call.args[0].shape[2:]) / 4 + (mode == "bicubic")
-
-
 class GridSample(Spatial):
     def traits(self) -> Traits:
-        return Traits(cancelling=_weight_terms)
+        return Traits(gradient_error=gradient_error("of_grid_sampling"))
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield from (*super().limitations(op), _INEXACT, _LARGE_PLANES, _LARGE_GRID)
+        yield from (*super().limitations(op), _INEXACT, _LARGE_PLANES, _LARGE_GRID, _WIDE_PLANES)
+        if 2 in self.ranks:
+            yield _LARGE_VIEWS
         yield Limitation("values", "the result is open", part="grid points that are not finite")
         yield Limitation("values", NOT_WRITTEN, part="far points reflected, and NaN with unaligned corners")
         if self.rank == 2:

@@ -86,8 +86,10 @@ def _steepest(data: Data, axis: int, dim: _Dimension, dtype: torch.dtype) -> Dat
     return np.abs(np.diff(data, axis=axis, **edges)).max(plane, initial=0)[..., None]
 
 
-def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]], kind: Filter) -> Expected:
-    """The drift of each coordinate times the steepest slope in the plane, and the roundings of the sum."""
+def stencil(
+    dims: list[_Dimension], located: list[tuple[Data, Data]], kind: Filter
+) -> tuple[list[Data], Data]:
+    """For each point, the taps in each dimension and the weights of all their combinations."""
     tables, weights = [], np.ones((*located[0][0].shape, 1))
     for dim, (positions, _) in zip(dims, located, strict=True):
         # The cubic pads each of its taps, and the linear filter the point itself.
@@ -96,6 +98,12 @@ def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]]
         tables.append(dim.taps(dim.fold(whole)))
         weights = weights[..., None] * kind.weigh(whole - centres)[..., None, :]
         weights = weights.reshape(*positions.shape, math.prod(weights.shape[-2:]))
+    return tables, weights
+
+
+def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]], kind: Filter) -> Expected:
+    """The drift of each coordinate times the steepest slope in the plane, and the roundings of the sum."""
+    tables, weights = stencil(dims, located, kind)
 
     def weighed(elements: Data, factors: Data) -> Data:
         return np.einsum("ncpt,npt->ncp", elements, factors)
@@ -128,6 +136,17 @@ def _reshaped(expected: Expected, shape: tuple[int, ...]) -> Expected:
     return replace(expected, alternatives=alternatives, **arrays)
 
 
+def _points(grid: Array) -> Data:
+    return grid.data.reshape(len(grid.data), math.prod(grid.shape[1:-1]), grid.shape[-1])[..., ::-1]
+
+
+def coordinates(
+    x: Array, grid: Array, padding: str, *, align_corners: bool
+) -> tuple[list[_Dimension], list[tuple[Data, Data]]]:
+    dims, points = [_Dimension(size, padding, align_corners) for size in x.shape[2:]], _points(grid)
+    return dims, [dim.locate(finite_part(points[..., index]), x.dtype) for index, dim in enumerate(dims)]
+
+
 @oracle("nn.functional.grid_sample")
 def grid_sample(
     x: Array,
@@ -137,14 +156,12 @@ def grid_sample(
     align_corners: bool | None = None,
 ) -> Expected:
     """The result is open at a point whose coordinates are not finite."""
-    dims = [_Dimension(size, padding_mode, bool(align_corners)) for size in x.shape[2:]]
-    points = grid.data.reshape(len(grid.data), math.prod(grid.shape[1:-1]), len(dims))[..., ::-1]
-    located = [dim.locate(finite_part(points[..., index]), x.dtype) for index, dim in enumerate(dims)]
+    dims, located = coordinates(x, grid, padding_mode, align_corners=bool(align_corners))
     if mode == "nearest":
         expected = _nearest(x, dims, located)
     else:
         expected = _filtered(x, dims, located, CUBIC if mode == "bicubic" else LINEAR)
-    undefined = np.expand_dims(~np.isfinite(points).all(axis=-1), 1)
+    undefined = np.expand_dims(~np.isfinite(_points(grid)).all(axis=-1), 1)
     return _reshaped(expected.unspecified_where(undefined), (*x.shape[:2], *grid.shape[1:-1]))
 
 

@@ -25,6 +25,7 @@ from torchstone.operators.spatial.spatial_family import (
     SAME_KERNEL,
     Options,
     Spatial,
+    gradient_error,
     pick,
     random_ints,
     size_series,
@@ -69,7 +70,8 @@ class Interpolation(Spatial):
         self.mode = mode
 
     def traits(self) -> Traits:
-        return Traits(keeps_format=self.mode != "area")
+        error = gradient_error("of_interpolation") if self.mode in _FILTER_RANKS else None
+        return Traits(keeps_format=self.mode != "area", gradient_error=error)
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         if self.mode.startswith("nearest"):

@@ -2,9 +2,10 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache, reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -140,7 +141,27 @@ def _filtered(x: Array, passes: list[_Pass]) -> Expected:
     return spoiled(expected, certain > 0, possible > 0)
 
 
-def _resized(x: Array, resizes: list[_Resize], mode: str, align_corners: bool, antialias: bool) -> Expected:
+class Plan(NamedTuple):
+    """A call of any of these operators, in the same terms."""
+
+    x: Array
+    resizes: list[_Resize]
+    mode: str
+    align_corners: bool
+    antialias: bool
+
+    @property
+    def passes(self) -> list[_Pass]:
+        kind = (SMOOTH_CUBIC if self.antialias else CUBIC) if self.mode == "bicubic" else LINEAR
+        return [
+            _pass(resize, kind, self.align_corners, self.antialias, self.x.dtype) for resize in self.resizes
+        ]
+
+
+def _resized(plan: Plan) -> Any:
+    x, resizes, mode, *_ = plan
+    if mode not in ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic"):
+        return NotImplemented  # it is new in this torch
     counts = [resize.count for resize in resizes]
     if mode == "area":
         return adaptive_average_pool(len(counts), x, counts)
@@ -150,12 +171,10 @@ def _resized(x: Array, resizes: list[_Resize], mode: str, align_corners: bool, a
         return anything((*x.shape[:2], *counts), x.dtype)
     if mode.startswith("nearest"):
         return _nearest(x, resizes, 0.5 if mode == "nearest-exact" else 0.0)
-    kind = (SMOOTH_CUBIC if antialias else CUBIC) if mode == "bicubic" else LINEAR
-    return _filtered(x, [_pass(resize, kind, align_corners, antialias, x.dtype) for resize in resizes])
+    return _filtered(x, plan.passes)
 
 
-@oracle("nn.functional.interpolate", "nn.functional.upsample_nearest")
-def interpolate(
+def _plan(
     x: Array,
     size: Any = None,
     scale_factor: Any = None,
@@ -163,28 +182,47 @@ def interpolate(
     align_corners: bool | None = None,
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
-) -> Any:
-    if mode not in ("nearest", "nearest-exact", "area", "linear", "bilinear", "trilinear", "bicubic"):
-        return NotImplemented  # it is new in this torch
+) -> Plan:
     resizes = _resizes(x, size, scale_factor, align_corners)
     if recompute_scale_factor:
         resizes = _resizes(x, [resize.count for resize in resizes], None, align_corners)
-    return _resized(x, resizes, mode, bool(align_corners), antialias)
+    return Plan(x, resizes, mode, bool(align_corners), antialias)
 
 
-@oracle("nn.functional.upsample_bilinear")
-def upsample_bilinear(x: Array, size: Any = None, scale_factor: Any = None) -> Expected:
-    return interpolate(x, size, scale_factor, "bilinear", align_corners=True)
+def _bilinear_plan(x: Array, size: Any = None, scale_factor: Any = None) -> Plan:
+    return _plan(x, size, scale_factor, "bilinear", align_corners=True)
 
 
-@oracle("_upsample_bilinear2d_aa")
-def antialiased_bilinear(
+def _antialiased_plan(
     x: Array,
     output_size: Any,
     align_corners: bool,
     scale_factors: Any = None,
     scales_h: float | None = None,
     scales_w: float | None = None,
-) -> Expected:
+) -> Plan:
     resizes = _resizes(x, output_size, scale_factors or (scales_h, scales_w), align_corners)
-    return _resized(x, resizes, "bilinear", align_corners, antialias=True)
+    return Plan(x, resizes, "bilinear", align_corners, antialias=True)
+
+
+#: By the operator's name, what reads its arguments.
+PLANS: dict[str, Callable[..., Plan]] = {
+    "nn.functional.interpolate": _plan,
+    "nn.functional.upsample_bilinear": _bilinear_plan,
+    "_upsample_bilinear2d_aa": _antialiased_plan,
+}
+
+
+@oracle("nn.functional.interpolate", "nn.functional.upsample_nearest")
+def interpolate(*args: Any, **kwargs: Any) -> Any:
+    return _resized(_plan(*args, **kwargs))
+
+
+@oracle("nn.functional.upsample_bilinear")
+def upsample_bilinear(*args: Any, **kwargs: Any) -> Any:
+    return _resized(_bilinear_plan(*args, **kwargs))
+
+
+@oracle("_upsample_bilinear2d_aa")
+def antialiased_bilinear(*args: Any, **kwargs: Any) -> Any:
+    return _resized(_antialiased_plan(*args, **kwargs))

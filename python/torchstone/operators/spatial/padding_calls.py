@@ -21,7 +21,14 @@ from torchstone.operators import (
     sizes,
     special_values,
 )
-from torchstone.operators.spatial.spatial_family import PLANES, SAME_KERNEL, Spatial, pick, size_series
+from torchstone.operators.spatial.spatial_family import (
+    PLANES,
+    SAME_KERNEL,
+    Spatial,
+    gradient_error,
+    pick,
+    size_series,
+)
 
 NATIVE = "constant_pad_nd"
 #: It differs from `replicate` only in OpInfo's samples.
@@ -37,7 +44,8 @@ class Padding(Spatial):
         self.mode = mode
 
     def traits(self) -> Traits:
-        return Traits(keeps_format=self.mode == "constant")
+        error = gradient_error("of_padding") if self.mode in ("reflect", "replicate") else None
+        return Traits(keeps_format=self.mode == "constant", gradient_error=error)
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         if op.full_name == CROPPING:

@@ -34,6 +34,8 @@ from torchstone.operators.spatial.spatial_family import (
 
 #: Planes small enough for bfloat16 to give each element its own value.
 _PLANES = PLANES | {3: (5, 6, 7)}
+_NO_TAPS = "dilated windows that step over the whole plane"
+_WIDE_PLANES = "planes wider than 31 in bfloat16, 255 in float16, and otherwise 4097"
 
 
 class Pooling(Spatial):
@@ -251,10 +253,14 @@ for _rank in (1, 2, 3):
     for _kind in ("avg", "max"):
         SlidingPooling(_rank, _kind).register(f"nn.functional.{_kind}_pool{_rank}d")
         AdaptivePooling(_rank, _kind).register(f"nn.functional.adaptive_{_kind}_pool{_rank}d")
+    leave_out(
+        Limitation("combinations", "they have no maximum", part=_NO_TAPS), f"nn.functional.max_pool{_rank}d"
+    )
 for _rank in (2, 3):
     FractionalPooling(_rank, "max").register(_name := f"nn.functional.fractional_max_pool{_rank}d")
     leave_out(Limitation("sizes", NOT_WRITTEN, part="windows as wide as the plane"), _name)
     leave_out(Limitation("values", "rounding could move the windows", part="most `_random_samples`"), _name)
+    leave_out(Limitation("combinations", "rounding could move the windows", part=_WIDE_PLANES), _name)
 leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "nn.functional.adaptive_avg_pool2d")
 
 

@@ -1,12 +1,24 @@
 """What the calls of all spatial operators share. A rank is a number of spatial dimensions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from importlib import import_module
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from torchstone.operators import SAVES_TIME, Family, Limitation, Operator, Shape, ids, sizes
+from torchstone.operators import (
+    SAVES_TIME,
+    Array,
+    Call,
+    Data,
+    Family,
+    Limitation,
+    Operator,
+    Shape,
+    ids,
+    sizes,
+)
 
 _T = TypeVar("_T")
 Options = dict[str, Any]
@@ -35,6 +47,15 @@ class Spatial(Family):
     def for_rank(self, options: Options) -> Options:
         """Options written for three spatial dimensions, cut down to the last ones."""
         return {name: x[-self.rank :] if isinstance(x, tuple) else x for name, x in options.items()}
+
+
+def gradient_error(name: str) -> Callable[[Call, Sequence[Data]], Mapping[Array, Data]]:
+    """One of `gradient_errors`, which loads only when it is needed, as the oracles that it builds on do."""
+
+    def error(call: Call, incoming: Sequence[Data]) -> Any:
+        return getattr(import_module(f"{__package__}.gradient_errors"), name)(call, incoming)
+
+    return error
 
 
 def pick(options: Sequence[_T], label: str, dtype: torch.dtype) -> _T:
