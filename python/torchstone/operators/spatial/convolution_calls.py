@@ -13,6 +13,7 @@ from torchstone.operators import (
     Limitation,
     Operator,
     Shape,
+    Traits,
     array,
     dtypes,
     sizes,
@@ -33,12 +34,26 @@ _ALL_PADDING = Limitation(
     "the CPU's channels-last kernel crashes",
     part="widths at which every window lies in the padding",
 )
+_WIDE_DEPTHWISE = Limitation(
+    "combinations",
+    "its channels-last kernel may never return",
+    part="on the CPU, padded depthwise kernels wider than 14",
+    only_in=dtypes.HALVES,
+)
 NARROW_PLANES = Limitation(
     "combinations",
     "the CPU's kernels return uninitialised memory, and may crash",
     part="planes smaller than the kernel, or with fewer than three places for it in a row",
     only_in=[torch.bfloat16],
 )
+
+
+def _may_hang(call: Call) -> bool:
+    """The CPU's 16-bit depthwise kernel for channels-last never returns from some wide, padded windows."""
+    weight, options = call.origin.args[1], call.origin.kwargs
+    is_depthwise = weight.shape[:2] == (options.get("groups", 1), 1) and len(weight.data) > 1
+    is_padded = options.get("padding", "valid") != "valid"
+    return weight.dtype in dtypes.HALVES and is_depthwise and is_padded and weight.shape[-1] > 14
 
 
 class _CallMaker:
@@ -66,8 +81,11 @@ class Convolution(Spatial):
         super().__init__(rank)
         self.transposed = transposed
 
+    def traits(self) -> Traits:
+        return Traits(fatal_on_cpu=_may_hang)
+
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield from (*super().limitations(op), NARROW_PLANES)
+        yield from (*super().limitations(op), NARROW_PLANES, _WIDE_DEPTHWISE)
         if not self.transposed:
             yield _ALL_PADDING
 
