@@ -13,7 +13,8 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
-from torchstone.operators.spatial import pooling_oracles
+from torchstone.operators import Call, catalogue
+from torchstone.operators.spatial import gradient_errors, pooling_oracles
 from torchstone.operators.spatial.convolution_oracles import convolution, transposed_convolution
 from torchstone.operators.spatial.grid_sample_oracles import grid_sample
 from torchstone.operators.spatial.interpolation_oracles import interpolate
@@ -177,3 +178,37 @@ def test_grid_sampling_agrees_with_scipy(draw, mode, order, padding, aligned, na
     want = ndimage.map_coordinates(x.data[0, 0], points, order=order, mode=name)[None, None]
     assert expected.values == pytest.approx(want, abs=1e-12)
     assert not accepts(expected, dtypes.convert(want, torch.float16))
+
+
+def test_a_padded_edge_may_add_its_gradient_in_16_bits_but_not_lose_half():
+    x, incoming = array(np.ones((1, 1, 3)), torch.bfloat16), np.full((1, 1, 63), 1.0625)
+    error = gradient_errors.of_padding(Call("", x, (0, 60), "replicate"), [incoming])[x].ravel()
+    total = 0.0
+    for term in incoming.ravel()[2:]:
+        total = float(dtypes.convert(total + term, torch.bfloat16))
+    true = 61 * 1.0625
+    assert 1 < abs(total - true) <= error[2] < true / 8
+    assert not error[:2].any()
+
+
+def test_the_gradient_of_interpolation_may_have_float32_coordinates(draw):
+    x, incoming = draw.ordinary((1, 1, 257), F32), draw.ordinary((1, 1, 77), F32, 1, 2).data
+    call = catalogue()["nn.functional.interpolate.linear"].bind(Call("", x, 77, mode="linear"))
+    error = gradient_errors.of_interpolation(call, [incoming])[x].ravel()
+
+    def gradient(kind):
+        centres = (np.arange(77, dtype=kind) + kind(0.5)) * kind(257 / 77) - kind(0.5)
+        return incoming.ravel() @ np.maximum(1 - np.abs(centres.astype(float)[:, None] - np.arange(257)), 0)
+
+    moved = np.abs(gradient(np.float32) - gradient(np.float64))
+    assert moved.max() > 1e-5
+    assert (moved <= error).all()
+    assert error.max() < 1e-3
+
+
+def test_grid_sampling_allows_for_atomic_sums_only_where_points_crowd():
+    x = array(np.ones((1, 1, 1, 3)), torch.float16)
+    grid = array([[[[-1, 0]] * 40 + [[1, 0]] * 2]], torch.float16)
+    call = Call("", x, grid, mode="nearest", align_corners=True)
+    error = gradient_errors.of_grid_sampling(call, [np.ones((1, 1, 1, 42))])[x]
+    assert error.ravel().tolist() == [(40 - 8) / 2 * 2.0**-11 * 40, 0, 0]
