@@ -85,9 +85,7 @@ class Convolution(Spatial):
         return Traits(fatal_on_cpu=_may_hang)
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield from (*super().limitations(op), NARROW_PLANES, _WIDE_DEPTHWISE)
-        if not self.transposed:
-            yield _ALL_PADDING
+        yield from (*super().limitations(op), NARROW_PLANES, _WIDE_DEPTHWISE, _ALL_PADDING)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         make = _CallMaker(self, dtype, draw, whole=False)

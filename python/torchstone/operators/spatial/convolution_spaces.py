@@ -131,11 +131,11 @@ def _least_plane(window: _Window, dtype: torch.dtype, *, transposed: bool) -> Sh
     is_roomy = NARROW_PLANES.covers(dtype) and window.taps > 1
     sizes = spans(window.kernel, window.dilation) if is_roomy else (1,) * len(window.kernel)
     places = (*(1 for _ in sizes[1:]), 3 if is_roomy else 1)
+    sizes = tuple(map(max, sizes, window.least))
     rows = zip(sizes, places, window.reach, window.stride, strict=True)
     if transposed:
         return tuple(max(count, 1 - (reach - size) // step) for size, count, reach, step in rows)
-    roomy = (max(size, reach + (count - 1) * step) for size, count, reach, step in rows)
-    return tuple(map(max, roomy, window.least))
+    return tuple(max(size, reach + (count - 1) * step) for size, count, reach, step in rows)
 
 
 def _dims(rank: int, *, is_main: bool, depthwise: bool) -> tuple[Dim, Dim, Dim]:
