@@ -105,8 +105,9 @@ def _window(pick: Pick, rank: int, *, is_main: bool, words: bool = False, spread
         if math.prod(spans(kernel, dilation)) <= _MOST_FULL_SPAN
         else [*_PADDINGS],
     }
-    padding = pick_per_dim(pick, "padding", rank, paddings, loose=True)
-    padding = {"half": tuple(n // 2 for n in whole), "full": whole}.get(padding, padding)
+    padding: Any = pick_per_dim(pick, "padding", rank, paddings, loose=True)
+    if padding in ("half", "full"):
+        padding = whole if padding == "full" else tuple(n // 2 for n in whole)
     padded = {"same": whole, "valid": (0,) * rank}.get(padding) or tuple(2 * n for n in padding)
     return _Window(kernel, kernel if stride == "kernel" else stride, dilation, padding, padded)
 
@@ -154,9 +155,12 @@ def _dims(rank: int, *, is_main: bool, depthwise: bool) -> tuple[Dim, Dim, Dim]:
 def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family: Any = op.family
     rank, transposed = family.rank, family.transposed
-    grouping = pick.among(
-        "groups", {"1": [1], "depthwise": ["depthwise"], "several": [2, 3, 4, 8][: 6 - rank]}
-    )
+    groupings: dict[str, list[Any]] = {
+        "1": [1],
+        "depthwise": ["depthwise"],
+        "several": [2, 3, 4, 8][: 6 - rank],
+    }
+    grouping = pick.among("groups", groupings)
     images = Images.picked(pick, rank)
     is_main = rank < 3 and not transposed
     window = _window(pick, rank, is_main=is_main, words=not transposed, spread=transposed)

@@ -71,7 +71,9 @@ def of_grid_sampling(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
         weights, slack = np.ones(tables[0].shape), np.zeros(tables[0].shape)
     else:
         tables, weights = grid_sample_oracles.stencil(dims, located, kind)
-        slack = kind.slope * sum(drift for _, drift in located)[..., None] + np.zeros(weights.shape)
+        slack = kind.slope * np.sum([drift for _, drift in located], axis=0)[..., None] + np.zeros(
+            weights.shape
+        )
     noise = CUBIC.noise / 2 * bounds.store_error(x.dtype) if mode == "bicubic" else 0
     taps = flat_taps(x.shape[2:], [table[..., None, :] for table in tables]).reshape(weights.shape)[:, None]
     size, seeds = math.prod(x.shape[2:]), np.abs(incoming[0]).reshape(*x.shape[:2], -1, 1)

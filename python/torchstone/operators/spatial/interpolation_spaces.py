@@ -41,14 +41,14 @@ def _is_settled(size: int, factor: float, mode: str, *, by_size: bool) -> bool:
     step = size / count if by_size else 1 / factor
     places, single = np.arange(count) + (mode == "nearest-exact") / 2, np.float32(step)
     true = np.floor(places * step * (1 + 2.0**-50))
-    return all((np.floor(places.astype(kind) * single) == true).all() for kind in (np.float32, np.float64))
+    return all((np.floor(rounded * single) == true).all() for rounded in (places.astype(np.float32), places))
 
 
 def interpolation(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family: Any = op.family
     rank = pick.choice("rank", family.ranks)
     images, scales = Images.picked(pick, rank, unbatched=False), pick.among("scale", _SCALES)[-rank:]
-    styles, options = family.styles(op, dtype), {}
+    styles, options = family.styles(op, dtype), dict[str, Any]()
     for name in ("aligned", "antialiased"):
         if f"-{name}" in styles and perhaps(pick, name):
             options |= styles[f"-{name}"]
