@@ -1,11 +1,24 @@
 """Convolutions, transposed convolutions and `unfold`."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.operators import Call, Calls, Draw, Operator, Shape, array, dtypes, sizes, with_special_values
+from torchstone.operators import (
+    Call,
+    Calls,
+    Draw,
+    Limitation,
+    Operator,
+    Shape,
+    Traits,
+    array,
+    dtypes,
+    sizes,
+    with_special_values,
+)
 from torchstone.operators.spatial.spatial_family import (
     PLANES,
     Options,
@@ -16,6 +29,31 @@ from torchstone.operators.spatial.spatial_family import (
 )
 
 _PATCHES = {"kernel_size": (2, 3), "dilation": (2, 1), "padding": (1, 2), "stride": (3, 2)}
+_ALL_PADDING = Limitation(
+    "combinations",
+    "the CPU's channels-last kernel crashes",
+    part="widths at which every window lies in the padding",
+)
+_WIDE_DEPTHWISE = Limitation(
+    "combinations",
+    "its channels-last kernel may never return",
+    part="on the CPU, padded depthwise kernels wider than 14",
+    only_in=dtypes.HALVES,
+)
+NARROW_PLANES = Limitation(
+    "combinations",
+    "the CPU's kernels return uninitialised memory, and may crash",
+    part="planes smaller than the kernel, or with fewer than three places for it in a row",
+    only_in=[torch.bfloat16],
+)
+
+
+def _may_hang(call: Call) -> bool:
+    """The CPU's 16-bit depthwise kernel for channels-last never returns from some wide, padded windows."""
+    weight, options = call.origin.args[1], call.origin.kwargs
+    is_depthwise = weight.shape[:2] == (options.get("groups", 1), 1) and len(weight.data) > 1
+    is_padded = options.get("padding", "valid") != "valid"
+    return weight.dtype in dtypes.HALVES and is_depthwise and is_padded and weight.shape[-1] > 14
 
 
 class _CallMaker:
@@ -42,6 +80,12 @@ class Convolution(Spatial):
     def __init__(self, rank: int, *, transposed: bool = False) -> None:
         super().__init__(rank)
         self.transposed = transposed
+
+    def traits(self) -> Traits:
+        return Traits(fatal_on_cpu=_may_hang)
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from (*super().limitations(op), NARROW_PLANES, _WIDE_DEPTHWISE, _ALL_PADDING)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         make = _CallMaker(self, dtype, draw, whole=False)
