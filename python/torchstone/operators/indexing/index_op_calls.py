@@ -208,10 +208,19 @@ def _with_matching_source(call: Call) -> Call | None:
 
 
 _NO_BACKWARD = Limitation("gradients", "PyTorch documents no backward", part="a source larger than the index")
-_NO_REDUCE = Limitation("typical", NOT_WRITTEN, part="the keyword reduce", only_in=[torch.complex32])
+NO_REDUCE = Limitation(("typical", "combinations"), NOT_WRITTEN, part="the keyword reduce", only_in=[torch.complex32])
 describe(Traits(differentiated=_with_matching_source), *_SCATTERS)
 leave_out(_NO_BACKWARD, *_SCATTERS)
-leave_out(_NO_REDUCE, "scatter")
+leave_out(NO_REDUCE, "scatter")
+NO_EXPANDED_SOURCE = Limitation(
+    "combinations", "it kills the process on the CPU", part="a source with strides of 0", only_in=dtypes.HALVES
+)
+leave_out(NO_EXPANDED_SOURCE, "index_reduce.prod")
+_CONTESTED = "the result would have no derivative; the axis values has them"
+leave_out(
+    Limitation("combinations", _CONTESTED, part="several values assigned to one place"),
+    *("index_copy", "scatter", "put", "index_put"),
+)
 
 
 @extra_calls("typical", "scatter")
@@ -219,7 +228,7 @@ def scatter_forms(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x, index = draw.ordinary((5, 11), dtype), draw.indices((5, 7), 11)
     number = draw.ordinary((), dtype, 1, 3).data.item()
     yield Call("number", x, 1, index, number)
-    if not _NO_REDUCE.covers(dtype):
+    if not NO_REDUCE.covers(dtype):
         for how in ("add", "multiply"):
             yield Call(f"number/{how}", x, 1, index, number, reduce=how)
             yield Call(how, x, 1, index, draw.ordinary((5, 7), dtype, -2, 2), reduce=how)
