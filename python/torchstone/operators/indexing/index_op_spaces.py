@@ -90,7 +90,8 @@ class _Indexing:
             own = tuple(n if dim <= self.axis < rank - 1 or dim == self.axis else 1 for dim, n in enumerate(shape))
         places = self._places(draw, own, self.axis)
         crowd = crowding(places, math.prod(resized(own, self.axis, 1)))
-        index = array(np.broadcast_to(places, shape), torch.int64, broadcastable=not self._distinct)
+        kind = self._pick.detail("index-dtype", (torch.int64, torch.int32))
+        index = array(np.broadcast_to(places, shape), kind, broadcastable=not self._distinct)
         if own != shape and index.size:
             strides = [math.prod(own[dim + 1 :]) * (n == shape[dim]) for dim, n in enumerate(own)]
             index = index.laid_out(explicit(tuple(strides)))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from torchstone.operators import Call, Calls, Draw, Operator, extra_calls, sizes
+from torchstone.operators import Call, Calls, Draw, Limitation, Operator, extra_calls, leave_out, sizes
 from torchstone.operators.shape.movement_family import RANK_8, Kernel, Movement, each_shape
 from torchstone.operators.shape.templates import OperandPool, X, on, on_pair
 
@@ -95,6 +95,8 @@ Kernel(
     invalid=[on((3,)), on(())],
     rows=on((7, 5, 6), 1),
 ).register("tril", "triu")
+_WRITES_PAST = "the CPU's kernel can write past the storage"
+leave_out(Limitation("combinations", _WRITES_PAST, part="out= with several batch dimensions"), "tril", "triu")
 
 Movement(
     usual=[on((7, 9), 1), on((13,)), on((11,), diagonal=-2), on((9, 7), -3)],
