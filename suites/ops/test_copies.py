@@ -32,3 +32,13 @@ def test_overloads(op, dtype, expect):
     expect_each(expect, op, copy_calls.with_sources(dtype), aten.copy.default, copy_oracles.copy)
     expect_each(expect, op, copy_calls.with_options(dtype), aten._to_copy.default, copy_oracles.to_copy)
     expect_each(expect, op, copy_calls.alone(dtype), aten.alias.default, copy_oracles.alias)
+
+
+@operators(where=is_to)
+def test_from_data(op, dtype, expect):
+    """`torch.tensor` and `torch.as_tensor` put numbers, lists and NumPy arrays on the device, empty ones too.
+
+    They end in `aten.lift_fresh`, which no other call reaches.
+    """
+    for function in (torch.tensor, torch.as_tensor):
+        expect_each(expect, op, copy_calls.from_data(dtype), function, copy_oracles.from_data)

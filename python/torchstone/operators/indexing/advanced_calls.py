@@ -106,6 +106,10 @@ class IndexPut(Family):
 
 IndexPut().register("index_put")
 leave_out(Limitation(("errors", "batched"), NOT_WRITTEN), "index_put")
+leave_out(
+    Limitation("combinations", "torch.index_put takes no None", part="whole dimensions before an index"),
+    "index_put",
+)
 leave_out(Limitation("method", "the function is the method"), "__getitem__")
 
 

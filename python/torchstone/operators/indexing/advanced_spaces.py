@@ -6,7 +6,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Data, Dim, Draw, Operator, Pick, Shape, array, space
+from torchstone.operators import (
+    DENSE,
+    STRIDED,
+    Array,
+    Call,
+    Data,
+    Dim,
+    Draw,
+    Operator,
+    Pick,
+    Shape,
+    array,
+    space,
+)
 from torchstone.operators.indexing.index_op_spaces import COMBINED_VALUES
 from torchstone.operators.indexing.index_patterns import (
     combinable,
@@ -57,7 +70,9 @@ def _indexed_shape(letters: str, length: int, others: int) -> Shape:
 class _Subscript:
     """A tensor's `shape` and a `key` into it. `places` count through the dimensions that tensors index."""
 
-    def __init__(self, pick: Pick, draw: Draw, letters: str, weight: float, *, distinct: bool = False) -> None:
+    def __init__(
+        self, pick: Pick, draw: Draw, letters: str, weight: float, *, distinct: bool = False
+    ) -> None:
         dims = letters.replace("n", "")
         frame = None if "m" in letters else pick.among("index-shape", _INDEX_SHAPES)
 
@@ -97,7 +112,11 @@ class _Subscript:
             parts = [partly_negative(draw, part, n) for part, n in zip(parts, extents, strict=True)]
         dtype = torch.int32 if kind == "int32" else torch.int64
         indices = [array(part, dtype, broadcastable=not distinct) for part in parts]
-        return [index.on_host() for index in indices] if kind == "host" else indices
+        if kind == "host":
+            return [index.on_host() for index in indices]
+        # Kernels ask whether all indices have the same strides, which varying the first is enough to answer.
+        later = pick.detail("later-indices", {"dense": DENSE, "strided": STRIDED}) if indices[1:] else DENSE
+        return [indices[0], *(index.laid_out(later) for index in indices[1:])]
 
 
 @space("__getitem__", values=MOVED_VALUES, corners=24)
@@ -119,7 +138,8 @@ def index_put(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         crowd = crowd.max(initial=0) if spread != "ones" or not kept else crowd
     x, values = combinable(draw, at.shape, shape, dtype, "sum" if accumulate else "any", crowd)
     indices = tuple(item for item in at.key if isinstance(item, Array))
-    return pick.call(x, indices, values.on_host() if spread == "host" else values, accumulate=accumulate)
+    values = values.on_host() if spread == "host" else values
+    return pick.call(x, values=values, indices=indices, accumulate=accumulate)
 
 
 @space("_unsafe_masked_index", "_unsafe_masked_index_put_accumulate", values=("nan", "-inf"))
@@ -169,7 +189,9 @@ def nonzero(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     frame = pick_frame(pick, _OF_NONZERO if op.name == "nonzero" else ANY_RANK)
     shape = frame.shape(*pick_sizes(pick, frame, 2 + frame.rank))
     values, mask = elements(draw, shape, dtype).data, pick_mask(pick, draw, shape).data
-    x = array(np.where(mask, np.where(values, values, 1).astype(values.dtype), False), dtype, broadcastable=True)
+    x = array(
+        np.where(mask, np.where(values, values, 1).astype(values.dtype), False), dtype, broadcastable=True
+    )
     if op.name == "nonzero_static":
         found = int(mask.sum())
         sizes = {"exact": found, "fewer": found // 2, "more": 2 * found + 3, "none": 0}
@@ -193,7 +215,9 @@ def repeat_interleave(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) 
     counts = draw.integers(length, torch.int64, 0, times).data if way.startswith("int") else np.array(times)
     if pick.detail("output-size", (False, True)):
         options["output_size"] = int(np.broadcast_to(counts, length).sum())
-    repeats = array(counts.reshape(1) if way == "1d" else counts, torch.int32 if way == "int32" else torch.int64)
+    repeats = array(
+        counts.reshape(1) if way == "1d" else counts, torch.int32 if way == "int32" else torch.int64
+    )
     return pick.call(x, times if way == "number" else repeats, **options)
 
 

@@ -6,7 +6,21 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Calls, Draw, Family, Limitation, Operator, array, dtypes
+from torchstone.operators import (
+    Array,
+    Call,
+    Calls,
+    Draw,
+    Family,
+    Limitation,
+    Operator,
+    Traits,
+    array,
+    describe,
+    dtypes,
+    leave_out,
+)
+from torchstone.operators.indexing.crowded_gradients import of_embedding
 from torchstone.operators.indexing.index_data import NO_ERRORS, lengths, special
 
 MODES = ("sum", "mean", "max")
@@ -99,3 +113,8 @@ class EmbeddingBag(Embedding):
 
 Embedding().register("nn.functional.embedding")
 EmbeddingBag().register("nn.functional.embedding_bag")
+describe(Traits(gradient_error=of_embedding), "nn.functional.embedding", "nn.functional.embedding_bag")
+leave_out(
+    Limitation("combinations", "a sparse gradient has no dense layout to check", part="the keyword sparse"),
+    *("nn.functional.embedding", "nn.functional.embedding_bag"),
+)

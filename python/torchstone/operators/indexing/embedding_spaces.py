@@ -5,7 +5,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Data, Dim, Draw, Operator, Pick, array, space, terms, tiled
+from torchstone.operators import (
+    DENSE,
+    MISALIGNED,
+    STRIDED,
+    Array,
+    Call,
+    Data,
+    Dim,
+    Draw,
+    Operator,
+    Pick,
+    array,
+    space,
+    terms,
+    tiled,
+)
 from torchstone.operators.indexing.index_patterns import pick_places
 from torchstone.operators.shape.frames import elements
 
@@ -76,15 +91,15 @@ def embedding_bag(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
     options: dict[str, Any] = {"mode": "sum" if mode == "weighted" else mode}
     options |= _pick_padding(pick, draw, places, rows)
     kind = pick.detail("index", (torch.int64, torch.int32))
-    given = pick.choice("given", ("offsets", "last-offset", "matrix"))
-    if given == "matrix" and length:
-        places = places.reshape(bags, length)
-    else:
-        cuts = _offsets(pick, draw, bags, length)
-        options["offsets"] = array(cuts if given == "last-offset" else cuts[:-1], kind)
-        options["include_last_offset"] = given == "last-offset"
+    given = pick.among("given", {"offsets": ["offsets", "last-offset"], "matrix": ["matrix"] * (length > 0)})
+    places = places.reshape(bags, length) if given == "matrix" else places
     if mode == "weighted":
         options["per_sample_weights"] = terms(draw, places.shape, dtype, length)
+    if given != "matrix":
+        cuts = _offsets(pick, draw, bags, length)
+        layout = pick.detail("offsets", {"dense": DENSE, "offset": MISALIGNED, "strided": STRIDED})
+        options["offsets"] = array(cuts if given == "last-offset" else cuts[:-1], kind).laid_out(layout)
+        options["include_last_offset"] = given == "last-offset"
     if mode == "max":
         high = pick.detail("values", {"any": 4, "negative": -1})
         weight = tiled((rows, width), lambda shape: draw.ordinary(shape, dtype, -4, high))

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, exact, leaves, oracle
-from torchstone.operators.indexing.places import clamped_places, elements_at, slices_at, subscript
+from torchstone.operators.indexing.places import clamped_places, elements_at, subscript
 
 
 def _picked(x: Array, places: Data) -> Expected:
@@ -16,7 +16,8 @@ def _picked(x: Array, places: Data) -> Expected:
 
 @oracle("index_select")
 def index_select(x: Array, dim: int, index: Array) -> Expected:
-    return _picked(x, slices_at(x, dim, index))
+    taken = np.atleast_1d(x.data).take(index.data.ravel(), dim)
+    return exact(taken if x.ndim else taken.reshape(()), x.dtype)
 
 
 @oracle("gather")

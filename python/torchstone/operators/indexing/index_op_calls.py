@@ -28,6 +28,7 @@ from torchstone.operators import (
     leave_out,
     sizes,
 )
+from torchstone.operators.indexing.crowded_gradients import of_reading
 from torchstone.operators.indexing.index_data import NO_ROWS, UNCHECKED, Fill, lengths, special, varied
 
 
@@ -181,6 +182,22 @@ for _how in ("sum", "mean", "prod", "amax", "amin"):
         replace(_spec, kind="slices", int32_indices=True).register(f"index_reduce.{_how}")
 
 
+def _multiplies_by_one_number(call: Call) -> bool:
+    """In 16 bits, the CPU's kernel for that drops an operand that the next slice needs."""
+    _, dim, _, source, _ = call.origin.args
+    strides = call.layout_of(source).strides(source.shape)
+    others = [n > 1 and strides[axis] for axis, n in enumerate(source.shape) if axis != dim % source.ndim]
+    return source.dtype in dtypes.HALVES and bool(source.size and others) and not any(others)
+
+
+describe(Traits(fatal_on_cpu=_multiplies_by_one_number), "index_reduce.prod")
+describe(
+    Traits(gradient_error=of_reading),
+    *("index_select", "gather", "__getitem__", "take", "take_along_dim"),
+    *("repeat_interleave", "_unsafe_masked_index"),
+)
+
+
 @extra_calls("arguments", "gather", *_SCATTERS)
 def smaller_index(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """The index may be smaller than the tensor and the source in every dimension, or the same in each row."""
@@ -208,14 +225,12 @@ def _with_matching_source(call: Call) -> Call | None:
 
 
 _NO_BACKWARD = Limitation("gradients", "PyTorch documents no backward", part="a source larger than the index")
-NO_REDUCE = Limitation(("typical", "combinations"), NOT_WRITTEN, part="the keyword reduce", only_in=[torch.complex32])
+NO_REDUCE = Limitation(
+    ("typical", "combinations"), NOT_WRITTEN, part="the keyword reduce", only_in=[torch.complex32]
+)
 describe(Traits(differentiated=_with_matching_source), *_SCATTERS)
 leave_out(_NO_BACKWARD, *_SCATTERS)
 leave_out(NO_REDUCE, "scatter")
-NO_EXPANDED_SOURCE = Limitation(
-    "combinations", "it kills the process on the CPU", part="a source with strides of 0", only_in=dtypes.HALVES
-)
-leave_out(NO_EXPANDED_SOURCE, "index_reduce.prod")
 _CONTESTED = "the result would have no derivative; the axis values has them"
 leave_out(
     Limitation("combinations", _CONTESTED, part="several values assigned to one place"),

@@ -1,7 +1,6 @@
 """Valid calls of the operators that read or write where one index tensor says."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from torchstone.operators import (
     explicit,
     space,
 )
-from torchstone.operators.indexing.index_op_calls import NO_EXPANDED_SOURCE, NO_REDUCE, IndexOpSpec
+from torchstone.operators.indexing.index_op_calls import NO_REDUCE, IndexOpSpec
 from torchstone.operators.indexing.index_patterns import (
     combinable,
     crowding,
@@ -87,7 +86,9 @@ class _Indexing:
             shape = tuple(n if dim == self.axis else n - (n + 1) // 3 for dim, n in enumerate(shape))
         own = shape
         if extent == "expanded":
-            own = tuple(n if dim <= self.axis < rank - 1 or dim == self.axis else 1 for dim, n in enumerate(shape))
+            own = tuple(
+                n if dim <= self.axis < rank - 1 or dim == self.axis else 1 for dim, n in enumerate(shape)
+            )
         places = self._places(draw, own, self.axis)
         crowd = crowding(places, math.prod(resized(own, self.axis, 1)))
         kind = self._pick.detail("index-dtype", (torch.int64, torch.int32))
@@ -160,8 +161,6 @@ def index_reduce(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     at = _Indexing(pick, 5, BRIEFLY_ALONG)
     (index, crowd), (how, options) = at.slices(op, draw), _reduction(op, pick)
     x, source = combinable(draw, at.shape, at.taken, dtype, how, crowd)
-    if how == "prod" and NO_EXPANDED_SOURCE.covers(dtype):
-        source = replace(source, broadcastable=False)
     return pick.call(x, at.dim, index, source, how, **options)
 
 

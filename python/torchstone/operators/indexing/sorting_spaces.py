@@ -166,10 +166,15 @@ def isin(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     kind, batch = _pick_sought_type(pick, dtype), pick.batch("batch", (1, 0, 3))
     count, length = pick.sizes(batch.dim("count"), "length", cost=lambda n, m: 8 * (batch.numel(n) + m))
     among = draw.ordinary(length, dtype, -90, 90)
-    sought, invert = _sought(draw, among, batch.shape(count) if kind else (), kind or dtype), pick.flag("invert")
+    sought, invert = (
+        _sought(draw, among, batch.shape(count) if kind else (), kind or dtype),
+        pick.flag("invert"),
+    )
     if not kind:
         number = sought.data.item()
-        return pick.call(*pick.detail("order", {"first": (number, among), "last": (among, number)}), invert=invert)
+        return pick.call(
+            *pick.detail("order", {"first": (number, among), "last": (among, number)}), invert=invert
+        )
     if kind == dtype and pick.flag("unique"):
         distinct = [array(x.data.ravel()[np.unique(x.data, True)[1]][::-1], dtype) for x in (sought, among)]
         return pick.call(*distinct, assume_unique=True, invert=invert)

@@ -1,4 +1,4 @@
-"""Calls of `copy_`, `copy`, `_to_copy` and `alias`, for which there is no OpInfo."""
+"""Calls of `copy_`, `copy`, `_to_copy`, `alias` and `torch.tensor`, for which there is no OpInfo."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -6,7 +6,7 @@ from functools import partial
 
 import torch
 
-from torchstone.operators import DEVICE, MISALIGNED, STRIDED, Calls, Draw, dtypes, layouts, sizes
+from torchstone.operators import DEVICE, MISALIGNED, STRIDED, Call, Calls, Draw, dtypes, layouts, sizes
 from torchstone.operators.shape.movement_family import each_shape, in_each_layout
 from torchstone.operators.shape.templates import CallTemplate, OperandPool, TensorSpec, on, on_pair
 
@@ -64,3 +64,19 @@ def with_options(dtype: torch.dtype) -> Calls:
 
 def alone(dtype: torch.dtype) -> Calls:
     return _filled(dtype, [*each_shape(), *in_each_layout(_SHAPE)])
+
+
+def from_data(dtype: torch.dtype) -> Calls:
+    """Data on the host, as lists, a number or a NumPy array, and the keywords that make a tensor of it."""
+    pool = OperandPool(dtype, Draw(f"data/{dtypes.name_of(dtype)}"))
+    for shape in ((), (1,), (0,), (3, 0), (37,), (5, 7), (2, 3, 4, 5), sizes.RANKS[8], (1025,)):
+        x, name = pool.operand(TensorSpec(*shape), len(shape)), repr(TensorSpec(*shape))
+        # NumPy lacks some dtypes, whose values it holds in a wider one.
+        held = x.bits if x.bits.dtype.name == dtypes.name_of(dtype) else x.data
+        given = {"python": x.data.tolist(), "numpy": held.copy(), "numpy-transposed": held.T.copy().T}
+        if held.ndim:
+            given["numpy-strided"] = held.repeat(2, -1)[..., ::2]
+        for kind, data in given.items():
+            yield Call(f"{name}/{kind}", data, dtype=dtype, device=DEVICE)
+        if held is x.bits:
+            yield Call(f"{name}/numpy-inferred", held.copy(), device=DEVICE)

@@ -1,11 +1,12 @@
-"""`copy_`, `copy`, `_to_copy` and `alias`, for which there is no OpInfo."""
+"""`copy_`, `copy`, `_to_copy`, `alias` and `torch.tensor`, for which there is no OpInfo."""
 
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
-from torchstone.operators import Array, Reference
+from torchstone.operators import Array, Reference, dtypes, exact
 from torchstone.operators.shape.cast_oracles import converted, spread, values_in
 from torchstone.operators.shape.moved_results import moved
 
@@ -25,3 +26,9 @@ def to_copy(x: Array, dtype: torch.dtype | None = None, **options: Any) -> Refer
 
 def alias(x: Array) -> Reference:
     return Reference(moved(x.data, x.dtype).viewing(x))
+
+
+def from_data(data: Any, dtype: torch.dtype | None = None, device: Any = None) -> Reference:
+    """The data holds only values of the dtype."""
+    dtype = dtype or dtypes.parse(data.dtype.name)
+    return Reference(exact(np.array(data, dtypes.numpy_type(dtype)), dtype).maybe_viewing())

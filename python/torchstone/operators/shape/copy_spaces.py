@@ -18,13 +18,7 @@ from torchstone.operators import (
     space,
     tiled,
 )
-from torchstone.operators.shape.frames import (
-    MOVED_VALUES,
-    elements,
-    frames,
-    pick_number,
-    pick_shape,
-)
+from torchstone.operators.shape.frames import MOVED_VALUES, elements, frames, pick_number, pick_shape
 
 #: A transposing copy works in tiles of two dimensions, so any two may be the large ones.
 _SHAPES = frames(
@@ -96,7 +90,9 @@ def _pick_fill(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> list
 def like(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     batch = pick.batch("shape", (2, 0, 4))
     shape = batch.shape(*pick.sizes(batch.dim("length"), cost=batch.numel))
-    other = pick.detail("of", {"same": dtype, "other": torch.int32 if dtype == torch.float32 else torch.float32})
+    other = pick.detail(
+        "of", {"same": dtype, "other": torch.int32 if dtype == torch.float32 else torch.float32}
+    )
     x, options = _pick_stored(pick, elements(draw, shape, other)), {} if other == dtype else {"dtype": dtype}
     return pick.call(x, *_pick_fill(op, dtype, pick, draw), **options, **_pick_format(pick, shape))
 

@@ -85,7 +85,9 @@ def resized(shape: Shape, dim: int, size: int) -> Shape:
 
 def elements(draw: Draw, shape: Shape, dtype: torch.dtype) -> Array:
     """Mostly distinct, so that a misplaced one shows; integers have all their bits in use."""
-    return tiled(shape, partial(draw.ordinary if dtypes.is_inexact(dtype) else draw.any_integers, dtype=dtype))
+    return tiled(
+        shape, partial(draw.ordinary if dtypes.is_inexact(dtype) else draw.any_integers, dtype=dtype)
+    )
 
 
 @cache

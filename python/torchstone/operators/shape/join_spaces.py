@@ -42,7 +42,7 @@ def _pick_sizes(pick: Pick, frame: Frame, tensors: Dim) -> tuple[int, Shape]:
 
 def _pick_count(pick: Pick) -> Dim:
     """One launch of a GPU's kernel takes only so many tensors."""
-    count = pick.among("list", {"two": [2], "one-or-three": [3, 1], "many": ["many"]})
+    count = pick.among("list", {"few": [2, 3], "one": [1], "many": ["many"]})
     return Dim("tensors", count, count) if isinstance(count, int) else Dim("tensors", 6, 260)
 
 
@@ -60,9 +60,13 @@ def _pick_company(pick: Pick, draw: Draw, operands: list[Array]) -> list[Array]:
     partners = (torch.float32, torch.bfloat16, torch.int64, torch.bool)
     others = [x for x in partners if x != first.dtype and dtypes.can_promote(first.dtype, x)]
     chosen = pick.among("last", {"own": ["own"], "other": ["first", *map(dtypes.name_of, others)]})
+    if len(operands) == 3:  # three layouts of their own would double the calls
+        last = last.laid_out(layouts.DENSE) if last.layout is layouts.PLAIN else last
     if chosen == "own" or len(operands) == 1:
-        return operands
-    other = first if chosen == "first" else draw.ordinary(last.shape, dtypes.parse(chosen))
+        return [*operands[:-1], last]
+    other = (
+        first if chosen == "first" else draw.ordinary(last.shape, dtypes.parse(chosen)).laid_out(last.layout)
+    )
     return [*operands[:-1], other]
 
 
@@ -126,7 +130,7 @@ def chunk_cat(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 def block_diag(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     rows, columns = pick.sizes("rows", "columns", cost=lambda rows, columns: (rows + 3) * (columns + 4))
     other = pick.detail("other", [(3, 4), (4,), ()])
-    return pick.call(*pick.detail("order", {"first": list, "last": reversed})(_operands(draw, [(rows, columns), other], dtype)))
+    return pick.call(*_operands(draw, [(rows, columns), other][:: pick.detail("order", (1, -1))], dtype))
 
 
 @space("cartesian_prod", values=("nan",))

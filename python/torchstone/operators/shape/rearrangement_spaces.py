@@ -198,7 +198,9 @@ def permute_copy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
 @space("unfold_copy", "unfold", values=("nan",))
 def unfold(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """The view is here too, since its backward is a kernel that adds up the windows."""
-    size, step = pick.among("windows", {"overlapping": [(3, 1), (4, 2), (7, 3)], "apart": [(2, 2), (1, 3), (16, 16)]})
+    size, step = pick.among(
+        "windows", {"overlapping": [(3, 1), (4, 2), (7, 3)], "apart": [(2, 2), (1, 3), (16, 16)]}
+    )
     shape = _pick_small_shape(pick, (1, 3), 1 + size)
     dim = int(np.argmax(shape))
     return pick.call(elements(draw, shape, dtype), dim, min(size, shape[dim]), step)
