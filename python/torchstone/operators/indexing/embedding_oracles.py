@@ -70,10 +70,14 @@ def embedding_bag(weight: Array, indices: Array, **options: Any) -> Reference:
     total, magnitude = bags.fold(np.add, terms), bags.fold(np.add, np.abs(terms))
     rounding = bounds.sum_error(magnitude, bags.sizes, dtype, step=bounds.quantum(terms), roundings=1)
     error = carried + rounding
+    overflows = np.abs(total) + error > dtypes.format_of(dtype).max
     if bags.mode == "mean":
         divisor = np.maximum(bags.sizes, 1)
         total, error = total / divisor, (error + 3 * dtypes.format_of(dtype).eps * np.abs(total)) / divisor
-    return table.reference(within(total, dtype, error, "a sum of rows in any order"))
+    expected = within(total, dtype, error, "a sum of rows in any order")
+    if bags.mode == "mean" and (overflows := overflows & np.isfinite(total)).any():
+        expected = expected.overflowing_where(overflows)
+    return table.reference(expected)
 
 
 @gradient_oracle("nn.functional.embedding_bag")

@@ -1,5 +1,6 @@
 """Sorting, distinct values and searching."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,14 @@ from torchstone.operators import (
     Array,
     Call,
     Calls,
+    Data,
     Draw,
     Family,
     Limitation,
     Operator,
+    Traits,
     array,
+    describe,
     dtypes,
     extra_calls,
     leave_out,
@@ -73,7 +77,23 @@ class Sort(Family):
             yield ways[turn % len(ways)]
 
 
+def error_among_ties(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """The middle of an odd tie looks smooth to central differences, but its gradient may go to any of them."""
+    x, place = call.args[0], 2 if call.op.name == "topk" else 1
+    given = call.args[place] if len(call.args) > place else call.kwargs.get("dim", -1)
+    dim = 0 if call.op.name == "msort" else given
+    lines = np.moveaxis(np.atleast_1d(x.data), dim, -1)
+    order = np.argsort(lines)
+    ordered, in_order = np.take_along_axis(lines, order, -1), np.zeros(lines.shape, np.bool_)
+    for part in (slice(-2), slice(1, -1), slice(2, None)):
+        in_order[..., part] |= ordered[..., :-2] == ordered[..., 2:]
+    tied = np.empty_like(in_order)
+    np.put_along_axis(tied, order, in_order, -1)
+    return {x: np.moveaxis(tied, -1, dim).reshape(x.shape) * np.abs(incoming[0]).max(initial=0)}
+
+
 Sort().register("sort", "argsort", "msort", "topk")
+describe(Traits(gradient_error=error_among_ties), "sort", "msort", "topk")
 leave_out(_FEWER_LENGTHS, "sort", "argsort", "msort", "topk")
 leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "sort", "topk")
 leave_out(Limitation("batched", NOT_WRITTEN), "topk")

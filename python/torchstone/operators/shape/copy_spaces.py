@@ -31,7 +31,7 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def _pick_stored(pick: Pick, x: Array) -> Array:
-    """With a layout on the operand itself, the oracle knows the result's strides. The suite varies the rest."""
+    """The oracle knows the result's strides only if the layout is on the operand itself."""
     others = (layouts.TRANSPOSED, layouts.PERMUTED, layouts.CHANNELS_LAST)
     suited = {layout.name: layout for layout in others if x.ndim in layout.ranks}
     if x.host:  # the suite leaves these alone
