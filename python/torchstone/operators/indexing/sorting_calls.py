@@ -78,7 +78,7 @@ class Sort(Family):
 
 
 def error_among_ties(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
-    """The middle of an odd tie looks smooth to central differences, but its gradient may go to any of them."""
+    """Central differences find the middle of an odd tie smooth, but any of them may get its gradient."""
     x, place = call.args[0], 2 if call.op.name == "topk" else 1
     given = call.args[place] if len(call.args) > place else call.kwargs.get("dim", -1)
     dim = 0 if call.op.name == "msort" else given
