@@ -13,11 +13,14 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
+from torchstone.operators import Call, catalogue
 from torchstone.operators.indexing import (
+    crowded_gradients,
     embedding_oracles,
     gather_oracles,
     histogram_oracles,
     scatter_oracles,
+    sorting_calls,
     sorting_oracles,
 )
 
@@ -104,3 +107,58 @@ def test_a_bag_skips_padding_and_scales_its_gradient_by_each_rows_own_count():
     options = {"mode": "sum", "scale_grad_by_freq": True, "padding_idx": 1}
     gradient = embedding_oracles.embedding_bag_gradient([np.ones((1, 1))], weight, indices, **options)[weight]
     assert gradient.tolist() == [[1], [0], [1]]
+
+
+def bound_call(name, *args, **kwargs):
+    return catalogue()[name].bind(Call("", *args, **kwargs))
+
+
+def test_the_gradient_of_a_bags_factors_uses_the_rows_that_max_norm_left():
+    weight, factors = array([[3, 4]], F32), array([[2]], F32)
+    gradients = embedding_oracles.embedding_bag_gradient(
+        [np.ones((1, 2))], weight, array([[0]], I64), mode="sum", per_sample_weights=factors, max_norm=1.0
+    )
+    assert gradients[factors].item() == pytest.approx(0.6 + 0.8)
+
+
+@pytest.mark.parametrize(("count", "may_overflow"), [(6, False), (7, True)])
+def test_a_bags_mean_may_overflow_only_where_its_sum_does(count, may_overflow):
+    weight, indices = array([[10_000]], torch.float16), array([[0] * count], I64)
+    expected = embedding_oracles.embedding_bag(weight, indices, mode="mean").result
+    assert passes([[math.inf]], expected) == may_overflow
+    assert passes([[10_000]], expected)
+    assert not passes([[9000]], expected)
+
+
+@pytest.mark.parametrize(("count", "is_open"), [(255, False), (256, True)])
+def test_a_mean_by_index_is_open_only_once_its_count_leaves_the_dtype(count, is_open):
+    x, source = array([0], torch.bfloat16), array([1] * 9 + [0] * (count - 9), torch.bfloat16)
+    expected = scatter_oracles.index_reduce(x, 0, array([0] * count, I64), source, "mean")
+    assert passes([0.5], expected) == is_open
+
+
+@given(seeds, st.sampled_from(dtypes.HALVES), st.booleans())
+def test_a_crowded_gradient_admits_a_running_sum_in_16_bits(draw, dtype, is_sorted):
+    x, index = draw.ordinary(2, dtype), array([0] * 300 + [1] * 8, I64)
+    terms = draw.magnitudes(308, dtype, -2, 1).data
+    crowd, total = np.sort(terms[:300]) if is_sorted else terms[:300], 0.0
+    for term in crowd:
+        total = float(dtypes.convert(total + term, dtype))
+    error = crowded_gradients.of_reading(bound_call("index_select", x, 0, index), [terms])[x]
+    assert abs(total - math.fsum(crowd)) <= error[0]
+    assert error[1] == 0
+
+
+@pytest.mark.parametrize("mode", ["sum", "mean", "max"])
+def test_only_the_rows_that_many_bags_use_get_a_wider_gradient(mode):
+    weight, indices = array([[9, 0], [0, 9], [1, 1], [-1, -1]], torch.float16), np.array([[0, 1, 3]] * 20)
+    indices[0, 0] = 2
+    call = bound_call("nn.functional.embedding_bag", weight, array(indices, I64), mode=mode, padding_idx=3)
+    wider = crowded_gradients.of_embedding(call, [np.ones((20, 2))])[weight] > 0
+    assert wider.tolist() == [[True, mode != "max"], [mode != "max", True], [False, False], [False, False]]
+
+
+def test_only_a_tie_of_three_or_more_in_one_line_may_move_a_sorts_gradient():
+    x = array([[0, 5], [1, 5], [0, 0], [0, 7]], F32)
+    error = sorting_calls.error_among_ties(bound_call("topk", x, 2, 0), [np.full((2, 2), -3.0)])[x]
+    assert error.tolist() == [[3, 0], [0, 0], [3, 0], [3, 0]]
