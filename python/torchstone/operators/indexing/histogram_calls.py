@@ -23,7 +23,8 @@ from torchstone.operators import (
 from torchstone.operators.indexing.index_data import INDEX_OPERAND, NO_ROWS, lengths, special
 
 _NARROW = [dtype for dtype in dtypes.ALL if dtype.itemsize <= 2]
-FEW_BINS = Limitation(("sizes", "combinations"), NOT_WRITTEN, part="most numbers of bins", only_in=_NARROW)
+_FEW_BINS = Limitation("sizes", NOT_WRITTEN, part="most numbers of bins", only_in=_NARROW)
+FEW_COMBINED_BINS = Limitation("combinations", NOT_WRITTEN, part="more than 16 bins", only_in=_NARROW)
 
 
 def _histogram(op: Operator, label: str, x: Array, bins: int, limits: Any = None, **options: Any) -> Call:
@@ -41,7 +42,7 @@ def _histogram(op: Operator, label: str, x: Array, bins: int, limits: Any = None
 
 class Histogram(Family):
     def limitations(self, op: Operator) -> list[Limitation]:
-        return [Limitation(("errors", "long"), NOT_WRITTEN), NO_ROWS, FEW_BINS]
+        return [Limitation(("errors", "long"), NOT_WRITTEN), NO_ROWS, _FEW_BINS]
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x = draw.ordinary((2, 3, 5, 7), dtype)
@@ -84,7 +85,7 @@ class Histogram(Family):
             yield _histogram(op, f"shape={'x'.join(map(str, shape))}", x, 64, (-32, 32))
         if op.name == "histogram":
             yield Call("edges", draw.integers(2**16 + 99, dtype, -5, 5), array([-4, -3, 0, 0.5, 4], dtype))
-        if not FEW_BINS.covers(dtype):
+        if not _FEW_BINS.covers(dtype):
             for bins in lengths(1, 2):
                 yield _histogram(op, f"bins={bins}", draw.ordinary(99, dtype), bins, (-4, 4))
 
@@ -96,5 +97,6 @@ def negative_bin(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 
 Histogram().register("histc", "histogram", "histogramdd", "bincount")
 leave_out(Limitation("outliers", "it refuses NaN in some calls"), "histc", "histogram", "histogramdd")
+leave_out(FEW_COMBINED_BINS, "histc")
 leave_out(INDEX_OPERAND, "bincount")
 leave_out(Limitation("out", "OpInfo lists it, but no overload has it"), "histogramdd")

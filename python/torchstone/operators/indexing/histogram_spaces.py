@@ -6,10 +6,18 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, array, dtypes, space, terms
-from torchstone.operators.indexing.histogram_calls import FEW_BINS
+from torchstone.operators.indexing.histogram_calls import FEW_COMBINED_BINS
 from torchstone.operators.indexing.index_patterns import pick_places
 
-_RANGES = {"given": {"round": (-4, 4), "uneven": (-3, 2), "positive": (1, 5)}, "inferred": {"inferred": None}}
+_RANGES: dict[str, dict[str, tuple[int, int] | None]] = {
+    "given": {"round": (-4, 4), "uneven": (-3, 2), "positive": (1, 5)},
+    "inferred": {"inferred": None},
+}
+_WEIGHTS: dict[str, list[torch.dtype | None]] = {
+    "none": [None],
+    "float32": [torch.float32],
+    "other": [torch.float64, torch.float16, torch.int32],
+}
 
 
 def _pick_points(pick: Pick, draw: Draw, shape: Shape, dtype: torch.dtype) -> Array:
@@ -23,7 +31,7 @@ def histogram(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     batch, limits = pick.batch("batch", (1, 2, 3)), pick.among("range", _RANGES)
     count, bins = pick.sizes(
         Dim("count", 0 if limits else 1),
-        Dim("bins", 1, 16 if FEW_BINS.covers(dtype) else 20_000),
+        Dim("bins", 1, 16 if FEW_COMBINED_BINS.covers(dtype) else 20_000),
         cost=lambda count, bins: 12 * batch.numel(count) + 4 * bins,
     )
     x = _pick_points(pick, draw, batch.shape(count), dtype)
@@ -66,7 +74,6 @@ def bincount(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     most = min(dtypes.range_of(dtype)[1] + 1, 2**17)
     count, bins = pick.sizes("count", Dim("bins", 1, most), cost=lambda count, bins: 3 * (count + bins))
     x = array(pick_places(pick, draw, (count,), 0, bins), dtype, broadcastable=True)
-    others = [torch.float64, torch.float16, torch.int32]
-    kind = pick.among("weights", {"none": [None], "float32": [torch.float32], "other": others})
+    kind = pick.among("weights", _WEIGHTS)
     least = pick.choice("minlength", {"0": 0, "fewer": bins // 2, "same": bins, "more": 2 * bins + 1})
     return pick.call(x, terms(draw, (count,), kind, count) if kind else None, minlength=least)

@@ -29,7 +29,9 @@ from torchstone.operators.indexing.index_data import NO_ERRORS, NO_ROWS, lengths
 _ALL_RESULTS = {"return_inverse": True, "return_counts": True}
 _FEWER_LENGTHS = Limitation("sizes", SAVES_TIME, part="most lengths above 4097")
 _UNDOCUMENTED = "PyTorch does not document what it does with NaN"
-_NO_NAN = Limitation("values", _UNDOCUMENTED, part="NaN among the ordered values", only_in=dtypes.FLOATS)
+_NO_NAN = Limitation(
+    ("values", "combinations"), _UNDOCUMENTED, part="NaN among the ordered values", only_in=dtypes.FLOATS
+)
 
 
 def _sorts(op: Operator, label: str, x: Array, dim: int) -> list[Call]:

@@ -25,7 +25,7 @@ _KEYS = {
     "ties": ["ties", "close"],
     "masked": ["masked"],
 }
-_K = {
+_K: dict[str, list[Any]] = {
     "few": [2, 3, 4, 5, 8],
     "one": [1],
     "many": [16, 17, 32, 50, 64, 100, 128, 256, 257, 1024, 2049],
@@ -135,7 +135,8 @@ def _sought(draw: Draw, among: Array, shape: Shape, dtype: torch.dtype) -> Array
 def _pick_sought_type(pick: Pick, dtype: torch.dtype) -> torch.dtype | None:
     """None for a Python number."""
     others = [x for x in (torch.float32, torch.float64, torch.int64) if x != dtype]
-    return pick.among("sought", {"same": {"same": dtype}, "other": others, "number": {"number": None}})
+    kinds: dict[str, Any] = {"same": {"same": dtype}, "other": others, "number": {"number": None}}
+    return pick.among("sought", kinds)
 
 
 @space("searchsorted", "bucketize", values=_ORDERED_VALUES)

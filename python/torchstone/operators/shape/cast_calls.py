@@ -8,6 +8,7 @@ import torch
 
 from torchstone.operators import (
     DEVICE,
+    SAVES_TIME,
     Call,
     Calls,
     Data,
@@ -148,6 +149,7 @@ Kernel(
     invalid=[on((2, 3), copy=True, memory_format=torch.channels_last)],
     rows=on((7, 37), copy=True),
 ).register("to")
+leave_out(Limitation("combinations", SAVES_TIME, part="casts to the rarer dtypes, which `values` has"), "to")
 
 
 def _hard_values(source: torch.dtype, target: torch.dtype, draw: Draw) -> Data:

@@ -78,8 +78,8 @@ def to(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     options: dict[str, Any] = _pick_format(pick, shape)
     if route != "to-host" and pick.detail("non-blocking", (False, True)):
         options["non_blocking"] = True
-    device = {"to-host": ["cpu"], "from-host": [DEVICE]}.get(route, [])
-    return pick.call(x, *device, target, copy=target == dtype, **options)
+    devices: dict[str, list[Any]] = {"to-host": ["cpu"], "from-host": [DEVICE]}
+    return pick.call(x, *devices.get(route, []), target, copy=target == dtype, **options)
 
 
 def _pick_fill(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> list[Any]:

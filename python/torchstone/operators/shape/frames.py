@@ -1,7 +1,6 @@
 """Shapes for spaces: two dimensions of any size among a few small ones, and operands to fill them."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
@@ -38,7 +37,7 @@ class Frame:
         return math.prod(self.shape(1, others))
 
 
-Frames = Mapping[str, Mapping[str, Frame]]
+Frames = dict[str, dict[str, Frame]]
 
 
 def frames(**classes: str) -> Frames:

@@ -42,8 +42,8 @@ def _pick_sizes(pick: Pick, frame: Frame, tensors: Dim) -> tuple[int, Shape]:
 
 def _pick_count(pick: Pick) -> Dim:
     """One launch of a GPU's kernel takes only so many tensors."""
-    count = pick.among("list", {"few": [2, 3], "one": [1], "many": ["many"]})
-    return Dim("tensors", count, count) if isinstance(count, int) else Dim("tensors", 6, 260)
+    count = pick.among("list", {"few": {"2": 2, "3": 3}, "one": {"1": 1}, "many": {"many": 0}})
+    return Dim("tensors", count, count) if count else Dim("tensors", 6, 260)
 
 
 def _operands(draw: Draw, shapes: Sequence[Shape], dtype: torch.dtype) -> list[Array]:

@@ -14,7 +14,7 @@ def arange(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     most = min(int(dtypes.format_of(dtype).max) if is_float else dtypes.range_of(dtype)[1], 2**62)
     steps: dict[str, list[float]] = {"one": [1], "whole": [2, 3], "fraction": [0.5, 0.1, 1 / 3] * is_float}
     step = pick.among("step", steps)
-    start = pick.choice(
+    start: float = pick.choice(
         "start", {"zero": 0, "small": 5, "large": min(most // 4, 2**40 if is_float else most)}
     )
     (count,) = pick.sizes(Dim("length", 0, min(Dim("").most, most // 5)), cost=lambda n: 3 * n)
