@@ -24,6 +24,7 @@ from torchstone.operators.indexing.index_data import INDEX_OPERAND, NO_ROWS, len
 
 _NARROW = [dtype for dtype in dtypes.ALL if dtype.itemsize <= 2]
 _FEW_BINS = Limitation("sizes", NOT_WRITTEN, part="most numbers of bins", only_in=_NARROW)
+FEW_COMBINED_BINS = Limitation("combinations", NOT_WRITTEN, part="more than 16 bins", only_in=_NARROW)
 
 
 def _histogram(op: Operator, label: str, x: Array, bins: int, limits: Any = None, **options: Any) -> Call:
@@ -96,5 +97,6 @@ def negative_bin(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 
 Histogram().register("histc", "histogram", "histogramdd", "bincount")
 leave_out(Limitation("outliers", "it refuses NaN in some calls"), "histc", "histogram", "histogramdd")
+leave_out(FEW_COMBINED_BINS, "histc")
 leave_out(INDEX_OPERAND, "bincount")
 leave_out(Limitation("out", "OpInfo lists it, but no overload has it"), "histogramdd")

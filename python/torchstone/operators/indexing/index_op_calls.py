@@ -28,6 +28,7 @@ from torchstone.operators import (
     leave_out,
     sizes,
 )
+from torchstone.operators.indexing.crowded_gradients import of_reading
 from torchstone.operators.indexing.index_data import NO_ROWS, UNCHECKED, Fill, lengths, special, varied
 
 
@@ -181,6 +182,22 @@ for _how in ("sum", "mean", "prod", "amax", "amin"):
         replace(_spec, kind="slices", int32_indices=True).register(f"index_reduce.{_how}")
 
 
+def _multiplies_by_one_number(call: Call) -> bool:
+    """In 16 bits, the CPU's kernel for that drops an operand that the next slice needs."""
+    _, dim, _, source, _ = call.origin.args
+    strides = call.layout_of(source).strides(source.shape)
+    others = [n > 1 and strides[axis] for axis, n in enumerate(source.shape) if axis != dim % source.ndim]
+    return source.dtype in dtypes.HALVES and bool(source.size and others) and not any(others)
+
+
+describe(Traits(fatal_on_cpu=_multiplies_by_one_number), "index_reduce.prod")
+describe(
+    Traits(gradient_error=of_reading),
+    *("index_select", "gather", "__getitem__", "take", "take_along_dim"),
+    *("repeat_interleave", "_unsafe_masked_index"),
+)
+
+
 @extra_calls("arguments", "gather", *_SCATTERS)
 def smaller_index(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """The index may be smaller than the tensor and the source in every dimension, or the same in each row."""
@@ -208,10 +225,17 @@ def _with_matching_source(call: Call) -> Call | None:
 
 
 _NO_BACKWARD = Limitation("gradients", "PyTorch documents no backward", part="a source larger than the index")
-_NO_REDUCE = Limitation("typical", NOT_WRITTEN, part="the keyword reduce", only_in=[torch.complex32])
+NO_REDUCE = Limitation(
+    ("typical", "combinations"), NOT_WRITTEN, part="the keyword reduce", only_in=[torch.complex32]
+)
 describe(Traits(differentiated=_with_matching_source), *_SCATTERS)
 leave_out(_NO_BACKWARD, *_SCATTERS)
-leave_out(_NO_REDUCE, "scatter")
+leave_out(NO_REDUCE, "scatter")
+_CONTESTED = "the result would have no derivative; the axis values has them"
+leave_out(
+    Limitation("combinations", _CONTESTED, part="several values assigned to one place"),
+    *("index_copy", "scatter", "put", "index_put"),
+)
 
 
 @extra_calls("typical", "scatter")
@@ -219,7 +243,7 @@ def scatter_forms(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x, index = draw.ordinary((5, 11), dtype), draw.indices((5, 7), 11)
     number = draw.ordinary((), dtype, 1, 3).data.item()
     yield Call("number", x, 1, index, number)
-    if not _NO_REDUCE.covers(dtype):
+    if not NO_REDUCE.covers(dtype):
         for how in ("add", "multiply"):
             yield Call(f"number/{how}", x, 1, index, number, reduce=how)
             yield Call(how, x, 1, index, draw.ordinary((5, 7), dtype, -2, 2), reduce=how)
