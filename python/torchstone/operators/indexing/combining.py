@@ -77,6 +77,6 @@ def combined(
         result, error = result / counts, error / counts + 3 * form.eps * np.abs(result / counts)
     error = np.where(touched, error, 0)
     expected = within(result, x.dtype, error, f"a {how} in any order, in the dtype itself")
-    if how == "mean":  # the count is such a sum too, and stops growing
+    if how == "mean" and counts.max(initial=0) > 2**form.digits:  # the count is such a sum too
         expected = expected.unspecified_where(counts > 2**form.digits)
     return expected.overflowing_where(touched & (scale > form.max) & (counts > 2) & np.isfinite(result))
