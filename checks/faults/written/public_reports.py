@@ -416,8 +416,7 @@ fault(
     lambda k: not k.self.numel(),
     aborts,
     lambda: torch.tensor([], device="sim"),
-    ops="*lift_fresh*",
-    suite="runtime memory",
+    ops="to",
     key="PrivateUse1",
 )
 
