@@ -32,4 +32,6 @@ def test_casts(subject, dtype, device, expect):
     for other in dtypes.ALL:
         pair = (other, dtype) if from_host else (dtype, other)
         using = [other] if subject == "on-device" else []
-        expect.that(dtypes.name_of(other), partial(check, *pair), OracleKind.INDEPENDENT, using=using)
+        needs = [Capability.FLOAT8] if other in dtypes.FLOAT8 else []
+        name = dtypes.name_of(other)
+        expect.that(name, partial(check, *pair), OracleKind.INDEPENDENT, using=using, needs=needs)

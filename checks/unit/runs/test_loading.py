@@ -14,7 +14,7 @@ from torchstone.runner.headcount import Headcount
 from torchstone.runner.last_words import last_words
 
 RUN = "run --backend cpu --profile none --case 'ops/cosh/{float16,float32,float64}/typical'"
-#: The first loads succeed. `cosh` waits until one has failed, and in float32 then does as it is told.
+#: The first loads succeed. `cosh` waits until one has failed and gone, and in float32 then does as it is told.
 SCARCE = """
     def take(name):
         try:
@@ -24,14 +24,15 @@ SCARCE = """
         return True
 
     if not any(take(f"seat{{n}}") for n in range({seats})):
-        take("refused")
+        if take("first-refused"):
+            os.symlink(f"/proc/{{os.getpid()}}", "refused")  # it dangles once the supervisor has noticed
         {refusal}
 
     @kernel("cosh")
     def cosh(x):
         if x.dtype == torch.float16:
             {in_float16}
-        while {waits} and not os.path.exists("refused"):
+        while {waits} and (os.path.exists("refused") or not os.path.lexists("refused")):
             time.sleep(0.05)
         return true_cosh(x).to(x.dtype)
 """
