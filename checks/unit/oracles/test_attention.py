@@ -92,6 +92,18 @@ def test_each_head_attends_to_its_own_slice_of_the_projections():
         assert got.values[row] == pytest.approx(out.data @ np.concatenate(heads), abs=1e-13)
 
 
+def test_a_flash_backward_may_sum_its_two_terms_in_different_orders():
+    """For one key they are equal, so the true gradient is 0 and only their roundings are left."""
+    call = combination("planes=1x8+width=128+queries=1+keys=1+scores=negative", torch.float32, gradients=True)
+    (_, k, v), incoming = (x.data for x in call.origin.args), call.args[2][0].data
+    terms = (incoming * v).astype(np.float32)
+    slopes = (terms.cumsum(-1)[..., -1:] - terms[..., ::-1].cumsum(-1)[..., -1:]) / 128**0.5
+    assert slopes.any()
+    of_query = reference(call).result[0]
+    assert not compare(array(slopes @ k, torch.float32), of_query)
+    assert compare(array(terms[..., -1:] @ k / 128**0.5, torch.float32), of_query)
+
+
 def combination(name, dtype, gradients=False):
     op = catalogue()["nn.functional.scaled_dot_product_attention"]
     return Combinations(op, dtype, gradients).named(name)

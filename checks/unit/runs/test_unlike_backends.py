@@ -61,7 +61,7 @@ def test_a_lazy_backend_gets_its_barrier_and_its_seed(torchstone, tmp_path):
         line, backend=LAZY, profile=profile + 'barrier = "planted:barrier"\nseed = "planted:seed"'
     )
     assert [case["id"] for case in run.cases.values() if case["outcome"] != "passed"] == []
-    assert {"execute", "run"} <= set((tmp_path / "barriers").read_text().split())
+    assert {"_execute", "run"} <= set((tmp_path / "barriers").read_text().split())
 
 
 def test_what_a_barrier_could_not_compute_spoils_no_later_call(torchstone):

@@ -17,7 +17,7 @@ from torchstone.core.arrays import Array, array, decode, leaves, map_leaves, rea
 from torchstone.core.dtypes import Values
 from torchstone.core.layouts import DENSE, PLAIN, SLICED, STRIDED, Layout
 from torchstone.core.placement import Placed, poison, storage_of
-from torchstone.device import heap, places
+from torchstone.device import elsewhere, heap
 
 #: Only so many of a subcase's latest uploads are remembered.
 _MOST_UPLOADS = 32
@@ -79,7 +79,7 @@ class Device:
     @cached_property
     def other(self) -> torch.device | None:
         """Another device of its type."""
-        return None if self.is_cpu else places.other_device(self.torch)
+        return None if self.is_cpu else elsewhere.other_device(self.torch)
 
     def holds(self, tensor: torch.Tensor) -> bool:
         found = tensor.device
@@ -154,7 +154,7 @@ class Device:
         if run.call.place is Place.OTHER_DEVICE:
             with torch.accelerator.device_index((self.other or self.torch).index):
                 return self._execute(run)
-        with places.on_a_side_stream(
+        with elsewhere.on_a_side_stream(
             self.torch, [x.base for x in run.operands.values() if not x.operand.host]
         ):
             return self._execute(run)

@@ -38,7 +38,7 @@ def _errors(
     if enable_gqa:
         keys, values = (x.repeat(query.shape[-3] // x.shape[-3], axis=-3) for x in (keys, values))
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    scores = query.data @ keys.mT * scale
+    scores = query.data @ keys.swapaxes(-1, -2) * scale
     if is_causal:
         scores = np.where(np.tri(*scores.shape[-2:], dtype=np.bool_), scores, -np.inf)
     elif attn_mask is not None:
@@ -49,15 +49,18 @@ def _errors(
     weights /= np.maximum(weights.sum(axis=-1, keepdims=True), 1)
 
     terms, stored = incoming * (weights @ values), bounds.store_error(dtype)
-    of_scores = weights * (incoming @ values.mT - terms.sum(axis=-1, keepdims=True))
+    of_scores = weights * (incoming @ values.swapaxes(-1, -2) - terms.sum(axis=-1, keepdims=True))
     # The result carries the roundings of the weights, and its own.
     sizes = np.abs(terms) + np.abs(incoming) * np.sqrt(np.square(weights) @ np.square(values))
-    offset = _NORMS * stored * np.sqrt(np.square(sizes).sum(axis=-1, keepdims=True))
+    norm = np.sqrt(np.square(sizes).sum(axis=-1, keepdims=True))
+    # D and dP are summed apart, and each addition rounds a partial sum of about the terms' norm or total.
+    partial_sums = math.sqrt(terms.shape[-1]) * (norm + np.abs(terms.sum(axis=-1, keepdims=True)))
+    offset = _NORMS * stored * norm + gamma(1, dtype) * partial_sums
     errors = np.abs(of_scores) * (stored + gamma(4, dtype) * np.abs(top))
     coherent = weights * offset
     found = [
         (query, abs(scale) * (_through(errors, keys) + np.abs(coherent @ keys))),
-        (key, abs(scale) * _through((errors + coherent / _NORMS).mT, query.data)),
+        (key, abs(scale) * _through((errors + coherent / _NORMS).swapaxes(-1, -2), query.data)),
         *([] if attn_mask is None else [(attn_mask, errors + coherent)]),
     ]
     totals: dict[Array, Data] = {}

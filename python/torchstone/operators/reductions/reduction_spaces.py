@@ -11,8 +11,8 @@ import torch
 
 from torchstone.operators import Array, Call, Draw, Form, Operator, Pick, array, dtypes, space
 from torchstone.operators.reductions import line_contents, line_kinds
-from torchstone.operators.reductions.frames import Site, is_rich, pick_site
 from torchstone.operators.reductions.reduction_family import Keywords, ReductionSpec, arranged, convertible
+from torchstone.operators.reductions.sites import Site, is_rich, pick_site
 
 NON_FINITE = ("nan", "inf", "-inf")
 #: In a longer line, the bound on ordinary values would hide a lost element, or the result itself.

@@ -8,9 +8,9 @@ import torch
 
 from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, array, dtypes, space, terms
 from torchstone.operators.reductions import line_contents
-from torchstone.operators.reductions.frames import pick_site
 from torchstone.operators.reductions.reduction_spaces import NON_FINITE, pick_dims, pick_operand, spec_of
 from torchstone.operators.reductions.series_calls import SEGMENT_CONTENTS, segmented
+from torchstone.operators.reductions.sites import pick_site
 
 
 def _series(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> tuple[Array, int]:
