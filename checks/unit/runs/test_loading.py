@@ -14,7 +14,7 @@ from torchstone.runner.headcount import Headcount
 from torchstone.runner.last_words import last_words
 
 RUN = "run --backend cpu --profile none --case 'ops/cosh/{float16,float32,float64}/typical'"
-#: The first loads succeed. `cosh` waits until one has failed and gone, and in float32 then does as it is told.
+#: The first loads succeed. `cosh` waits until one has failed and gone, and in float16 does as it is told.
 SCARCE = """
     def take(name):
         try:
