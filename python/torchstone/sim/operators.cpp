@@ -66,9 +66,11 @@ std::optional<at::Tensor> deferrable(const c10::OperatorHandle& op, c10::ArrayRe
   return std::nullopt;
 }
 
-// An argument as it is at the launch: pageable memory may be reused as soon as the call returns.
+// An argument as it is at the launch: as soon as the call returns, a tensor may be given another shape,
+// and pageable memory may be reused.
 c10::IValue at_launch(const c10::IValue& value) {
-  if (!value.isTensor() || !value.toTensor().defined() || on_device(value)) return value;
+  if (on_device(value)) return value.toTensor().tensor_data();
+  if (!value.isTensor() || !value.toTensor().defined()) return value;
   const auto& tensor = value.toTensor();
   const bool stays = tensor.unsafeGetTensorImpl()->is_wrapped_number() || is_pinned(tensor.const_data_ptr());
   return stays || !does("stage-pageable-source") ? tensor : tensor.clone();

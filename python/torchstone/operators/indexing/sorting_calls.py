@@ -79,6 +79,13 @@ class Sort(Family):
             yield ways[turn % len(ways)]
 
 
+def _in_order(call: Call) -> Call:
+    """Which element an incoming gradient belongs to is open while the order of the results is."""
+    if call.args[4:] != (False,):
+        return call.without("sorted") if call.kwargs.get("sorted") is False else call
+    return call.op.bind(Call(call.label, *call.args[:4])).variant("", layouts=call.layouts)
+
+
 def error_among_ties(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
     """Central differences find the middle of an odd tie smooth, but any of them may get its gradient."""
     x, place = call.args[0], 2 if call.op.name == "topk" else 1
@@ -96,6 +103,7 @@ def error_among_ties(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
 
 Sort().register("sort", "argsort", "msort", "topk")
 describe(Traits(gradient_error=error_among_ties), "sort", "msort", "topk")
+describe(Traits(differentiated=_in_order), "topk")
 leave_out(_FEWER_LENGTHS, "sort", "argsort", "msort", "topk")
 leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "sort", "topk")
 leave_out(Limitation("batched", NOT_WRITTEN), "topk")
