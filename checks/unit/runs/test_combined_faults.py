@@ -154,3 +154,29 @@ def test_coverage_has_the_share_of_pairs_and_triples(torchstone):
     assert last.startswith("Combinations in ops, others: ")
     assert "pairs (100%)" in last
     assert "triples (100%)" not in last
+
+
+def test_errors_on_a_side_stream_stay_with_their_call(torchstone):
+    backend = """
+    import torchstone.sim
+
+    def refuse(x, out):
+        raise RuntimeError("deferred")
+
+    def twice(x):
+        if torchstone.sim.current_stream(0).stream_id:
+            for _ in range(3):
+                torch.sinh(x, out=torch.empty_like(x))
+        return torch.cosh(x, out=torch.empty_like(x))
+
+    torchstone.sim.substitute("sinh.out", refuse)
+    library.impl("cosh", twice, "PrivateUse1")
+    """
+    run = torchstone(
+        f"{SIM} --case {COSH} --case 'ops/{{log2,tan}}/*/combinations' --no-shrink", backend=backend
+    )
+    assert [case["id"] for case in run.cases.values() if case["outcome"] == "failed"] == [COSH]
+
+
+def test_a_tensor_may_change_its_shape_while_a_kernel_waits(torchstone):
+    assert torchstone(f"{SIM} --case ops/squeeze/int8/combinations").status == 0

@@ -1,13 +1,15 @@
 """Makes a call while another device is current, or on a stream that is not the default one."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import torch
 from torch import accelerator
 
 #: About a millisecond, for a backend whose module can keep a stream busy.
 _DELAY_CYCLES = 2_000_000
+#: A device whose errors are sticky raises for ever.
+_MOST_ERRORS = 32
 
 
 def other_device(device: torch.device) -> torch.device | None:
@@ -36,4 +38,15 @@ def on_a_side_stream(device: torch.device, operands: Sequence[torch.Tensor]) -> 
                     operand.copy_(value)
                 yield
         finally:
-            side.synchronize()
+            _drain(side)
+
+
+def _drain(stream: torch.Stream, tries: int = _MOST_ERRORS) -> None:
+    """Streams come from a pool, so work that is left behind an error would fail a later call."""
+    try:
+        stream.synchronize()
+    except Exception:
+        if tries:
+            with suppress(Exception):
+                _drain(stream, tries - 1)
+        raise
