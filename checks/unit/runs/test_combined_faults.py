@@ -178,5 +178,6 @@ def test_errors_on_a_side_stream_stay_with_their_call(torchstone):
     assert [case["id"] for case in run.cases.values() if case["outcome"] == "failed"] == [COSH]
 
 
-def test_a_tensor_may_change_its_shape_while_a_kernel_waits(torchstone):
-    assert torchstone(f"{SIM} --case ops/squeeze/int8/combinations").status == 0
+def test_the_caller_or_the_kernel_may_change_a_tensor_whose_kernel_waits(torchstone):
+    cases = "'ops/{squeeze,nn.functional.pad.replicate_negative}/float32/combinations:*side-stream*'"
+    assert torchstone(f"{SIM} --case {cases}").status == 0

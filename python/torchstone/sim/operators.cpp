@@ -76,6 +76,13 @@ c10::IValue at_launch(const c10::IValue& value) {
   return stays || !does("stage-pageable-source") ? tensor : tensor.clone();
 }
 
+// A kernel may set the strides of its output, so it gets the caller's own tensor if that is as it was.
+bool is_as_it_was(const c10::IValue& now, const c10::IValue& then) {
+  return on_device(now) && now.toTensor().is_alias_of(then.toTensor()) &&
+         now.toTensor().sizes() == then.toTensor().sizes() && now.toTensor().strides() == then.toTensor().strides() &&
+         now.toTensor().storage_offset() == then.toTensor().storage_offset();
+}
+
 void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
   const size_t count = op.schema().arguments().size();
   const auto arguments = torch::jit::last(*stack, count);
@@ -95,8 +102,11 @@ void run_on_host(const c10::OperatorHandle& op, Stack* stack) {
   if (auto target = stream->id() ? deferrable(op, arguments) : std::nullopt) {
     Stack later;
     for (const auto& argument : arguments) later.push_back(at_launch(argument));
-    submit(*stream, [op, later]() mutable {
+    submit(*stream, [op, later, given = arguments.vec()]() mutable {
       at::AutoDispatchBelowADInplaceOrView guard;
+      for (size_t i = 0; i < later.size(); ++i) {
+        if (is_as_it_was(given[i], later[i])) later[i] = given[i];
+      }
       run_now(op, &later);
     });
     torch::jit::drop(*stack, count);
