@@ -165,3 +165,13 @@ def test_a_tiled_operand_has_the_bits_of_its_values(dtype):
     operand = tiled((3, 7000), lambda shape: Draw("").ordinary(shape, dtype))
     assert operand.shape == (3, 7000)
     assert operand.bits.tobytes() == encode(operand.data, dtype).tobytes()
+
+
+def test_a_tie_in_16_bits_gets_no_incoming_gradient():
+    """Among so many pairs, some would have equal directions if those had 16 bits too."""
+    calls = Combinations(catalogue()["topk"], torch.bfloat16, gradients=True)
+    call = calls.named("others=4097+k=1+keys=ties")
+    keys, incoming = call.origin.args[0].data, call.args[2][0].data
+    is_tied = keys[:, 0] == keys[:, 1]
+    assert is_tied.any()
+    assert np.array_equal(incoming[:, 0] == 0, is_tied)

@@ -87,11 +87,19 @@ class Differences:
     #: How many terms of a gradient's sum may be equal, as with strides of 0.
     equal_terms = 1
 
-    def __init__(self, of: Restriction, draw: Draw) -> None:
+    def __init__(self, of: Restriction, draw: Draw, *, many_ties: bool = False) -> None:
+        """With `many_ties`, a selection's directions are not rounded to 16 bits, where two can be equal.
+
+        Equal elements that move alike stay tied, and so would pass for smooth.
+        """
         self.of, call = of, of.call
         self.inputs = [call.operands[n] for n in of.inputs]
         self.outputs: list[Expected] = [reference(call).outputs[n] for n in of.outputs]
-        self.directions = [self._direction(x, draw) for x in self.inputs]
+        is_fine = many_ties and all(output.is_exact for output in self.outputs)
+        self.directions = [
+            self._direction(x, draw, torch.float64 if is_fine and x.dtype in dtypes.HALVES else x.dtype)
+            for x in self.inputs
+        ]
         #: Whether the values come from an oracle, and not from the CPU.
         self.independent = not call.derived_from and oracle_of(call.op) is not None
         self.independent &= all(output.unspecified is not True for output in self.outputs)
@@ -121,15 +129,15 @@ class Differences:
         other.of, other.inputs = replace(self.of, call=call), [call.operands[n] for n in self.of.inputs]
         return other
 
-    def _direction(self, x: Array, draw: Draw) -> Array:
+    def _direction(self, x: Array, draw: Draw, dtype: torch.dtype) -> Array:
         """In proportion to each element, so that no step leaves the domain."""
         size = np.abs(finite_part(x.data))
         if (zeros := x.data == 0).any():
             size = np.where(zeros, mean_size(x.data) or 1, size)
-        direction = draw.magnitudes(x.shape, x.dtype, -1, 0).data * size
+        direction = draw.magnitudes(x.shape, dtype, -1, 0).data * size
         call = self.of.call.origin
         restrict = call.op.traits.direction
-        return array(restrict(call, x, direction) if restrict and x in call.operands else direction, x.dtype)
+        return array(restrict(call, x, direction) if restrict and x in call.operands else direction, dtype)
 
     def _moved(self, step: float) -> Moved:
         pairs = zip(self.inputs, self.directions, strict=True)

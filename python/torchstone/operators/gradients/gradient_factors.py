@@ -52,5 +52,5 @@ def gradient_passing(call: Call, repeats: Mapping[Array, Shape], pick: Pick) -> 
             repeats[incoming], pick.is_of_kind = dims, True
         return incoming, max((math.prod(x.shape[n] for n in dims) for x, dims in repeats.items()), default=1)
 
-    found = first_pass(call, repeated) if pick.is_of_kind or may_repeat else None
+    found = first_pass(call, repeated, many_ties=True) if pick.is_of_kind or may_repeat else None
     return GradientPassing(*found, repeats, call.place) if found and pick.is_of_kind else None

@@ -75,13 +75,13 @@ def _memory(call: Call, *, recurring: bool) -> Memory:
     return memory_of(call) if taken and all(x.layout is layouts.PLAIN for x in taken.operands) else Memory()
 
 
-def _differences(call: Call, memory: Memory) -> Differences | None:
+def _differences(call: Call, memory: Memory, *, many_ties: bool = False) -> Differences | None:
     """None if the call has no derivative, or is smooth nowhere."""
     if not (taken := _differentiated(call)):
         return None
 
     def compute() -> Differences | None:
-        return Differences(of, _draw(call)) if (of := differentiable(taken)) else None
+        return Differences(of, _draw(call), many_ties=many_ties) if (of := differentiable(taken)) else None
 
     found = memory.recall("differences", compute)
     if found and any(slope.smooth.any() or not slope.smooth.size for slope in found.slopes):
@@ -174,10 +174,10 @@ def backward_of_rows(call: Call) -> Calls:
 
 
 def first_pass(
-    call: Call, repeat: Callable[[Array], tuple[Array, int]] = lambda x: (x, 1)
+    call: Call, repeat: Callable[[Array], tuple[Array, int]] = lambda x: (x, 1), *, many_ties: bool = False
 ) -> tuple[Restriction, Call] | None:
     """The gradients of all inputs. `repeat` remakes the first incoming one, and counts the equal terms."""
-    if not (differences := _differences(call, Memory())):
+    if not (differences := _differences(call, Memory(), many_ties=many_ties)):
         return None
     incoming = _incoming(call, differences)
     incoming[0], differences.equal_terms = repeat(incoming[0])
