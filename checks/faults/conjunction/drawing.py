@@ -10,7 +10,8 @@ import torch
 
 from faults.conjunction import damage, facts, samples
 from faults.conjunction.mechanism import conjunction, description, forms_of, name_of
-from faults.conjunction.models import MODELS, MOST_ELEMENTS, call_model
+from faults.conjunction.models import MODELS, call_model
+from faults.conjunction.setting import MOST_ELEMENTS
 from faults.conjunction.targets import SLOTS
 from faults.fault import attempt, intercept
 from faults.isolation import CRASHED, in_fork

@@ -9,7 +9,8 @@ from functools import cache, partial
 
 import torch
 
-from faults.conjunction.models import MOST_ELEMENTS, backward
+from faults.conjunction.models import backward
+from faults.conjunction.setting import MOST_ELEMENTS
 from faults.kernel import tensors_in
 from torchstone.catalogue import opinfo
 from torchstone.core.arrays import map_leaves

@@ -107,6 +107,8 @@ describe(Traits(differentiated=_in_order), "topk")
 leave_out(_FEWER_LENGTHS, "sort", "argsort", "msort", "topk")
 leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "sort", "topk")
 leave_out(Limitation("batched", NOT_WRITTEN), "topk")
+_ANY_ORDER = "the results may come in any order, so the sorted call is differentiated instead"
+leave_out(Limitation("gradients", _ANY_ORDER, part="sorted=False"), "topk")
 leave_out(Limitation(("errors", "long"), NOT_WRITTEN), "msort")
 leave_out(NO_ROWS, "msort")
 
