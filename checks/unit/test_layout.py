@@ -36,6 +36,19 @@ def test_a_family_imports_only_from_operators():
     assert {pair for pair in imported if not pair[1].startswith("torchstone.operators")} == set()
 
 
+def test_modules_that_load_late_declare_nothing_that_the_catalogue_holds():
+    """`list` and the plan never load spaces and oracles, and so would not see it."""
+    late = [*PACKAGE.glob("operators/*/*_spaces.py"), *PACKAGE.glob("operators/*/*_oracles.py")]
+    used = {
+        (path.name, node.id)
+        for path in late
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Name) and node.id in ("leave_out", "describe", "extra_calls")
+    }
+    assert late
+    assert used == set()
+
+
 def test_each_operator_is_declared_in_one_directory():
     command = [sys.executable, ROOT / "checks" / "declarations.py"]
     declared = json.loads(subprocess.check_output(command, env=os.environ | {"PYTHONPATH": PACKAGE.parent}))

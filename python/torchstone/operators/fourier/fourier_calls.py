@@ -20,6 +20,7 @@ from torchstone.operators import (
     Operator,
     Shape,
     dtypes,
+    leave_out,
     sizes,
     with_special_values,
 )
@@ -268,3 +269,6 @@ _STFT = *_PADDINGS, {"return_complex": False}, {"hop_length": 19}
 _ISTFT = {"return_complex": True, "length": 23}, {"onesided": False}, {"length": 60}, {"length": 1}
 ShortTime(inverse=False, options=_STFT).register("stft")
 ShortTime(inverse=True, options=_ISTFT).register("istft")
+leave_out(Limitation("combinations", NOT_WRITTEN, part="align_to_window, and complex windows"), "stft")
+_SHARED = "the frames are then a view, whose backward shares a gradient among elements that overlap"
+leave_out(Limitation("combinations", _SHARED, part="expanded signals with center=False"), "stft")

@@ -7,21 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import (
-    NOT_WRITTEN,
-    Array,
-    Call,
-    Dim,
-    Draw,
-    Limitation,
-    Operator,
-    Pick,
-    Shape,
-    dtypes,
-    leave_out,
-    space,
-    tiled,
-)
+from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, dtypes, space, tiled
 from torchstone.operators.fourier.fourier_calls import (
     FEW_ROWS,
     SHORT_INTEGERS,
@@ -133,11 +119,6 @@ def stft(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     length = n_fft + (frames - 1) * (options["hop_length"] or n_fft // 4) + pick.detail("rest", (0, 1))
     x = draw.ordinary((*batch, length), dtype)
     return pick.call(x if mode else replace(x, broadcastable=False), n_fft, **options)
-
-
-leave_out(Limitation("combinations", NOT_WRITTEN, part="align_to_window, and complex windows"), "stft")
-_SHARED = "the frames are then a view, whose backward shares a gradient among elements that overlap"
-leave_out(Limitation("combinations", _SHARED, part="expanded signals with center=False"), "stft")
 
 
 @space("istft", values=())

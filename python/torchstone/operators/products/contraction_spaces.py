@@ -6,26 +6,9 @@ from typing import Any
 
 import torch
 
-from torchstone.operators import (
-    SAVES_TIME,
-    Array,
-    Call,
-    Dim,
-    Draw,
-    Limitation,
-    Operator,
-    Pick,
-    Shape,
-    leave_out,
-    result_type,
-    space,
-    terms,
-)
+from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, result_type, space, terms
 from torchstone.operators.products.product_family import Product
 from torchstone.operators.products.product_operands import FEW, addend, factors, pick_scalars, product_cost
-
-_FEW_ROWS = Limitation("combinations", SAVES_TIME, part="more than 15 rows, unless explored")
-leave_out(_FEW_ROWS, "addr", "einsum", "inner", "tensordot", "linalg.multi_dot", "nn.functional.bilinear")
 
 
 def _promoted(pick: Pick, draw: Draw, dtype: torch.dtype, *shapes: Shape) -> list[Array]:

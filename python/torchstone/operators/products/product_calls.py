@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from torchstone.operators import Limitation, Traits, describe, leave_out
+from torchstone.operators import SAVES_TIME, Limitation, Traits, describe, leave_out
 from torchstone.operators.products.product_family import LongProduct, Product, Signature
 
 
@@ -149,3 +149,15 @@ leave_out(Limitation("errors", "any two tensors are valid operands"), "kron")
 leave_out(Limitation("row-layouts", "its operands are vectors"), "outer")
 _SPARSE = "the generic axes handle only dense tensors; the kinds suite tests sparse products"
 describe(Traits(excluded=_SPARSE), "sparse.mm", "sparse.sampled_addmm")
+
+_FEW_ROWS = Limitation("combinations", SAVES_TIME, part="more than 15 rows, unless explored")
+leave_out(_FEW_ROWS, "addr", "einsum", "inner", "tensordot", "linalg.multi_dot", "nn.functional.bilinear")
+_FEW_MATRICES = Limitation("combinations", SAVES_TIME, part="batches longer than 15, except in large calls")
+leave_out(_FEW_MATRICES, "bmm", "baddbmm", "matmul")
+_COMPOSED = Limitation(
+    "combinations", SAVES_TIME, part="more than 15 rows, columns or matrices, unless explored"
+)
+leave_out(_COMPOSED, "__rmatmul__", "addbmm", "addmm.decomposed")
+leave_out(
+    Limitation("combinations", "matmul's space has them", part="vectors of weights"), "nn.functional.linear"
+)

@@ -5,19 +5,7 @@ from collections.abc import Callable
 
 import torch
 
-from torchstone.operators import (
-    SAVES_TIME,
-    Call,
-    Dim,
-    Draw,
-    Kind,
-    Limitation,
-    Operator,
-    Pick,
-    Shape,
-    leave_out,
-    space,
-)
+from torchstone.operators import Call, Dim, Draw, Kind, Operator, Pick, Shape, space
 from torchstone.operators.products.product_family import Product
 from torchstone.operators.products.product_operands import FEW, addend, factors, pick_scalars, product_cost
 
@@ -83,16 +71,6 @@ def linear(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     x, weight = factors(draw, dtype, features, shapes, positive=pick.flag("positive"))
     return pick.call(x, weight, None if bias is None else addend(draw, dtype, features, bias))
 
-
-_FEW_MATRICES = Limitation("combinations", SAVES_TIME, part="batches longer than 15, except in large calls")
-leave_out(_FEW_MATRICES, "bmm", "baddbmm", "matmul")
-_COMPOSED = Limitation(
-    "combinations", SAVES_TIME, part="more than 15 rows, columns or matrices, unless explored"
-)
-leave_out(_COMPOSED, "__rmatmul__", "addbmm", "addmm.decomposed")
-leave_out(
-    Limitation("combinations", "matmul's space has them", part="vectors of weights"), "nn.functional.linear"
-)
 
 #: What an operand keeps of the batch. None makes it a vector.
 _PARTS: dict[str, Callable[[Shape], Shape | None]] = {

@@ -16,6 +16,7 @@ from torchstone.operators import (
     Operator,
     Traits,
     layouts,
+    leave_out,
 )
 
 
@@ -67,3 +68,7 @@ class ScaledMm(Family):
 
 
 ScaledMm().register("torch._scaled_mm", "torch._scaled_mm_v2")
+_REFUSED = "a bias in float32 or with a float32 result; scales by row with a float32 or 8-bit result"
+leave_out(
+    Limitation("combinations", "CUDA refuses them", part=_REFUSED), "torch._scaled_mm", "torch._scaled_mm_v2"
+)

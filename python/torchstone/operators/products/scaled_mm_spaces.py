@@ -4,19 +4,7 @@ import math
 
 import torch
 
-from torchstone.operators import (
-    Array,
-    Call,
-    Draw,
-    Limitation,
-    Operator,
-    Pick,
-    Shape,
-    explicit,
-    leave_out,
-    space,
-    tiled,
-)
+from torchstone.operators import Array, Call, Draw, Operator, Pick, Shape, explicit, space, tiled
 from torchstone.operators.products.product_operands import product_cost
 from torchstone.operators.products.scaled_mm_calls import ScaledMm
 
@@ -82,9 +70,3 @@ def scaled_mm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     contraction = [[1, 0]] if pick.flag("contraction_dim") else []
     scales = [scale_a], recipe, swizzle, [scale_b], recipe, swizzle
     return pick.call(a, b, *scales, bias, out_dtype, *contraction, **options)
-
-
-_REFUSED = "a bias in float32 or with a float32 result; scales by row with a float32 or 8-bit result"
-leave_out(
-    Limitation("combinations", "CUDA refuses them", part=_REFUSED), "torch._scaled_mm", "torch._scaled_mm_v2"
-)
