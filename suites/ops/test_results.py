@@ -21,7 +21,7 @@ def test_typical(op, dtype, expect):
         expect(call).matches(reference(call))
 
 
-@operators()
+@operators(where=lambda op, dtype: not op.aten)
 def test_samples(op, dtype, expect):
     """Results are right for the sample inputs of PyTorch's own tests."""
     for call in op.samples(dtype):

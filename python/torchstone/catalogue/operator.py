@@ -1,4 +1,4 @@
-"""One operator: its OpInfo, with what its family declares."""
+"""One operator: its OpInfo or its ATen overload, with what its family declares."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from torchstone.catalogue import opinfo
+from torchstone.catalogue.aten import Aten
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.family import EXTRA_CALLS, FAMILIES, Axis, Generator
@@ -24,6 +25,8 @@ _LISTED = ("cuda", "xpu", "mps", "hpu")
 class Operator:
     def __init__(self, info: opinfo.OpInfo, others: Mapping[str, "Operator"]) -> None:
         self.info, self._others = info, others
+        #: Set for an operator that OpInfo lacks.
+        self.aten = info if isinstance(info, Aten) else None
         self.name: str = info.name
         variant = info.variant_test_name
         self.full_name: str = f"{self.name}.{variant}" if variant else self.name
@@ -66,6 +69,8 @@ class Operator:
             return f"it exists only on {', '.join(self.traits.devices)}"
         if self.name.endswith("_for_cpu") and device_type != "cpu":
             return "it exists only on cpu"
+        if self.aten and not (self.dtypes(device_type) and (self.aten.on_cpu or device_type != "cpu")):
+            return f"{device_type} has no kernel for it"
         return None if self.dtypes(device_type) else f"OpInfo lists no dtype for it on {device_type}"
 
     def has_derivatives(self, dtype: torch.dtype, *kinds: str) -> bool:
@@ -128,7 +133,7 @@ class Operator:
 
     def samples(self, dtype: torch.dtype, salt: str = "") -> list[Call]:
         """OpInfo's `sample_inputs`."""
-        return self._from_opinfo(self.info.sample_inputs_func, dtype, salt)
+        return [] if self.aten else self._from_opinfo(self.info.sample_inputs_func, dtype, salt)
 
     def reference_samples(self, dtype: torch.dtype) -> list[Call]:
         """OpInfo's `reference_inputs`."""

@@ -239,11 +239,23 @@ class Expect:
         expanded = [x for x, placed in run.operands.items() if placed.layout.overlaps]
         if expanded and not self.can_overlap(expanded[0].dtype):
             return []
+        mismatches = []
+        try:
+            self.device.read_back(self.device.execute(run))
+            mismatches = [Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")]
+        except Exception as error:
+            if self._lacks_kernel(call, error):
+                return []
         self.findings.checks += 1
         self.findings.oracles.add(OracleKind.INDEPENDENT)
-        if self.device.refuses(lambda: self.device.execute(run)):
-            return []
-        return [Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")]
+        return mismatches
+
+    def _lacks_kernel(self, call: Call, error: Exception) -> bool:
+        """If the operator is one that a backend need not have, and this one does not, that is noted."""
+        aten = call.op.aten
+        if lacks := bool(aten and aten.is_missing(error, call.origin.form, self.device.torch.type)):
+            self.unverified("the backend has no kernel for this overload, and need not have one")
+        return lacks
 
     def _must_match(self, call: Call, reference: Reference, tensors: list[Expected]) -> list[Mismatch]:
         if reference.kind is OracleKind.CPU and self.device.is_cpu and reference.confirmed:
@@ -254,8 +266,8 @@ class Expect:
         try:
             if not self._executed(run, tensors):
                 return []
-        except Exception:
-            if not any(x.may_be_refused for x in tensors):
+        except Exception as error:
+            if not self._lacks_kernel(call, error) and not any(x.may_be_refused for x in tensors):
                 raise
             return []
         inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)

@@ -18,6 +18,7 @@ from torchstone.accuracy.nonfinite import finite_part, spoiled
 from torchstone.accuracy.statistics import Ranks, uniform
 from torchstone.accuracy.stepwise import Step
 from torchstone.catalogue import sizes
+from torchstone.catalogue.aten import Aten, AtenFamily
 from torchstone.catalogue.bulk import terms, tiled
 from torchstone.catalogue.calls import DEVICE, Call, Form
 from torchstone.catalogue.dimensions import Dim

@@ -60,7 +60,7 @@ class Combinations:
 
     @property
     def _is_in_models(self) -> bool:
-        return self.op.full_name in MODEL_OPERATORS
+        return self.op.aten.in_models if self.op.aten else self.op.full_name in MODEL_OPERATORS
 
     @property
     def strength(self) -> int:

@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from torchstone.catalogue import opinfo
+from torchstone.catalogue import aten, opinfo
 from torchstone.catalogue.operator import Operator
 from torchstone.core.discovery import import_all
 
@@ -12,7 +12,7 @@ def catalogue() -> dict[str, Operator]:
     """Every operator of the installed torch by its full name, in that order."""
     infos, found = opinfo.database(), dict[str, Operator]()
     import_all("torchstone.operators", "_calls")
-    for op in sorted((Operator(info, found) for info in infos), key=repr):
+    for op in sorted((Operator(info, found) for info in (*infos, *aten.installed())), key=repr):
         found[op.full_name] = op
     return found
 

@@ -13,7 +13,7 @@ from torchstone.operators.families import catalogue
 @cache
 def _spellings() -> dict[str, list[Operator]]:
     found: dict[str, list[Operator]] = {}
-    for op in catalogue().values():
+    for op in (op for op in catalogue().values() if not op.aten):
         for name in {op.name, op.full_name}:
             found.setdefault(name, []).append(op)
     for op in catalogue().values():
@@ -24,13 +24,45 @@ def _spellings() -> dict[str, list[Operator]]:
     return found
 
 
+@cache
+def _kernels() -> dict[str, list[Operator]]:
+    """The operators that OpInfo lacks, by each of their overloads, with and without its own name."""
+    found: dict[str, list[Operator]] = {}
+    for op in catalogue().values():
+        names = [x.name().removeprefix("aten::") for x in op.aten.overloads.values()] if op.aten else []
+        for name in {*names, *(x.partition(".")[0] for x in names)}:
+            found.setdefault(name.lower(), []).append(op)
+    return found
+
+
+@cache
+def _serving() -> dict[str, list[Operator]]:
+    """The same, by the public operators that they serve."""
+    found: dict[str, list[Operator]] = {}
+    for op in catalogue().values():
+        for name in op.aten.of if op.aten else ():
+            found.setdefault(name, []).append(op)
+    return found
+
+
 def resolve(name: str) -> list[Operator]:
-    """The operators that `div`, `div.floor_rounding`, `torch.div`, `aten::div` or `div.Tensor` means."""
+    """The operators that `div`, `div.floor_rounding`, `torch.div`, `aten::div` or `div.Tensor` means.
+
+    The ATen kernels that serve them follow: `gelu` also means `aten.gelu_backward`.
+    """
     text = bare = name.strip()
     for prefix in ("torch.ops.aten.", "aten::", "aten.", "torch.Tensor.", "Tensor.", "torch."):
         if bare.lower().startswith(prefix.lower()):
             bare = bare[len(prefix) :]
             break
+    public = _public(text, bare)
+    serving = [x for op in public for key in (op.name, op.full_name) for x in _serving().get(key, ())]
+    if found := [*public, *_kernels().get(bare.lower().removesuffix(".default"), ()), *serving]:
+        return list(dict.fromkeys(found))
+    raise unknown("operator", name, {n for op in catalogue().values() for n in (op.name, op.full_name)})
+
+
+def _public(text: str, bare: str) -> list[Operator]:
     candidates = [text, bare]
     packet, _, overload = bare.rpartition(".")
     if packet.isidentifier() and overload.lower() in _overloads(packet):
@@ -39,7 +71,7 @@ def resolve(name: str) -> list[Operator]:
         for spelling in (candidate, candidate.replace("_", ".", 1), f"nn.functional.{candidate}"):
             if found := _spellings().get(spelling) or _spellings().get(spelling.lower()):
                 return found
-    raise unknown("operator", name, {n for op in catalogue().values() for n in (op.name, op.full_name)})
+    return []
 
 
 def _overloads(packet: str) -> list[str]:

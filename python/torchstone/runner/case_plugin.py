@@ -67,7 +67,7 @@ class CasePlugin:
             test = tests()[job.suite, job.axis]
             kind = partial(Explaining, imports=self._imports) if job.explain else Expect
             self._job, self._expect = job, kind(job, self._device, self._claims, self._announce)
-            function = _undefined if _is_undefined(job, self._device) else test.function
+            function = _unverifiable if _why_unverifiable(job, self._device) else test.function
             item = pytest.Function.from_parent(
                 files[test.path], name=job.id, callobj=function, fixtureinfo=signatures.get(function)
             )
@@ -143,15 +143,17 @@ class CasePlugin:
             findings.cut_short = True
 
 
-def _is_undefined(job: Job, device: Device) -> bool:
+def _why_unverifiable(job: Job, device: Device) -> str | None:
     if not job.op or not job.dtype:
-        return False
+        return None
     op, dtype = catalogue()[job.op], dtypes.parse(job.dtype)
-    return dtype in op.dtypes(device.torch.type) and not op.is_defined_in(dtype)
+    if dtype in op.dtypes(device.torch.type) and not op.is_defined_in(dtype):
+        return "neither the CPU nor CUDA has the operator for such dtypes, so no result is defined"
+    return op.aten.hardware_reason(device.torch) if op.aten else None
 
 
-def _undefined(expect: Expect) -> None:
-    expect.unverified("neither the CPU nor CUDA has the operator for such dtypes, so no result is defined")
+def _unverifiable(expect: Expect) -> None:
+    expect.unverified(str(_why_unverifiable(expect.job, expect.device)))
 
 
 def _why_empty(job: Job, findings: Findings) -> str | None:

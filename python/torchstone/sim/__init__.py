@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch.utils.backend_registration import rename_privateuse1_backend
 
-from torchstone.sim import autocast, compiler, recurrent
+from torchstone.core.discovery import import_all
+from torchstone.sim import autocast, compiler
 from torchstone.sim.build import library
 
 torch.ops.load_library(library())
@@ -126,4 +127,4 @@ _register: Any = torch._register_device_module
 _register("sim", sys.modules[__name__])
 autocast.register()
 compiler.register()
-recurrent.register()
+import_all("torchstone.sim.kernels")

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-_library = torch.library.Library("aten", "IMPL")
+from torchstone.sim.kernels import kernel
 
 Maybe = Tensor | None
 
@@ -12,6 +12,7 @@ def _plus(x: Tensor, bias: Maybe) -> Tensor:
     return x if bias is None else x + bias
 
 
+@kernel("_thnn_fused_lstm_cell")
 def _lstm(
     inputs: Tensor, hidden: Tensor, cell: Tensor, input_bias: Maybe = None, hidden_bias: Maybe = None
 ) -> tuple[Tensor, ...]:
@@ -21,6 +22,7 @@ def _lstm(
     return o * new.tanh(), new, torch.cat([i, f, g, o], 1)
 
 
+@kernel("_thnn_fused_lstm_cell_backward_impl")
 def _lstm_backward(
     of_output: Maybe, of_new: Maybe, cell: Tensor, new: Tensor, saved: Tensor, has_bias: bool
 ) -> tuple[Maybe, ...]:
@@ -32,6 +34,7 @@ def _lstm_backward(
     return gates, dc * f, gates.sum(0) if has_bias else None
 
 
+@kernel("_thnn_fused_gru_cell")
 def _gru(
     inputs: Tensor, hidden: Tensor, state: Tensor, input_bias: Maybe = None, hidden_bias: Maybe = None
 ) -> tuple[Tensor, ...]:
@@ -41,17 +44,10 @@ def _gru(
     return n + z * (state - n), torch.cat([r, z, n, state, h[2]], 1)
 
 
+@kernel("_thnn_fused_gru_cell_backward")
 def _gru_backward(dh: Tensor, saved: Tensor, has_bias: bool) -> tuple[Maybe, ...]:
     r, z, n, state, candidate = saved.chunk(5, 1)
     dn = dh * (1 - z) * (1 - n * n)
     dr, dz = dn * candidate * r * (1 - r), dh * (state - n) * z * (1 - z)
     gates = torch.cat([dr, dz, dn], 1), torch.cat([dr, dz, dn * r], 1)
     return *gates, dh * z, *(x.sum(0) if has_bias else None for x in gates)
-
-
-def register() -> None:
-    """Under the CPU's key, where the device looks for all of its kernels."""
-    _library.impl("_thnn_fused_lstm_cell", _lstm, "CPU")
-    _library.impl("_thnn_fused_lstm_cell_backward_impl", _lstm_backward, "CPU")
-    _library.impl("_thnn_fused_gru_cell", _gru, "CPU")
-    _library.impl("_thnn_fused_gru_cell_backward", _gru_backward, "CPU")
