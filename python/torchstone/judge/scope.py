@@ -35,6 +35,7 @@ class Scope:
     timeout_factor: float = 1
     subjects: Callable[[], Iterable[str]] | None = None
     dtypes: Collection[torch.dtype] = ()
+    if_batch_invariant: bool = False
 
     @property
     def hardware(self) -> set[Hardware]:
@@ -66,6 +67,8 @@ class Options(TypedDict, total=False):
     devices: Collection[str] | None
     #: A subcase may take so many times the timeout.
     timeout_factor: float
+    #: Only the operators that the profile lists under `batch_invariant` have such cases.
+    if_batch_invariant: bool
 
 
 def operators(

@@ -130,6 +130,8 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     seed: str | None = None
     #: How operands get their layouts; by default with `as_strided`, unless only slices can be written to.
     views_from: Literal["as_strided", "slices"] | None = None
+    #: Operators in which a row's results have the same bits in any batch. Only these get such cases.
+    batch_invariant: tuple[str, ...] = ()
 
 
 def from_json(table: dict[str, Any]) -> Profile:

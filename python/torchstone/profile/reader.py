@@ -155,6 +155,11 @@ def _operators(name: str) -> list[str]:
     return [op.full_name for op in resolve(name)]
 
 
+def _public(name: str) -> list[str]:
+    """A promise about an operator is none about its backward kernels."""
+    return [x for x in _operators(name) if not x.startswith("aten.")] or _operators(name)
+
+
 def _dtypes(name: str) -> list[str]:
     from torchstone.core import dtypes
 
@@ -242,15 +247,19 @@ class _Reader:
     def with_true_names(self, profile: Profile) -> Profile:
         return msgspec.structs.replace(
             self._renamed(profile, None),
+            batch_invariant=self._true_names(profile.batch_invariant, _public, None, "batch_invariant"),
             exclusions=tuple(self._renamed(x, ("exclusions", n)) for n, x in enumerate(profile.exclusions)),
             tolerances=tuple(self._renamed(x, ("tolerances", n)) for n, x in enumerate(profile.tolerances)),
         )
 
+    def _true_names(
+        self, names: Collection[str], read: Callable[[str], list[str]], entry: _Entry, key: str
+    ) -> tuple[str, ...]:
+        return tuple(sorted({x for name in dict.fromkeys(names) for x in self._read(name, read, entry, key)}))
+
     def _renamed(self, table: _Naming, entry: _Entry) -> _Naming:
         changes = {
-            key: tuple(
-                sorted({true for name in dict.fromkeys(names) for true in self._read(name, read, entry, key)})
-            )
+            key: self._true_names(names, read, entry, key)
             for key, read in (("dtypes", _dtypes), ("operators", _operators))
             if (names := getattr(table, key)) is not None
         }

@@ -89,6 +89,8 @@ def shrunken_claims(old: Profile, new: Profile) -> Iterator[str]:
         if not _within(before, after):
             lost = some(sorted(set(before) - set(after))) if before else f"all but {some(after) or 'none'}"
             yield f"{key} no longer claimed: {lost}"
+    if withdrawn := sorted(set(old.batch_invariant) - set(new.batch_invariant)):
+        yield f"batch invariance is no longer claimed of: {some(withdrawn)}"
     for capability, claimed in new.capabilities.items():
         if not claimed and old.capabilities.get(capability, True):
             yield f"the capability {capability} is no longer claimed"

@@ -15,6 +15,7 @@ from torchstone.core.vocabulary import Level, Outcome
 from torchstone.device import instruments
 from torchstone.device.environment import host_facts
 from torchstone.judge.findings import Findings, Job
+from torchstone.operators.families import catalogue
 from torchstone.profile import reader
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
@@ -61,7 +62,7 @@ class Execution:
     def __init__(self, options: Options, profile: Profile | None = None, facts: dict[str, str] | None = None):
         self.options = options
         self.profile = profile or reader.load(options.profile, options.backend)
-        self.cases = plan.select(options.backend, options.selection)
+        self.cases = self.select(options.selection)
         #: The device's facts join these once a worker has opened it.
         self.facts = facts or host_facts()
         borrowed = reader.is_borrowed(options.profile, options.imports)
@@ -82,11 +83,21 @@ class Execution:
         #: Why the run was given up, if it was.
         self.diagnosis: str | None = None
 
+    def select(self, selection: Selection) -> list[Case]:
+        return plan.select(self.options.backend, selection, self.profile.batch_invariant)
+
     def _check_against_catalogue(self) -> dict[str, str]:
         """Listing every case takes a second, which the shipped waivers are spared: a unit test has them."""
         backend, profile = self.options.backend, self.profile
         if profile.waivers and self.options.profile is not None:
             self.waivers.require_matches({case.id for case in plan.all_cases(backend)})
+        if profile.batch_invariant:
+            testable = {x.op for x in plan.all_cases(backend) if x.test.scope.if_batch_invariant and x.op}
+            names = {op.name for op in testable}
+            for op in (catalogue()[name] for name in profile.batch_invariant):
+                if op.name not in names:
+                    problem = f"{op} has no independent rows of floats, in which to test batch invariance"
+                    raise NoMatchError(problem, "batch_invariant")
         return exclusions.excluded(profile, plan.all_cases(backend)) if profile.exclusions else {}
 
     def require_cases(self) -> None:
@@ -94,7 +105,7 @@ class Execution:
         if self.cases:
             return
         for level in Level:
-            if plan.select(self.options.backend, msgspec.structs.replace(selection, level=level)):
+            if self.select(msgspec.structs.replace(selection, level=level)):
                 raise UnverifiedError(f"no case is selected at level {selection.level}; try --level {level}")
         raise UnverifiedError("no case is selected; `torchstone list` shows those that there are")
 

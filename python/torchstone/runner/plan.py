@@ -131,7 +131,7 @@ def _cases_of(test: Test, op: Operator, supported: Sequence[torch.dtype]) -> Ite
         yield Case(f"{test.suite}/{op.full_name}/{dtypes.name_of(dtype)}/{test.axis}", test, op, dtype)
 
 
-def select(backend: str, selection: Selection) -> list[Case]:
+def select(backend: str, selection: Selection, batch_invariant: Collection[str] = ()) -> list[Case]:
     """Options of different kinds must all hold; of those of one kind, any."""
     suites = {test.suite for test in tests().values()} - {CONTROLS} | {EXTRA}
     for name in selection.suites:
@@ -154,6 +154,7 @@ def select(backend: str, selection: Selection) -> list[Case]:
         case
         for case in _cases(backend, listed, operators or None)
         if (selection.level.includes(case.level) or case.test.axis == explored)
+        and (not case.test.scope.if_batch_invariant or case.op_name in batch_invariant)
         and (not types or case.dtype in types)
         and (not patterns or patterns.about(case.id))
     ]

@@ -24,7 +24,7 @@ def main(given: Namespace) -> Exit:
     with Recording(given, contract, execution.facts, [case.id for case in execution.cases]) as recording:
         # A shard that gets none of the cases verifies nothing, but has results for `merge`.
         whole = msgspec.structs.replace(options.selection, shard=None)
-        if not (execution.cases or directories or plan.select(options.backend, whole)):
+        if not (execution.cases or directories or execution.select(whole)):
             execution.require_cases()
         execution.on_open = recording.begin
 
