@@ -55,6 +55,8 @@ class Device:
     def __init__(self, name: str) -> None:
         #: Entered around each call, and around nothing else that the harness does.
         self.watcher: AbstractContextManager[object] = nullcontext()
+        #: Entered around each subcase that drives the device itself.
+        self.tracer: AbstractContextManager[object] = nullcontext()
         #: Held, perhaps several times over, while the device is in use. It also turns a backend's modes on.
         self.lock: AbstractContextManager[object] = nullcontext()
         #: Makes a lazy device compute what is pending.

@@ -5,15 +5,23 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from torchstone.core.arrays import leaves
+
 
 class Tracer(TorchDispatchMode):
-    def __init__(self) -> None:
+    """Only a call that returns counts, and only if it has a tensor on the device."""
+
+    def __init__(self, device_type: str) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
+        self._device_type = device_type
         self.reached: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.reached.add(func.name())
-        return func(*args, **(kwargs or {}))
+        result = func(*args, **(kwargs or {}))
+        tensors = (x for x in leaves((args, result)) if isinstance(x, torch.Tensor))
+        if any(x.device.type == self._device_type for x in tensors):
+            self.reached.add(func.name())
+        return result
 
 
 def aten_overloads() -> dict[str, str]:

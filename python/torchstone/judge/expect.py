@@ -95,11 +95,12 @@ class Expect:
             def counted() -> Iterable[Mismatch]:
                 self.device.seed(ids.seed(self._job.id, name))
                 try:
-                    for mismatch in check():
-                        self.findings.checks += 1
-                        self.findings.oracles.add(kind)
-                        yield from [mismatch] if mismatch else []
-                        self.device.barrier()
+                    with self.device.tracer:
+                        for mismatch in check():
+                            self.findings.checks += 1
+                            self.findings.oracles.add(kind)
+                            yield from [mismatch] if mismatch else []
+                            self.device.barrier()
                 except NotImplementedError:
                     # What a claimed operator lacks shows in its own cases.
                     if self._job.op or self._job.suite == CONTROLS or self.claims.profile.operators is None:

@@ -86,9 +86,9 @@ def serve(
         device.lock = DeviceLock(device.torch, heartbeat.waiting)
     connection.send(Ready(facts))
 
-    tracer = Tracer()
+    tracer = Tracer(device.torch.type)
     if setup.trace:
-        device.watcher = tracer
+        device.watcher = device.tracer = tracer
     state.watch(device)
 
     def deliver(findings: Findings) -> None:

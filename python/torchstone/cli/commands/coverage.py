@@ -14,10 +14,14 @@ from torchstone.reports.wording import percent
 if TYPE_CHECKING:
     from torchstone.runner.plan import Case
 
+_ACCELERATED = "With a kernel on CUDA, MPS or XPU"
+
 
 def main(given: Namespace) -> Exit:
     """Outcomes are not reported, since tracing makes PyTorch take other paths in some operators."""
     options = options_of(given)
+    from torchstone.catalogue.accelerator_kernels import accelerator_overloads, reason_for
+    from torchstone.catalogue.aten import OVERLOADS
     from torchstone.device.tracer import aten_overloads
     from torchstone.runner.execution import Execution
 
@@ -26,14 +30,18 @@ def main(given: Namespace) -> Exit:
     with ProgressReport(len(execution.cases), count_failures=False) as progress:
         for record, _ in execution.records(trace=True):
             progress.advance(record)
+            # One that this device composes of others never gets to the tracer.
+            if record.checks and record.op in OVERLOADS:
+                execution.reached.add(f"aten::{OVERLOADS[record.op].overload}")
 
     groups = defaultdict(list)
     for name, group in aten_overloads().items():
         groups[group].append(name)
+    groups[_ACCELERATED] = [f"aten::{name}" for name in accelerator_overloads()]
     for group, names in sorted(groups.items(), reverse=True):
-        for name in names:
-            if name not in execution.reached:
-                print(f"{name}\tnot reached\t{group}")
+        for name in (name for name in names if name not in execution.reached):
+            reason = reason_for(name.removeprefix("aten::")) if group == _ACCELERATED else None
+            print(f"{name}\tleft out\t{reason}" if reason else f"{name}\tnot reached\t{group}")
     for group, names in sorted(groups.items(), reverse=True):
         reached = len(execution.reached.intersection(names))
         print(f"{group}: {reached:,} of {len(names):,} overloads reached ({reached / len(names):.1%})")

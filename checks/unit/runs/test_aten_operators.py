@@ -1,0 +1,60 @@
+"""An overload that OpInfo lacks is judged where a backend has it, and demanded of none."""
+
+import pytest
+
+from torchstone.operators.names import resolve
+
+CASE = "ops/aten.gelu_backward/float32/forms"
+SIM = f"run --backend sim --import torchstone.sim -n 1 --case {CASE}"
+#: As on a device whose fallback refuses what it has no kernel for.
+NO_KERNEL = """
+def refuse(*args, **kwargs):
+    raise NotImplementedError("no such kernel")
+
+for name in {names}:
+    kernel(name)(refuse)
+"""
+BOTH = ["gelu_backward", "gelu_backward.grad_input"]
+
+
+def test_a_backend_without_the_kernel_is_unverified(torchstone):
+    case = torchstone(SIM, backend=NO_KERNEL.format(names=BOTH)).cases[CASE]
+    assert (case["outcome"], case["checks"]) == ("unverified", 0)
+    assert "has no kernel" in case["reason"]
+
+
+def test_a_kernel_of_its_own_may_not_refuse(torchstone):
+    own = "import torchstone.sim\ntorch.sim.substitute('gelu_backward.grad_input', refuse)"
+    run = torchstone(SIM, backend=NO_KERNEL.format(names=[]) + own)
+    assert {symptom for _, symptom in run.failures(CASE)} == {"raised"}
+
+
+def test_nor_may_the_cpu(torchstone):
+    run = torchstone(f"run --backend cpu -n 1 --case {CASE}", backend=NO_KERNEL.format(names=BOTH))
+    assert run.cases[CASE]["outcome"] == "failed"
+
+
+def test_the_script_of_a_wrong_out_overload_calls_it_by_its_own_keyword(torchstone):
+    backend = """
+    @kernel("gelu_backward.grad_input")
+    def wrong(grad, x, *, approximate="none", grad_input):
+        return grad_input.resize_(x.shape).copy_(grad)
+    """
+    run = torchstone(f"run --backend cpu -n 1 --case {CASE}", backend=backend)
+    (script,) = (run.out / "repro").iterdir()
+    assert "torch.ops.aten.gelu_backward.grad_input(" in script.read_text()
+    assert "grad_input=out0" in script.read_text()
+    assert torchstone.script(script) == 1
+
+
+@pytest.mark.parametrize(
+    "name", ["gelu_backward", "aten::gelu_backward.grad_input", "aten.gelu_backward.default"]
+)
+def test_it_has_the_names_that_a_trace_prints(name):
+    assert [op.full_name for op in resolve(name)] == ["aten.gelu_backward"]
+
+
+def test_the_public_operator_selects_it_too():
+    found = [op.full_name for op in resolve("gelu")]
+    assert found[0] == "nn.functional.gelu"
+    assert "aten.gelu_backward" in found

@@ -1,0 +1,29 @@
+"""The ATen overloads that have a kernel of their own on CUDA, MPS or XPU, and why no case calls some.
+
+`checks/accelerator_kernels.py` writes the list beside this file.
+"""
+
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from torchstone.catalogue.aten import overload_named
+
+#: Patterns for overloads, separated by spaces.
+REASONS = {
+    "it wraps one vendor's library, and on that device the public operator's cases end in it": """
+        cudnn_* _cudnn_* _use_cudnn_* miopen_* _use_miopen_* _mps_* mps_* _lstm_mps lstm_mps_backward
+        *_for_mps _triton_* _copy_from _copy_from_and_resize
+    """,
+    "it takes 2:4 sparse matrices, in a format that is one vendor's": "_cslt_* *_sparse_semi_structured*",
+}
+
+
+def accelerator_overloads() -> list[str]:
+    """Those of torch 2.13 that the installed torch has too."""
+    listed = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").split()
+    return [name for name in listed if overload_named(name)]
+
+
+def reason_for(name: str) -> str | None:
+    matching = (why for why, globs in REASONS.items() if any(fnmatchcase(name, x) for x in globs.split()))
+    return next(matching, None)
