@@ -37,8 +37,8 @@ def expect_all(expect, calls):
 def test_backward(op, dtype, expect):
     """Gradients are right for all inputs together, and for each alone.
 
-    They are also taken twice, of the in-place form, with other scalars, and from an incoming gradient with a
-    NaN or a stride of 0.
+    They are also taken twice, of the in-place form, with other scalars, from one result of several, and from
+    an incoming gradient with a NaN or a stride of 0.
     """
     for call in op.calls("typical", dtype):
         expect_all(expect, backward(call, thorough=True, sharpened=True, recurring=True))

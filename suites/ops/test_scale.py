@@ -20,6 +20,13 @@ def test_many_rows(op, dtype, expect):
     expect_repeated_rows(op, dtype, expect, 2**17)
 
 
+@operators(having="large-matrices", prefer=[torch.float32])
+def test_large_matrices(op, dtype, expect):
+    """A decomposition or a solver is right past the orders at which libraries change their method."""
+    for call in op.calls("large-matrices", dtype):
+        expect(call).matches(reference(call))
+
+
 @operators(having="batched", prefer=(torch.float32, *dtypes.ALL), level=Level.FULL)
 def test_large(op, dtype, expect):
     """Results are right for more than 2^24 elements, which a float32 cannot count."""

@@ -38,13 +38,17 @@ def expect_module(expect, name, dtype, mode):
         reference.subcase(
             f"{label}@no-grad", partial(run, gradients=False), needs=needs, only=modules.is_forward
         )
+        for output in sample.lone_outputs if backward and dtype == torch.float32 else ():
+            alone = Float64Reference(expect, partial(program, through=output), sample.dtypes)
+            alone.subcase(f"{label}@from-output={output}", needs=[*needs, Capability.BACKWARD])
 
 
 @each(modules.database, [torch.float32, *dtypes.HALVES], needs=[Capability.MODULES])
 def test_modules(subject, dtype, device, expect):
     """A module's outputs, buffers and gradients are those of the CPU in float64.
 
-    It runs again without autograd, where kernels take short cuts.
+    It runs again without autograd, where kernels take short cuts. A recurrent module's gradients are also
+    taken from its sequence alone, and from each final state.
     """
     if dtype in dtypes.HALVES and not modules.exists_in(subject, dtype, device.torch.type):
         expect.unverified("PyTorch has no kernel for this module in this dtype")

@@ -123,6 +123,7 @@ def backward(
     if thorough and whole.expected and whole.expected is not _UNKNOWN_DOMAIN:
         yield from related_passes.other_passes(of, incoming, whole.expected)
         yield from related_passes.from_nan(of, incoming, whole.expected.kind)
+        yield from _from_one_output(differences, incoming)
         if all(mask.all() for mask in masks) and any(mask.ndim for mask in masks):
             uniform = [array(np.full(x.shape, 0.75), x.dtype).laid_out(layouts.EXPANDED) for x in incoming]
             yield from _answered(
@@ -131,6 +132,18 @@ def backward(
     if sharpened and _admits_zeros(whole):
         others = _on_other_data(call, differences, incoming)
         yield from islice((other for other in others if _has_bounds(other) and not _admits_zeros(other)), 1)
+
+
+def _from_one_output(differences: Differences, incoming: Sequence[Array]) -> Calls:
+    """The first result alone has a gradient, and then the last. Kernels get no tensor for the others."""
+    of = differences.of
+    for index in (0, len(incoming) - 1) if len(incoming) > 1 else ():
+        seeds = [x if n == index else x.with_values(0 * x.data) for n, x in enumerate(incoming)]
+        answer = _answer(reverse_mode(of, seeds), partial(_gradients, differences, seeds))
+        alone = replace(of, outputs=of.outputs[index : index + 1])
+        call = reverse_mode(alone, incoming[index : index + 1], f"@from-output={index}")
+        if answer and np.any(incoming[index].data) and related_passes.is_valid(call):
+            yield call.variant("", expected=answer)
 
 
 def _has_bounds(derived: Call) -> bool:

@@ -37,6 +37,10 @@ def _on_cpu(call: Call) -> list[Any] | None:
         return None
 
 
+def is_valid(call: Call) -> bool:
+    return _on_cpu(call) is not None
+
+
 def other_passes(of: Restriction, incoming: Sequence[Array], answer: Reference) -> Calls:
     """A second pass over the graph, one through the in-place form, and one for each input alone."""
     yield _answered(reverse_mode(of, incoming, "@twice", twice=True), answer)
@@ -47,7 +51,7 @@ def other_passes(of: Restriction, incoming: Sequence[Array], answer: Reference) 
             return copy
 
         call = reverse_mode(replace(of, call=form.variant("", function=on_a_copy)), incoming)
-        if _on_cpu(call) is not None:
+        if is_valid(call):
             yield _answered(call, answer)
     if len(of.inputs) > 1 and isinstance(answer.result, tuple):
         for position, expected in zip(of.inputs, answer.result, strict=True):

@@ -196,7 +196,7 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     return pick.call(images.held(x), weight, *bias, **spelled(pick, options))
 
 
-_CORNERS = {"conv2d": 64, "conv1d": 28, "conv3d": 20, "conv_transpose2d": 20}
+_CORNERS = {"conv2d": 96, "conv1d": 28, "conv3d": 20, "conv_transpose2d": 20}
 for _name in (f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)):
     space(f"nn.functional.{_name}", values=("nan", "inf"), corners=_CORNERS.get(_name, 14))(_convolution)
 

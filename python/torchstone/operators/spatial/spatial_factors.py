@@ -137,21 +137,25 @@ class Images:
         """The batch size, the plane and the `others`, which `cost` takes in that order too.
 
         The plane's dimension `long` has the `length`, and the next ones the `breadth` and `depth`. Each is
-        raised to what the `least` plane has.
+        raised to what the `least` plane has. Most large images are square, as those of models are.
         """
         pick, rank, least = self.pick, self.rank, per_dim(least, self.rank)
         long = pick.detail("long", range(rank)[::-1])
         length = length or Dim("length", 1)
+        may_be_square = rank > 1 and pick.kind in (None, Kind.LARGE)
+        is_square = may_be_square and loosely(pick, "square", {"some": (False, True), "most": (True,)})
         dims = [
             Minor("depth", 1, min(length.most, 8) if rank == 3 else 1, members=(2, 1, 3, 4, 5)),
-            Minor("breadth", 1, length.most if rank > 1 else 1, members=(2, 1, 3, 4, 5, 7, 8)),
+            Minor(
+                "breadth", 1, length.most if rank > 1 and not is_square else 1, members=(2, 1, 3, 4, 5, 7, 8)
+            ),
             length,
             *others,
             Minor("batch", 1, 1) if self.form == UNBATCHED else Minor("batch", 0, members=(2, 1, 3)),
         ]
 
         def arranged(depth: int, breadth: int, length: int, *rest: int) -> tuple[Any, ...]:
-            sides = (length, breadth, depth)
+            sides = (length, length if is_square else breadth, depth)
             plane = tuple(max(sides[(long - dim) % rank], least[dim]) for dim in range(rank))
             return rest[-1], plane, *rest[:-1]
 

@@ -81,10 +81,26 @@ class Sample:
         inner = getattr(self.module, "inner", self.module)
         return not self.label.startswith("#") and isinstance(inner, nn.RNNBase | nn.MultiheadAttention)
 
+    @property
+    def lone_outputs(self) -> range:
+        """The positions of those that a loss may use without the others. Only our own batches are asked."""
+        inner = getattr(self.module, "inner", self.module)
+        counts = {nn.LSTM: 3, nn.GRU: 2, nn.RNN: 2, nn.LSTMCell: 2}
+        return range(0 if self.label.startswith("#") else counts.get(type(inner), 0))
+
     def run(
-        self, options: TensorOptions, *, training: bool, gradients: bool, call: Callable[..., Any] = call
+        self,
+        options: TensorOptions,
+        *,
+        training: bool,
+        gradients: bool,
+        call: Callable[..., Any] = call,
+        through: int | None = None,
     ) -> Results:
-        """`call` takes the placed module and the arguments, and gives the outputs."""
+        """`call` takes the placed module and the arguments, and gives the outputs.
+
+        With `through`, only the output at that position gets a gradient.
+        """
         module = options.module(self.module).train(training)
         inputs = {id(x): options.tensor(x).requires_grad_(x.requires_grad) for x in self.operands}
         results = Results()
@@ -98,6 +114,7 @@ class Sample:
         for name, buffer in module.named_buffers():
             results.record(f"the buffer {name}", buffer)
         if gradients and (outputs := [x for x in outputs if x.requires_grad]):
+            outputs = outputs if through is None else [outputs[through]]
             incoming = _incoming_gradients(*(x.shape for x in outputs))
             torch.autograd.backward(outputs, [options.tensor(x) for x in incoming])
             named = {f"input {index}": x for index, x in enumerate(inputs.values())}
