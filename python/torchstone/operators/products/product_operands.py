@@ -10,9 +10,11 @@ from torchstone.operators import Array, Draw, Pick, Shape, dtypes, terms, tiled
 from torchstone.operators.products.product_family import Product
 
 #: In a longer sum, the bound on rounding would hide the loss of a term. So those are made exact.
-_MOST_ROUNDED = 256
+MOST_ROUNDED = 256
 #: The usual limit of a size that only repeats the work.
 FEW = 15
+#: A sum of so many terms ±1 is exact in the narrowest accumulator.
+MOST_NARROW_TERMS = 1024
 
 
 def product_cost(read: float, written: float, count: int) -> float:
@@ -45,9 +47,9 @@ def factors(
     In a long sum of two factors, the first has all the bits that an exact result leaves room for, so that
     arithmetic in a narrower type shows.
     """
-    if positive and count <= _MOST_ROUNDED:
+    if positive and count <= MOST_ROUNDED:
         return [tiled(shape, lambda x: draw.ordinary(x, dtype, 0.5, 2)) for shape in shapes]
-    if count <= _MOST_ROUNDED or len(shapes) != 2:
+    if count <= MOST_ROUNDED or len(shapes) != 2:
         return [terms(draw, shape, dtype, count) for shape in shapes]
     (first, second), (steps, step) = shapes, _grid(dtype, count)
     if positive:
@@ -55,9 +57,19 @@ def factors(
     return [_on_grid(draw, first, dtype, -steps, steps, step), terms(draw, second, dtype, count)]
 
 
+def small_integers(draw: Draw, shape: Shape, dtype: torch.dtype, share: float = 1) -> Array:
+    """From -2 to 2 in about `share` of its places, and otherwise 0."""
+
+    def make(shape: Shape) -> Array:
+        whole = draw.integers(shape, dtype, -2, 2)
+        return whole if share >= 1 else whole.with_values(whole.data * draw.mask(shape, share).data)
+
+    return tiled(shape, make)
+
+
 def addend(draw: Draw, dtype: torch.dtype, count: int, shape: Shape) -> Array:
     """As large as a signed sum, or rounding the result to 16 bits would hide it; and exact if that is."""
-    if count <= _MOST_ROUNDED:
+    if count <= MOST_ROUNDED:
         return tiled(shape, lambda x: draw.ordinary(x, dtype))
     steps, step = _grid(dtype, count)
     most = math.ceil(steps * step * math.sqrt(count) / 2)
@@ -67,7 +79,7 @@ def addend(draw: Draw, dtype: torch.dtype, count: int, shape: Shape) -> Array:
 def pick_scalars(family: Product, dtype: torch.dtype, pick: Pick, count: int) -> dict[str, Any]:
     """`alpha` and `beta`. Kernels fuse the addend, or skip it, by which of them is 1 or 0."""
     other = family.scalars(dtype)
-    if count > _MOST_ROUNDED:
+    if count > MOST_ROUNDED:
         other = {"alpha": 2 - 1j, "beta": -2 + 1j} if dtype.is_complex else {"alpha": 3, "beta": 2}
     alpha, beta = other["alpha"], other["beta"]
     zero = type(alpha)(0)

@@ -48,7 +48,7 @@ def vdot(a: Array, b: Array) -> Expected:
     return matmul(_conjugate(a), b)
 
 
-def _scaled(total: Sum, addend: Array, alpha: complex, beta: complex, stages: int = 1) -> Expected:
+def with_addend(total: Sum, addend: Array, alpha: complex, beta: complex, stages: int = 1) -> Expected:
     """With an `alpha` of 0, BLAS may or may not read the factors, so their NaNs may or may not show."""
     expected = total.plus(addend, alpha, beta).expected(stages=stages)
     return expected.unspecified_where(~np.isfinite(total.total)) if alpha == 0 else expected
@@ -56,7 +56,7 @@ def _scaled(total: Sum, addend: Array, alpha: complex, beta: complex, stages: in
 
 @oracle("addmm", "addmv", "baddbmm")
 def addmm(addend: Array, a: Array, b: Array, *, beta: complex = 1, alpha: complex = 1) -> Expected:
-    return _scaled(product(a, b), addend, alpha, beta)
+    return with_addend(product(a, b), addend, alpha, beta)
 
 
 @oracle("addbmm")
@@ -68,13 +68,13 @@ def addbmm(addend: Array, a: Array, b: Array, *, beta: complex = 1, alpha: compl
         start = np.abs(beta / alpha * addend.data) if alpha and beta else 0
         running = np.abs(np.cumsum(a.data @ b.data, axis=0)).max(axis=0) + start
         total = replace(total, step=total.step if alpha == beta == 1 else 0).stored(running, batch + 2)
-    return _scaled(total, addend, alpha, beta)
+    return with_addend(total, addend, alpha, beta)
 
 
 @oracle("addr")
 def addr(addend: Array, x: Array, y: Array, *, beta: complex = 1, alpha: complex = 1) -> Expected:
     total = contract(np.multiply.outer, x, y, terms=1, dtype=result_type(addend, x, y))
-    return _scaled(total, addend, alpha, beta, stages=0)
+    return with_addend(total, addend, alpha, beta, stages=0)
 
 
 @oracle("outer")

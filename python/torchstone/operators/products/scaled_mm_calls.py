@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -15,8 +15,10 @@ from torchstone.operators import (
     Limitation,
     Operator,
     Traits,
+    array,
     layouts,
     leave_out,
+    special_values,
 )
 
 
@@ -25,6 +27,7 @@ def _call(op: Operator, label: str, draw: Draw, a: Array, b: Array, **options: A
     bias, out_dtype = options.get("bias"), options.get("out_dtype", torch.bfloat16)
     shapes = ((a.shape[0], 1), (1, b.shape[1])) if rowwise else ((1,), (1,))
     scales = [draw.ordinary(shape, torch.float32, 0.25, 2) for shape in shapes]
+    scales = [x.with_values(x.data * by) for x, by in zip(scales, options.get("gains", (1, 1)), strict=True)]
     if op.name == "torch._scaled_mm":
         return Call(label, a, b, *scales, bias=bias, out_dtype=out_dtype)
     recipe, swizzle = [int(rowwise)], [0]
@@ -40,7 +43,7 @@ class ScaledMm(Family):
         return Traits(layout_sensitive=True)
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield Limitation(("values", "batched"), NOT_WRITTEN)
+        yield Limitation("huge", "the CPU's kernel would make several float32 copies of 8 GB each")
         yield Limitation(
             "arguments", "8-bit results in other formats are not portable", except_in=[torch.float8_e4m3fn]
         )
@@ -53,6 +56,23 @@ class ScaledMm(Family):
         yield _call(op, "rowwise", draw, *_whole(draw, dtype, 7, 32, 48), rowwise=True)
         fractions = draw.ordinary((7, 16), dtype), draw.ordinary((16, 32), dtype)
         yield _call(op, "float32", draw, *fractions, out_dtype=torch.float32)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """A special value is the only term of its sums, so that no larger one hides it."""
+        classes, whole = special_values(dtype), draw.integers((16, 16), dtype, 1, 2)
+        for name in filter(classes.__contains__, ("subnormal", "tiny", "one", "max", "inf", "nan")):
+            special = array(np.diag(np.resize([*classes[name], 1], 16)), dtype)
+            yield _call(op, f"0={name}", draw, special, whole, out_dtype=torch.float32)
+            yield _call(op, f"1={name}", draw, whole, special, out_dtype=torch.float32)
+        gains = {"zero": (0, 1), "negative": (1, -1), "apart": (2.0**-40, 2.0**40), "small": (2.0**-30,) * 2}
+        for name, pair in gains.items():
+            yield _call(op, f"scales={name}", draw, *_whole(draw, dtype, 7, 32, 48), gains=pair)
+        a, b = (array(np.full(shape, 128), dtype) for shape in ((7, 16), (16, 32)))
+        yield _call(op, "sums-past-float16", draw, a, b, gains=(2.0**-7, 2.0**-7), out_dtype=torch.float16)
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        a, b = _whole(draw, dtype, 7, 16, 32)
+        yield _call(op, "rows", draw, a.as_batch(), b, bias=draw.ordinary(16, torch.bfloat16))
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         shapes = ((1, 16, 16), (33, 48, 80), (129, 144, 272), (4097, 16, 16), (3, 4112, 16), (3, 16, 1040))

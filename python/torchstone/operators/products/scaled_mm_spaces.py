@@ -4,14 +4,12 @@ import math
 
 import torch
 
-from torchstone.operators import Array, Call, Draw, Operator, Pick, Shape, explicit, space, tiled
-from torchstone.operators.products.product_operands import product_cost
+from torchstone.operators import Call, Draw, Operator, Pick, Shape, explicit, space
+from torchstone.operators.products.product_operands import MOST_NARROW_TERMS, product_cost, small_integers
 from torchstone.operators.products.scaled_mm_calls import ScaledMm
 
 #: CUDA wants `k` and `n` in multiples of this.
 _TILE = 16
-#: A sum of so many terms ±1 is exact in the narrowest accumulator.
-_MOST_TERMS = 1024
 #: The other format of each. Training multiplies gradients in one by weights in the other.
 _PARTNERS = {torch.float8_e4m3fn: torch.float8_e5m2, torch.float8_e4m3fnuz: torch.float8_e5m2fnuz}
 _PARTNERS |= {second: first for first, second in _PARTNERS.items()}
@@ -28,16 +26,6 @@ def _cost(m: int, k_tiles: int, n_tiles: int) -> float:
     return max(work / 16, work - 60_000)
 
 
-def _factor(draw: Draw, shape: Shape, dtype: torch.dtype, share: float) -> Array:
-    """From -2 to 2 in about `share` of its places, and otherwise 0."""
-
-    def make(shape: Shape) -> Array:
-        whole = draw.integers(shape, dtype, -2, 2)
-        return whole if share >= 1 else whole.with_values(whole.data * draw.mask(shape, share).data)
-
-    return tiled(shape, make)
-
-
 @space(ScaledMm, corners=96)
 def scaled_mm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     m, k_tiles, n_tiles = pick.sizes("m", "k-tiles", "n-tiles", cost=_cost)
@@ -49,11 +37,14 @@ def scaled_mm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         other["b"] = dtype, _PARTNERS[dtype]
     out_dtype, (a_dtype, b_dtype) = pick.among("out_dtype", results), pick.choice("other-format", other)
 
-    a, b = _factor(draw, (m, k), a_dtype, 1), _factor(draw, (k, n), b_dtype, _MOST_TERMS / max(k, 1))
+    a, b = (
+        small_integers(draw, (m, k), a_dtype, 1),
+        small_integers(draw, (k, n), b_dtype, MOST_NARROW_TERMS / max(k, 1)),
+    )
     step = max(k, 1) * (2 if pick.flag("sliced") else 1)
     a, b = a.laid_out(explicit((step, 1))), b.laid_out(explicit((1, step)))
     # Results of about 4 stay within an 8-bit dtype, whichever way `scale_result` takes them.
-    unit, shapes = 2 / math.sqrt(min(max(k, 1), _MOST_TERMS)), ((m, 1), (1, n))
+    unit, shapes = 2 / math.sqrt(min(max(k, 1), MOST_NARROW_TERMS)), ((m, 1), (1, n))
     scale_a, scale_b = (
         draw.ordinary(shape if single is None else single, torch.float32, size / 2, size * 2)
         for shape, size in zip(shapes, (unit, 1), strict=True)
