@@ -29,12 +29,18 @@ from torchstone.operators.products.product_kernel_calls import SINGLE_AND_HALVES
 
 #: The inner size and the columns of a language model's projection of keys.
 _LAYER = 4096, 1024
+#: Two products of these fit in int16, even after a kernel has made one factor unsigned.
+SEVEN_BITS = -64, 63
 INT4, INT4_ON_CPU = "aten._weight_int4pack_mm", "aten._weight_int4pack_mm_for_cpu"
 INT4_WITH_ZEROS = "aten._weight_int4pack_mm_with_scales_and_zeros"
 
 
 def any_integers(draw: Draw, shape: Shape, dtype: torch.dtype) -> Array:
     return tiled(shape, lambda shape: draw.any_integers(shape, dtype))
+
+
+def between(draw: Draw, shape: Shape, dtype: torch.dtype, low: int, high: int) -> Array:
+    return tiled(shape, lambda shape: draw.integers(shape, dtype, low, high))
 
 
 def int_out(op: Operator, m: int, n: int) -> dict[str, Array]:
@@ -48,7 +54,7 @@ class IntMm(AtenFamily):
         return Traits(layout_sensitive=True)
 
     def _call(self, op: Operator, draw: Draw, m: int, k: int, n: int) -> Call:
-        a, b = any_integers(draw, (m, k), torch.int8), any_integers(draw, (k, n), torch.int8)
+        a, b = (between(draw, shape, torch.int8, *SEVEN_BITS) for shape in ((m, k), (k, n)))
         return Call(f"{m}x{k}x{n}", a, b.laid_out(layouts.TRANSPOSED), **int_out(op, m, n))
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -88,7 +94,7 @@ def int4_arguments(
         zeros = draw.integers(shape, torch.int8, 0, 15)
         return [x, any_integers(draw, (n, k // 8), torch.int32), group, scales, zeros]
     if op.name == INT4_ON_CPU:
-        weight = tiled((n, k), lambda shape: draw.integers(shape, torch.int32, 0, 15))
+        weight = between(draw, (n, k), torch.int32, 0, 15)
     else:
         weight = any_integers(draw, (n, k // 2), torch.uint8)
     offsets = (

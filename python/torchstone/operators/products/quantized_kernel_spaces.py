@@ -5,21 +5,22 @@ from typing import Any
 
 import torch
 
-from torchstone.operators import OFFSET, TRANSPOSED, Array, Call, Dim, Draw, Operator, Pick, space, tiled
+from torchstone.operators import OFFSET, TRANSPOSED, Array, Call, Dim, Draw, Operator, Pick, dtypes, space
 from torchstone.operators.products.aligned_matrices import Aligned, rounded_up
 from torchstone.operators.products.product_operands import MOST_ROUNDED, product_cost
 from torchstone.operators.products.quantized_kernel_calls import (
     INT4,
     INT4_ON_CPU,
     INT4_WITH_ZEROS,
+    SEVEN_BITS,
     IntMm,
-    any_integers,
+    between,
     int4_arguments,
     int8_arguments,
     int_out,
 )
 
-#: Longer sums of int8 weights would not be exact in float32; nor, far later, those of int8 pairs in int32.
+#: Sums of so many scaled int8 weights are still exact in float32.
 _LONGEST = 16_384
 _TILE = 32
 
@@ -47,10 +48,14 @@ def int_mm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     if pick.choice("sizes", {"cuda": True, "any": False}):
         m, k, n = m + 16, rounded_up(k, 8), rounded_up(n, 8)
     a_dtype = torch.uint8 if pick.flag("unsigned") else dtype
-    a, b = any_integers(draw, (m, k), a_dtype), any_integers(draw, (k, n), dtype)
-    if pick.flag("extremes"):
-        a = tiled((m, k), lambda shape: draw.integers(shape, a_dtype, torch.iinfo(a_dtype).max - 3, 255))
-        b = tiled((k, n), lambda shape: draw.integers(shape, dtype, -128, -125))
+    least, most = dtypes.range_of(a_dtype)
+    ranges = {
+        "7-bit": (SEVEN_BITS, SEVEN_BITS),
+        "all": ((least, most), (-128, 127)),
+        "extremes": ((most - 3, most), (-128, -125)),
+    }
+    of_a, of_b = pick.choice("values", ranges)
+    a, b = between(draw, (m, k), a_dtype, *of_a), between(draw, (k, n), dtype, *of_b)
     a, b = _pick_layout(pick, "a", a, "row"), _pick_layout(pick, "b", b, "column")
     return pick.call(a, b, **int_out(op, m, n))
 
