@@ -1,0 +1,1 @@
+"""Fake quantization: floating-point tensors rounded to the levels of an integer type."""
