@@ -67,7 +67,7 @@ def _indexed_shape(letters: str, length: int, others: int) -> Shape:
     return tuple(shape)
 
 
-class _Subscript:
+class Subscript:
     """A tensor's `shape` and a `key` into it. `places` count through the dimensions that tensors index."""
 
     def __init__(
@@ -121,14 +121,14 @@ class _Subscript:
 
 @space("__getitem__", values=MOVED_VALUES, corners=24)
 def getitem(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    at = _Subscript(pick, draw, pick.among("key", _ANYWHERE), 1.5)
+    at = Subscript(pick, draw, pick.among("key", _ANYWHERE), 1.5)
     return pick.call(elements(draw, at.shape, dtype), at.key)
 
 
 @space("index_put", values=COMBINED_VALUES, corners=24)
 def index_put(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     letters, accumulate = pick.among("key", _LEADING), pick.flag("accumulate")
-    at = _Subscript(pick, draw, letters, 5 if accumulate else 3, distinct=not accumulate)
+    at = Subscript(pick, draw, letters, 5 if accumulate else 3, distinct=not accumulate)
     kept = at.shape[len(letters.rstrip("w")) :]
     shape = (*at.places.shape, *kept)
     spread = pick.among("values", {"all": ["all"], "broadcast": ["slice", "ones"], "0d": ["0d", "host"]})

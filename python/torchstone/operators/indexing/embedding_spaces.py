@@ -27,7 +27,7 @@ from torchstone.operators.shape.frames import elements
 _OPTIONS = {"none": ["none"], "by-frequency": ["by-frequency"], "max-norm": ["norm2", "norm1", "norm3"]}
 
 
-def _pick_padding(pick: Pick, draw: Draw, places: Data, rows: int) -> dict[str, int]:
+def pick_padding(pick: Pick, draw: Draw, places: Data, rows: int) -> dict[str, int]:
     """Puts the padding index among `places`: here and there, and all through their end."""
     where = pick.among("padding", {"none": ["none"], "some": ["first", "last", "middle"]})
     if where == "none":
@@ -57,14 +57,14 @@ def embedding(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         cost=lambda count, rows, width: each * (batch.numel(count) + rows) * (width + 1),
     )
     places = pick_places(pick, draw, (batch.numel(count),), 0, rows)
-    padding = _pick_padding(pick, draw, places, rows)
+    padding = pick_padding(pick, draw, places, rows)
     kind = pick.choice("index", (torch.int64, torch.int32))
     weight, options = _with_option(option, elements(draw, (rows, width), dtype))
     indices = array(places.reshape(batch.shape(count)), kind, broadcastable=True)
     return pick.call(weight, indices, **padding, **options)
 
 
-def _offsets(pick: Pick, draw: Draw, bags: int, length: int) -> Data:
+def pick_offsets(pick: Pick, draw: Draw, bags: int, length: int) -> Data:
     """With the end of the last bag."""
     cuts = np.arange(bags + 1) * length
     if (spread := pick.detail("spread", ("uneven", "even", "empty-ends"))) != "even" and bags > 1:
@@ -89,14 +89,14 @@ def embedding_bag(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
     )
     places = pick_places(pick, draw, (bags * length,), 0, rows)
     options: dict[str, Any] = {"mode": "sum" if mode == "weighted" else mode}
-    options |= _pick_padding(pick, draw, places, rows)
+    options |= pick_padding(pick, draw, places, rows)
     kind = pick.detail("index", (torch.int64, torch.int32))
     given = pick.among("given", {"offsets": ["offsets", "last-offset"], "matrix": ["matrix"] * (length > 0)})
     places = places.reshape(bags, length) if given == "matrix" else places
     if mode == "weighted":
         options["per_sample_weights"] = terms(draw, places.shape, dtype, length)
     if given != "matrix":
-        cuts = _offsets(pick, draw, bags, length)
+        cuts = pick_offsets(pick, draw, bags, length)
         layout = pick.detail("offsets", {"dense": DENSE, "offset": MISALIGNED, "strided": STRIDED})
         options["offsets"] = array(cuts if given == "last-offset" else cuts[:-1], kind).laid_out(layout)
         options["include_last_offset"] = given == "last-offset"

@@ -10,6 +10,7 @@ from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, 
 from torchstone.operators.shape.frames import (
     ALONG,
     BRIEFLY_ALONG,
+    Frame,
     Frames,
     elements,
     frames,
@@ -93,9 +94,8 @@ def topk(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     return pick.call(x, max(min(k, length), 0), dim, largest, is_sorted)
 
 
-@space("unique", "unique_consecutive", values=("inf", "-inf", "zero"))
-def unique(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    frame, by_slices = pick_frame(pick, BRIEFLY_ALONG), pick.flag("slices")
+def pick_duplicates(pick: Pick, draw: Draw, dtype: torch.dtype, frame: Frame, *, by_slices: bool) -> Array:
+    """Runs of equal elements, or of equal slices along the frame's axis."""
 
     def cost(length: int, others: int) -> float:
         return length * (12 * frame.lines(others) + 200 * by_slices) + 40 * by_slices * frame.lines(others)
@@ -112,7 +112,13 @@ def unique(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         flat[:, :-2] = flat[:1, :-2]
         pool = pool.like(np.moveaxis(lines, 0, frame.axis), dtype)
     chosen = draw.indices(count, kinds).data[np.cumsum(draw.mask(count).data) % max(count, 1)]
-    x = pool.like(pool.data.take(chosen, frame.axis if by_slices else 0).reshape(shape), dtype)
+    return pool.like(pool.data.take(chosen, frame.axis if by_slices else 0).reshape(shape), dtype)
+
+
+@space("unique", "unique_consecutive", values=("inf", "-inf", "zero"))
+def unique(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    frame, by_slices = pick_frame(pick, BRIEFLY_ALONG), pick.flag("slices")
+    x = pick_duplicates(pick, draw, dtype, frame, by_slices=by_slices)
     options: dict[str, Any] = {f"return_{name}": pick.flag(name) for name in ("inverse", "counts")}
     if by_slices:
         options["dim"] = pick_dim(pick, frame.axis, frame.rank)

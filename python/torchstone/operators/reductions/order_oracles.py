@@ -57,7 +57,7 @@ def aminmax(x: Array, *, dim: Dim = None, keepdim: bool = False) -> tuple[Expect
     return extreme(np.min, x, dim, keepdim), extreme(np.max, x, dim, keepdim)
 
 
-def _running(pick: np.ufunc, x: Array, dim: int) -> Any:
+def running(pick: np.ufunc, x: Array, dim: int) -> Any:
     """Any earlier place that holds the running extreme is a valid index."""
     rows = lines(x.data, dim)
     best, steps = pick.accumulate(rows, -1), np.arange(rows.shape[-1])
@@ -81,7 +81,7 @@ for _name, (_value, _index, _pair) in _EXTREMES.items():
     oracle(f"a{_name}", f"{_name}.reduction_no_dim")(partial(extreme, _value))
     oracle(f"arg{_name}")(partial(arg_extreme, _index))
     oracle(f"{_name}.reduction_with_dim")(partial(_with_place, _index))
-    oracle(f"cum{_name}")(partial(_running, _pair))
+    oracle(f"cum{_name}")(partial(running, _pair))
 
 
 def _point_at_values(rows: Data, values: Array, indices: Array) -> Iterator[Mismatch | None]:
@@ -114,7 +114,7 @@ def lower_median(rows: Data, *, skip_nan: bool) -> Data:
     return _at(np.sort(rows, -1), middle if skip_nan else np.where(count < rows.shape[-1], -1, middle))
 
 
-def _median(skip_nan: bool, x: Array, dim: int | None = None, keepdim: bool = False) -> Any:
+def median(skip_nan: bool, x: Array, dim: int | None = None, keepdim: bool = False) -> Any:
     rows = lines(x.data, dim, keepdim)
     values = lower_median(rows, skip_nan=skip_nan)
     if dim is None:
@@ -122,8 +122,8 @@ def _median(skip_nan: bool, x: Array, dim: int | None = None, keepdim: bool = Fa
     return _with_any_index(rows, values, x.dtype)
 
 
-oracle("median")(partial(_median, False))
-oracle("nanmedian")(partial(_median, True))
+oracle("median")(partial(median, False))
+oracle("nanmedian")(partial(median, True))
 
 
 @oracle("mode")
