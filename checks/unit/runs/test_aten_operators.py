@@ -1,7 +1,9 @@
 """An overload that OpInfo lacks is judged where a backend has it, and demanded of none."""
 
 import pytest
+import torch
 
+from torchstone.explain import source
 from torchstone.operators.names import resolve
 
 CASE = "ops/aten.gelu_backward/float32/forms"
@@ -58,3 +60,16 @@ def test_the_public_operator_selects_it_too():
     found = [op.full_name for op in resolve("gelu")]
     assert found[0] == "nn.functional.gelu"
     assert "aten.gelu_backward" in found
+
+
+def test_a_script_goes_on_past_a_kernel_that_the_cpu_lacks():
+    def doubled(x):
+        return torch.ops.aten.mm.dtype(x, x, torch.float32).mul(2)
+
+    names, x = source.Names(), torch.ones(3, 3).half()
+    names.bind(x, "x")
+    assert source.statements(doubled, [x], {}, names) == [
+        "t0 = torch.ops.aten.mm.dtype(x, x, torch.float32)",
+        "t1 = t0.mul(2)",
+        "result = t1",
+    ]

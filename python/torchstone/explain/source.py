@@ -12,7 +12,7 @@ import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
 from torchstone.catalogue.calls import DEVICE
-from torchstone.core.arrays import bits_of, decode
+from torchstone.core.arrays import bits_of, decode, map_leaves
 from torchstone.core.dtypes import Data
 from torchstone.core.literals import literal
 
@@ -131,6 +131,19 @@ def _tensors(tree: Any, name: str) -> Iterator[tuple[torch.Tensor, str]]:
             yield from _tensors(item, f"{name}[{index}]")
 
 
+def _anywhere(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """Where the CPU has no kernel, results of the right shapes serve to record the calls that follow."""
+
+    def moved(tree: Any, move: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+        return map_leaves(lambda x: move(x) if isinstance(x, torch.Tensor) else x, tree)
+
+    try:
+        return func(*args, **kwargs)
+    except NotImplementedError:
+        args, kwargs = moved((args, kwargs), lambda x: x.to("meta"))
+        return moved(func(*args, **kwargs), lambda x: torch.zeros_like(x, device="cpu"))
+
+
 class _Recorder(TorchFunctionMode):
     def __init__(self, names: Names) -> None:
         self._names = names
@@ -151,7 +164,7 @@ class _Recorder(TorchFunctionMode):
         else:
             raise UnscriptableError(own)
         self.lines.append(f"{variable} = {source}")
-        result = func(*args, **kwargs)
+        result = _anywhere(func, args, kwargs)
         made = list(_tensors(result, variable))
         for value, name in made:
             self._names.bind(value, name)

@@ -30,6 +30,7 @@ def _kernels() -> dict[str, list[Operator]]:
     found: dict[str, list[Operator]] = {}
     for op in catalogue().values():
         names = [x.name().removeprefix("aten::") for x in op.aten.overloads.values()] if op.aten else []
+        names += [op.name.removeprefix("aten.")] if op.aten else []
         for name in {*names, *(x.partition(".")[0] for x in names)}:
             found.setdefault(name.lower(), []).append(op)
     return found
