@@ -14,11 +14,10 @@ from torchstone.core import dtypes
 from torchstone.core.arrays import array
 from torchstone.operators import catalogue, reference
 from torchstone.operators.attention.attention_oracles import (
-    _Bounded,
-    _softmax,
     multi_head_attention,
     scaled_dot_product_attention,
 )
+from torchstone.operators.attention.attention_steps import Bounded, softmax
 from torchstone.operators.combinations import Combinations
 
 F64 = torch.float64
@@ -50,7 +49,7 @@ def test_a_masked_row_is_zero():
 
 def test_a_weight_is_bounded_over_every_choice_of_uncertain_scores():
     scores, error = np.array([641.318, 632.755, 7.16]), np.array([74.4, 29.9, 0.67])
-    weights = _softmax(_Bounded(scores, error), F64)
+    weights = softmax(Bounded(scores, error), F64)
     for signs in itertools.product((-1, 1), repeat=3):
         possible = scipy.special.softmax(scores + error * signs)
         assert (np.abs(possible - weights.values) <= weights.error).all()

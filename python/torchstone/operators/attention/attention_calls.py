@@ -27,6 +27,7 @@ from torchstone.operators.attention.attention_gradients import flash_errors, lay
 
 ATTENTION = "nn.functional.scaled_dot_product_attention"
 MULTI_HEAD = "nn.functional.multi_head_attention_forward"
+MASKED_NAN = "whether a NaN that is masked, or on no path, reaches the result is open"
 
 
 def _without_dropout(call: Call) -> Call | None:
@@ -244,8 +245,7 @@ class MultiHeadAttention(Family):
 
 Attention().register(ATTENTION)
 MultiHeadAttention().register(MULTI_HEAD)
-_MASKED_NAN = "whether a NaN that is masked, or on no path, reaches the result is open"
-leave_out(Limitation("outliers", _MASKED_NAN), ATTENTION, MULTI_HEAD)
+leave_out(Limitation("outliers", MASKED_NAN), ATTENTION, MULTI_HEAD)
 leave_out(Limitation("samples", "each has a twin that is kept", part="dropout"), ATTENTION, MULTI_HEAD)
 leave_out(Limitation(("values", "batched"), NOT_WRITTEN), MULTI_HEAD)
 leave_out(Limitation("arguments", NOT_WRITTEN, part="dropout"), MULTI_HEAD)

@@ -1,112 +1,38 @@
 """Scaled dot-product attention, and the multi-head layer around it."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-import torch
 
 from torchstone.operators import (
     Array,
-    Data,
     Expected,
     Mismatch,
     Satisfies,
     Values,
     anything,
-    bounds,
     check_true,
-    dot_error,
     dtypes,
     exact,
     gamma,
     oracle,
-    within,
+)
+from torchstone.operators.attention.attention_steps import (
+    Bounded,
+    additive,
+    attend,
+    linear,
+    scaled_scores,
+    softmax,
 )
 
-_SOURCE = "inner products in any order, through a softmax"
-#: CUDA's fused float32 kernel makes each product of three in TF32, which errs as this many roundings do.
-_PRODUCT = 8
 #: A true share of dropped weights lies further than this many standard deviations once in 10^11 times.
 _DEVIATIONS = 7
 
 
-@dataclass(frozen=True)
-class _Bounded:
-    """True values, and how far the device's can be from them."""
-
-    values: Data
-    error: Data
-
-    @classmethod
-    def of(cls, values: Data) -> "_Bounded":
-        return cls(values, np.zeros(values.shape))
-
-    def mapped(self, change: Callable[[Data], Data]) -> "_Bounded":
-        return _Bounded(change(self.values), change(self.error))
-
-    def stored(self, dtype: torch.dtype) -> "_Bounded":
-        return _Bounded(self.values, self.error + dtypes.ulp(np.abs(self.values) + self.error, dtype) / 2)
-
-    def expected(self, dtype: torch.dtype) -> Expected:
-        return within(self.values, dtype, self.error, _SOURCE)
-
-
-def _product(left: _Bounded, right: _Bounded, dtype: torch.dtype, roundings: int = 0) -> _Bounded:
-    left_size, right_size = np.abs(left.values), np.abs(right.values) + right.error
-    carried = left.error @ right_size + (left_size @ right.error if right.error.any() else 0)
-    own = dot_error((left_size + left.error) @ right_size, left.values.shape[-1] + roundings, dtype)
-    return _Bounded(left.values @ right.values, carried + own)
-
-
-def _additive(mask: Array, keep: bool) -> Data:
-    """A boolean mask says `keep` where a key takes part."""
-    return np.where(mask.data == keep, 0, -np.inf) if mask.dtype == torch.bool else mask.data
-
-
-def _scores(query: _Bounded, key: _Bounded, scale: float, bias: Values, dtype: torch.dtype) -> _Bounded:
-    """The scale may be applied to the product, or its square root to both factors."""
-    raw = _product(query, key.mapped(np.matrix_transpose), dtype, _PRODUCT + 4)
-    values = raw.values * scale + bias
-    return _Bounded(values, np.broadcast_to(raw.error * abs(scale), values.shape))
-
-
-def _others(terms: Data) -> Data:
-    """The sum of each term's row without it. Subtracting a term that dwarfs the rest would leave 0."""
-    sums = np.zeros(terms.shape)
-    sums[..., 1:] = terms[..., :-1].cumsum(axis=-1)
-    sums[..., :-1] += terms[..., :0:-1].cumsum(axis=-1)[..., ::-1]
-    return sums
-
-
-def _softmax(scores: _Bounded, dtype: torch.dtype) -> _Bounded:
-    """A weight is largest when its own score is too high and all others too low. A masked row gives zeros."""
-    live = scores.values != -np.inf
-    top = scores.values.max(axis=-1, keepdims=True, initial=-np.inf)
-    shifted = np.where(live, scores.values - top, -np.inf)
-    exp = gamma(bounds.function_roundings("fast_exp", dtype), dtype)
-    play = scores.error + gamma(3, dtype) * (np.abs(scores.values) + np.abs(top)) + exp
-    play = np.where(live, play, 0)
-    middle, high, low = np.exp(shifted), np.exp(shifted + play), np.exp(shifted - play)
-    total = middle.sum(axis=-1, keepdims=True)
-    weights = middle / np.where(total == 0, 1, total)
-    most, least = np.fmin(high / (high + _others(low)), 1), np.fmax(low / (low + _others(high)), 0)
-    error = np.maximum(most - weights, weights - least) + gamma(live.shape[-1] + 2, dtype) * most
-    return _Bounded(weights, np.where(live, error + dtypes.format_of(dtypes.compute_type(dtype)).tiny, 0))
-
-
-def _attend(weights: _Bounded, value: _Bounded, dtype: torch.dtype) -> _Bounded:
-    """A flash kernel rounds its unnormalised weights to 16 bits, in the product and perhaps in their sum."""
-    if dtype in dtypes.HALVES:
-        form = dtypes.format_of(dtype)
-        rounding = form.eps * (weights.values + weights.error) + form.subnormal * (weights.error > 0)
-        weights = _Bounded(weights.values, weights.error + rounding)
-    return _product(weights, value, dtype, _PRODUCT)
-
-
-def _with_dropout(result: _Bounded, value: Array, rate: float) -> Expected | Satisfies:
+def _with_dropout(result: Bounded, value: Array, rate: float) -> Expected | Satisfies:
     """With the identity for values, the result shows each weight: dropped, or scaled up."""
     shape, dtype = result.values.shape, value.dtype
     if value.shape[-1] != value.shape[-2] or (value.data != np.eye(value.shape[-1])).any():
@@ -138,29 +64,20 @@ def scaled_dot_product_attention(
     keys, values, dtype = key.data, value.data, query.dtype
     if enable_gqa:
         keys, values = (part.repeat(query.shape[-3] // part.shape[-3], axis=-3) for part in (keys, values))
-    bias = 0.0 if attn_mask is None else _additive(attn_mask, keep=True)
+    bias = 0.0 if attn_mask is None else additive(attn_mask, keep=True)
     if is_causal:
         bias = np.where(np.tri(query.shape[-2], key.shape[-2], dtype=np.bool_), 0, -np.inf)
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
-    weights = _softmax(_scores(_Bounded.of(query.data), _Bounded.of(keys), scale, bias, dtype), dtype)
-    result = _attend(weights, _Bounded.of(values), dtype)
+    weights = softmax(scaled_scores(Bounded.of(query.data), Bounded.of(keys), scale, bias, dtype), dtype)
+    result = attend(weights, Bounded.of(values), dtype)
     return _with_dropout(result, value, dropout_p) if dropout_p else result.expected(dtype)
 
 
-def _linear(x: _Bounded, weight: Data, bias: Data | None, dtype: torch.dtype) -> _Bounded:
-    """The bias may be added by a second kernel."""
-    product = _product(x, _Bounded.of(weight.T), dtype, 1).stored(dtype)
-    if bias is None:
-        return product
-    error = product.error + gamma(weight.shape[1], dtype) * np.abs(bias)
-    return _Bounded(product.values + bias, error).stored(dtype)
-
-
-def _extended(x: _Bounded, row: Values, dim: int) -> _Bounded:
+def _extended(x: Bounded, row: Values, dim: int) -> Bounded:
     shape = list(x.values.shape)
     shape[dim] = 1
     pairs = (x.values, np.broadcast_to(row, shape)), (x.error, np.zeros(shape))
-    return _Bounded(*(np.concatenate(pair, axis=dim) for pair in pairs))
+    return Bounded(*(np.concatenate(pair, axis=dim) for pair in pairs))
 
 
 @oracle("nn.functional.multi_head_attention_forward")
@@ -194,12 +111,12 @@ def multi_head_attention(
     else:
         matrices = np.split(in_proj_weight.data, 3)
 
-    def project(index: int, x: Array, extra: Array | None = None, static: Array | None = None) -> _Bounded:
+    def project(index: int, x: Array, extra: Array | None = None, static: Array | None = None) -> Bounded:
         """Of shape (batch, heads, positions, width of a head)."""
         if static is not None:
-            return _Bounded.of(static.data.reshape(batch, heads, *static.shape[1:]))
-        rows = _Bounded.of(x.data.reshape(len(x.data), batch, -1))
-        rows = _linear(rows, matrices[index], biases[index], dtype)
+            return Bounded.of(static.data.reshape(batch, heads, *static.shape[1:]))
+        rows = Bounded.of(x.data.reshape(len(x.data), batch, -1))
+        rows = linear(rows, matrices[index], biases[index], dtype)
         rows = rows if extra is None else _extended(rows, extra.data, 0)
         return rows.mapped(lambda part: part.reshape(len(part), batch, heads, -1).transpose(1, 2, 0, 3))
 
@@ -211,19 +128,19 @@ def multi_head_attention(
     bias = np.zeros((batch, heads, length, k.values.shape[2]))
     if (mask := options.get("attn_mask")) is not None:
         shape = mask.shape if mask.ndim == 2 else (batch, heads, *mask.shape[1:])
-        bias[..., : mask.shape[-1]] += _additive(mask, keep=False).reshape(shape)
+        bias[..., : mask.shape[-1]] += additive(mask, keep=False).reshape(shape)
     if (mask := options.get("key_padding_mask")) is not None:
-        bias[..., : mask.shape[-1]] += _additive(mask, keep=False).reshape(batch, 1, 1, -1)
+        bias[..., : mask.shape[-1]] += additive(mask, keep=False).reshape(batch, 1, 1, -1)
 
     scale = math.sqrt(heads / width)
-    scores = _scores(q.mapped(lambda part: part * scale).stored(dtype), k, 1.0, bias, dtype)
+    scores = scaled_scores(q.mapped(lambda part: part * scale).stored(dtype), k, 1.0, bias, dtype)
     # The masks' sum and the bare product may each be stored before they are added.
     spare = dtypes.ulp(bias, dtype) + dtypes.ulp(scores.values - bias, dtype) / 2
-    weights = _softmax(_Bounded(scores.values, scores.error + spare).stored(dtype), dtype)
-    mixed = _attend(weights, v, dtype).stored(dtype)
+    weights = softmax(Bounded(scores.values, scores.error + spare).stored(dtype), dtype)
+    mixed = attend(weights, v, dtype).stored(dtype)
     joined = mixed.mapped(lambda part: part.transpose(2, 0, 1, 3).reshape(*query.shape))
     out_bias = None if out_proj_bias is None else out_proj_bias.data
-    result = _linear(joined, out_proj_weight.data, out_bias, dtype)
+    result = linear(joined, out_proj_weight.data, out_bias, dtype)
     # A score past the dtype's range spoils all that follows.
     risky = (np.abs(scores.values) + scores.error > dtypes.format_of(dtype).max)[bias > -np.inf].any()
     output = result.expected(dtype).overflowing_where(risky)
@@ -231,6 +148,6 @@ def multi_head_attention(
         return output, None
     if average_attn_weights:
         weights = weights.stored(dtype).mapped(lambda part: part.mean(axis=1))
-        weights = _Bounded(weights.values, weights.error + gamma(heads + 1, dtype) * weights.values)
+        weights = Bounded(weights.values, weights.error + gamma(heads + 1, dtype) * weights.values)
     weights = weights.mapped(lambda part: part if query.ndim == 3 else part[0])
     return output, weights.expected(dtype).overflowing_where(risky)

@@ -1,7 +1,6 @@
 """What a valid call of attention is."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -18,12 +17,11 @@ from torchstone.operators import (
     Shape,
     array,
     dtypes,
-    explicit,
-    layouts,
     space,
     tiled,
 )
 from torchstone.operators.attention.attention_calls import ATTENTION, MULTI_HEAD, layer_call
+from torchstone.operators.attention.attention_operands import heavy_values, kept_keys, stored, with_scores
 
 
 def _named(*shapes: Shape) -> dict[str, Shape]:
@@ -67,21 +65,6 @@ _MASK_SHAPES = {
     "lines": ("n11n", "111n", "nn1n", "1n1n", "1n", "nnn1"),
 }
 _SCALES = (0.125, 0.01, 0.05, 0.09, 0.2, 0.3, 0.5, 1.0, -0.2, 0.0)
-#: So many values in each column outweigh the rest.
-_HEAVY = 8
-
-
-def _kept(shape: Shape, pattern: str, draw: Draw) -> Data:
-    """Which keys take part: at least one in each row. Padding and windows leave whole tiles without any."""
-    keys = np.arange(shape[-1])
-    chosen = draw.indices((*shape[:-1], 1), shape[-1]).data
-    if pattern == "random":
-        kept = tiled(shape, draw.mask).data | (keys == chosen)
-    elif pattern == "window":
-        kept = (keys <= chosen) & (keys >= chosen - shape[-1] // 4)
-    else:
-        kept = keys >= chosen if pattern == "left-padding" else keys <= chosen
-    return np.asarray(kept)
 
 
 def _mask(kind: str, full: Shape, dtype: torch.dtype, pick: Pick, draw: Draw) -> Array:
@@ -94,7 +77,7 @@ def _mask(kind: str, full: Shape, dtype: torch.dtype, pick: Pick, draw: Draw) ->
             bias if kind == "bias" else bias.with_values(bias.data - 128 * draw.mask((*shape[:-1], 1)).data)
         )
     pattern = pick.detail("kept", ("random", "right-padding", "left-padding", "window"))
-    kept = _kept(shape, pattern, draw)
+    kept = kept_keys(shape, pattern, draw)
     if kind == "lowest":  # it would absorb the scores of a row that keeps nothing, so no axis may repeat it
         return array(np.where(kept, 0, -dtypes.format_of(dtype).max), dtype)
     if pick.detail("masked-rows", (False, True)):
@@ -102,59 +85,6 @@ def _mask(kind: str, full: Shape, dtype: torch.dtype, pick: Pick, draw: Draw) ->
     if kind == "bool":
         return array(kept, torch.bool, broadcastable=True)
     return array(np.where(kept, 0, -np.inf), dtype, broadcastable=True)
-
-
-def _values(shape: Shape, dtype: torch.dtype, draw: Draw) -> Array:
-    """A mean of many values hides any one. So each column has a few heavy ones, and the last row is heavy."""
-    value = tiled(shape, lambda shape: draw.ordinary(shape, dtype, -2, 2))
-    if (keys := shape[-2]) < 2 * _HEAVY:
-        return value
-    places = draw.indices((*shape[:-2], _HEAVY, shape[-1]), keys).data
-    places[..., 0, :] = keys - 1
-    data, factor = value.data.copy(), min(1 << (keys // _HEAVY).bit_length(), 1024)
-    np.put_along_axis(data, places, np.take_along_axis(data, places, -2) * factor, -2)
-    return value.like(data, dtype)
-
-
-def _with_scores(query: Array, key: Array, scores: str, scale: float) -> tuple[Array, Array]:
-    """The first feature adds a term to each score.
-
-    Beside negative scores, a tile's padding would get all the weight. Rising ones move the running maximum.
-    """
-    if scores == "ordinary":
-        return query, key
-    if scores == "peaked":
-        return query.like(8 * query.data, query.dtype), key
-    queries, keys = query.data.copy(), key.data.copy()
-    ramp = np.arange(key.shape[-2]) / max(key.shape[-2], 1)
-    queries[..., 0] = 8
-    terms: dict[str, Data | float] = {"negative": -12, "rising": 2 * ramp, "falling": -2 * ramp}
-    keys[..., 0] = terms[scores] / (scale or 1)
-    return query.like(queries, query.dtype), key.with_values(keys)
-
-
-def _stored(x: Array, storage: str, expanded: int | None = None) -> Array:
-    """As models keep it, always with a last stride of 1. The dimension `expanded` gets a stride of 0."""
-    if x.ndim < 3 or not x.size or (storage == "any" and expanded is None):
-        return x
-    *batch, heads, positions, features = range(x.ndim)
-    order = {
-        "split": (*batch, positions, heads, features),
-        "packed": (*batch, positions, heads, features),
-        "positions-first": (positions, *batch, heads, features),
-        "split-cache": (*batch, positions, heads, features),
-    }.get(storage, tuple(range(x.ndim)))
-    sizes = list(x.shape)
-    if expanded is not None:
-        sizes[expanded] = 1
-        x = x.like(np.broadcast_to(x.data.take([0], expanded), x.shape).copy(), x.dtype)
-    offset = sizes[heads] * sizes[features] if storage == "packed" else 0
-    sizes[heads] *= 3 if storage == "packed" else 1
-    sizes[positions] += -sizes[positions] % 64 + 64 if storage.endswith("cache") else 0
-    strides = list(layouts.dense_strides(tuple(sizes), order))
-    if expanded is not None:
-        strides[expanded] = 0
-    return x.laid_out(replace(explicit(strides, offset), overlaps=expanded is not None))
 
 
 @space(ATTENTION, corners=80)
@@ -194,8 +124,8 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     scores = pick.among(
         "scores", {"ordinary": ["ordinary"], "far": ("peaked", "negative", "rising", "falling")}
     )
-    query, key = _with_scores(query, key, scores, 1 / math.sqrt(width) if scale is None else scale)
-    value = _values((*shared, keys, value_width), dtype, draw)
+    query, key = with_scores(query, key, scores, 1 / math.sqrt(width) if scale is None else scale)
+    value = heavy_values((*shared, keys, value_width), dtype, draw)
     storage = pick.among(
         "storage",
         {
@@ -205,8 +135,8 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         },
     )
     expanded = {"expanded": -3, "expanded-batch": 0}.get(sharing)
-    query = _stored(query, "any" if storage.endswith("cache") else storage)
-    key, value = (_stored(x, storage, expanded) for x in (key, value))
+    query = stored(query, "any" if storage.endswith("cache") else storage)
+    key, value = (stored(x, storage, expanded) for x in (key, value))
     if mask not in ("none", "causal"):
         options["attn_mask"] = _mask(mask, (*own, queries, keys), dtype, pick, draw)
     return pick.call(query, key, value, **options)
@@ -244,7 +174,7 @@ def multi_head_attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dra
     elif mask != "none":
         options["attn_mask"] = masking(draw.mask((*[planes] * (mask == "by-head"), queries, keys)).data)
     if pick.flag("padding"):
-        options["key_padding_mask"] = masking(_kept((*batch, keys), "right-padding", draw))
+        options["key_padding_mask"] = masking(kept_keys((*batch, keys), "right-padding", draw))
     if sources == "separate":
         options["use_separate_proj_weight"] = True
     if sources == "static":

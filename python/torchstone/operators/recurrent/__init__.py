@@ -1,0 +1,1 @@
+"""The fused cells of LSTM and GRU."""
