@@ -30,7 +30,7 @@ from torchstone.operators.unary.unary_oracles import elementary, logistic, with_
 _SELU_ALPHA = 1.6732632423543772
 _SELU_SCALE = 1.0507009873554805
 #: Beyond this, the gate of gelu is exactly 0 or 1 in every dtype.
-_GELU_SATURATES = 10
+GELU_SATURATES = 10
 
 
 def _product_error(factor: Data, gate_error: Data | float, dtype: torch.dtype) -> Data:
@@ -69,7 +69,7 @@ def gelu(x: Array, approximate: str = "none") -> Expected:
     else:
         gate = special.ndtr(x.data)
     error = np.where(
-        np.abs(z) < _GELU_SATURATES, bounds.function_error("gelu_gate", 0.5, dtype) / 2, gate * (z < 0)
+        np.abs(z) < GELU_SATURATES, bounds.function_error("gelu_gate", 0.5, dtype) / 2, gate * (z < 0)
     )
     return _gated("gelu", z, gate, error, dtype)
 
@@ -111,11 +111,18 @@ def softplus(x: Array, beta: float = 1.0, threshold: float = 20.0) -> Expected:
     smooth = np.logaddexp(0, beta * z) / beta
     moved = 0.0 if beta == 1 else bounds.spacing(dtype) * np.abs(z) * logistic(beta * z, dtype)[0]
     error = moved + bounds.exp_underflow(dtype) / abs(beta)
-    rounded = partial(dtypes.convert, dtype=dtypes.compute_type(dtype))
 
     def switching(linear: Data) -> Expected:
         return budgeted("softplus", np.where(linear, z, smooth), dtype, error)
 
+    return at_threshold(switching, z, dtype, beta, threshold)
+
+
+def at_threshold(
+    switching: Callable[[Data], Expected], z: Data, dtype: torch.dtype, beta: float, threshold: float
+) -> Expected:
+    """`switching` gets the places where softplus is linear: truly, and after βx has been rounded."""
+    rounded = partial(dtypes.convert, dtype=dtypes.compute_type(dtype))
     linear, as_rounded = beta * z > threshold, rounded(rounded(beta) * z) > rounded(threshold)
     if not dtypes.host_is_wider(dtype):
         linear = linear | ((beta * z == threshold) & (product_residual(beta, z) > 0))
@@ -191,7 +198,7 @@ def _with_scalars(build: Callable[..., Expected], dtype: torch.dtype, *scalars: 
     return build(*wide) if wide == narrow else build(*wide).or_else(build(*narrow))
 
 
-def _selected(select: Callable[..., Data], dtype: torch.dtype, *scalars: float) -> Expected:
+def selected(select: Callable[..., Data], dtype: torch.dtype, *scalars: float) -> Expected:
     return _with_scalars(lambda *held: exact(select(*held), dtype, signed_zeros=False), dtype, *scalars)
 
 
@@ -209,17 +216,17 @@ def relu6(x: Array) -> Expected:
 def hardtanh(x: Array, min_val: float = -1.0, max_val: float = 1.0) -> Expected:
     """For integers, the limits are truncated. A negative one does not wrap around in an unsigned dtype."""
     min_val = max(min_val, 0) if x.dtype == torch.uint8 else min_val
-    return _selected(lambda low, high: np.clip(x.data, low, high), x.dtype, min_val, max_val)
+    return selected(lambda low, high: np.clip(x.data, low, high), x.dtype, min_val, max_val)
 
 
 @elementwise_oracle("nn.functional.threshold")
 def threshold(x: Array, threshold: float, value: float) -> Expected:
-    return _selected(lambda limit, fill: np.where(x.data <= limit, fill, x.data), x.dtype, threshold, value)
+    return selected(lambda limit, fill: np.where(x.data <= limit, fill, x.data), x.dtype, threshold, value)
 
 
 @elementwise_oracle("nn.functional.hardshrink")
 def hardshrink(x: Array, lambd: float = 0.5) -> Expected:
-    return _selected(lambda limit: np.where(np.abs(x.data) <= limit, 0, x.data), x.dtype, lambd)
+    return selected(lambda limit: np.where(np.abs(x.data) <= limit, 0, x.data), x.dtype, lambd)
 
 
 @elementwise_oracle("nn.functional.softshrink")

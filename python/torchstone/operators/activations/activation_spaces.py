@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from torchstone.operators import Call, Dim, Draw, Operator, Pick, space
+from torchstone.operators import Call, Dim, Draw, Operator, Pick, Shape, space
 from torchstone.operators.activations.activation_calls import Glu, Prelu
 from torchstone.operators.elementwise.elementwise_spaces import SPECIAL_VALUES, elementwise_call
 from torchstone.operators.elementwise.operand_choices import ordinary
@@ -33,15 +33,21 @@ def with_parameters(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) ->
     return elementwise_call(op, dtype, pick, draw, keywords=keywords)
 
 
-@space(Glu, values=SPECIAL_VALUES, corners=16)
-def glu(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+def pick_halved(pick: Pick) -> tuple[Shape, int | None]:
+    """The shape of glu's operand, and the dimension to halve, unless that is the default."""
     others, half = pick_sizes(pick, pick_batch(pick), Dim("half"), lambda count: element_cost(2 * count))
     rank = len(others) + 1
     classes: dict[str, Any] = {"last": {"default": None, "-1": -1, str(rank - 1): rank - 1}}
     classes |= {"first": [0, -rank] * (rank > 1), "between": [*range(1, rank - 1), *range(1 - rank, -1)]}
     dim = pick.among("dim", classes)
     place = rank - 1 if dim is None else dim % rank
-    x = ordinary(_SMOOTH, draw, (*others[:place], 2 * half, *others[place:]), dtype)
+    return (*others[:place], 2 * half, *others[place:]), dim
+
+
+@space(Glu, "aten.glu", values=SPECIAL_VALUES, corners=16)
+def glu(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
+    shape, dim = pick_halved(pick)
+    x = ordinary(_SMOOTH, draw, shape, dtype)
     return pick.call(x) if dim is None else pick.call(x, dim=dim)
 
 

@@ -41,7 +41,7 @@ def _labels(make: Maker) -> Array:
     return make.draw.sprinkled(labels, [_classes(make) - 1, 1], 0.3) if _classes(make) > 1 else labels
 
 
-def _scored(make: Maker) -> list[Array]:
+def scored(make: Maker) -> list[Array]:
     return [make.scores(), _labels(make)]
 
 
@@ -51,7 +51,7 @@ def _general(make: Maker) -> Keywords:
 
 _SIZES = [*MATRICES, (7,), (2, 3, 5), (2, 3, 2, 3, 2), (0, 3, 2, 2), (2, 257, 3, 3), (130, 3, 2, 2)]
 _SIZES += [(2, 3, 1, length) for length in sizes.REDUCED[3::3]]
-_NLL = Loss(_scored, _general, shapes=[_IMAGES, _ROWS], size_shapes=_SIZES, integer_values=True)
+_NLL = Loss(scored, _general, shapes=[_IMAGES, _ROWS], size_shapes=_SIZES, integer_values=True)
 replace(_NLL, special=("zero", "inf", "nan")).register(_NLL_LOSS)
 replace(
     _NLL,
@@ -74,13 +74,13 @@ def probabilities(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 def ignored_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     for shape in (_ROWS, _IMAGES):
         make = Maker(draw, dtype, shape)
-        x, labels = _scored(make)
+        x, labels = scored(make)
         for ignored in (-100, -1, 0, 255):
             keywords = {} if ignored == -100 else {"ignore_index": ignored}
             operands = [x, draw.sprinkled(labels, [ignored], 0.3)]
             yield from _each(f"{len(shape)}d/ignoring={ignored}", operands, **keywords)
     make = Maker(draw, dtype, _ROWS)
-    x, labels = _scored(make)
+    x, labels = scored(make)
     yield from _each("uint8-labels", [x, replace(labels, dtype=torch.uint8).with_values(labels.data)])
     if op.name == _CROSS_ENTROPY:
         yield from _each("probabilities", [x, make.probabilities()])
@@ -120,7 +120,7 @@ def nothing_counts(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """The mean of no rows is NaN, and a NaN in an ignored row goes nowhere."""
     for shape in (_ROWS, _IMAGES):
         make, rank = Maker(draw, dtype, shape), f"{len(shape)}d"
-        x, labels = _scored(make)
+        x, labels = scored(make)
         spoilt = x.with_values(np.where(np.expand_dims(labels.data == 1, 1), math.nan, x.data))
         weight = draw.sprinkled(make.weights(shape[1]), [0], 0.5)
         yield from _each(f"{rank}/all-ignored", [x, labels.with_values(labels.data * 0 - 100)])
@@ -146,7 +146,7 @@ def extreme_logits(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 def labels_out_of_range(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     shapes = [_ROWS] if op.name == _MARGIN else [_ROWS, _IMAGES]
     for shape in shapes:
-        x, labels = _scored(Maker(draw, dtype, shape))
+        x, labels = scored(Maker(draw, dtype, shape))
         for label in (-1, shape[1]):
             yield from _each(f"{len(shape)}d/label={label}", [x, draw.sprinkled(labels, [label], 0)])
 
@@ -154,7 +154,7 @@ def labels_out_of_range(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 @extra_calls("errors", *_INDEXED)
 def invalid_arguments(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     make = Maker(draw, dtype, _ROWS)
-    x, labels = _scored(make)
+    x, labels = scored(make)
     yield Call("short-weight", x, labels, weight=make.weights(_ROWS[1] - 1))
     yield Call("float-labels", x, make.scores(0, 1, _ROWS[0]))
     if op.name == _CROSS_ENTROPY:
@@ -168,7 +168,7 @@ class MultiMargin(Loss):
 
 
 MultiMargin(
-    _scored,
+    scored,
     lambda make: {"p": 2, "margin": 1.75, "weight": make.weights(_classes(make))},
     shapes=[_ROWS],
     size_shapes=[shape for shape in (*MATRICES, (7,)) if shape[0]],

@@ -11,15 +11,15 @@ from torchstone.operators.losses.loss_terms import SOURCE, functional, margin_pl
 _CASCADE = 16
 
 
-def _classes_last(scores: Step) -> Step:
+def classes_last(scores: Step) -> Step:
     return scores.moved(lambda data: np.moveaxis(data, min(1, data.ndim - 1), -1))
 
 
-def _picked(scores: Step, index: Data) -> Step:
+def picked(scores: Step, index: Data) -> Step:
     return scores.moved(lambda data: np.take_along_axis(data, index, -1))
 
 
-def _partial_sums(terms: Step, roundings: int) -> Step:
+def partial_sums(terms: Step, roundings: int) -> Step:
     """A sum whose partial results may be rounded to a 16-bit dtype, so many times in a row."""
     total = terms.sum()
     if terms.dtype not in dtypes.HALVES:
@@ -30,7 +30,7 @@ def _partial_sums(terms: Step, roundings: int) -> Step:
     return total.plus_error(np.expm1(roundings * form.eps / 2) * (magnitude + np.sum(terms.error)))
 
 
-def _roundings(target: Array) -> int:
+def row_roundings(target: Array) -> int:
     """The CPU's cascade of partial sums, or CUDA's one for each image of a spatial target."""
     cascade = min(target.size, _CASCADE * -(-target.size.bit_length() // 4))
     return max(cascade, target.shape[0]) if target.ndim > 1 else cascade
@@ -46,20 +46,20 @@ def _by_index(
     roundings: int = 0,
 ) -> Expected:
     """Ignored rows count for nothing, whatever they hold. The mean is over the weights of the others."""
-    log_p = _classes_last(log_p)
+    log_p = classes_last(log_p)
     labels = target.data.astype(np.int64).reshape(log_p.value.shape[:-1])
     kept, classes = labels != (-100 if ignore_index is None else ignore_index), log_p.value.shape[-1]
     labels = labels * kept
     shares = Step.of(kept if weight is None else np.where(kept, weight.data[labels], 0), log_p.dtype)
-    loss = -_picked(log_p, labels[..., None]).moved(lambda data: data[..., 0])
+    loss = -picked(log_p, labels[..., None]).moved(lambda data: data[..., 0])
     loss = (loss if weight is None else loss * shares).where(kept, 0)
-    roundings = roundings or min(_roundings(target), int(kept.sum()))  # adding an ignored row's 0 is exact
+    roundings = roundings or min(row_roundings(target), int(kept.sum()))  # adding an ignored row's 0 is exact
 
     def reduce(rows: Step) -> Step:
         if reduction == "none":
             return rows
-        total = _partial_sums(rows, roundings)
-        return total if reduction == "sum" else total / _partial_sums(shares, roundings)
+        total = partial_sums(rows, roundings)
+        return total if reduction == "sum" else total / partial_sums(shares, roundings)
 
     result = reduce(loss)
     if label_smoothing:
@@ -87,7 +87,7 @@ def _log_softmax(logits: Step) -> Step:
 def _cross_entropy(log_p: Step, target: Array, weight: Array | None = None, **keywords: Any) -> Expected:
     if not target.dtype.is_floating_point:
         return _by_index(log_p, target, weight, **keywords)
-    log_p, shares = _classes_last(log_p), _classes_last(step_of(target))
+    log_p, shares = classes_last(log_p), classes_last(step_of(target))
     if smoothing := keywords.get("label_smoothing"):
         shares = shares * (1 - smoothing) + smoothing / shares.value.shape[-1]
     terms, reduction = -weighted(log_p * shares, weight), keywords.get("reduction", "mean")
@@ -117,7 +117,7 @@ def linear_cross_entropy(
     if options is None:
         return _cross_entropy(_log_softmax(logits.widened()).to(x.dtype), target, **rest)
     chunks = -(-target.size // (options.batch_chunk_size or 1))
-    return _cross_entropy(_log_softmax(logits), target, roundings=2 * chunks + _roundings(target), **rest)
+    return _cross_entropy(_log_softmax(logits), target, roundings=2 * chunks + row_roundings(target), **rest)
 
 
 @functional("multi_margin_loss")
@@ -132,23 +132,31 @@ def multi_margin_loss(
     labels = target.data[..., None]
     scores = step_of(x).moved(lambda data: data.reshape(*target.shape, x.shape[-1] if x.ndim else 1))
     classes = scores.value.shape[-1]
-    hinge = margin_plus(margin, scores, _picked(scores, labels)).where(np.arange(classes) != labels, 0)
+    hinge = margin_plus(margin, scores, picked(scores, labels)).where(np.arange(classes) != labels, 0)
     weight = weight and weight.with_values(weight.data.ravel()[labels])
     terms = weighted(hinge * hinge if p == 2 else hinge, weight)
     return _per_class(terms, -1, classes, reduction)
 
 
-@functional("multilabel_margin_loss")
-def multilabel_margin_loss(x: Array, target: Array, reduction: str = "mean") -> Expected:
-    """The labels of a row are those before its first negative one."""
+def label_margins(x: Array, target: Array) -> tuple[Step, Data]:
+    """For each label of a row and each class: the hinge between them, and whether they are the same.
+
+    The labels of a row are those before its first negative one.
+    """
     scores, labels = step_of(x).moved(np.atleast_1d), np.atleast_1d(target.data)
     listed = np.logical_and.accumulate(labels >= 0, -1)
     most = listed.sum(-1).max(initial=0)
     labels, listed, classes = (labels * listed)[..., :most], listed[..., :most, None], labels.shape[-1]
-    is_label = ((labels[..., None] == np.arange(classes)) & listed).any(-2, keepdims=True)
+    same = (labels[..., None] == np.arange(classes)) & listed
     others = scores.moved(lambda data: data[..., None, :])
-    hinge = margin_plus(1, others, _picked(scores, labels).moved(lambda data: data[..., None]))
-    return _per_class(hinge.where(listed & ~is_label, 0), (-2, -1), classes, reduction)
+    hinge = margin_plus(1, others, picked(scores, labels).moved(lambda data: data[..., None]))
+    return hinge.where(listed & ~same.any(-2, keepdims=True), 0), same
+
+
+@functional("multilabel_margin_loss")
+def multilabel_margin_loss(x: Array, target: Array, reduction: str = "mean") -> Expected:
+    hinge, same = label_margins(x, target)
+    return _per_class(hinge, (-2, -1), same.shape[-1], reduction)
 
 
 def _per_class(terms: Step, axes: int | tuple[int, ...], classes: int, reduction: str) -> Expected:

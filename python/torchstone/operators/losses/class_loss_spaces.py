@@ -32,19 +32,19 @@ def _pick_shape(pick: Pick, work: float) -> Shape:
     return tuple({"N": rows, "C": classes}.get(token) or int(token.strip("NC") or 0) for token in frame)
 
 
-def _labels(shape: Shape, classes: int, draw: Draw) -> Array:
+def labels_to_both_ends(shape: Shape, classes: int, draw: Draw) -> Array:
     """They reach both ends."""
     labels = draw.indices(shape, classes).data.copy()
     labels.reshape(-1)[:1], labels.reshape(-1)[-1:] = 0, classes - 1
     return array(labels, torch.int64, broadcastable=True)
 
 
-def _shares(rows: int) -> dict[str, float]:
+def ignored_shares(rows: int) -> dict[str, float]:
     """Of the rows that are ignored."""
     return {"none": 0, "some": 0.3, "most": 1 - _FEW_ROWS / max(rows, 2 * _FEW_ROWS)}
 
 
-def _pick_ignored(
+def pick_ignored(
     labels: Array, classes: int, share: float, pick: Pick, draw: Draw
 ) -> tuple[Array, dict[str, Any]]:
     index = pick.detail(
@@ -56,7 +56,7 @@ def _pick_ignored(
     return labels.with_values(np.where(ignored, index, labels.data)), keywords
 
 
-def _pick_weight(classes: int, dtype: torch.dtype, pick: Pick, draw: Draw) -> Array | None:
+def pick_class_weight(classes: int, dtype: torch.dtype, pick: Pick, draw: Draw) -> Array | None:
     return draw.integers(classes, dtype, 1, 3) if pick.flag("weight") else None
 
 
@@ -64,13 +64,13 @@ def _pick_weight(classes: int, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ar
 def nll_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     shape = _pick_shape(pick, work=2)
     classes, rest = shape[len(shape) > 1], (*shape[: len(shape) > 1], *shape[2:])
-    share = pick.choice("ignored", _shares(math.prod(rest)))
-    labels, keywords = _pick_ignored(_labels(rest, classes, draw), classes, share, pick, draw)
+    share = pick.choice("ignored", ignored_shares(math.prod(rest)))
+    labels, keywords = pick_ignored(labels_to_both_ends(rest, classes, draw), classes, share, pick, draw)
     if pick.detail("uint8", (False, True)) and len(shape) < 3:
         labels = array(np.where(labels.data < 0, 0, labels.data % min(classes, 256)), torch.uint8)
     make = Maker(draw, dtype, shape, whole=labels.size > _FEW_ROWS)
     x = tiled(shape, lambda size: make.scores(-4, -1, size))
-    weight = _pick_weight(classes, dtype, pick, draw)
+    weight = pick_class_weight(classes, dtype, pick, draw)
     return pick.call(x, labels, weight, reduction=pick_reduction(op, pick), **keywords)
 
 
@@ -88,14 +88,14 @@ def _logits(shape: Shape, dtype: torch.dtype, draw: Draw, offset: float) -> Arra
 def cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     shape = _pick_shape(pick, work=16)
     classes, rest = shape[len(shape) > 1], (*shape[: len(shape) > 1], *shape[2:])
-    share = pick.detail("ignored", _shares(math.prod(rest)))
-    target, keywords = _pick_ignored(_labels(rest, classes, draw), classes, share, pick, draw)
+    share = pick.detail("ignored", ignored_shares(math.prod(rest)))
+    target, keywords = pick_ignored(labels_to_both_ends(rest, classes, draw), classes, share, pick, draw)
     if pick.flag("probabilities"):
         scale = 2.0 ** -min(classes.bit_length(), 12)
         target, keywords = tiled(shape, lambda size: draw.ordinary(size, dtype, scale, 2 * scale)), {}
     keywords["label_smoothing"] = pick.among("label_smoothing", {"0": [0.0], "some": [0.1, 0.2, 1.0]})
     x = _logits(shape, dtype, draw, pick.detail("offset", {"0": 0, "3": 3, "-7": -7, "100": 100}))
-    weight = _pick_weight(classes, dtype, pick, draw)
+    weight = pick_class_weight(classes, dtype, pick, draw)
     return pick.call(x, target, weight, reduction=pick_reduction(op, pick), **keywords)
 
 
@@ -107,9 +107,9 @@ def linear_cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dra
     )
     x, matrix = (terms(draw, (count, features), dtype, features) for count in (rows, classes))
     x = x.with_values(x.data / 2 ** (features.bit_length() // 2 + 1))  # keeps the logits near 1
-    share = pick.detail("ignored", _shares(rows))
-    labels, keywords = _pick_ignored(_labels((rows,), classes, draw), classes, share, pick, draw)
-    keywords["weight"] = _pick_weight(classes, dtype, pick, draw)
+    share = pick.detail("ignored", ignored_shares(rows))
+    labels, keywords = pick_ignored(labels_to_both_ends((rows,), classes, draw), classes, share, pick, draw)
+    keywords["weight"] = pick_class_weight(classes, dtype, pick, draw)
     keywords["linear_bias"] = draw.ordinary(classes, dtype, -1, 1) if pick.flag("bias") else None
     if op.full_name == op.name:
         keywords["label_smoothing"] = pick.choice("label_smoothing", (0.0, 0.2))
@@ -123,7 +123,7 @@ def linear_cross_entropy(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dra
     return pick.call(x, matrix, labels, reduction=reduction, options=options, **keywords)
 
 
-def _pick_rows(dtype: torch.dtype, pick: Pick, draw: Draw, work: float) -> Maker:
+def pick_rows(dtype: torch.dtype, pick: Pick, draw: Draw, work: float) -> Maker:
     """Of no rows, PyTorch returns uninitialised memory."""
     batch = pick.batch("batch", ranks=(1, 0))
     rows, classes = pick.sizes(
@@ -136,21 +136,21 @@ def _pick_rows(dtype: torch.dtype, pick: Pick, draw: Draw, work: float) -> Maker
 
 @space("nn.functional.multi_margin_loss")
 def multi_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    make = _pick_rows(dtype, pick, draw, work=8)
+    make = pick_rows(dtype, pick, draw, work=8)
     *rows, classes = make.shape
     return pick.call(
         make.scores(),
-        _labels(tuple(rows), classes, draw),
+        labels_to_both_ends(tuple(rows), classes, draw),
         p=pick.choice("p", (1, 2)),
         margin=pick.among("margin", {"1": [1.0], "other": [1.75, 0.25, 0.0]}),
-        weight=_pick_weight(classes, dtype, pick, draw),
+        weight=pick_class_weight(classes, dtype, pick, draw),
         reduction=pick_reduction(op, pick),
     )
 
 
 @space("nn.functional.multilabel_margin_loss")
 def multilabel_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    make = _pick_rows(dtype, pick, draw, work=100)
+    make = pick_rows(dtype, pick, draw, work=100)
     x, labels = label_lists(make)
     if pick.flag("duplicates"):
         labels = labels.with_values(np.where(labels.data < 0, -1, labels.data // 2))

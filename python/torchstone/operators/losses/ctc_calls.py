@@ -36,7 +36,7 @@ def log_probabilities(draw: Draw, shape: Shape, dtype: torch.dtype) -> Array:
     return array((logits - np.log(np.exp(logits).sum(-1, keepdims=True))).astype(np.float32), dtype)
 
 
-def _operands(make: Maker) -> list[Any]:
+def alignable(make: Maker) -> list[Any]:
     """Labels avoid the first class and the last, so that either can be the blank. All rows can be aligned."""
     frames, rows, classes, labels = make.shape
     log_p = log_probabilities(make.draw, (frames, rows, classes), make.dtype)
@@ -84,11 +84,11 @@ class Ctc(Loss):
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from super().typical(op, dtype, draw)
         # Only here does the backward kernel get the incoming gradient itself.
-        yield Call("defaults/none", *_operands(Maker(draw, dtype, _SHAPE)), reduction="none")
+        yield Call("defaults/none", *alignable(Maker(draw, dtype, _SHAPE)), reduction="none")
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from super().arguments(op, dtype, draw)
-        log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+        log_p, targets, frames, lengths = alignable(Maker(draw, dtype, _SHAPE))
         joined = array(targets.data[np.arange(_SHAPE[3]) < lengths.data[:, None]], torch.int64)
         first = [x.with_values(x.data[0]) for x in (targets, frames, lengths)]
         forms = {
@@ -103,7 +103,7 @@ class Ctc(Loss):
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from super().values(op, dtype, draw)
-        log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+        log_p, targets, frames, lengths = alignable(Maker(draw, dtype, _SHAPE))
         repeated = targets.with_values(np.ones(targets.shape))
         # Four equal labels need seven frames.
         short = [log_p, repeated, frames.with_values([6, 7, 3, 1, 13]), lengths.with_values([4, 4, 4, 0, 4])]
@@ -118,18 +118,18 @@ class Ctc(Loss):
         for label, scores in others.items():
             yield from self.each_reduction(label, [scores, targets, frames, lengths])
         for shape in _LONG:
-            yield Call(f"shape={shape}", *_operands(Maker(draw, dtype, shape)), reduction="none")
+            yield Call(f"shape={shape}", *alignable(Maker(draw, dtype, shape)), reduction="none")
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from super().errors(op, dtype, draw)
-        log_p, targets, frames, lengths = _operands(Maker(draw, dtype, _SHAPE))
+        log_p, targets, frames, lengths = alignable(Maker(draw, dtype, _SHAPE))
         yield Call("too-many-frames", log_p, targets, frames.with_values(frames.data + 1), lengths)
         yield Call("too-many-labels", log_p, targets, frames, lengths.with_values(lengths.data + 1))
         yield Call("blank-past-the-classes", log_p, targets, frames, lengths, blank=_SHAPE[2])
 
 
 Ctc(
-    _operands,
+    alignable,
     lambda make: {"blank": make.shape[2] - 1, "zero_infinity": True},
     shapes=[_SHAPE],
     size_shapes=_SIZES,

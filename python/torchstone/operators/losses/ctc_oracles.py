@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import torch
 
 from torchstone.operators import Array, Data, Expected, Step, bounds, gamma
 from torchstone.operators.losses.loss_terms import functional, reduced
@@ -12,7 +13,7 @@ def _lengths(lengths: Any) -> Data:
     return np.atleast_1d(lengths.data if isinstance(lengths, Array) else lengths).astype(np.int64)
 
 
-def _states(targets: Data, lengths: Data, blank: int) -> Data:
+def states_of(targets: Data, lengths: Data, blank: int) -> Data:
     """For each row, its labels with a blank before, between and after them."""
     rows = np.split(targets, np.cumsum(lengths)) if targets.ndim == 1 else targets
     states = np.full((len(lengths), 2 * lengths.max(initial=0) + 1), blank)
@@ -21,8 +22,13 @@ def _states(targets: Data, lengths: Data, blank: int) -> Data:
     return states
 
 
-def _forward(log_p: Data, states: Data, frames: Data, lengths: Data) -> tuple[Data, Data]:
-    """The log-likelihood of each row, and the sum over its frames of the largest magnitude in each."""
+def forward_pass(
+    log_p: Data, states: Data, frames: Data, lengths: Data, history: Data | None = None
+) -> tuple[Data, Data]:
+    """The log-likelihood of each row, and the sum over its frames of the largest magnitude in each.
+
+    `history` gets the log-probability of arriving in each state at each frame.
+    """
     rows, width = states.shape
     may_skip = states != np.pad(states, ((0, 0), (2, 0)))[:, :width]
     in_use = np.arange(width) <= 2 * lengths[:, None]
@@ -34,10 +40,17 @@ def _forward(log_p: Data, states: Data, frames: Data, lengths: Data) -> tuple[Da
         arriving = np.logaddexp(arriving, np.where(may_skip, alpha[:, :-2], -np.inf))
         after = arriving + np.take_along_axis(log_p[frame], states, 1)
         live = in_use & (frame < frames)[:, None]
+        if history is not None:
+            history[frame] = np.where(live, arriving, -np.inf)
         alpha[:, 2:] = np.where(live, after, alpha[:, 2:])
         traffic += np.where(live & np.isfinite(after), np.abs(arriving) + np.abs(after), 0).max(1)
     last = np.take_along_axis(alpha, 2 * lengths[:, None] + [1, 2], 1)
     return np.logaddexp(*last.T), traffic
+
+
+def log_sum_roundings(dtype: torch.dtype) -> float:
+    """The roundoffs in the logarithm of a sum of three shifted exponentials, the largest of which is 1."""
+    return 3 + sum(bounds.function_roundings(row, dtype) for row in ("exp", "log"))
 
 
 @functional("ctc_loss")
@@ -53,9 +66,8 @@ def ctc_loss(
     """A log-sum-exp does not magnify errors, so those of the frames add up: two sums and a logarithm each."""
     frames, lengths = _lengths(input_lengths), _lengths(target_lengths)
     log_p = log_probs.data if log_probs.ndim == 3 else log_probs.data[:, None]
-    likelihood, traffic = _forward(log_p, _states(targets.data, lengths, blank), frames, lengths)
-    # The roundoffs in the logarithm of a sum of three shifted exponentials, the largest of which is 1.
-    log_sum = 3 + sum(bounds.function_roundings(row, log_probs.dtype) for row in ("exp", "log"))
+    likelihood, traffic = forward_pass(log_p, states_of(targets.data, lengths, blank), frames, lengths)
+    log_sum = log_sum_roundings(log_probs.dtype)
     error = gamma(1, log_probs.dtype) * (traffic + np.abs(likelihood) + log_sum * (frames + 1))
     loss = Step.of(-likelihood, log_probs.dtype).plus_error(error)
     if zero_infinity:

@@ -57,7 +57,7 @@ def _shapes(make: Maker) -> dict[str, dict[str, tuple[int, ...]]]:
     }
 
 
-def _pick_weight(name: str, make: Maker, pick: Pick) -> Array | None:
+def pick_weight(name: str, make: Maker, pick: Pick) -> Array | None:
     """Under a sparse one, a lost term shows in a long sum."""
     shapes = _shapes(make)
     some: dict[str, Any] = {**shapes["same"], **shapes["broadcast"], "sparse": "sparse"}
@@ -98,9 +98,9 @@ def difference(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call
 @space(*full_names("binary_cross_entropy", "multilabel_soft_margin_loss"))
 def binary(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     make = replace(pick_maker(dtype, pick, draw, work=24), whole=False)
-    keywords = {"reduction": pick_reduction(op, pick), "weight": _pick_weight("weight", make, pick)}
+    keywords = {"reduction": pick_reduction(op, pick), "weight": pick_weight("weight", make, pick)}
     if op.name.endswith("with_logits"):
-        keywords["pos_weight"] = _pick_weight("pos_weight", make, pick)
+        keywords["pos_weight"] = pick_weight("pos_weight", make, pick)
     x = make.probabilities() if op.name.endswith("entropy") else make.scores()
     target = (
         draw.integers(make.shape, dtype, 0, 1) if pick.detail("hard", (False, True)) else make.probabilities()
