@@ -229,7 +229,10 @@ Piecewise(
 ).declare(_kernel("logit", "logit"))
 
 _SMALLER = "a gradient that broadcasts"
-leave_out(Limitation("combinations", "the CPU may crash on one", part=_SMALLER), "aten.gelu_backward")
+leave_out(
+    Limitation("combinations", "oneDNN refuses one on the CPU, or crashes", part=_SMALLER),
+    "aten.gelu_backward",
+)
 leave_out(
     Limitation("combinations", "the kernels allocate the result like it", part=_SMALLER),
     "aten.log_sigmoid_backward",
