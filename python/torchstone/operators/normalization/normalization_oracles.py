@@ -15,13 +15,13 @@ _SOURCE = "statistics summed in any order, without cancellation"
 
 
 @dataclass(frozen=True)
-class _Statistic:
+class Statistic:
     values: Data
     error: dtypes.Values = 0.0
 
-    def stored(self, dtype: torch.dtype) -> "_Statistic":
+    def stored(self, dtype: torch.dtype) -> "Statistic":
         """After a rounding into `dtype`."""
-        return _Statistic(self.values, self.error + dtypes.ulp(np.abs(self.values) + self.error, dtype) / 2)
+        return Statistic(self.values, self.error + dtypes.ulp(np.abs(self.values) + self.error, dtype) / 2)
 
     def expected(self, shape: Sequence[int], dtype: torch.dtype) -> Expected:
         """A running mean that meets an infinity turns into NaN, where a sum does not."""
@@ -40,7 +40,7 @@ def _rsqrt(dtype: torch.dtype) -> float:
     return 1 + bounds.function_roundings("rsqrt", dtype)
 
 
-def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_Statistic, _Statistic]:
+def moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[Statistic, Statistic]:
     """The mean and the biased variance.
 
     In two passes or by Welford's updates, each deviation is off by the error of a mean, which gives the
@@ -55,20 +55,20 @@ def _moments(data: Data, dims: tuple[int, ...], dtype: torch.dtype) -> tuple[_St
     variance = average(np.square(data - mean))
     drift = bounds.sum_error(average(np.abs(data)), count, dtype, roundings=3)
     error = bounds.sum_error(variance, count, dtype, roundings=6) + drift * (2 * np.sqrt(variance) + drift)
-    return _Statistic(mean, drift), _Statistic(variance, error)
+    return Statistic(mean, drift), Statistic(variance, error)
 
 
-def _inverse_deviation(variance: _Statistic, eps: float, dtype: torch.dtype, lost: float = 0) -> _Statistic:
+def inverse_deviation(variance: Statistic, eps: float, dtype: torch.dtype, lost: float = 0) -> Statistic:
     """Epsilon may be off by `lost`. The variance is never negative, however large its error."""
     values = 1 / np.sqrt(variance.values + eps)
     largest = 1 / np.sqrt(np.maximum(variance.values - variance.error, 0) + max(eps - lost, 0))
     least = 1 / np.sqrt(variance.values + variance.error + eps + lost)
     moved = np.maximum(largest - values, values - least)
-    return _Statistic(values, moved + largest * bounds.gamma(_rsqrt(dtype), dtype))
+    return Statistic(values, moved + largest * bounds.gamma(_rsqrt(dtype), dtype))
 
 
-def _normalized(
-    x: Array, data: Data, mean: _Statistic, scale: _Statistic, weight: dtypes.Values, bias: dtypes.Values
+def normalized(
+    x: Array, data: Data, mean: Statistic, scale: Statistic, weight: dtypes.Values, bias: dtypes.Values
 ) -> Expected:
     """A kernel may fold the mean into the bias, so its roundings scale with |x| + |mean|."""
     values, error = data - mean.values, np.abs(data)
@@ -85,7 +85,7 @@ def _normalized(
     return within(values.reshape(x.shape), x.dtype, error.reshape(x.shape), _SOURCE)
 
 
-def _affine(weight: Array | None, bias: Array | None, shape: Sequence[int]) -> tuple[Any, Any]:
+def affine(weight: Array | None, bias: Array | None, shape: Sequence[int]) -> tuple[Any, Any]:
     factor = 1.0 if weight is None else weight.data.reshape(shape)
     return factor, 0.0 if bias is None else bias.data.reshape(shape)
 
@@ -96,23 +96,51 @@ def _refusable(result: Expected, *parameters: Array | None) -> Expected:
     return result.or_refused() if is_mixed else result
 
 
-def _saved(x: Array, shape: Sequence[int], *statistics: _Statistic) -> tuple[Expected, ...]:
+def _saved(x: Array, shape: Sequence[int], *statistics: Statistic) -> tuple[Expected, ...]:
     return tuple(statistic.expected(shape, dtypes.compute_type(x.dtype)) for statistic in statistics)
 
 
-def _updated(running: Array, batch: _Statistic, momentum: float) -> Expected:
+def _updated(running: Array, batch: Statistic, momentum: float) -> Expected:
     """Each sample's update may be stored, before their mean is taken."""
     old = running.data.reshape(1, -1, 1)
     size = np.abs(old) * (1 + abs(momentum)) + np.abs(momentum * batch.values)
     relative = _roundings(4, running.dtype) + bounds.gamma(len(batch.values), running.dtype)
     error = abs(momentum) * batch.error + relative * size
-    each = _Statistic((1 - momentum) * old + momentum * batch.values, error)
+    each = Statistic((1 - momentum) * old + momentum * batch.values, error)
     if len(batch.values) > 1:
         each = each.stored(running.dtype)
-    mean = _Statistic(each.values.mean(axis=0), each.error.mean(axis=0))
+    mean = Statistic(each.values.mean(axis=0), each.error.mean(axis=0))
     expected = mean.expected(running.shape, running.dtype)
     too_large = np.abs(each.values) + each.error > dtypes.format_of(running.dtype).max
     return expected.overflowing_where(too_large.any(axis=0).ravel() & (len(batch.values) > 1))
+
+
+def batch_moments(
+    data: Data, dims: tuple[int, ...], dtype: torch.dtype, stored_in: torch.dtype
+) -> tuple[Statistic, Statistic]:
+    """Deviations may be taken from the stored mean."""
+    mean, variance = moments(data, dims, dtype)
+    mean = mean.stored(stored_in)
+    error = variance.error + mean.error**2 + _roundings(2, stored_in) * variance.values
+    return mean, Statistic(variance.values, error)
+
+
+def running_updates(
+    running_mean: Array | None,
+    running_var: Array | None,
+    mean: Statistic,
+    variance: Statistic,
+    count: int,
+    momentum: float,
+) -> dict[Array, Any]:
+    """From the mean and the biased variance of `count` elements."""
+    if running_mean is None or running_var is None:
+        return {}
+    unbiased = Statistic(*(part * count / (count - 1) for part in (variance.values, variance.error)))
+    return {
+        running_mean: _updated(running_mean, mean, momentum),
+        running_var: _updated(running_var, unbiased, momentum),
+    }
 
 
 def _by_channel(
@@ -131,24 +159,18 @@ def _by_channel(
     stored_in = next((parameter.dtype for parameter in parameters if parameter is not None), x.dtype)
     updates: dict[Array, Any] = {}
     if training:
-        mean, variance = _moments(data, dims, x.dtype)
-        mean = mean.stored(stored_in)
-        # Deviations may be taken from the stored mean.
-        error = variance.error + mean.error**2 + _roundings(2, stored_in) * variance.values
-        variance = _Statistic(variance.values, error)
-        if running_mean is not None and running_var is not None:
-            count = x.size // mean.values.size
-            unbiased = _Statistic(*(part * count / (count - 1) for part in (variance.values, variance.error)))
-            updates[running_mean] = _updated(running_mean, mean, momentum)
-            updates[running_var] = _updated(running_var, unbiased, momentum)
+        mean, variance = batch_moments(data, dims, x.dtype, stored_in)
+        updates = running_updates(
+            running_mean, running_var, mean, variance, x.size // mean.values.size, momentum
+        )
     else:
         assert running_mean is not None
         assert running_var is not None
-        mean, variance = (_Statistic(part.data.reshape(1, -1, 1)) for part in (running_mean, running_var))
-    scale = _inverse_deviation(variance, eps, x.dtype).stored(stored_in)
-    result = _normalized(x, data, mean, scale, *_affine(weight, bias, (x.shape[1], 1)))
+        mean, variance = (Statistic(part.data.reshape(1, -1, 1)) for part in (running_mean, running_var))
+    scale = inverse_deviation(variance, eps, x.dtype).stored(stored_in)
+    result = normalized(x, data, mean, scale, *affine(weight, bias, (x.shape[1], 1)))
     if stored_in in dtypes.HALVES:
-        shift = _affine(weight, bias, (-1, *[1] * (x.ndim - 2)))[1]
+        shift = affine(weight, bias, (-1, *[1] * (x.ndim - 2)))[1]
         result = replace(
             result, bound=result.bound + _roundings(5, stored_in) * np.abs(result.values - shift)
         )
@@ -214,10 +236,10 @@ def native_group_norm(
 ) -> tuple[Expected, ...]:
     """CUDA rounds epsilon and the statistics to the input's dtype before it uses them."""
     data = x.data.reshape(batch, groups, channels // groups, places)
-    mean, variance = _moments(data, (2, 3), x.dtype)
-    scale = _inverse_deviation(variance, eps, x.dtype, lost=float(dtypes.ulp(eps, x.dtype)) / 2)
+    mean, variance = moments(data, (2, 3), x.dtype)
+    scale = inverse_deviation(variance, eps, x.dtype, lost=float(dtypes.ulp(eps, x.dtype)) / 2)
     mean, scale = mean.stored(x.dtype), scale.stored(x.dtype)
-    result = _normalized(x, data, mean, scale, *_affine(weight, bias, (*data.shape[1:3], 1)))
+    result = normalized(x, data, mean, scale, *affine(weight, bias, (*data.shape[1:3], 1)))
     saved = _saved(x, (batch, groups), mean, scale)
     return result, *(statistic.unspecified_where(not x.size) for statistic in saved)
 
@@ -235,9 +257,9 @@ def group_norm(
 def native_layer_norm(
     x: Array, normalized_shape: Sequence[int], weight: Array | None, bias: Array | None, eps: float
 ) -> tuple[Expected, ...]:
-    mean, variance = _moments(x.data, tuple(range(-len(normalized_shape), 0)), x.dtype)
-    scale = _inverse_deviation(variance, eps, x.dtype)
-    result = _normalized(x, x.data, mean, scale, *_affine(weight, bias, normalized_shape))
+    mean, variance = moments(x.data, tuple(range(-len(normalized_shape), 0)), x.dtype)
+    scale = inverse_deviation(variance, eps, x.dtype)
+    result = normalized(x, x.data, mean, scale, *affine(weight, bias, normalized_shape))
     saved = _saved(x, mean.values.shape, mean.stored(x.dtype), scale.stored(x.dtype))
     return result, *(statistic.unspecified_where(not x.size) for statistic in saved)
 

@@ -22,6 +22,7 @@ from torchstone.operators import (
     space,
     tiled,
 )
+from torchstone.operators.normalization.line_inputs import SHORT, lines_of
 from torchstone.operators.normalization.normalization_calls import (
     FUNCTIONAL_BATCH,
     FUNCTIONAL_GROUP,
@@ -41,23 +42,19 @@ def _frames(*frames: tuple[int | None, ...]) -> dict[str, Batch]:
     return {str(batch): batch for batch in map(Batch, frames)}
 
 
-_ROWS = {
+ROWS = {
     "matrix": _frames((None,)),
     "more": _frames((2, None), (1, None), (None, 1), (None, 3), (2, None, 2)),
 }
-_LINES = {"one": _frames((None,)), "more": _frames((2, None), (None, 1), (None, 3), (2, 1, None))}
+LINES = {"one": _frames((None,)), "more": _frames((2, None), (None, 1), (None, 3), (2, 1, None))}
 _SPATIAL = {
     "image": _frames((2, None), (None, 2), (3, None), (1, None), (None, 1)),
     "other": _frames((None,), (2, None, 2), (None, 1, 1), (1, 2, None)),
 }
-_PLANES = _SPATIAL | {"none": _frames(())}
-_BATCHES = {"few": (2, 3, 4, 8), "one": (1,), "many": (17, 32, 65, 129, 160)}
-_EPSILONS = (1e-5, 1e-6, 1e-3, 0.5)
-_STATISTICS = {"ordinary": ["ordinary"], "extreme": ("large-mean", "large", "small", "constant")}
-#: With larger inputs, a result could leave the range of float16.
-_MOST = 4096
-#: The gradient of a shorter line cancels almost to nothing, unless its spread is fair and epsilon is large.
-_SHORT = 8
+PLANES = _SPATIAL | {"none": _frames(())}
+BATCHES = {"few": (2, 3, 4, 8), "one": (1,), "many": (17, 32, 65, 129, 160)}
+EPSILONS = (1e-5, 1e-6, 1e-3, 0.5)
+STATISTICS = {"ordinary": ["ordinary"], "extreme": ("large-mean", "large", "small", "constant")}
 
 
 def _cost(*sizes: int) -> float:
@@ -65,31 +62,7 @@ def _cost(*sizes: int) -> float:
 
 
 def _input(lines: int, count: int, dtype: torch.dtype, pick: Pick, draw: Draw) -> Array:
-    """One line for each statistic, with a mean and a spread of its own, so that no other's will do.
-
-    In a long line, one element weighs as much as the rest: the last, or any. About half of the lines are
-    extreme, if any is, and the others keep the check sharp.
-    """
-    statistics = pick.among("statistics", _STATISTICS)
-    noise = tiled((lines, count), lambda shape: draw.ordinary(shape, dtype, -2, 2))
-    mean, spread = (draw.ordinary((lines, 1), torch.float32, *limits).data for limits in ((-2, 2), (0.5, 2)))
-    if count < _SHORT:
-        apart = np.where(np.arange(count) % 2, 1, -1) + noise.data / 4
-        return noise.with_values(apart * spread + mean / 2)
-    is_extreme = draw.mask((lines, 1)).data | (np.arange(lines) == 0)[:, None]
-    if statistics == "large-mean":
-        mean = mean + is_extreme * 2.0 ** min(dtypes.format_of(dtype).digits - 2, 10)
-    elif statistics == "constant":
-        mean, spread = np.where(is_extreme, np.rint(mean), mean), spread * ~is_extreme
-    elif statistics != "ordinary":  # the squares leave the range of float16, or are less than epsilon
-        factor = np.where(is_extreme, 2.0**7 if statistics == "large" else 2.0**-10, 1)
-        mean, spread = mean * factor, spread * factor
-    data = noise.data * spread
-    if count > 16:
-        places = np.where(draw.mask(lines).data, count - 1, draw.indices(lines, count).data)
-        data[np.arange(lines), places] = np.minimum(spread[:, 0] * math.isqrt(count), _MOST)
-    data += mean
-    return noise.with_values(data)
+    return lines_of(lines, count, dtype, draw, pick.among("statistics", STATISTICS))
 
 
 def _image(x: Array, shape: Shape, pick: Pick) -> Array:
@@ -100,9 +73,9 @@ def _image(x: Array, shape: Shape, pick: Pick) -> Array:
     return x
 
 
-def _epsilon(count: int, pick: Pick, choices: Sequence[float | None] = _EPSILONS) -> float | None:
+def _epsilon(count: int, pick: Pick, choices: Sequence[float | None] = EPSILONS) -> float | None:
     eps = pick.detail("eps", choices)
-    return 0.5 if count < _SHORT else eps
+    return 0.5 if count < SHORT else eps
 
 
 def _affine(op: Operator, dtype: torch.dtype, pick: Pick) -> dict[str, Any]:
@@ -122,14 +95,14 @@ def _parameter_dtype(dtype: torch.dtype, pick: Pick) -> torch.dtype:
     return torch.float32 if dtype in dtypes.HALVES and pick.flag("float32-parameters") else dtype
 
 
-def _extents(batch: int, plane: Batch, places: int) -> Shape:
+def extents(batch: int, plane: Batch, places: int) -> Shape:
     """All sizes but the channels. Without spatial dimensions, the batch takes their size."""
     return (batch, *plane.shape(places)) if plane.frame else (places,)
 
 
 @space(FUNCTIONAL_LAYER, NATIVE_LAYER, RMS, corners=20)
 def over_last_dimensions(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    batch, line = pick.among("batch", _ROWS), pick.among("normalized", _LINES)
+    batch, line = pick.among("batch", ROWS), pick.among("normalized", LINES)
     rows, width = pick.sizes(
         "rows", "width", cost=lambda rows, width: _cost(batch.numel(rows), line.numel(width))
     )
@@ -138,7 +111,7 @@ def over_last_dimensions(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dra
     x = x.like(x.data.reshape(shape[1:] if batch.frame == (None,) and rows == 1 else shape), dtype)
     options: dict[str, Any]
     if op.name == RMS:
-        options = {"weight": pick.flag("weight"), "eps": _epsilon(count, pick, (*_EPSILONS, None))}
+        options = {"weight": pick.flag("weight"), "eps": _epsilon(count, pick, (*EPSILONS, None))}
         options["parameter_dtype"] = _parameter_dtype(dtype, pick) if options["weight"] else None
     else:
         options = _affine(op, dtype, pick) | {"eps": _epsilon(count, pick)}
@@ -147,14 +120,14 @@ def over_last_dimensions(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dra
 
 @space(FUNCTIONAL_GROUP, NATIVE_GROUP, corners=20)
 def group_norm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    plane, batch = pick.among("plane", _PLANES), pick.among("batch", _BATCHES)
+    plane, batch = pick.among("plane", PLANES), pick.among("batch", BATCHES)
     groups = pick.among("groups", {"few": (2, 1, 3, 4), "many": (32, 8, 16, 33)})
     members, places = pick.sizes(
         Dim("group-size", 1),
         "places",
-        cost=lambda members, places: _cost(groups, members, *_extents(batch, plane, places)),
+        cost=lambda members, places: _cost(groups, members, *extents(batch, plane, places)),
     )
-    batch, *spatial = _extents(batch, plane, places)
+    batch, *spatial = extents(batch, plane, places)
     count = members * math.prod(spatial)
     batch += batch * count == 1  # a single value is refused
     x = _input(batch * groups, count, dtype, pick, draw)
@@ -168,15 +141,15 @@ def group_norm(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call
 @space(FUNCTIONAL_BATCH, *NATIVE_BATCH, corners=20)
 def by_channel(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     by_instance = op.name == INSTANCE
-    plane = pick.among("plane", _SPATIAL if by_instance else _PLANES)
-    batch = pick.among("batch", _BATCHES)
+    plane = pick.among("plane", _SPATIAL if by_instance else PLANES)
+    batch = pick.among("batch", BATCHES)
     mode = "training" if op.name == UPDATING else pick.choice("mode", ("training", "evaluation", "untracked"))
     channels, places = pick.sizes(
         Dim("channels", 1),
         Dim("places", 2 if by_instance else int(op.name != FUNCTIONAL_BATCH)),
-        cost=lambda channels, places: _cost(channels, *_extents(batch, plane, places)),
+        cost=lambda channels, places: _cost(channels, *extents(batch, plane, places)),
     )
-    batch, *spatial = _extents(batch, plane, places)
+    batch, *spatial = extents(batch, plane, places)
     area = math.prod(spatial)
     batch += batch * area == 1 and mode != "evaluation"  # a single value has no unbiased variance
     lines, count = (batch * channels, area) if by_instance else (channels, batch * area)
