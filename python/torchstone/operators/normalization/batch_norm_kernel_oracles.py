@@ -65,7 +65,9 @@ def update_stats(
     stored_in = x.dtype if running_mean is None else running_mean.dtype
     mean, variance = batch_moments(_planes(x), _DIMS, x.dtype, stored_in)
     updates = running_updates(running_mean, running_var, mean, variance, x.size // x.shape[1], momentum)
-    return Reference(_saved(x, mean, variance.stored(stored_in)), updates=updates)
+    centre, spread = _saved(x, mean, variance.stored(stored_in))
+    too_large = spread.values + spread.bound > dtypes.format_of(stored_in).max
+    return Reference((centre, spread.overflowing_where(too_large)), updates=updates)
 
 
 @oracle(kernels.STATS.name)
