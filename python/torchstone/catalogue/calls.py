@@ -52,6 +52,14 @@ class Point(NamedTuple):
     passing: Mapping[str, "Factor"]
 
 
+class Spelling(NamedTuple):
+    """Python's own syntax for an operator, such as `x[key] = values`, with arguments of its own."""
+
+    function: Callable[..., Any]
+    inplace: Callable[..., Any]
+    needs: tuple[Capability, ...] = ()
+
+
 _FORM_NEEDS = {Form.INPLACE: Capability.INPLACE, Form.OUT: Capability.OUT}
 _PLACE_NEEDS = {
     Place.OTHER_DEVICE: (Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES),
@@ -70,6 +78,8 @@ class Call:
     form = Form.FUNCTION
     place = Place.CURRENT
     point: Point | None = None
+    #: What to call in the place of the operator's function and forms.
+    spelling: Spelling | None = None
     #: The layout of `out=` tensors. Plain ones start empty, for the operator to resize.
     out_layout = PLAIN
     #: Whether `out=` takes a tuple, even of one tensor.
@@ -128,6 +138,11 @@ class Call:
     def is_first_backward(self) -> bool:
         return self.derived_from == ("backward", self.origin)
 
+    @property
+    def forms(self) -> Mapping[str, Callable[..., Any]]:
+        """The other ways to make this call."""
+        return {"inplace": self.spelling.inplace} if self.spelling else self.op.forms
+
     def layout_of(self, operand: Array) -> Layout:
         return self.layouts.get(operand, operand.layout)
 
@@ -141,6 +156,7 @@ class Call:
         if call.form in _FORM_NEEDS:
             needed.add(_FORM_NEEDS[call.form])
         needed.update(_PLACE_NEEDS.get(self.place, ()))
+        needed.update(call.spelling.needs if call.spelling else ())
         return needed | {Capability.RANDOM} if self.op.traits.random else needed
 
     def __repr__(self) -> str:

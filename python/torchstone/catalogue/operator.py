@@ -153,5 +153,5 @@ class Operator:
         self.function = replacements.get(id(self.function), self.function)
 
     def bind(self, call: Call) -> Call:
-        call.op, call.function = self, self.function
+        call.op, call.function = self, call.spelling.function if call.spelling else self.function
         return call

@@ -70,8 +70,8 @@ def layout_variants(call: Call, *, thorough: bool) -> Iterator[Call]:
 
 
 def as_method(call: Call) -> Iterator[Call]:
-    if "method" in call.op.forms and call.args and isinstance(call.args[0], Array):
-        yield call.variant("method", function=call.op.forms["method"])
+    if "method" in call.forms and call.args and isinstance(call.args[0], Array):
+        yield call.variant("method", function=call.forms["method"])
 
 
 def _can_hold(target: Array, output: Expected) -> bool:
@@ -83,7 +83,7 @@ def _can_hold(target: Array, output: Expected) -> bool:
 
 def in_place(call: Call, reference: Reference, layout: Layout) -> Iterator[Call]:
     """`x.op_(…)` with `x` in this layout, where the result fits `x`."""
-    if "inplace" not in call.op.forms or not call.args or reference.updates:
+    if "inplace" not in call.forms or not call.args or reference.updates:
         return
     if layout.lazy and isinstance(call.args[0], list):  # the dispatcher refuses to write to such a list
         return
@@ -108,7 +108,7 @@ def in_place(call: Call, reference: Reference, layout: Layout) -> Iterator[Call]
     if chosen or layout is PLAIN:
         yield call.variant(
             "inplace" if layout is PLAIN else f"inplace={layout.name}",
-            function=call.op.forms["inplace"],
+            function=call.forms["inplace"],
             form=Form.INPLACE,
             layouts={**call.layouts, **chosen},
         )
@@ -117,7 +117,7 @@ def in_place(call: Call, reference: Reference, layout: Layout) -> Iterator[Call]
 def into_out(call: Call, reference: Reference, layout: Layout) -> Iterator[Call]:
     """`op(…, out=…)` with outputs in this layout; plain ones start empty and must be resized."""
     outputs = reference.outputs
-    if "out" not in call.op.forms or "out" in call.kwargs or not call.takes_out or not outputs:
+    if "out" not in call.forms or "out" in call.kwargs or not call.takes_out or not outputs:
         return
     suited = sum(isinstance(x, Expected) and layout.suits(x.shape, x.dtype) for x in outputs)
     if layout.lazy and (call.op.traits.list_out or suited > 1):  # the dispatcher takes one lazy output

@@ -83,7 +83,7 @@ class Shrinker:
         call = self._call
         if call.form is Form.FUNCTION and call.function is not call.op.forms.get("method"):
             return
-        plain = call.variant("", function=call.op.function, form=Form.FUNCTION, out_layout=PLAIN)
+        plain = call.op.bind(call.variant("", form=Form.FUNCTION, out_layout=PLAIN))
         if self._trials.same_arguments(plain) is PASSES:
             yield "only " + {Form.INPLACE: "in place", Form.OUT: "with out="}.get(call.form, "as a method")
 

@@ -20,7 +20,7 @@ from torchstone.accuracy.stepwise import Step
 from torchstone.catalogue import sizes
 from torchstone.catalogue.aten import Aten, AtenFamily
 from torchstone.catalogue.bulk import terms, tiled
-from torchstone.catalogue.calls import DEVICE, Call, Form
+from torchstone.catalogue.calls import DEVICE, Call, Form, Spelling
 from torchstone.catalogue.dimensions import Dim
 from torchstone.catalogue.draw import Draw, Size
 from torchstone.catalogue.family import Axis, Calls, Family, extra_calls
@@ -47,6 +47,6 @@ from torchstone.core.layouts import (
 )
 from torchstone.core.placement import storage_of
 from torchstone.core.promotion import BFLOAT16_WITH_COMPLEX, category, complex_of, result_type, to_float
-from torchstone.core.vocabulary import OracleKind
+from torchstone.core.vocabulary import Capability, OracleKind
 from torchstone.operators.families import catalogue, load_oracles
 from torchstone.operators.references import oracle_of, reference

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -103,11 +102,37 @@ class IndexPut(Family):
                 indices = (array([0, wrong], torch.int64),)
                 yield Call(f"accumulate={accumulate}/{wrong}", x, indices, values, accumulate=accumulate)
 
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        x, rows, values = (
+            draw.ordinary((5, 7), dtype),
+            array([3, 0], torch.int64),
+            draw.ordinary((2, 7), dtype),
+        )
+        one = draw.ordinary((), dtype)
+        invalid = {
+            "too-many-indices": ((rows, rows, rows), one),
+            "unlike-indices": ((rows, array([1, 2, 3], torch.int64)), one),
+            "float-index": ((array(rows.data, torch.float32),), values),
+            "mask-shape": ((draw.mask((5, 6)),), one),
+            "values-shape": ((rows,), draw.ordinary((3, 7), dtype)),
+        }
+        for accumulate in (False, True):
+            for label, operands in invalid.items():
+                yield Call(f"accumulate={accumulate}/{label}", x, *operands, accumulate=accumulate)
+        yield Call("values-dtype", x, (rows,), array(values.data, torch.int32))
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        fill, rows = varied(draw, dtype), array([1, 0, 0, 1, 1, 0, 1], torch.bool)
+        yield Call("rows", fill((7, 37)).as_batch(), (rows.as_batch(),), fill((37,)))
+
 
 IndexPut().register("index_put")
-leave_out(Limitation(("errors", "batched"), NOT_WRITTEN), "index_put")
 leave_out(
-    Limitation("combinations", "torch.index_put takes no None", part="whole dimensions before an index"),
+    Limitation(
+        "combinations",
+        "torch.index_put takes no None; the axis arguments assigns to them",
+        part="whole dimensions before an index",
+    ),
     "index_put",
 )
 leave_out(Limitation("method", "the function is the method"), "__getitem__")
@@ -142,29 +167,75 @@ class ByMask(Family):
         if op.name in _NONZERO and dtypes.is_inexact(dtype):
             for name in special_values(dtype):
                 yield _masked(op, name, draw, special(draw, dtype, [name]), (7, 37), 0.9)
-        elif op.name != _UNSAFE[1]:
+        elif op.name == _UNSAFE[1]:
+            yield _masked(op, "special", draw, special(draw, dtype, ["inf", "nan", "wide"]), (7, 37), 0.9)
+        else:
             yield _masked(op, "special", draw, special(draw, dtype), (7, 37), 0.9)
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for label, shape in shapes():
             if op.name not in _UNSAFE or (shape and all(shape) and shape[0] <= 4097):
                 yield _masked(op, label, draw, varied(draw, dtype), shape)
+        if op.name in _UNSAFE:
+            for label, shape in shapes(2**15):
+                if shape and (not all(shape) or shape[0] > 4097):
+                    yield _masked(op, label, draw, varied(draw, dtype), shape)
 
 
 ByMask().register("masked_select", "masked_scatter", "repeat_interleave", *_NONZERO, *_UNSAFE)
-leave_out(index_data.NO_ERRORS, "masked_select", "masked_scatter", *_NONZERO)
-leave_out(index_data.NO_ROWS, "masked_select", "masked_scatter", *_NONZERO)
-leave_out(Limitation("long", NOT_WRITTEN), "masked_scatter", "argwhere", "nonzero_static")
-leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "masked_select", "nonzero")
-leave_out(Limitation(("errors", "batched"), NOT_WRITTEN), "repeat_interleave", *_UNSAFE)
+leave_out(Limitation("errors", "it takes any tensor, and nothing else"), "argwhere")
+leave_out(index_data.NO_ROWS, "masked_select", "masked_scatter", *_NONZERO, _UNSAFE[1])
+leave_out(index_data.NARROW_SUM, _UNSAFE[0])
+leave_out(
+    Limitation("long", SAVES_TIME, except_in=[torch.float32]), "masked_select", "masked_scatter", *_NONZERO
+)
 leave_out(index_data.UNCHECKED, *_UNSAFE)
-leave_out(Limitation("sizes", NOT_WRITTEN, part="empty, 0-dim and long tensors"), *_UNSAFE)
-leave_out(Limitation("values", NOT_WRITTEN, part="special values"), _UNSAFE[1])
+leave_out(Limitation("sizes", "they have no dimension to index", part="0-dim tensors"), *_UNSAFE)
+leave_out(Limitation("sizes", SAVES_TIME, part="most lengths above 4097"), *_UNSAFE)
 
 
-@extra_calls("long", "masked_select", "nonzero")
+@extra_calls("long", "masked_select", "masked_scatter", *_NONZERO)
 def long(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield _masked(op, "n=2^24+43", draw, varied(draw, dtype), (2**24 + 43,), 0.999)
+
+
+@extra_calls("batched", "repeat_interleave", _UNSAFE[0])
+def independent_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    x = varied(draw, dtype)((7, 13))
+    if op.name == "repeat_interleave":
+        yield Call("rows", x.as_batch(), array(np.arange(13) % 4, torch.int64), 1)
+    else:
+        yield Call("rows", x, draw.mask((5, 13)).as_batch(), [draw.indices(5, 7).as_batch()], 1)
+
+
+@extra_calls("errors", "masked_select", "masked_scatter", *_UNSAFE)
+def invalid_masks(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    x, mask, *rest = _masked(op, "", draw, varied(draw, dtype), (3, 5)).args
+    yield Call("mask-shape", x, draw.mask((3, 4)), *rest)
+    if op.name not in _UNSAFE:
+        yield Call("float-mask", x, array(mask.data, torch.float32), *rest)
+    if op.name == "masked_select":
+        yield Call("out-dtype", x, mask, out=array([], torch.int32).as_written())
+    elif op.name == "masked_scatter":
+        yield Call("source-dtype", x, mask, array(rest[0].data, torch.int32))
+    else:
+        yield Call("float-index", x, mask, [array(index.data, torch.float32) for index in rest[0]], rest[1])
+
+
+@extra_calls("errors", "nonzero", "nonzero_static", "repeat_interleave")
+def invalid_keywords(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    options: dict[str, dict[str, dict[str, Any]]] = {
+        "nonzero": {"out-dtype": {"out": array([], torch.float32).as_written()}},
+        "nonzero_static": {"size=-1": {"size": -1}},
+        "repeat_interleave": {
+            "negative": {"repeats": -1},
+            "dim=2": {"repeats": 2, "dim": 2},
+            "too-few-counts": {"repeats": array([1, 2], torch.int64), "dim": 1},
+            "matrix-of-counts": {"repeats": array(np.ones((3, 5)), torch.int64)},
+        },
+    }
+    for label, chosen in options[op.name].items():
+        yield Call(label, draw.ordinary((3, 5), dtype), **chosen)
 
 
 @extra_calls("arguments", "masked_select", "masked_scatter")
@@ -193,29 +264,3 @@ def keywords(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         call = Call(label, x, **chosen)
         call.takes_out = "as_tuple" not in chosen
         yield call
-
-
-class OneHot(Family):
-    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield Call("classes=11", draw.indices((2, 3, 5, 7), 9), 11)
-        yield Call("inferred", draw.indices((5, 7), 9))
-
-    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield from (Call(label, draw.indices(shape, 2), 2) for label, shape in shapes())
-        yield from (Call(f"classes={n}", array([0, n - 1], dtype), n) for n in lengths())
-
-    def bounds(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield from (Call(f"class={wrong}", array([0, wrong], dtype), 5) for wrong in (5, -1))
-
-
-class UnravelIndex(Family):
-    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield Call("small", draw.indices((2, 3, 5, 7), 105, dtype), (3, 5, 7))
-        yield Call("large", draw.indices(37, 2**62, dtype), (2**21 + 1, 2**21 + 3, 2**20 + 7))
-
-
-OneHot().register("nn.functional.one_hot")
-leave_out(Limitation(("values", "errors", "batched"), NOT_WRITTEN), "nn.functional.one_hot")
-leave_out(index_data.INDEX_OPERAND, "nn.functional.one_hot")
-UnravelIndex().register("unravel_index")
-leave_out(Limitation(("values", "sizes", "errors", "batched"), NOT_WRITTEN), "unravel_index")

@@ -21,7 +21,7 @@ from torchstone.operators import (
     leave_out,
 )
 from torchstone.operators.indexing.crowded_gradients import of_embedding
-from torchstone.operators.indexing.index_data import NO_ERRORS, lengths, special
+from torchstone.operators.indexing.index_data import lengths, special
 
 MODES = ("sum", "mean", "max")
 _NARROW_SUM = "PyTorch adds up the weight's gradient in 16 bits, and there is no other gradient"
@@ -45,7 +45,7 @@ def _tables(draw: Draw, dtype: torch.dtype) -> Iterator[tuple[str, Array, int]]:
 
 class Embedding(Family):
     def limitations(self, op: Operator) -> list[Limitation]:
-        return [NO_ERRORS, Limitation("backward-rows", _NARROW_SUM, only_in=dtypes.HALVES)]
+        return [Limitation("backward-rows", _NARROW_SUM, only_in=dtypes.HALVES)]
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         weight, indices = draw.ordinary((11, 37), dtype), draw.indices((3, 7), 11)
@@ -80,6 +80,12 @@ class Embedding(Family):
         for wrong in (11, -1):
             yield Call(f"{wrong}", draw.ordinary((11, 5), dtype), array([[0, wrong]], torch.int64))
 
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        weight, indices = draw.ordinary((11, 5), dtype), draw.indices((2, 3), 11)
+        yield Call("float-indices", weight, array(indices.data, torch.float32))
+        yield Call("weight-rank", draw.ordinary((11, 5, 2), dtype), indices)
+        yield Call("padding-past-the-end", weight, indices, padding_idx=11)
+
 
 class EmbeddingBag(Embedding):
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
@@ -109,6 +115,15 @@ class EmbeddingBag(Embedding):
         for mode in MODES:
             for call in super().bounds(op, dtype, draw):
                 yield Call(f"{mode}{call.label}", *call.args, mode=mode)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from super().errors(op, dtype, draw)
+        weight, each = draw.ordinary((11, 5), dtype), draw.ordinary(7, dtype)
+        yield Call("no-offsets", weight, draw.indices(7, 11))
+        yield Call("float-offsets", weight, draw.indices(7, 11), offsets=array([0, 3], torch.float32))
+        yield _bags("unknown-mode", draw, weight, 7, mode="median")
+        yield _bags("weighted-mean", draw, weight, 7, mode="mean", per_sample_weights=each)
+        yield _bags("too-few-weights", draw, weight, 9, mode="sum", per_sample_weights=each)
 
 
 Embedding().register("nn.functional.embedding")

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
+    SAVES_TIME,
     Array,
     Call,
     Calls,
@@ -22,9 +22,11 @@ from torchstone.operators import (
 )
 from torchstone.operators.indexing.index_data import INDEX_OPERAND, NO_ROWS, lengths, special
 
-_NARROW = [dtype for dtype in dtypes.ALL if dtype.itemsize <= 2]
-_FEW_BINS = Limitation("sizes", NOT_WRITTEN, part="most numbers of bins", only_in=_NARROW)
-FEW_COMBINED_BINS = Limitation("combinations", NOT_WRITTEN, part="more than 16 bins", only_in=_NARROW)
+_BLURRED = "an edge may round by much of a bin's width"
+_FEW_BINS = Limitation("sizes", _BLURRED, part="bins whose edges are not exact", only_in=dtypes.HALVES)
+FEW_COMBINED_BINS = Limitation(
+    "combinations", _BLURRED, part="more than 16 bins in bfloat16, and 128 in float16", only_in=dtypes.HALVES
+)
 
 
 def _histogram(op: Operator, label: str, x: Array, bins: int, limits: Any = None, **options: Any) -> Call:
@@ -42,7 +44,8 @@ def _histogram(op: Operator, label: str, x: Array, bins: int, limits: Any = None
 
 class Histogram(Family):
     def limitations(self, op: Operator) -> list[Limitation]:
-        return [Limitation(("errors", "long"), NOT_WRITTEN), NO_ROWS, _FEW_BINS]
+        long_in = torch.int32 if op.name == "bincount" else torch.float32
+        return [Limitation("long", SAVES_TIME, except_in=[long_in]), NO_ROWS, _FEW_BINS]
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x = draw.ordinary((2, 3, 5, 7), dtype)
@@ -88,6 +91,31 @@ class Histogram(Family):
         if not _FEW_BINS.covers(dtype):
             for bins in lengths(1, 2):
                 yield _histogram(op, f"bins={bins}", draw.ordinary(99, dtype), bins, (-4, 4))
+        else:
+            for power in range(1, dtypes.format_of(dtype).digits):
+                x = draw.integers(99, dtype, -(2**power), 2**power)
+                yield _histogram(op, f"bins={2 ** (power + 1)}", x, 2 ** (power + 1), (-(2**power), 2**power))
+
+    def long(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Only `bincount`, whose counts are integers, has more in one bin than a float32 can count."""
+        x = draw.integers(2**24 + 43, dtype, -32, 31)
+        if op.name == "bincount":
+            x = x.with_values(np.where(np.arange(x.size) % 2**20, 5, x.data))
+        yield _histogram(op, "n=2^24+43", x, 64, (-32, 32))
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        x = draw.integers(9, dtype, 0, 4)
+        if op.name == "bincount":
+            yield Call("matrix", draw.integers((3, 3), dtype, 0, 4))
+            yield Call("minlength=-1", x, minlength=-1)
+            yield Call("short-weights", x, draw.ordinary(8, torch.float32))
+            return
+        yield _histogram(op, "bins=0", x, 0, (0, 4))
+        yield _histogram(op, "reversed-range", x, 3, (4, 1))
+        yield _histogram(op, "infinite-range", x, 3, (0, np.inf))
+        if op.name != "histc":
+            yield _histogram(op, "short-weight", x, 3, (0, 4), weight=draw.ordinary(8, dtype))
+            yield _histogram(op, "integer-weight", x, 3, (0, 4), weight=draw.integers(9, torch.int32))
 
 
 @extra_calls("bounds", "bincount")

@@ -29,9 +29,10 @@ def _pick_points(pick: Pick, draw: Draw, shape: Shape, dtype: torch.dtype) -> Ar
 @space("histc", "histogram")
 def histogram(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     batch, limits = pick.batch("batch", (1, 2, 3)), pick.among("range", _RANGES)
+    most = 2 ** (dtypes.format_of(dtype).digits - 4) if FEW_COMBINED_BINS.covers(dtype) else 20_000
     count, bins = pick.sizes(
         Dim("count", 0 if limits else 1),
-        Dim("bins", 1, 16 if FEW_COMBINED_BINS.covers(dtype) else 20_000),
+        Dim("bins", 1, most),
         cost=lambda count, bins: 12 * batch.numel(count) + 4 * bins,
     )
     x = _pick_points(pick, draw, batch.shape(count), dtype)

@@ -5,14 +5,18 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 
-from torchstone.operators import NOT_WRITTEN, Array, Draw, Limitation, Shape, dtypes, sizes, special_values
+from torchstone.operators import Array, Draw, Limitation, Shape, dtypes, sizes, special_values
 
 Fill = Callable[[Shape], Array]
 
-NO_ERRORS = Limitation("errors", NOT_WRITTEN)
 NO_ROWS = Limitation("batched", "its results have no independent rows to repeat")
 UNCHECKED = Limitation("bounds", "PyTorch promises no check of its indices")
 INDEX_OPERAND = Limitation("outliers", "its operand is an index")
+NARROW_SUM = Limitation(
+    "backward-rows",
+    "PyTorch adds up the only gradient, which all rows share, in 16 bits",
+    only_in=dtypes.HALVES,
+)
 
 
 def lengths(turn: int = 0, of: int = 1) -> list[int]:

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -27,9 +26,18 @@ from torchstone.operators import (
     extra_calls,
     leave_out,
     sizes,
+    special_values,
 )
 from torchstone.operators.indexing.crowded_gradients import of_reading
-from torchstone.operators.indexing.index_data import NO_ROWS, UNCHECKED, Fill, lengths, special, varied
+from torchstone.operators.indexing.index_data import (
+    NARROW_SUM,
+    NO_ROWS,
+    UNCHECKED,
+    Fill,
+    lengths,
+    special,
+    varied,
+)
 
 
 @dataclass(frozen=True)
@@ -45,8 +53,8 @@ class IndexOpSpec(Family):
     int32_indices: bool = False
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        if self.kind == "flat":
-            yield Limitation("batched", NOT_WRITTEN) if self.reduce == "none" else NO_ROWS
+        if self.kind == "flat" and self.reduce != "none":
+            yield NO_ROWS
 
     def operands(self, draw: Draw, fill: Fill, shape: Shape, dim: int, count: int) -> tuple[Array, ...]:
         """A tensor, and an index and a source for `count` positions along `dim`."""
@@ -120,6 +128,10 @@ class IndexOpSpec(Family):
             yield self.call(label, dim, *self.operands(draw, fill, shape, dim, count))
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        if self.kind == "flat":
+            x = varied(draw, dtype)((5, 37))
+            yield self.call("rows", 1, x, draw.indices((7, 13), x.size).as_batch(), x)
+            return
         x, index, source = self.operands(draw, self.in_range(draw, dtype), (3, 7, 37), 1, 3)
         index = index.as_batch() if self.kind == "elements" else index
         yield self.call("rows", 1, x.as_batch(), index, source.as_batch())
@@ -172,7 +184,7 @@ IndexOpSpec(_writing(), "elements", "sum").register("scatter_add")
 _PUT = IndexOpSpec(lambda x, dim, index, source: (x, index, source), "flat", "any", negative_indices=True)
 _PUT.register("put")
 leave_out(UNCHECKED, "take_along_dim")
-leave_out(Limitation("values", NOT_WRITTEN, part="large or non-finite numbers to fill with"), "index_fill")
+leave_out(NARROW_SUM, "take")
 
 _SCATTERS = ("scatter", "scatter_add", "scatter_reduce")
 for _how in ("sum", "mean", "prod", "amax", "amin"):
@@ -226,7 +238,10 @@ def _with_matching_source(call: Call) -> Call | None:
 
 _NO_BACKWARD = Limitation("gradients", "PyTorch documents no backward", part="a source larger than the index")
 NO_REDUCE = Limitation(
-    ("typical", "combinations"), NOT_WRITTEN, part="the keyword reduce", only_in=[torch.complex32]
+    ("typical", "combinations"),
+    "PyTorch's CPU lacks it, so a backend need not have it",
+    part="the keyword reduce",
+    only_in=[torch.complex32],
 )
 describe(Traits(differentiated=_with_matching_source), *_SCATTERS)
 leave_out(_NO_BACKWARD, *_SCATTERS)
@@ -252,6 +267,16 @@ def scatter_forms(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 @extra_calls("arguments", "index_fill")
 def fill_with_tensor(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("tensor", varied(draw, dtype)((5, 11)), 1, draw.indices(4, 11), draw.ordinary((), dtype))
+
+
+@extra_calls("values", "index_fill")
+def fill_with_special_numbers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    x, index = varied(draw, dtype)((5, 11)), draw.indices(4, 11)
+    for name, numbers in special_values(dtype).items():
+        if name in ("zero", "wide", "min", "max", "inf", "nan"):
+            yield Call(f"number={name}/first", x, 1, index, numbers[0])
+            if len(numbers) > 1:
+                yield Call(f"number={name}/last", x, 1, index, numbers[-1])
 
 
 @extra_calls("arguments", "put")

@@ -8,7 +8,14 @@ import torch
 
 from torchstone.operators import Array, Data, Expected, Satisfies, dtypes, exact, oracle
 from torchstone.operators.indexing.combining import assigned, combined
-from torchstone.operators.indexing.places import clamped_places, elements_at, indexed_by, slices_at
+from torchstone.operators.indexing.places import (
+    clamped_places,
+    elements_at,
+    indexed_by,
+    positions,
+    slices_at,
+    subscript,
+)
 
 Written = Expected | Satisfies
 
@@ -77,7 +84,11 @@ def put(x: Array, index: Array, source: Array, accumulate: bool = False) -> Writ
 
 
 @oracle("index_put")
-def index_put(x: Array, indices: Sequence[Array], values: Array, accumulate: bool = False) -> Written:
+def index_put(
+    x: Array, indices: Sequence[Array] = (), values: Any = None, accumulate: bool = False, *, key: Any = None
+) -> Written:
+    if key is not None:  # x[key] = values
+        return assigned(x, np.asarray(positions(x)[subscript(key)]), _scalar(values, x.dtype))
     places = indexed_by(x, indices)
     return combined(x, places, values.data, "sum") if accumulate else assigned(x, places, values.data)
 

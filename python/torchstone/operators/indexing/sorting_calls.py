@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -24,10 +23,11 @@ from torchstone.operators import (
     extra_calls,
     leave_out,
 )
-from torchstone.operators.indexing.index_data import NO_ERRORS, NO_ROWS, lengths, shapes, special, varied
+from torchstone.operators.indexing.index_data import NO_ROWS, lengths, shapes, special, varied
 
 _ALL_RESULTS = {"return_inverse": True, "return_counts": True}
 _FEWER_LENGTHS = Limitation("sizes", SAVES_TIME, part="most lengths above 4097")
+_LONG_IN_FLOAT32 = Limitation("long", SAVES_TIME, except_in=[torch.float32])
 _UNDOCUMENTED = "PyTorch does not document what it does with NaN"
 _NO_NAN = Limitation(
     ("values", "combinations"), _UNDOCUMENTED, part="NaN among the ordered values", only_in=dtypes.FLOATS
@@ -105,11 +105,9 @@ Sort().register("sort", "argsort", "msort", "topk")
 describe(Traits(gradient_error=error_among_ties), "sort", "msort", "topk")
 describe(Traits(differentiated=_in_order), "topk")
 leave_out(_FEWER_LENGTHS, "sort", "argsort", "msort", "topk")
-leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "sort", "topk")
-leave_out(Limitation("batched", NOT_WRITTEN), "topk")
+leave_out(_LONG_IN_FLOAT32, "sort", "msort", "topk")
 _ANY_ORDER = "the results may come in any order, so the sorted call is differentiated instead"
 leave_out(Limitation("gradients", _ANY_ORDER, part="sorted=False"), "topk")
-leave_out(Limitation(("errors", "long"), NOT_WRITTEN), "msort")
 leave_out(NO_ROWS, "msort")
 
 
@@ -118,23 +116,32 @@ def sort_batched(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("rows", varied(draw, dtype)((7, 13)).as_batch(), dim=1, stable=True)
 
 
-@extra_calls("long", "sort", "topk")
+@extra_calls("batched", "topk")
+def topk_batched(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Without ties, so that every copy of a row has the same indices."""
+    rows = array([draw.permutation(37).data for _ in range(7)], dtype, broadcastable=True)
+    yield Call("rows", rows.as_batch(), 5, 1)
+
+
+@extra_calls("long", "sort", "msort", "topk")
 def sort_long(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield _sorts(op, "n=2^24+43", draw.ordinary(2**24 + 43, dtype), 0)[0]
 
 
-@extra_calls("errors", "sort", "argsort", "topk")
+@extra_calls("errors", "sort", "argsort", "msort", "topk")
 def sort_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x = draw.ordinary((3, 5), dtype)
     if op.name == "topk":
         yield from (Call("dim=2", x, 2, dim=2), Call("k=6", x, 6), Call("k=-1", x, -1))
+    elif op.name == "msort":
+        yield Call("out-dtype", x, out=array(np.zeros(x.shape), torch.int32).as_written())
     else:
         yield Call("dim=2", x, dim=2)
 
 
 class Unique(Family):
     def limitations(self, op: Operator) -> list[Limitation]:
-        return [Limitation(("errors", "long"), NOT_WRITTEN), NO_ROWS, _FEWER_LENGTHS, _NO_NAN]
+        return [_LONG_IN_FLOAT32, NO_ROWS, _FEWER_LENGTHS, _NO_NAN]
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x, rows = draw.integers((2, 3, 5, 7), dtype), draw.integers((2, 37, 2), dtype, 0, 1)
@@ -153,6 +160,15 @@ class Unique(Family):
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for label, shape in shapes(2**14):
             yield Call(label, draw.integers(shape, dtype, -9, 9), **_ALL_RESULTS)
+
+    def long(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """One run is longer than a float32 can count."""
+        data = np.full(2**24 + 43, 2.0)
+        data[:9], data[-9:] = draw.integers((2, 9), dtype, -9, 1).data
+        yield Call("n=2^24+43", array(data, dtype), **_ALL_RESULTS)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from (Call(f"dim={dim}", draw.integers((3, 5), dtype), dim=dim) for dim in (2, -3))
 
 
 Unique().register("unique", "unique_consecutive")
@@ -175,7 +191,7 @@ def _search_options(op: Operator) -> dict[str, dict[str, Any]]:
 
 class Search(Family):
     def limitations(self, op: Operator) -> list[Limitation]:
-        return [NO_ERRORS, _FEWER_LENGTHS]
+        return [_FEWER_LENGTHS]
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         sought, among = draw.integers((2, 3, 5, 7), dtype, -20, 20), draw.integers(19, dtype, -15, 15)
@@ -217,6 +233,18 @@ class Search(Family):
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         sought = draw.integers((7, 37), dtype, -9, 9).as_batch()
         yield _search(op, "rows", sought, draw.integers(3, dtype, -9, 9))
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        sought, among = draw.integers((3, 7), dtype), draw.integers(5, dtype)
+        out = array(np.zeros(sought.shape), torch.float32).as_written()
+        yield _search(op, "out-dtype", sought, among, out=out)
+        if op.name != "isin":
+            yield _search(op, "boundaries-shape", sought, draw.integers((2, 5), dtype))
+        if op.name == "searchsorted":
+            yield _search(op, "unknown-side", sought, among, side="middle")
+            yield _search(op, "both-sides", sought, among, side="left", right=True)
+            yield _search(op, "short-sorter", sought, among, sorter=array(range(4), torch.int64))
+            yield _search(op, "float-sorter", sought, among, sorter=array(range(5), torch.float32))
 
 
 Search().register("searchsorted", "bucketize", "isin")

@@ -76,8 +76,10 @@ def msort(x: Array) -> Expected:
 
 
 @oracle("topk")
-def topk(x: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Satisfies:
+def topk(x: Array, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> Any:
     found = _Sorted(x, dim, descending=largest, first=k)
+    if sorted and x.batched and (np.diff(np.sort(x.data, dim), axis=dim) > 0).all():
+        return found.values, found.indices  # rows can be repeated only where the result is unique
     if sorted:
         return Satisfies((found.values, found.any_indices), found.check)
 

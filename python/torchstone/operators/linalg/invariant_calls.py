@@ -6,7 +6,7 @@ Only these have derivatives that every device must agree on. Each works on tenso
 import copy
 from collections.abc import Callable
 
-from torchstone.operators import NOT_WRITTEN, Call, Limitation, Traits, Values, describe, leave_out, leaves
+from torchstone.operators import Call, Limitation, Traits, Values, describe, leave_out, leaves
 
 
 def _anchored(columns: Values) -> Values:
@@ -35,6 +35,10 @@ def of_svd(u: Values, s: Values, vh: Values) -> tuple[Values, ...]:
     return *of_qr(u, vh), s
 
 
+def _without_vectors(u: Values, s: Values, v: Values) -> tuple[Values, ...]:
+    return (s,)
+
+
 _INVARIANTS: dict[str, Callable[..., tuple[Values, ...]]] = {
     "linalg.eigh": of_eigh,
     "linalg.eig": of_eig,
@@ -50,9 +54,11 @@ def _invariants(call: Call) -> Call | None:
     """The decomposition, followed by a function of it that is the same on every device."""
     options, (m, n) = call.kwargs, call.args[0].shape[-2:]
     complete = options.get("mode") == "complete" or (call.op.name == "qr" and not options["some"])
-    if options.get("mode") == "r" or options.get("compute_uv") is False or (complete and m > n):
+    if options.get("mode") == "r" or (complete and m > n):
         return None
     decompose, fix, op = call.function, _INVARIANTS[call.op.name], copy.copy(call.op)
+    if options.get("compute_uv") is False:
+        fix = _without_vectors
     op.full_name += ".invariants"
     return call.variant("", op=op, function=lambda *args, **kwargs: fix(*leaves(decompose(*args, **kwargs))))
 
@@ -61,4 +67,3 @@ describe(Traits(differentiated=_invariants), *_INVARIANTS)
 _NO_DERIVATIVE = "PyTorch has no derivative of these"
 leave_out(Limitation("gradients", _NO_DERIVATIVE, part="complete Qs of tall matrices"), "qr", "linalg.qr")
 leave_out(Limitation("gradients", _NO_DERIVATIVE, part="calls with mode='r'"), "linalg.qr")
-leave_out(Limitation("gradients", NOT_WRITTEN, part="calls with compute_uv=False"), "svd")

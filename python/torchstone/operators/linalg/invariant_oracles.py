@@ -47,6 +47,8 @@ def qr(a: Array, **_: Any) -> tuple[Expected, ...]:
 
 
 @oracle("linalg.svd.invariants", "svd.invariants")
-def svd(a: Array, **_: Any) -> tuple[Expected, ...]:
+def svd(a: Array, compute_uv: bool = True, **_: Any) -> tuple[Expected, ...]:
     u, s, vh = np.linalg.svd(a.data, full_matrices=False)
+    if not compute_uv:
+        return _expected(a, (s,), np.ones(()))
     return _expected(a, of_svd(u, s, vh), condition(a.data) + _closeness(a.data, s))

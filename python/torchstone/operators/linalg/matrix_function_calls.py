@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from torchstone.operators import NOT_WRITTEN, Call, Calls, Draw, Family, Limitation, Operator, array, dtypes
+from torchstone.operators import Call, Calls, Draw, Family, Operator, array, dtypes
 from torchstone.operators.linalg.matrices import ANY_RANK, Matrices
 from torchstone.operators.linalg.matrix_op_family import MatrixOp, each
 
@@ -21,9 +21,6 @@ class MatrixExp(MatrixOp):
 
 
 class Vander(Family):
-    def limitations(self, op: Operator) -> list[Limitation]:
-        return [Limitation("batched", NOT_WRITTEN)]
-
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("N=4", draw.ordinary((2, 3, 5, 7), dtype), N=4)
         yield Call("square", draw.ordinary(7, dtype))
@@ -40,6 +37,9 @@ class Vander(Family):
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("N=-1", draw.ordinary(3, dtype), N=-1)
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("rows", draw.ordinary((7, 5), dtype).as_batch(), N=4)
 
 
 MatrixOp(

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -101,7 +100,6 @@ describe(Traits(function=_PINV_OF_PRODUCT), "linalg.pinv.singular")
 class LowRank(Family):
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield Limitation("random", "its draws are a means, and not its result")
-        yield Limitation(("values", "errors"), NOT_WRITTEN)
         yield NOT_UNIQUE
 
     def call(self, op: Operator, x: Matrices, rank: int, q: int, *, shifted: bool = False) -> Call:
@@ -116,6 +114,27 @@ class LowRank(Family):
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for m, n, rank, q in ((2, 2, 1, 1), (129, 33, 4, 6), (17, 257, 8, 8), (65, 65, 9, 3)):
             yield self.call(op, Matrices(draw, dtype, (), m, n), rank, q)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Equal singular values, fewer of them than are asked for, and far scales."""
+        start = Matrices(draw, dtype, (2,), 9, 7)
+        kinds = {
+            "identity": replace(start, pattern="identity"),
+            "rank-one": replace(start, pattern="rank-one"),
+            **{f"scale=2^{power}": replace(start, scale=2.0**power) for power in (-10, 10)},
+        }
+        for label, x in kinds.items():
+            call = self.call(op, x, 3, 4)
+            yield Call(label, *call.args, **call.kwargs)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        factors = _thin_factors(Matrices(draw, dtype, (), 9, 7), 3)
+        if op.name == "pca_lowrank":
+            yield Call("q=8", *factors, q=8)
+            yield Call("niter=-1", *factors, q=3, niter=-1)
+        else:
+            yield Call("q=-1", *factors, q=-1)
+            yield Call("shift-shape", *factors, q=3, M=draw.ordinary((9, 5), dtype))
 
 
 LowRank().register("svd_lowrank", "pca_lowrank")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
-from torchstone.operators import NOT_WRITTEN, Array, Call, Calls, Draw, Family, Limitation, Operator, array
+from torchstone.operators import Array, Call, Calls, Draw, Family, Limitation, Operator, array
 from torchstone.operators.linalg.matrices import Matrices
 from torchstone.operators.linalg.matrix_op_family import NO_OUTLIERS
 
@@ -18,7 +18,7 @@ def regular_tensor(draw: Draw, dtype: torch.dtype, rows: tuple[int, ...], column
 
 class TensorSolve(Family):
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield Limitation("values", NOT_WRITTEN)
+        yield Limitation("values", NO_OUTLIERS.reason, part="NaN and infinity in the matrix")
         yield Limitation("batched", "it takes no batch")
         if op.name == "linalg.tensorinv":
             yield NO_OUTLIERS
@@ -40,6 +40,14 @@ class TensorSolve(Family):
             yield self.call(
                 op, f"{rows},{columns}", regular_tensor(draw, dtype, rows, columns), len(rows), draw
             )
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        a = regular_tensor(draw, dtype, (2, 3), (3, 2))
+        yield self.call(op, "identity", a.with_values(np.eye(6).reshape(a.shape)), 2, draw)
+        for power in (-20, 20):
+            yield self.call(op, f"scale=2^{power}", a.with_values(a.data * 2.0**power), 2, draw)
+        if op.name == "linalg.tensorsolve":
+            yield Call("nan-right-side", a, draw.sprinkled(draw.ordinary((2, 3), dtype), [np.nan], 0))
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield self.call(op, "not-square", draw.ordinary((2, 3, 5), dtype), 2, draw)

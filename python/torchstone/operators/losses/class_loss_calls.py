@@ -1,14 +1,14 @@
 """Losses over the scores of classes."""
 
+import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -51,7 +51,7 @@ def _general(make: Maker) -> Keywords:
 
 _SIZES = [*MATRICES, (7,), (2, 3, 5), (2, 3, 2, 3, 2), (0, 3, 2, 2), (2, 257, 3, 3), (130, 3, 2, 2)]
 _SIZES += [(2, 3, 1, length) for length in sizes.REDUCED[3::3]]
-_NLL = Loss(_scored, _general, shapes=[_IMAGES, _ROWS], size_shapes=_SIZES, integer_values=True)
+_NLL = Loss(_scored, _general, shapes=[_IMAGES, _ROWS], size_shapes=_SIZES)
 replace(_NLL, special=("zero", "inf", "nan")).register(_NLL_LOSS)
 replace(
     _NLL,
@@ -212,13 +212,13 @@ def _projected(make: Maker) -> list[Array]:
     return [make.scores(-1, 1, (rows, _FEATURES)), matrix, _labels(make)]
 
 
-def _in_variant(op: Operator, calls: Calls) -> Calls:
+def _in_variant(op: Operator, calls: Iterable[Call], least_chunk: int = 5) -> Calls:
     """The variants work on chunks of rows: one without a reduction, and one with."""
     for call in calls:
         if op.full_name == op.name:
             yield call
         elif (call.kwargs.get("reduction") == "none") == op.full_name.endswith("_none"):
-            chunk = max(5, call.args[0].shape[0] // 3)
+            chunk = max(least_chunk, call.args[0].shape[0] // 3)
             make_options = vars(torch.nn)["LinearCrossEntropyOptions"]
             options = make_options(allow_retain_graph=True, batch_chunk_size=chunk)
             yield Call(call.label, *call.args, **call.kwargs, options=options)
@@ -227,7 +227,8 @@ def _in_variant(op: Operator, calls: Calls) -> Calls:
 class LinearCrossEntropy(Loss):
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from super().limitations(op)
-        yield Limitation(("errors", "batched"), NOT_WRITTEN)
+        if op.full_name.endswith("chunked"):
+            yield Limitation("batched", "this variant always reduces its rows")
         if op.full_name.endswith("chunked_none"):
             yield Limitation("double-backward", "it is documented as unsupported in chunks")
 
@@ -242,6 +243,23 @@ class LinearCrossEntropy(Loss):
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         return _in_variant(op, super().arguments(op, dtype, draw))
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """In long chunks, since the rows are repeated up to millions of times."""
+        x, matrix, labels = _projected(Maker(draw, dtype, (13, 7)))
+        call = Call("rows", x.as_batch(), matrix, labels.as_batch(), reduction="none")
+        return _in_variant(op, [call], least_chunk=4099)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        make = Maker(draw, dtype, _ROWS)
+        (x, matrix, labels), short = _projected(make), make.weights(_ROWS[1] - 1)
+        calls = itertools.chain(
+            self.each_reduction("unlike-features", [x, matrix.with_values(matrix.data[:, 1:]), labels]),
+            self.each_reduction("too-few-labels", [x, matrix, labels.with_values(labels.data[1:])]),
+            self.each_reduction("short-bias", [x, matrix, labels], linear_bias=short),
+            self.each_reduction("short-weight", [x, matrix, labels], weight=short),
+        )
+        return _in_variant(op, calls)
 
 
 LinearCrossEntropy(

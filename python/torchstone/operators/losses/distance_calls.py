@@ -93,9 +93,11 @@ Loss(
     lambda make: {"margin": -0.1},
     shapes=[_ROWS],
     size_shapes=[*MATRICES, (7,)],
+    special_integers=("zero",),
 ).register("nn.functional.cosine_embedding_loss")
 _OVERFLOW = Limitation("outliers", "wide integers would overflow its squares", except_in=dtypes.INEXACT)
 leave_out(_OVERFLOW, "nn.functional.cosine_embedding_loss")
+leave_out(replace(_OVERFLOW, what="values", part="extremes"), "nn.functional.cosine_embedding_loss")
 
 _TRIPLET = Loss(
     _triplets,
@@ -155,7 +157,7 @@ def degenerate_vectors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     x, y = pair(make)
     rest = [make.signs(_ROWS[0])] if op.name.endswith("loss") else []
     for label, scale in (("parallel", 2), ("opposite", -1), ("zero", 0)):
-        yield Call(label, x, x.with_values(x.data * scale), *rest)
+        yield Call(label, x, x.with_values(x.data * np.int64(scale)), *rest)
     if not rest:
         yield Call("shorter-than-eps", x.with_values(x.data / 64), y, eps=1.0)
 

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -35,7 +34,6 @@ _ROW_COUNTS = (0, *sizes.REDUCED[::2], _LONG // 4 + 1)
 SHORT_MATRICES = (*((2, length) for length in sizes.REDUCED), *((count, 3) for count in _ROW_COUNTS))
 MATRICES = (*SHORT_MATRICES, (1, _LONG))
 
-_NO_VALUES = Limitation("values", NOT_WRITTEN, except_in=dtypes.FLOATS)
 _NO_LARGE = Limitation("sizes", SAVES_TIME, part="large tensors", except_in=(torch.float32, torch.bfloat16))
 
 Keywords = Mapping[str, Any]
@@ -94,11 +92,10 @@ class Loss(Family):
     reductions: Sequence[str] = ("none", "mean", "sum")
     #: The classes of special values that its operands may hold.
     special: Sequence[str] = ("zero", "tiny", "nan")
-    #: Whether it has extra `values` in dtypes other than the floats, where there are no special ones.
-    integer_values: bool = False
+    #: Those of integer operands.
+    special_integers: Sequence[str] = ("zero", "min", "max")
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield replace(_NO_VALUES, part="special values") if self.integer_values else _NO_VALUES
         if any(map(_is_large, self.size_shapes)):
             yield _NO_LARGE
         yield Limitation("combinations", SAVES_TIME, part="some sizes that are large together")
@@ -119,10 +116,12 @@ class Loss(Family):
             yield Call("defaults", *self.operands(make))
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        if not _NO_VALUES.covers(dtype):
-            operands = self.operands(Maker(draw, dtype, self.shapes[-1]))
-            for call in itertools.islice(self.each_reduction("special", operands), 2):
-                yield from with_special_values(call, draw, self.special)
+        if not dtype.is_floating_point:  # a stream of their own, so that the extra calls keep their data
+            draw = Draw(f"{draw.key}/special")
+        classes = self.special if dtypes.is_inexact(dtype) else self.special_integers
+        operands = self.operands(Maker(draw, dtype, self.shapes[-1]))
+        for call in itertools.islice(self.each_reduction("special", operands), 2):
+            yield from with_special_values(call, draw, classes)
 
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """Each shape unreduced and reduced, with and without keywords in turn; the largest only reduced."""

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -27,7 +26,6 @@ from torchstone.operators.losses.loss_family import MATRICES, Loss, Maker, full_
 _SHAPE = (5, 37)
 _DIFFERENCES = full_names("l1_loss", "mse_loss", "smooth_l1_loss", "huber_loss")
 _LOGITS = full_names("binary_cross_entropy_with_logits", "multilabel_soft_margin_loss", "soft_margin_loss")
-_NO_WEIGHT = Limitation("arguments", NOT_WRITTEN, part="a weight", only_in=dtypes.COMPLEX)
 
 
 def _signed(make: Maker) -> list[Array]:
@@ -44,7 +42,7 @@ def _class_weights(make: Maker) -> dict[str, Array]:
 
 def _weight(make: Maker) -> dict[str, dict[str, Array]]:
     """A weight takes a loss away from its own kernel, so it is not among the typical keywords."""
-    return {} if _NO_WEIGHT.covers(make.dtype) else {"weight": {"weight": make.weights()}}
+    return {} if make.dtype.is_complex else {"weight": {"weight": make.weights()}}
 
 
 _DIFFERENCE = Loss(pair, others=_weight, special=("zero", "tiny", "max", "inf", "nan"))
@@ -71,7 +69,7 @@ Loss(
     lambda make: {"weight": make.weights(), "pos_weight": make.weights(make.shape[-1:])},
     lambda make: {"row-of-weights": _class_weights(make)},
 ).register("nn.functional.binary_cross_entropy_with_logits")
-Loss(_logits, _class_weights, shapes=[_SHAPE], size_shapes=MATRICES, integer_values=True).register(
+Loss(_logits, _class_weights, shapes=[_SHAPE], size_shapes=MATRICES).register(
     "nn.functional.multilabel_soft_margin_loss"
 )
 Loss(_signed).register("nn.functional.soft_margin_loss")
@@ -89,7 +87,6 @@ Loss(
 Loss(
     lambda make: [make.scores(0.25, 3), make.scores(0.25, 5)],
     lambda make: {"log_input": False, "full": True, "eps": 0.3},
-    integer_values=True,
 ).register("nn.functional.poisson_nll_loss")
 Loss(
     lambda make: [*pair(make), make.weights()],
@@ -98,7 +95,6 @@ Loss(
 ).register("nn.functional.gaussian_nll_loss")
 _NO_FORMULA = Limitation("double-forward", "PyTorch has no formula for it")
 leave_out(_NO_FORMULA, "nn.functional.huber_loss", "nn.functional.soft_margin_loss")
-leave_out(_NO_WEIGHT, *full_names("l1_loss", "mse_loss", "huber_loss"))
 leave_out(Limitation("values", "the result is unspecified", part="infinite logits"), *_LOGITS)
 leave_out(Limitation("outliers", "it refuses NaN in some calls"), "nn.functional.binary_cross_entropy")
 
@@ -131,6 +127,14 @@ def close_targets(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 @extra_calls("arguments", *_DIFFERENCES)
 def broadcast_targets(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield from _each("broadcast", draw.ordinary((5, 1), dtype), draw.ordinary(37, dtype))
+
+
+@extra_calls("arguments", "nn.functional.l1_loss")
+def real_weight(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """The distances between complex numbers are real, and so are their weights."""
+    if dtype.is_complex:
+        weight = Maker(draw, dtypes.real_of(dtype), _SHAPE).weights()
+        yield from _DIFFERENCE.each_reduction("weight", pair(Maker(draw, dtype, _SHAPE)), weight=weight)
 
 
 @extra_calls("values", *_LOGITS)

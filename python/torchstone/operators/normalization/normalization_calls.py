@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -36,6 +35,7 @@ FUNCTIONAL_BATCH, FUNCTIONAL_GROUP = "nn.functional.batch_norm", "nn.functional.
 UPDATING = "_batch_norm_with_update"
 NATIVE_BATCH = ("native_batch_norm", "_native_batch_norm_legit", UPDATING)
 _BATCH = (FUNCTIONAL_BATCH, *NATIVE_BATCH)
+_EVALUATING_BATCH = tuple(name for name in _BATCH if name != UPDATING)
 INSTANCE, RMS = "nn.functional.instance_norm", "nn.functional.rms_norm"
 NATIVE_GROUP, NATIVE_LAYER = "native_group_norm", "native_layer_norm"
 _GROUP = (FUNCTIONAL_GROUP, NATIVE_GROUP)
@@ -205,7 +205,7 @@ class Normalization(Family):
             yield Call(call.label, *call.args[: -2 if op.name in _RUNNING else -1])
 
 
-@extra_calls("errors", FUNCTIONAL_BATCH, FUNCTIONAL_GROUP, INSTANCE, *_LAYER)
+@extra_calls("errors", FUNCTIONAL_BATCH, *_GROUP, INSTANCE, *_LAYER)
 def invalid_calls(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     make = CallMaker(op, dtype, draw)
     valid = make("", make.input((2, 6, 5)), groups=2)
@@ -221,7 +221,22 @@ def invalid_calls(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield make("evaluation-without-statistics", valid.args[0], running=False, training=False)
 
 
-@extra_calls("batched", FUNCTIONAL_BATCH, FUNCTIONAL_GROUP, INSTANCE, *_LAYER)
+@extra_calls("errors", *NATIVE_BATCH)
+def no_channels(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    make = CallMaker(op, dtype, draw)
+    for mode, training in _modes(op).items():
+        valid = make("", make.input((2, 6, 5)), training=training)
+        yield Call(f"vector{mode}", make.input((6,)), *valid.args[1:])
+
+
+@extra_calls("values", RMS)
+def complex_nan(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    if dtype.is_complex:
+        make = CallMaker(op, dtype, draw)
+        yield make("nan", draw.sprinkled(make.input((2, 4, 2, 5)), [math.nan], share=0), dims=2)
+
+
+@extra_calls("batched", *_EVALUATING_BATCH, FUNCTIONAL_GROUP, INSTANCE, *_LAYER)
 def independent_rows(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     make, training = CallMaker(op, dtype, draw), op.name not in _BATCH
     yield make("rows", make.input((5, 2, 7)).as_batch(), training=training, running=not training)
@@ -265,12 +280,13 @@ describe(Traits(keeps_format=True, gradient_keeps_format=True), *_BATCH)
 for _name in (*NATIVE_BATCH, NATIVE_GROUP, NATIVE_LAYER):
     describe(Traits(function=partial(_portable, getattr(torch.ops.aten, _name))), _name)
 leave_out(Limitation("out", "the dtype and shape of saved statistics depend on the device"), *NATIVE_BATCH)
-leave_out(Limitation("errors", NOT_WRITTEN), *NATIVE_BATCH, NATIVE_GROUP)
+leave_out(
+    Limitation("errors", "only `batch_norm` checks them", part="parameters of other lengths"), *NATIVE_BATCH
+)
 
 _MIXES_ROWS = "its statistics mix the rows of a batch"
-leave_out(Limitation("batched", _MIXES_ROWS, part="training"), FUNCTIONAL_BATCH)
+leave_out(Limitation("batched", _MIXES_ROWS, part="training"), *_EVALUATING_BATCH)
 leave_out(Limitation("batched", _MIXES_ROWS), UPDATING)
-leave_out(Limitation("batched", NOT_WRITTEN), "native_batch_norm", "_native_batch_norm_legit")
 
 describe(Traits(layout_sensitive=True), NATIVE_GROUP)
 leave_out(Limitation(("layouts", "backward-layouts"), "it takes only dense operands"), NATIVE_GROUP)
@@ -330,4 +346,5 @@ leave_out(_MIXED, FUNCTIONAL_LAYER, FUNCTIONAL_GROUP)
 describe(Traits(differentiated=_with_stated_epsilon), RMS)
 _OTHER_EPSILON = "it depends on the dtype, so a reference in double precision would have another"
 leave_out(Limitation("gradients", _OTHER_EPSILON, part="the default epsilon"), RMS)
-leave_out(Limitation("values", NOT_WRITTEN, part="NaN and infinity", only_in=dtypes.COMPLEX), RMS)
+_OPEN_ROOT = "the reciprocal root of its square may be 0 or NaN"
+leave_out(Limitation("values", _OPEN_ROOT, part="infinity", only_in=dtypes.COMPLEX), RMS)

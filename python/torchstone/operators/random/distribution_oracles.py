@@ -37,14 +37,18 @@ def uniform_law(shape: Shape, dtype: torch.dtype, low: float = 0, high: float = 
 def normal_law(shape: Shape, dtype: torch.dtype, mean: Values = 0.0, std: Values = 1.0) -> Law:
     """Each part of a complex number has the mean, and half the variance."""
     std = std / math.sqrt(2) if dtype.is_complex else std
+
+    def is_near(x: Data, error: Data) -> Data:
+        return (np.abs(x - mean) <= _SIGMAS * std + error) | (x == mean) | (np.isnan(x) & np.isnan(mean))
+
     return continuous(
         shape,
         dtype,
         lambda x: special.ndtr((x - mean) / std),
         lambda x: spacing(dtype) * (2 * np.abs(x - mean) + np.abs(mean) / 2),
-        lambda x, error: np.abs(x - mean) <= _SIGMAS * std + error,
+        is_near,
         f"within {_SIGMAS:.1f} standard deviations of its mean",
-        varies=np.greater(std, 0),
+        varies=np.greater(std, 0) & np.isfinite(mean),
     )
 
 

@@ -15,7 +15,6 @@ from torch.nn import functional
 
 from torchstone.operators import (
     DEVICE,
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -32,11 +31,9 @@ from torchstone.operators import (
     sizes,
     with_special_values,
 )
-from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand
 
 _LENGTHS = (*sizes.TAILS, *sizes.THRESHOLDS[:9], 2049, 4097)
 _FEWER_LENGTHS = Limitation("sizes", SAVES_TIME, part="every other length", except_in=[torch.float32])
-_READS_NOTHING = "it reads no tensor's elements"
 
 
 @dataclass(frozen=True)
@@ -47,8 +44,7 @@ class Sampler(Family):
     #: Whether its shapes are those of matrices.
     by_rows = False
     keeps_format = False
-    #: Why it has no `values`, if it has none.
-    no_values = NOT_WRITTEN
+    reads_elements = True
 
     def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
         """A call for each set of parameters, with about as many draws as `shape` has elements."""
@@ -61,9 +57,8 @@ class Sampler(Family):
         yield Limitation(("gradients", "batched"), "its result is not a function of its arguments")
         yield Limitation("sizes", "the random suite has larger calls", part="lengths above 4097")
         yield _FEWER_LENGTHS
-        for axis, reason in (("values", self.no_values), ("errors", NOT_WRITTEN)):
-            if not hasattr(self, axis):
-                yield Limitation(axis, reason)
+        if not self.reads_elements:
+            yield Limitation("values", "it reads no tensor's elements")
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         return self.calls_of_shape(dtype, draw, (7, 37) if self.by_rows else (2, 3, 2, 37))
@@ -101,7 +96,7 @@ class Fill(Sampler):
     valid: Sequence[tuple[float, ...]]
     invalid: Sequence[tuple[float, ...]]
 
-    no_values = _READS_NOTHING
+    reads_elements = False
 
     def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
         blank = np.full(shape, complex(math.nan, math.nan) if dtypes.is_inexact(dtype) else -1)
@@ -137,6 +132,21 @@ class Bernoulli(Sampler):
         for p in (-0.125, 1.125):
             yield Call(f"p={p}", array([0.5, p], dtype))
 
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Certain outcomes, and the probabilities next to them."""
+        form = dtypes.format_of(dtype)
+        classes = {
+            "zero": [0.0, -0.0],
+            "one": [1],
+            "tiny": [form.subnormal, form.tiny],
+            "nearly-one": [1 - form.eps / 2],
+        }
+        for label, values in classes.items():
+            yield Call(label, array(np.resize(values, 259), dtype))
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from (_call(draw.ordinary(5, dtype, 0, 1), p) for p in (-0.125, 1.125))
+
 
 class Normal(Sampler):
     def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
@@ -148,11 +158,33 @@ class Normal(Sampler):
         yield Call("std=row", draw.ordinary(shape, dtype), draw.ordinary(shape[-1:], dtype, 0.5, 2))
         yield Call("numbers", -1.5, 2.5, shape, dtype=dtype, device=DEVICE)
 
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        mean, std = draw.ordinary(259, dtype), draw.ordinary(259, dtype, 0.5, 2)
+        yield Call("some-std=0", mean, draw.sprinkled(std, [0], 0.3))
+        yield Call("std=0", mean, 0.0)
+        yield Call("large-mean", mean.with_values(mean.data * 2**10), std)
+        for name, values in (("nan", [math.nan]), ("inf", [math.inf, -math.inf])):
+            yield Call(f"{name}-mean", draw.sprinkled(mean, values), std)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        mean = draw.ordinary((3, 5), dtype)
+        yield Call("std=-1", mean, -1.0)
+        yield Call("unlike-shapes", mean, draw.ordinary(4, dtype, 0.5, 2))
+
 
 class NormalOfNumber(Sampler):
     def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
         yield _call(draw.magnitudes(shape, dtype, -6, 6, signed=False), 0.0)
         yield _call(draw.ordinary(shape, dtype, 0.5, 2), -2.5)
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        std = draw.ordinary(259, dtype, 0.5, 2)
+        yield Call("some-std=0", draw.sprinkled(std, [0], 0.3), -2.5)
+        yield from (_call(std, mean) for mean in (4096.0, math.inf, math.nan))
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("complex-std", draw.ordinary(5, torch.complex64, 0.5, 2), 0.0)
+        yield Call("std=-1", -1.0, 0.0, (5,), dtype=dtype, device=DEVICE)
 
 
 def _std_first(std: Any, mean: Any, *size: Any, **options: Any) -> torch.Tensor:
@@ -177,10 +209,16 @@ class Factory(Sampler):
     #: The sets of limits that come before the shape, by dtype.
     limits: Callable[[torch.dtype], Sequence[tuple[int, ...]]] = lambda dtype: [()]
 
-    no_values = _READS_NOTHING
+    reads_elements = False
 
     def calls_of_shape(self, dtype: torch.dtype, draw: Draw, shape: Shape) -> Calls:
         return (_call(*limits, shape, dtype=dtype, device=DEVICE) for limits in self.limits(dtype))
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("negative-size", *self.limits(dtype)[0], (3, -1), dtype=dtype, device=DEVICE)
+        if self.limits is _ranges:
+            yield Call("empty-range", 3, 3, (5,), dtype=dtype, device=DEVICE)
+            yield Call("past-the-dtype", 0, 257, (5,), dtype=torch.uint8, device=DEVICE)
 
 
 class Like(Factory):
@@ -191,6 +229,13 @@ class Like(Factory):
             yield _call(draw.ordinary(shape, dtype), *limits)
             if not limits:
                 yield Call("dtype", draw.ordinary(shape, torch.float32), dtype=dtype)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        x = draw.ordinary((3, 5), dtype)
+        yield Call("channels-last-matrix", x, *self.limits(dtype)[0], memory_format=torch.channels_last)
+        if self.limits is _ranges:
+            yield Call("empty-range", x, 3, 3)
+            yield Call("past-the-dtype", x, 0, 257, dtype=torch.uint8)
 
 
 def _weights(dtype: torch.dtype, draw: Draw, shape: Shape) -> Array:
@@ -225,6 +270,18 @@ class Multinomial(Sampler):
                 weights = weights.with_values(np.where(kept, 1 + weights.data, 0))
             yield Call(f"n={count}/replacement", weights, 40, replacement=True)
             yield Call(f"n={count}", weights, int(np.count_nonzero(weights.data, axis=1).min()))
+
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """One possible category in each row, equal ones, and totals far from 1."""
+        only = array(np.eye(23)[[0, 11, 22]], dtype)
+        yield Call("certain", only, 1)
+        yield Call("certain/replacement", only, 37, replacement=True)
+        yield Call("equal/all", array(np.ones((7, 23)), dtype), 23)
+        for power in (-10, 8):
+            weights = _weights(dtype, draw, (7, 23))
+            yield Call(
+                f"scale=2^{power}", weights.with_values(weights.data * 2.0**power), 37, replacement=True
+            )
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("too-many", draw.ordinary(4, dtype, 1, 2), 5)
@@ -283,6 +340,10 @@ class Rrelu(Masked):
         yield _call(x, training=True)
         yield _call(x, lower=0.25, upper=0.875)
 
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        for training in (True, False):
+            yield _call(draw.ordinary(5, dtype), lower=0.5, upper=0.25, training=training)
+
 
 _FEATURE_ALPHA = "nn.functional.feature_alpha_dropout"
 MASKED = {
@@ -295,33 +356,3 @@ MASKED = {
 }
 for _name, _masked in MASKED.items():
     _masked.register(_name)
-
-
-class DropoutInEvaluation(Family):
-    def traits(self) -> Traits:
-        return Traits(function=functional.feature_alpha_dropout)
-
-    def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        yield _call(draw.ordinary((2, 3, 2, 37), dtype), p=0.3, training=False)
-
-
-class Mask(Operand):
-    """Boolean, whatever the dtype of the other operand."""
-
-    def with_values(self, values: Any, dtype: torch.dtype) -> Array:
-        return array(np.real(values) > 0, torch.bool, broadcastable=True)
-
-    def classes(self, draw: Draw, dtype: torch.dtype, *, alone: bool) -> dict[str, Any]:
-        return {"ordinary": np.array([True, False])}
-
-
-class DropoutBackward(Family):
-    _calls = Elementwise([Operand(), Mask()], arrange=lambda grad, mask: (grad, mask, 1.7))
-    typical, values, sizes, batched = _calls.typical, _calls.values, _calls.sizes, _calls.batched
-
-
-_EVALUATING = f"{_FEATURE_ALPHA}.without_train"
-DropoutInEvaluation().register(_EVALUATING)
-leave_out(Limitation(("values", "sizes", "errors", "batched"), NOT_WRITTEN), _EVALUATING)
-DropoutBackward().register("native_dropout_backward")
-leave_out(Limitation(("arguments", "errors"), NOT_WRITTEN), "native_dropout_backward")

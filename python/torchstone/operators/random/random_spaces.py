@@ -11,14 +11,8 @@ from torchstone.operators.elementwise.elementwise_family import Operand
 from torchstone.operators.elementwise.operand_choices import ordinary, pick_roles, shape_of
 from torchstone.operators.elementwise.periodic import repeating
 from torchstone.operators.elementwise.shape_factors import pick_shape, pick_sizes
-from torchstone.operators.random.random_calls import (
-    Dropout,
-    DropoutBackward,
-    DropoutInEvaluation,
-    Multinomial,
-    Rrelu,
-    Sampler,
-)
+from torchstone.operators.random.noiseless_calls import DropoutBackward, DropoutInEvaluation
+from torchstone.operators.random.random_calls import Dropout, Multinomial, Rrelu, Sampler
 
 _ANY = Operand()
 #: The ranks that a dropout of whole channels takes.

@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -173,7 +172,7 @@ _QUANTILE = ReductionSpec(
     invalid=[{"q": -0.01}, {"q": 1.01}, {"interpolation": "cubic"}],
     refused_dtypes=[torch.int64],
     empty="refused",
-    omitted=[Limitation("batched", NOT_WRITTEN), Limitation("long", "PyTorch refuses over 2^24 elements")],
+    omitted=[Limitation("long", "PyTorch refuses over 2^24 elements")],
 )
 _QUANTILE.register("quantile")
 _skipping_nan(_QUANTILE).register("nanquantile")
@@ -214,7 +213,7 @@ _VARIANCE = replace(
 )
 replace(_VARIANCE, omitted=[_DRIFT]).register("var", "std")
 replace(_VARIANCE, min_length=2, omitted=[_DRIFT, _SHORT]).register("var_mean", "std_mean")
-_VARIANCE.masked().register("masked.var", "masked.std")
+_VARIANCE.masked(refused_dtypes=()).register("masked.var", "masked.std")
 replace(
     _MOMENT, dim_kinds=["whole"], options=[{"unbiased": True}, {"unbiased": False}], is_composite=True
 ).register("var.unbiased", "std.unbiased", "var_mean.unbiased", "std_mean.unbiased")

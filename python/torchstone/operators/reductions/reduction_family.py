@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Axis,
@@ -99,6 +98,8 @@ class ReductionSpec(Family):
     #: It is another spelling of an operator that is tested at every size, or is composed of such.
     is_composite: bool = False
     has_mask: bool = False
+    #: The `more_options` of a masked operator, which its space does not take.
+    masked_options: Sequence[Keywords] = ()
     #: `dim` names the one dimension that is not reduced.
     reduces_others: bool = False
     #: It takes `out=` along a dimension, though OpInfo says not; as so many tensors.
@@ -110,14 +111,12 @@ class ReductionSpec(Family):
 
     def masked(self, **changes: Any) -> "ReductionSpec":
         """The counterpart in `torch.masked`, which Python composes of plain operators."""
-        plain = replace(self, more_options=(), invalid=(), refused_dtypes=(), out_count=0)
+        plain = replace(self, more_options=(), masked_options=self.more_options, out_count=0)
         return replace(plain, has_mask=True, is_composite=True, **changes)
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from (*self.omitted, _FEWER_SIZES)
         yield _ONE_SIZE if self.is_composite else replace(_ONE_SIZE, except_in=_MODEL_DTYPES)
-        if self.has_mask:
-            yield Limitation(("arguments", "errors"), NOT_WRITTEN, part="the plain operator's rarer calls")
         if self.is_composite:
             yield _FEWER_VALUES
             yield Limitation(("values", "sizes"), _COMPOSITE, part="many arrangements of the elements")
@@ -293,6 +292,10 @@ class ReductionSpec(Family):
             masks = {"row": draw.mask(7), "column": draw.mask((5, 1)), "sparse": draw.mask(shape, 0.2)}
             for name, mask in {"none": None, **masks}.items():
                 yield self._call(f"mask={name}", x, 1, draw, {**first, "mask": mask})
+        for option in self.masked_options:
+            dim = option.get("dim") or None
+            x = self._operand(typical, shape, dim, dtype, draw)
+            yield self._call(_label(**option), x, dim, draw, {**first, **option})
 
     def layouts(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for dim in (1, -1):
@@ -315,11 +318,13 @@ class ReductionSpec(Family):
         if self.empty in ("error", "refused"):
             for dim in filter(self._takes, (None, 1)):
                 yield self._typical_call((3, 0), dim, dtype, draw, first)
+        if self.has_mask:
+            yield self._call("mask-shape", x, valid, draw, {**first, "mask": draw.mask((5, 6))})
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         shapes = [(7, 19)] if self.is_composite else [(7, 19), (7, 5, 3)]
         for shape in shapes:
-            call = self._typical_call(shape, 1, dtype, draw, self.options[0])
+            call = self._typical_call(shape, 0 if self.reduces_others else 1, dtype, draw, self.options[0])
             yield call.mapped("", lambda x: x.as_batch() if isinstance(x, Array) else x)
 
     def long(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:

@@ -7,7 +7,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -34,7 +33,6 @@ _series(
 _series(
     line_contents.SAMPLES, options=[{}, {"dx": 0.3}], more_options=[{"dx": -2}], refused_dtypes=[torch.bool]
 ).register(*_TRAPEZOIDS)
-leave_out(Limitation("sizes", NOT_WRITTEN, part="empty lines"), "diff", *_TRAPEZOIDS)
 _series(
     line_contents.SAMPLES,
     options=[{}, {"spacing": 0.3}],
@@ -42,6 +40,12 @@ _series(
     invalid=[{"edge_order": 0}, {"edge_order": 3}, {"spacing": [1.0, 2.0], "dim": (0,)}],
     min_length=2,
 ).register("gradient")
+
+
+@extra_calls("sizes", "diff", *_TRAPEZOIDS)
+def _empty_lines(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    for shape, dim in (((0,), 0), ((3, 0), 1), ((2, 0, 3), 1)):
+        yield Call(f"{'x'.join(map(str, shape))}+dim={dim}", draw.ordinary(shape, dtype), dim=dim)
 
 
 @extra_calls("typical", "diff")
@@ -173,10 +177,14 @@ class SegmentReduce(Family):
             yield from with_special_values(call, draw, ("nan", "inf", "zero"))
             yield segmented(op, "negative", x.with_values(-np.abs(x.data)), reduce, lengths)
 
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        lengths = array([[3, 1, 7], [0, 9, 2], [5, 6, 0]], torch.int64)
+        data = line_contents.STEPS.typical(draw, (15, 11), dtype).reshape(3, 5, 11).swapaxes(1, 2)
+        call = segmented(op, "rows", array(data, dtype, broadcastable=True), "sum", lengths)
+        yield call.mapped("", lambda x: x.as_batch() if isinstance(x, Array) else x)
+
 
 SegmentReduce().register("_segment_reduce")
-leave_out(Limitation("batched", NOT_WRITTEN), "_segment_reduce")
-leave_out(Limitation("errors", NOT_WRITTEN), "_segment_reduce.offsets")
 _ANY_STRIDE = "the CPU trusts the stride of a dimension of size 1, and corrupts memory"
 leave_out(
     Limitation("combinations", _ANY_STRIDE, part="one segment, or one element in all"), "_segment_reduce"
@@ -189,3 +197,12 @@ def _segment_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield segmented(op, "unknown", x, "median", array([2, 3], torch.int64))
     for name, lengths in {"short": [2, 2], "long": [3, 3], "negative": [6, -1]}.items():
         yield segmented(op, name, x, "sum", array(lengths, torch.int64))
+
+
+@extra_calls("errors", "_segment_reduce.offsets")
+def _offset_errors(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Nothing checks the offsets' own values."""
+    x, offsets = draw.ordinary((5, 5), dtype), array([0, 2, 5], torch.int64)
+    yield Call("unknown", x, "median", offsets=offsets)
+    for axis in (1, 2):
+        yield Call(f"axis={axis}", x, "sum", offsets=offsets, axis=axis)

@@ -33,6 +33,8 @@ def diff(
     """With n = 0 the operand is copied, and nothing is joined to it."""
     parts = [part for part in (prepend, x, append) if part is not None] if n else [x]
     dtype = result_type(*parts)
+    if n and not any(part.shape[dim] for part in parts):  # PyTorch returns the operand itself
+        return exact(x.data, dtype).maybe_viewing()
     whole = np.concatenate([cast(part, dtype).data for part in parts], dim)
     if not dtypes.is_inexact(dtype):
         return exact(np.diff(whole, n, dim), dtype)

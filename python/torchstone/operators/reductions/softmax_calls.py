@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -66,23 +65,21 @@ _SOFTMAX.masked().register("masked.softmax", "masked.log_softmax")
 _SOFTMIN.masked().register("masked.softmin")
 
 _SAFE = "torch.ops.aten._safe_softmax.default"
-_NO_CASTS = Limitation("values", NOT_WRITTEN, part="dtype= other than float32", except_in=dtypes.FLOATS)
 _ONLY_FLOAT32 = Limitation("combinations", "their gradients would be taken", part="other values of dtype=")
 _MIXED = Limitation("gradients", "PyTorch's backward formula hands a kernel mixed dtypes", part="dtype=")
 scan(
     LOGITS,
     required=lambda dtype: {} if dtype.is_floating_point else {"dtype": torch.float32},
     is_composite=True,
-    omitted=[_NO_CASTS, _MIXED, _ONLY_FLOAT32],
+    omitted=[_MIXED, _ONLY_FLOAT32],
 ).register(_SAFE)
 
 
 @extra_calls("values", _SAFE)
 def _safe_casts(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """In this axis, because no gradient is taken of it."""
-    if not _NO_CASTS.covers(dtype):
-        for target in dtypes.FLOATS:
-            yield Call(f"dtype={target}", draw.integers((5, 37), dtype), 1, dtype=target)
+    for target in dtypes.FLOATS:
+        yield Call(f"dtype={target}", draw.integers((5, 37), dtype), 1, dtype=target)
 
 
 @extra_calls("typical", "softmax", "log_softmax", _SAFE)
@@ -102,7 +99,6 @@ scan(
     SPREAD,
     more_args=_probabilities,
     required=lambda dtype: {"input_dtype": dtype},
-    omitted=[Limitation("long", NOT_WRITTEN)],
 ).register("_softmax_backward_data")
 
 

@@ -172,6 +172,8 @@ def softmax_backward(grad: Array, output: Array, dim: int, input_dtype: torch.dt
         products = g * y
         sizes = np.abs(products)
         magnitude, count = sizes.sum(-1, keepdims=True), g.shape[-1]
+        if count > 2**24:  # so many roundings would allow anything, but adding a zero is exact
+            count = int(np.count_nonzero(products, axis=-1).max())
         slack = sum_error(magnitude, count, dtype, roundings=3) + bounds.store_error(dtype) * magnitude
         error = np.abs(y) * (slack + count * bounds.store_underflow(dtype))
         error = error + (bounds.store_error(dtype) + gamma(2, dtype)) * sizes + bounds.store_underflow(dtype)

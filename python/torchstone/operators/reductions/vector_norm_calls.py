@@ -7,7 +7,6 @@ from dataclasses import replace
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -21,6 +20,7 @@ from torchstone.operators import (
     leave_out,
     with_special_values,
 )
+from torchstone.operators.linalg.matrices import ANY_RANK, Matrices
 from torchstone.operators.reductions.line_contents import SPREAD, UNEQUAL
 from torchstone.operators.reductions.reduction_family import NO_UPCAST, ReductionSpec, float_casts, scan
 
@@ -99,9 +99,18 @@ class NuclearNorm(Family):
         yield Call("vector", draw.ordinary(5, dtype), "nuc")
         yield Call("dim=1_1", draw.ordinary((3, 5), dtype), "nuc", (1, 1))
 
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        start = Matrices(draw, dtype, (3,), 6, 4)
+        for pattern in ("identity", *ANY_RANK):
+            yield Call(pattern, replace(start, pattern=pattern).general(), "nuc", (1, 2))
+        for power in (-20, 20):
+            yield Call(f"scale=2^{power}", replace(start, scale=2.0**power).general(), "nuc", (1, 2))
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield Call("matrices", Matrices(draw, dtype, (7,), 8, 8).general().as_batch(), "nuc", (1, 2))
+
 
 NuclearNorm().register("norm.nuc")
-leave_out(Limitation(("values", "batched"), NOT_WRITTEN), "norm.nuc")
 leave_out(Limitation("outliers", "PyTorch leaves open what decompositions do with NaN"), "norm.nuc")
 
 _SCALING = scan(SPREAD, refused_dtypes=[torch.int64], is_composite=True)
@@ -112,7 +121,7 @@ replace(
     more_options=[{"p": 0.5}],
 ).register("nn.functional.normalize")
 _MASKED_OPTIONS = [{"ord": 2.0}, {"ord": 1.0}, {"ord": math.inf}, {"ord": 2.0, "eps": 7.3}]
-_SCALING.masked(options=_MASKED_OPTIONS).register("masked.normalize")
+_SCALING.masked(options=_MASKED_OPTIONS, masked_options=[{"ord": 0.5, "dim": 1}]).register("masked.normalize")
 _MAXNORMS = {2.0: 1.7, 1.0: 9.1, math.inf: 0.6, 3.0: 0.9, 0.5: 40.3}
 replace(
     _SCALING,
@@ -121,5 +130,10 @@ replace(
     more_options=[{"dim": 1, "maxnorm": 0.0}, {"dim": 1, "maxnorm": 1e4}],
     invalid=[{"p": 0}, {"p": -1}, {"maxnorm": -1.0}],
     reduces_others=True,
-    omitted=[Limitation("batched", NOT_WRITTEN), Limitation("sizes", NOT_WRITTEN, part="empty operands")],
 ).register("renorm")
+
+
+@extra_calls("sizes", "renorm")
+def _empty_slices(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    for shape, dim in (((0, 3), 0), ((3, 0), 0), ((2, 0, 3), -1)):
+        yield Call(f"{'x'.join(map(str, shape))}+dim={dim}", draw.ordinary(shape, dtype), 2.0, dim, 1.7)

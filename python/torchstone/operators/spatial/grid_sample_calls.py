@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -46,6 +45,7 @@ _COARSE = "16-bit coordinates round too coarsely for a tight bound"
 _INEXACT = Limitation(("typical", "sizes"), _COARSE, part="grids other than 16ths", only_in=dtypes.HALVES)
 _LARGE_PLANES = Limitation("sizes", _COARSE, part="planes of 2^15 elements or more", only_in=dtypes.HALVES)
 _LARGE_IMAGES = Limitation("samples", _COARSE, part="all but 16 × 16 of large images", only_in=dtypes.HALVES)
+_FAR_REFLECTIONS = Limitation("values", _COARSE, part="points reflected many times", only_in=dtypes.HALVES)
 _LARGE_GRID = Limitation("sizes", SAVES_TIME, part="grids above 1025 points", except_in=[torch.float32])
 _WIDE_PLANES = Limitation(
     "combinations", _COARSE, part="planes wider than 7 in bfloat16, and 56 in float16", only_in=dtypes.HALVES
@@ -115,9 +115,10 @@ class GridSample(Spatial):
         if 2 in self.ranks:
             yield _LARGE_VIEWS
         yield Limitation("values", "the result is open", part="grid points that are not finite")
-        yield Limitation("values", NOT_WRITTEN, part="far points reflected, and NaN with unaligned corners")
-        if self.rank == 2:
-            yield Limitation("sizes", NOT_WRITTEN, part="66049 planes", only_in=[torch.float32])
+        yield Limitation(
+            "values", "they round by more than a plane", part="reflected points near 2^31 and beyond"
+        )
+        yield _FAR_REFLECTIONS
         if op.name == _FUNCTIONAL:
             yield from (Limitation(("sizes", "batched"), SAME_KERNEL, part="volumes"), _LARGE_IMAGES)
         if op.name == "grid_sampler_3d":
@@ -148,6 +149,21 @@ class GridSample(Spatial):
                     yield styled_call(
                         op, f"{name}-nan", draw.sprinkled(x, [math.nan, math.inf], 0.01), grid, style
                     )
+        for rank in self.ranks:
+            yield from self._unaligned_and_reflected(op, rank, dtype, draw)
+
+    def _unaligned_and_reflected(self, op: Operator, rank: int, dtype: torch.dtype, draw: Draw) -> Calls:
+        x, grid = _operands(rank, dtype, draw)
+        spoilt, distant = (
+            draw.sprinkled(x, [math.nan, math.inf], 0.01),
+            draw.ordinary(grid.shape, dtype, -999, 999),
+        )
+        for style in _styles(rank):
+            name, (_, padding, aligned) = _name(rank, style), style
+            if not aligned:
+                yield styled_call(op, f"{name}-nan", spoilt, grid, style)
+            if padding == "reflection" and not _FAR_REFLECTIONS.covers(dtype):
+                yield styled_call(op, f"{name}-far", x, distant, style)
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for rank in self.ranks:
@@ -175,6 +191,9 @@ class GridSample(Spatial):
             yield styled_call(op, "large-grid", x, _grid((1, *ones[1:], 255, 259), dtype, draw), styles[0])
         if _INEXACT.covers(dtype):
             yield from self._ramps(op, dtype, draw)
+        if shape := dict(size_series(self.rank, dtype)).get("many-planes", ()):
+            grid = _grid((shape[0], *ones, 3), dtype, draw)
+            yield styled_call(op, "many-planes", draw.ordinary(shape, dtype), grid, styles[0])
 
     def _ramps(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """In a wide plane a 16-bit coordinate may be whole elements off, so only smooth values bite."""

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -235,6 +234,14 @@ class FractionalPooling(Pooling):
         general = {"kernel_size": (1, 1, 2), "output_size": counts}
         return {"general": general, "halved": {"kernel_size": 2, "output_ratio": (0.45,) * 3}}
 
+    def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        yield from super().sizes(op, dtype, draw)
+        for width in (1, 17, 257, 4099):
+            kernel = (*(min(width, 2),) * (self.rank - 1), width)
+            plane = [size + (self.rank == 3) for size in kernel]
+            x = draw.ordinary((1, 3, *plane), dtype)
+            yield self.call(draw, f"window={width}", x, {"kernel_size": kernel, "output_size": 1})
+
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for index in range(12):
             rng, batch = draw.rng("geometry", index), (2,) if index % 4 else ()
@@ -258,9 +265,12 @@ for _rank in (1, 2, 3):
     )
 for _rank in (2, 3):
     FractionalPooling(_rank, "max").register(_name := f"nn.functional.fractional_max_pool{_rank}d")
-    leave_out(Limitation("sizes", NOT_WRITTEN, part="windows as wide as the plane"), _name)
     leave_out(Limitation("values", "rounding could move the windows", part="most `_random_samples`"), _name)
     leave_out(Limitation("combinations", "rounding could move the windows", part=_WIDE_PLANES), _name)
+leave_out(
+    Limitation("sizes", "PyTorch refuses them", part="windows that fill a dimension"),
+    "nn.functional.fractional_max_pool3d",
+)
 leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "nn.functional.adaptive_avg_pool2d")
 
 

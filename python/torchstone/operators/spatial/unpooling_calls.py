@@ -8,7 +8,6 @@ import torch
 
 from torchstone.operators import (
     DENSE,
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -129,7 +128,6 @@ class MaxPoolBackward(Spatial):
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from super().limitations(op)
-        yield Limitation("errors", NOT_WRITTEN)
         yield Limitation("samples", "each has a twin that is kept", part="those without `return_indices`")
         yield _STRIDED_INDICES
 
@@ -146,6 +144,13 @@ class MaxPoolBackward(Spatial):
     def sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for label, shape in size_series(2, dtype):
             yield backward_call(label, draw.ordinary(shape, dtype), draw, (2, 3), 2, 1)
+
+    def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        gradient, x, *geometry, indices = backward_call("", draw.ordinary((2, 3, 4, 6), dtype), draw, 2).args
+        yield Call("gradient-shape", gradient.with_values(gradient.data[..., 1:]), x, *geometry, indices)
+        yield Call("gradient-dtype", array(gradient.data, torch.int32), x, *geometry, indices)
+        yield Call("index-shape", gradient, x, *geometry, indices.with_values(indices.data[..., 1:]))
+        yield Call("three-kernel-sizes", gradient, x, [2, 2, 2], *geometry[1:], indices)
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         call = backward_call("rows", draw.ordinary((3, 2, *PLANES[2]), dtype), draw, 3, 2, 1)
