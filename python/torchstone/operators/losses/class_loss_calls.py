@@ -1,6 +1,5 @@
 """Losses over the scores of classes."""
 
-import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -253,12 +252,13 @@ class LinearCrossEntropy(Loss):
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         make = Maker(draw, dtype, _ROWS)
         (x, matrix, labels), short = _projected(make), make.weights(_ROWS[1] - 1)
-        calls = itertools.chain(
-            self.each_reduction("unlike-features", [x, matrix.with_values(matrix.data[:, 1:]), labels]),
-            self.each_reduction("too-few-labels", [x, matrix, labels.with_values(labels.data[1:])]),
-            self.each_reduction("short-bias", [x, matrix, labels], linear_bias=short),
-            self.each_reduction("short-weight", [x, matrix, labels], weight=short),
-        )
+        calls = [
+            *self.each_reduction("unlike-features", [x, matrix.with_values(matrix.data[:, 1:]), labels]),
+            *self.each_reduction("short-bias", [x, matrix, labels], linear_bias=short),
+        ]
+        if op.full_name == op.name:  # in chunks, only an index out of range would give these away
+            calls += self.each_reduction("too-few-labels", [x, matrix, labels.with_values(labels.data[1:])])
+            calls += self.each_reduction("short-weight", [x, matrix, labels], weight=short)
         return _in_variant(op, calls)
 
 
