@@ -189,8 +189,8 @@ def _layer_backward(
     So they get the dtype that the device's forward kernel saves, which holds their values exactly.
     """
     if x.dtype in dtypes.HALVES:
-        dtype = torch.native_layer_norm(x.new_ones(1, 8), (8,), None, None, 1.0)[1].dtype
-        mean, scale = mean.to(dtype), scale.to(dtype)
+        saved = torch.native_layer_norm(x.new_ones(1, 8), (8,), None, None, 1.0)[1]
+        mean, scale = mean.to(saved), scale.to(saved)  # not by its dtype, which a script would fix
     return only_wanted(LAYER_BACKWARD)(incoming, x, shape, mean, scale, *others)
 
 
