@@ -190,6 +190,7 @@ def nearby_scalars(call: Call) -> Iterator[Call]:
 
 def repeated(call: Call, reference: Reference, elements: int) -> Call:
     """`call` with its batched operands repeated until one, or a result, has more than so many elements."""
-    tensors = [*(operand for operand in call.operands if operand.batched), *reference.outputs]
+    results = (output for output in reference.outputs if output is not None)
+    tensors = [*(operand for operand in call.operands if operand.batched), *results]
     block = max(math.prod(tensor.shape) for tensor in tensors)
     return call.variant("", repeats=elements // block + 2)

@@ -86,7 +86,9 @@ class Rows:
                 return x
             return x.like(x.data.reshape(self._count, -1)[parts].reshape(-1, *x.shape[1:]), x.dtype)
 
-        results = leaves(device.execute(device.prepare(self.call.mapped("", taken))))
+        run = device.prepare(self.call.mapped("", taken))
+        written = [placed.tensor for x, placed in run.operands.items() if x.written and x.batched]
+        results = leaves((device.execute(run), written))
         tensors = [np.ascontiguousarray(bits_of(x)) for x in results if isinstance(x, torch.Tensor)]
         return np.concatenate([x.reshape(len(parts), -1).view(np.uint8) for x in tensors], axis=1)
 

@@ -30,7 +30,12 @@ from torchstone.operators import (
     sizes,
     special_values,
 )
-from torchstone.operators.elementwise.elementwise_family import Elementwise, Options
+from torchstone.operators.elementwise.elementwise_family import (
+    ALWAYS_VALID,
+    Elementwise,
+    Options,
+    overlapping,
+)
 from torchstone.operators.elementwise.smooth_operands import EXP_POINTS, Smooth, edges, kinks, together
 
 
@@ -101,6 +106,25 @@ _INVALID: dict[str, dict[str, Any]] = {
 @extra_calls("errors", *_INVALID)
 def invalid_option(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("invalid-option", draw.ordinary(5, dtype), **_INVALID[op.name])
+
+
+_IN_PLACE = (
+    "elu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "mish", "relu", "relu6", "selu", "silu",
+)  # fmt: skip
+
+
+@extra_calls("errors", *(f"nn.functional.{name}" for name in _IN_PLACE))
+def overlapping_target(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("overlapping-in-place", overlapping(dtype), inplace=True)
+
+
+@extra_calls("errors", "nn.functional.tanhshrink")
+def bool_difference(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("bool", draw.mask(5))
+
+
+# `threshold` is idempotent, so PyTorch lets it write to elements that share memory.
+leave_out(ALWAYS_VALID, "nn.functional.softsign", "nn.functional.threshold")
 
 
 def _tanh_terms(call: Call, order: int) -> Data | float:

@@ -1,13 +1,13 @@
 """Scaled dot-product attention, and the multi-head layer around it."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -162,6 +162,7 @@ def layer_call(
     biases: bool = True,
     extra_keys: bool = False,
     zero_key: bool | None = None,
+    dropout: float | None = None,
     **options: Any,
 ) -> Call:
     """`sources` counts the distinct tensors among query, key and value. Each count projects differently."""
@@ -187,10 +188,10 @@ def layer_call(
         small(3 * width) if biases else None,
         *(small(1, 1, width) if extra_keys else None for _ in "kv"),
         extra_keys if zero_key is None else zero_key,
-        0.5,
+        0.5 if dropout is None else dropout,
         matrix(width),
         small(width) if biases else None,
-        training=False,
+        training=dropout is not None,
         **options,
     )
 
@@ -236,6 +237,39 @@ class MultiHeadAttention(Family):
                 f"width={length}", dtype, draw, width=length, heads=math.gcd(length, 24), **options
             )
 
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """No row is fully masked, which gives NaN on one path and zeros on the other."""
+        keys = 70
+        masks = {
+            "minus-inf": np.where(_keep_mask((3, keys), draw).data, 0, -np.inf),
+            "only-last-key": np.tile(np.where(np.arange(keys) == keys - 1, 0, -np.inf), (3, 1)),
+            "all-far-below-zero": np.full((3, keys), -128),
+        }
+        for suffix, need_weights in (("", True), ("-fused", False)):
+            layer = partial(
+                layer_call, dtype=dtype, draw=draw, keys=keys, width=16, need_weights=need_weights
+            )
+            for name, mask in masks.items():
+                yield layer(name + suffix, attn_mask=array(mask, dtype))
+            plain = layer("", biases=False)
+            query, key, value = plain.args[:3]
+            changes = {
+                "large-scores": (query, query.with_values(256 * query.data)),
+                "equal-scores": (query, query.with_values(0 * query.data)),
+            }
+            for position, x in enumerate((query, key, value)):
+                changes[f"{position}=nan"] = x, draw.sprinkled(x, [math.nan], share=0)
+            for name, (old, new) in changes.items():
+                yield Call(name + suffix, *(new if x is old else x for x in plain.args), **plain.kwargs)
+        yield layer_call(
+            "dropout", dtype, draw, queries=16, keys=32, dropout=0.25, average_attn_weights=False
+        )
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """The rows are the queries of one sequence."""
+        call = layer_call("rows", dtype, draw, batch=(), queries=7, width=16)
+        yield call.mapped("", lambda x: x.as_batch() if x is call.args[0] else x)
+
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield layer_call("heads-do-not-divide", dtype, draw, heads=4)
         yield layer_call("mask-shape", dtype, draw, attn_mask=draw.mask((5, 3)))
@@ -247,9 +281,8 @@ MultiHeadAttention().register(MULTI_HEAD)
 _MASKED_NAN = "whether a NaN that is masked, or on no path, reaches the result is open"
 leave_out(Limitation("outliers", _MASKED_NAN), ATTENTION, MULTI_HEAD)
 leave_out(Limitation("samples", "each has a twin that is kept", part="dropout"), ATTENTION, MULTI_HEAD)
-leave_out(Limitation(("values", "batched"), NOT_WRITTEN), MULTI_HEAD)
-leave_out(Limitation("arguments", NOT_WRITTEN, part="dropout"), MULTI_HEAD)
-leave_out(Limitation("combinations", NOT_WRITTEN, part="dropout"), ATTENTION, MULTI_HEAD)
+_HIDDEN = "only a call that reveals its random mask can be judged, and `values` has one"
+leave_out(Limitation("combinations", _HIDDEN, part="dropout"), ATTENTION, MULTI_HEAD)
 describe(
     Traits(excluded="a private entry to a CUDA kernel, which scaled_dot_product_attention reaches"),
     "torch.ops.aten._flash_attention_forward",

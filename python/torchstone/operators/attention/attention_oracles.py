@@ -17,6 +17,7 @@ from torchstone.operators import (
     Values,
     anything,
     bounds,
+    check_close,
     check_true,
     dot_error,
     dtypes,
@@ -106,22 +107,27 @@ def _attend(weights: _Bounded, value: _Bounded, dtype: torch.dtype) -> _Bounded:
     return _product(weights, value, dtype, _PRODUCT)
 
 
+def _dropped_or_scaled(weights: _Bounded, rate: float, dtype: torch.dtype) -> Expected:
+    kept = weights.mapped(lambda part: part / (1 - rate)).stored(dtype).expected(dtype)
+    return kept.or_else(exact(np.zeros(kept.shape), dtype, signed_zeros=False))
+
+
+def _check_rate(weights: _Bounded, got: Array, rate: float) -> Mismatch | None:
+    live = weights.values > weights.error
+    count, dropped = live.sum(), (got.data[live] == 0).sum()
+    # Flash kernels draw 8 random bits for each weight.
+    allowed = _DEVIATIONS * math.sqrt(count * rate * (1 - rate)) + count / 256
+    statement = f"about {rate:g} of {count} weights are dropped, not {dropped}"
+    return check_true(statement, abs(dropped - rate * count) <= allowed)
+
+
 def _with_dropout(result: _Bounded, value: Array, rate: float) -> Expected | Satisfies:
     """With the identity for values, the result shows each weight: dropped, or scaled up."""
-    shape, dtype = result.values.shape, value.dtype
     if value.shape[-1] != value.shape[-2] or (value.data != np.eye(value.shape[-1])).any():
-        return anything(shape, dtype)
-    kept = result.mapped(lambda part: part / (1 - rate)).stored(dtype).expected(dtype)
-
-    def check(got: Array) -> Iterator[Mismatch | None]:
-        live = result.values > result.error
-        count, dropped = live.sum(), (got.data[live] == 0).sum()
-        # Flash kernels draw 8 random bits for each weight.
-        allowed = _DEVIATIONS * math.sqrt(count * rate * (1 - rate)) + count / 256
-        statement = f"about {rate:g} of {count} weights are dropped, not {dropped}"
-        yield check_true(statement, abs(dropped - rate * count) <= allowed)
-
-    return Satisfies(kept.or_else(exact(np.zeros(shape), dtype, signed_zeros=False)), check)
+        return anything(result.values.shape, value.dtype)
+    return Satisfies(
+        _dropped_or_scaled(result, rate, value.dtype), lambda got: [_check_rate(result, got, rate)]
+    )
 
 
 @oracle("nn.functional.scaled_dot_product_attention")
@@ -163,6 +169,24 @@ def _extended(x: _Bounded, row: Values, dim: int) -> _Bounded:
     return _Bounded(*(np.concatenate(pair, axis=dim) for pair in pairs))
 
 
+def _layer_with_dropout(
+    weights: _Bounded, output_of: Callable[[_Bounded], Expected], rate: float, query: Array
+) -> Satisfies:
+    """The weights that the layer returns show its mask, and the output must follow from them."""
+    dtype, weights = query.dtype, weights.stored(query.dtype)
+    # The factor 1 / (1 − rate) may be a quotient in the dtype.
+    error = weights.error + 2 * bounds.store_error(dtype) * (weights.values + weights.error)
+
+    def check(output: Array, got: Array) -> Iterator[Mismatch | None]:
+        yield _check_rate(weights, got, rate)
+        yield check_close(
+            "the output follows from the weights", output.data, output_of(_Bounded.of(got.data))
+        )
+
+    shown = _dropped_or_scaled(_Bounded(weights.values, error), rate, dtype)
+    return Satisfies((anything(query.shape, dtype), shown), check)
+
+
 @oracle("nn.functional.multi_head_attention_forward")
 def multi_head_attention(
     query: Array,
@@ -185,7 +209,8 @@ def multi_head_attention(
     **options: Any,
 ) -> Any:
     """Every step is a kernel that rounds to the dtype. `is_causal` only describes the mask."""
-    if training and dropout_p:
+    rate = dropout_p if training else 0
+    if rate and (average_attn_weights or not need_weights or query.ndim < 3):
         return NotImplemented
     dtype, length, batch = query.dtype, query.shape[0], math.prod(query.shape[1:-1])
     biases = [None] * 3 if in_proj_bias is None else np.split(in_proj_bias.data, 3)
@@ -220,13 +245,18 @@ def multi_head_attention(
     # The masks' sum and the bare product may each be stored before they are added.
     spare = dtypes.ulp(bias, dtype) + dtypes.ulp(scores.values - bias, dtype) / 2
     weights = _softmax(_Bounded(scores.values, scores.error + spare).stored(dtype), dtype)
-    mixed = _attend(weights, v, dtype).stored(dtype)
-    joined = mixed.mapped(lambda part: part.transpose(2, 0, 1, 3).reshape(*query.shape))
-    out_bias = None if out_proj_bias is None else out_proj_bias.data
-    result = _linear(joined, out_proj_weight.data, out_bias, dtype)
+
+    def output_of(weights: _Bounded) -> Expected:
+        mixed = _attend(weights, v, dtype).stored(dtype)
+        joined = mixed.mapped(lambda part: part.transpose(2, 0, 1, 3).reshape(*query.shape))
+        out_bias = None if out_proj_bias is None else out_proj_bias.data
+        return _linear(joined, out_proj_weight.data, out_bias, dtype).expected(dtype)
+
+    if rate:
+        return _layer_with_dropout(weights, output_of, rate, query)
     # A score past the dtype's range spoils all that follows.
     risky = (np.abs(scores.values) + scores.error > dtypes.format_of(dtype).max)[bias > -np.inf].any()
-    output = result.expected(dtype).overflowing_where(risky)
+    output = output_of(weights).overflowing_where(risky)
     if not need_weights:
         return output, None
     if average_attn_weights:

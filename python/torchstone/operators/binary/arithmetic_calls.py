@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -33,6 +32,7 @@ from torchstone.operators.binary.binary_family import (
     Binary,
     OffZero,
     assorted,
+    beyond_range,
     fits,
     in_range,
 )
@@ -132,8 +132,6 @@ _UNDEFINED = Limitation(
     "values", "the result is undefined", part="x / 0 and the least integer / −1", only_in=dtypes.INTEGERS
 )
 leave_out(_UNDEFINED, *_DIVISIONS, "__rmod__")
-_WRAPPING = Limitation("values", NOT_WRITTEN, part="Python integers out of range", only_in=dtypes.INTEGERS)
-leave_out(_WRAPPING, *_DIVISIONS, "__rmod__", "bitwise_left_shift", "bitwise_right_shift")
 
 
 @extra_calls("values", *_DIVISIONS)
@@ -147,6 +145,22 @@ def near_multiples(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         dividend = divisor.with_values(divisor.data * draw.integers(256, dtype, -12, 12).data)
         yield Call(label, dividend, divisor, **mode)
     yield Call("every-bit", draw.ordinary(256, dtype, -40, 40), draw.ordinary(256, dtype), **mode)
+
+
+@extra_calls("values", *_DIVISIONS, "__rmod__")
+def wrapping_numbers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """None of them wraps to 0, to −1 or to the least integer."""
+    mode = _MODES.get(op.full_name, {})
+    if op.name != "__rmod__":
+        for number in beyond_range(7, dtype):
+            yield Call(f"1={number}", assorted(_DIVIDEND, draw, dtype), number, **mode)
+    if op.name != "fmod":
+        for number in beyond_range(101, dtype):
+            divisor = assorted(_DIVISOR, draw, dtype)
+            if op.name == "__rmod__":
+                yield Call(f"1={number}", divisor, number)
+            else:
+                yield Call(f"0={number}", number, divisor, **mode)
 
 
 _SCALED = ("add", "sub", "rsub", "addcmul", "addcdiv")

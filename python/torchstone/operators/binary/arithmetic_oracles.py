@@ -32,6 +32,7 @@ from torchstone.operators.binary.operands import (
     each_reading,
     held,
     is_scalar,
+    wrapped_or_kept,
 )
 
 
@@ -113,7 +114,7 @@ def floor_divide(x: Input, y: Input) -> Expected:
     """
     dtype = result_type(x, y)
     if not dtypes.is_inexact(dtype):
-        return exact(held(x, dtype) // held(y, dtype), dtype)
+        return wrapped_or_kept(lambda a, b: exact(a // b, dtype), x, y)
 
     def judge(a: Data, b: Data) -> Expected:
         quotient = np.asarray(precise(a, dtype) // b)
@@ -129,8 +130,7 @@ def trunc_divide(x: Input, y: Input) -> Expected:
     """A quotient within the budget, truncated. A whole one is exact, unless a scalar's reciprocal is used."""
     dtype = result_type(x, y)
     if not dtypes.is_inexact(dtype):
-        a, b = held(x, dtype), held(y, dtype)
-        return exact((a - np.fmod(a, b)) // b, dtype)
+        return wrapped_or_kept(lambda a, b: exact((a - np.fmod(a, b)) // b, dtype), x, y)
 
     def judge(a: Data, b: Data) -> Expected:
         quotient = budgeted("div", precise(a, dtype) / b, dtype)
@@ -157,6 +157,8 @@ def _rest(a: Data, b: Data, dtype: Any) -> Data:
 def fmod(x: Input, y: Input) -> Expected:
     """With the sign of the dividend. It is representable if the operands are."""
     dtype = result_type(x, y)
+    if not dtypes.is_inexact(dtype):
+        return wrapped_or_kept(lambda a, b: exact(np.fmod(a, b), dtype), x, y)
     return at_any_precision(lambda a, b: correctly_rounded(_rest(a, b, dtype), dtype), dtype, x, y)
 
 
@@ -170,7 +172,7 @@ def remainder(x: Input, y: Input) -> Expected:
         values = np.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
         return correctly_rounded(values, dtype).with_signed_zeros(False)
 
-    return at_any_precision(judge, dtype, x, y)
+    return at_any_precision(judge, dtype, x, y) if dtypes.is_inexact(dtype) else wrapped_or_kept(judge, x, y)
 
 
 @binary_oracle("__rmod__")

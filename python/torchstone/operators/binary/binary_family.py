@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -41,7 +40,11 @@ _SHAPE = (3, 37)
 #: Classes of values that share a subcase, since every pair of classes costs one.
 _FLOAT_GROUPS = {"subnormal": "tiny", "one": "modest", "halves": "modest", "whole": "modest"}
 _INTEGER_GROUPS = {"one": "small", "max": "wide"}
-_FEWER_MIXES = Limitation("arguments", NOT_WRITTEN, part="most mixed dtypes outside the second operand")
+_FEWER_MIXES = Limitation(
+    "arguments",
+    "`combinations` mixes dtypes in every operand",
+    part="most mixed dtypes outside the second operand",
+)
 _NO_COMPLEX32 = Limitation(
     "arguments", "the CPU has no complex32 kernel", part="0-dim complex operands", only_in=[torch.float16]
 )
@@ -112,6 +115,12 @@ def assorted(operand: Operand, draw: Draw, dtype: torch.dtype, near: Any = 0) ->
     return operand.with_values(np.resize(values, 197), dtype)
 
 
+def beyond_range(number: int, dtype: torch.dtype) -> list[int]:
+    """Python integers above and below the range of a narrow integer dtype, which wrap to `number`."""
+    is_narrow = dtype in dtypes.INTEGERS and dtype.itemsize < 8
+    return [number + sign * 256**dtype.itemsize for sign in (1, -1) if is_narrow]
+
+
 @dataclass(frozen=True)
 class Binary(Elementwise):
     operands: Sequence[Operand] = (CPU_SCALAR, SCALAR)
@@ -160,6 +169,8 @@ class Binary(Elementwise):
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from super().values(op, dtype, draw)
         yield from self._valid(op, dtype, self._numbers(dtype, draw))
+        if len(self.operands) == 3:
+            yield from self._special_triples(dtype, draw)
 
     def arguments(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from self._valid(op, dtype, super().arguments(op, dtype, draw))
@@ -191,6 +202,19 @@ class Binary(Elementwise):
             places = enumerate(self.operands)
             operands = [number if i == position else assorted(x, draw, dtype, number) for i, x in places]
             yield self.call(f"{position}={number!r}", dtype, operands)
+
+    def _special_triples(self, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Each class of the first operand meets both ends of all classes of the other two at once."""
+        first, *others = classes = [self.classes(operand, draw, dtype) for operand in self.operands]
+        for found in classes:
+            del found["ordinary"]
+        if not all(others):  # a mask has no special values
+            return
+        ends = [np.concatenate([values[[0, -1]] for values in found.values()]) for found in others]
+        for name, values in first.items():
+            pairs = zip(self.operands, np.meshgrid(values[[0, -1]], *ends), strict=True)
+            operands = [operand.with_values(grid.ravel(), dtype) for operand, grid in pairs]
+            yield from self.with_each_option(f"{name}&special&special", dtype, operands)
 
     def _small_numbers(self, dtype: torch.dtype, draw: Draw) -> Calls:
         """Again beside ordinary values, where derivatives are checked."""

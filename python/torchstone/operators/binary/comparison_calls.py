@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Array,
     Call,
     Calls,
@@ -121,4 +120,4 @@ class WholeComparison(Family):
 
 WholeComparison().register("equal", "allclose")
 leave_out(Limitation(("out", "batched"), "it returns a Python bool"), "equal", "allclose")
-leave_out(Limitation("errors", NOT_WRITTEN), "equal")
+leave_out(Limitation("errors", "tensors of any shapes can be compared"), "equal")

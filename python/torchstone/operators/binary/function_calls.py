@@ -8,7 +8,6 @@ import torch
 
 from torchstone.operators import (
     BFLOAT16_WITH_COMPLEX,
-    NOT_WRITTEN,
     Call,
     Calls,
     Draw,
@@ -17,6 +16,7 @@ from torchstone.operators import (
     dtypes,
     extra_calls,
     leave_out,
+    to_float,
 )
 from torchstone.operators.binary.binary_family import CPU_SCALAR, NUMBERS, SCALAR, Binary, OffZero, in_range
 from torchstone.operators.elementwise.elementwise_family import Operand
@@ -46,7 +46,6 @@ Binary((Operand(), Operand(-6, 6)), partners=_ldexp_partners).register("ldexp")
 _NO_KERNEL = "PyTorch has no kernel for them"
 leave_out(Limitation("arguments", _NO_KERNEL, part="floats with bool exponents"), "ldexp")
 leave_out(Limitation("arguments", _NO_KERNEL, part="float16 exponents", only_in=dtypes.COMPLEX), "ldexp")
-leave_out(Limitation("arguments", NOT_WRITTEN, part="most other mixes with bool"), "ldexp")
 
 Binary((CPU_SCALAR, CPU_SCALAR)).register("atan2", "hypot")
 Binary((CPU_SCALAR, Operand(-5, 5, cpu_scalar=True))).register("nextafter")
@@ -57,29 +56,37 @@ Binary((Operand(), Operand()), partners=lambda dtype: ()).register("masked.logad
 Binary((Operand(), Operand()), partners=lambda dtype: (), casts_out=False).register("complex")
 Binary((Operand(0.25, 4), Operand(-7, 7)), partners=lambda dtype: (), casts_out=False).register("polar")
 leave_out(Limitation("overlap", "no operand has the dtype of the result"), "complex", "polar")
-leave_out(Limitation("arguments", NOT_WRITTEN, part="mixed dtypes"), "masked.logaddexp")
 
-_SCALAR_POWERS = Limitation("typical", NOT_WRITTEN, part="some scalar powers", except_in=dtypes.INEXACT)
-_LARGE_EXPONENTS = Limitation("values", NOT_WRITTEN, part="some large exponents", except_in=dtypes.FLOATS)
-leave_out(_SCALAR_POWERS, "pow", "float_power")
-leave_out(_LARGE_EXPONENTS, "pow", "float_power", "ldexp", "logaddexp")
+
+def _greatest_exponent(dtype: torch.dtype) -> int:
+    return int(np.frexp(dtypes.format_of(dtype).max)[1])
 
 
 @extra_calls("typical", "pow", "float_power")
 def scalar_powers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    if not _SCALAR_POWERS.covers(dtype):
-        yield Call("number-base", 1.7, draw.ordinary((3, 37), dtype))
-        yield Call("square", draw.ordinary((3, 37), dtype), 2)
+    yield Call("number-base", 1.7, draw.ordinary((3, 37), dtype))
+    yield Call("square", draw.ordinary((3, 37), dtype), 2)
+    if not dtypes.is_inexact(dtype):
+        yield Call("whole-base", 3, draw.integers((3, 37), dtype, 0, 4))
 
 
 @extra_calls("values", "pow", "float_power")
 def large_powers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Results across the whole range, where exp(y·log x) in working precision is far off."""
-    if not _LARGE_EXPONENTS.covers(dtype):
-        base = draw.ordinary(256, dtype, 2, 4)
-        limit = np.frexp(dtypes.format_of(dtype).max)[1] // 2
+    base = draw.ordinary(256, dtype, 2, 4)
+    if dtype.is_floating_point:
+        limit = _greatest_exponent(dtype) // 2
         yield Call("large-exponents", base, draw.ordinary(256, dtype, -limit, limit))
         yield Call("negative-base", base.with_values(-base.data), draw.integers(256, dtype, -limit, limit))
+    elif dtype.is_complex:
+        limit = _greatest_exponent(dtype) // 3
+        exponents = draw.ordinary(256, dtype, -1, 1).data
+        yield Call("large-exponents", base, base.with_values(limit * exponents.real + 1j * exponents.imag))
+    elif op.name == "float_power":
+        yield Call("large-exponents", base, draw.integers(256, torch.int32, -500, 500))
+    else:  # the powers of an even base soon wrap to 0
+        exponents = draw.integers(256, dtype, 0, dtypes.range_of(dtype)[1]).data
+        yield Call("large-exponents", base.with_values(2 * base.data - 1), base.with_values(exponents))
 
 
 @extra_calls("errors", "pow")
@@ -89,18 +96,39 @@ def negative_power(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
 
 @extra_calls("values", "ldexp")
 def integer_exponents(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    if not _LARGE_EXPONENTS.covers(dtype):
-        limit = int(np.frexp(dtypes.format_of(dtype).max)[1]) + 30
-        exponents = draw.integers(512, torch.int32, -limit, limit)
-        yield Call("int32-exponents", draw.ordinary(512, dtype), exponents)
+    """Complex powers of two stay in range, outside which the product is unspecified."""
+    limit = _greatest_exponent(to_float(dtype)) + (-4 if dtype.is_complex else 30)
+    exponents = draw.integers(512, torch.int32, -limit, limit)
+    yield Call("int32-exponents", draw.ordinary(512, dtype), exponents)
+
+
+@extra_calls("arguments", "ldexp")
+def mixes_with_bool(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    x = draw.ordinary((3, 37), dtype)
+    if dtype == torch.bool:
+        for partner in (*dtypes.FLOATS, torch.complex64, torch.complex128):
+            yield Call(f"1={partner}", x, draw.ordinary((3, 37), partner, -6, 6))
+    elif not dtype.is_floating_point:
+        yield Call(f"1={torch.bool}", x, draw.mask((3, 37)))
 
 
 @extra_calls("values", "logaddexp", "logaddexp2")
 def large_mean(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Close operands whose exponentials overflow or vanish."""
-    if not _LARGE_EXPONENTS.covers(dtype):
-        for mean in (-1100, -120, 120, 1100):
-            yield Call(f"mean={mean}", *(draw.ordinary(128, dtype, mean - 3, mean + 3) for _ in range(2)))
+    for mean in (-1100, -120, 120, 1100):
+        operands = [draw.ordinary(128, dtype, mean - 3, mean + 3) for _ in range(2)]
+        if dtype.is_complex:
+            operands = [x.with_values(x.data - 1j * mean) for x in operands]
+        yield Call(f"mean={mean}", *operands)
+
+
+@extra_calls("arguments", "masked.logaddexp")
+def mixed_floats(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """The result has the dtype of the first operand."""
+    x, mask = draw.ordinary((3, 37), dtype), draw.mask((3, 37))
+    for partner in dtypes.FLOATS:
+        if partner != dtype:
+            yield Call(f"1={partner}", x, draw.ordinary((3, 37), partner), other_mask=mask)
 
 
 @extra_calls("typical", "masked.logaddexp")

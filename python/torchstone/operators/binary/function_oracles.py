@@ -22,7 +22,7 @@ from torchstone.operators import (
     roundoff,
     to_float,
 )
-from torchstone.operators.binary.operands import Input, any_of, at_any_precision, binary_oracle, held
+from torchstone.operators.binary.operands import Input, any_of, at_any_precision, binary_oracle, cast_to, held
 
 
 def _under_budget(row: str, function: Any, x: Input, y: Input, *, signed_zeros: bool = True) -> Expected:
@@ -102,7 +102,7 @@ def masked_logaddexp(
     def kept(operand: Array, mask: Array | None) -> Array:
         return operand if mask is None else operand.with_values(np.where(mask.data, operand.data, -np.inf))
 
-    return logaddexp(kept(x, input_mask), kept(y, other_mask))
+    return cast_to(logaddexp(kept(x, input_mask), kept(y, other_mask)), x.dtype)
 
 
 @binary_oracle("complex")

@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from torchstone.operators import Call, Calls, Data, Draw, Limitation, Operator, dtypes, extra_calls, leave_out
-from torchstone.operators.binary.binary_family import NUMBERS, Binary, fits
+from torchstone.operators.binary.binary_family import NUMBERS, Binary, beyond_range, fits
 from torchstone.operators.elementwise.elementwise_family import Operand
 
 
@@ -26,6 +26,16 @@ Binary((Operand(-120, 120),) * 2).register("gcd")
 Binary((Operand(-11, 11, valid=_not_least),) * 2).register("lcm")
 _NO_MULTIPLE = "no positive multiple of it fits the dtype"
 leave_out(Limitation("values", _NO_MULTIPLE, part="the least integer", only_in=dtypes.SIGNED), "lcm")
+
+
+@extra_calls("values", *_SHIFTS)
+def wrapping_numbers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """A right shift by so large a count is undefined."""
+    for number in beyond_range(101, dtype):
+        yield Call(f"0={number}", number, _COUNT.ordinary(draw, 197, dtype))
+    if op.name == "bitwise_left_shift":
+        for number in beyond_range(3, dtype):
+            yield Call(f"1={number}", _BITS.ordinary(draw, 197, dtype), number)
 
 
 @extra_calls("values", "gcd", "lcm")

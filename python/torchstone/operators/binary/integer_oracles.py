@@ -4,9 +4,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
-from torchstone.operators import Data, Expected, dtypes, exact
-from torchstone.operators.binary.operands import Input, binary_oracle, promoted
+from torchstone.operators import Data, Expected, dtypes, exact, result_type
+from torchstone.operators.binary.operands import Input, binary_oracle, promoted, wrapped_or_kept
 
 
 def bitwise(function: Any, x: Input, y: Input) -> Expected:
@@ -18,24 +19,32 @@ for _name, _function in {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.b
     binary_oracle(f"bitwise_{_name}", f"__r{_name}__")(partial(bitwise, _function))
 
 
-def _within_width(count: Data) -> Data:
-    return (count >= 0) & (count < 8 * count.itemsize)
+def _within_width(count: Data, dtype: torch.dtype) -> Data:
+    return (count >= 0) & (count < 8 * dtype.itemsize)
 
 
 @binary_oracle("bitwise_left_shift")
 def left_shift(x: Input, y: Input) -> Expected:
     """A count that is negative, or the width or more, gives 0 on the CPU and on CUDA."""
-    a, count, dtype = promoted(x, y)
-    inside = _within_width(count)
-    return exact((a << (count * inside)) * inside, dtype)
+    dtype = result_type(x, y)
+
+    def judge(a: Data, count: Data) -> Expected:
+        inside = _within_width(count, dtype)
+        return exact((a << (count * inside)) * inside, dtype)
+
+    return wrapped_or_kept(judge, x, y)
 
 
 @binary_oracle("bitwise_right_shift")
 def right_shift(x: Input, y: Input) -> Expected:
     """Arithmetic. Documented as undefined for a count that is negative, or the width or more."""
-    a, count, dtype = promoted(x, y)
-    inside = _within_width(count)
-    return exact(a >> (count * inside), dtype).unspecified_where(~inside)
+    dtype = result_type(x, y)
+
+    def judge(a: Data, count: Data) -> Expected:
+        inside = _within_width(count, dtype)
+        return exact(a >> (count * inside), dtype).unspecified_where(~inside)
+
+    return wrapped_or_kept(judge, x, y)
 
 
 def _magnitude(values: Data) -> Data:

@@ -99,6 +99,13 @@ def in_common_dtype(judge: Callable[..., Expected], *operands: Input) -> Expecte
     return each_reading(judge, *(_converted(x, result_type(*operands)) for x in operands))
 
 
+def wrapped_or_kept(judge: Callable[[Data, Data], Expected], x: Input, y: Input) -> Expected:
+    """For integers: a Python number beyond the common dtype's range wraps, or keeps its value."""
+    dtype = result_type(x, y)
+    readings = ([held(z, dtype)] if isinstance(z, Array) else _converted(z, dtype) for z in (x, y))
+    return each_reading(judge, *readings)
+
+
 def correctly_rounded(values: Data, dtype: torch.dtype) -> Expected:
     """Rounded to nearest, at once or by way of float32."""
     expected = exact(values, dtype)
@@ -116,7 +123,7 @@ def binary_oracle(*names: str) -> Callable[[Oracle], Oracle]:
         def placed(*args: Any, out: Array | None = None, **kwargs: Any) -> Any:
             expected = function(*args, **kwargs)
             if out is not None:
-                stored = _cast(expected, out.dtype)
+                stored = cast_to(expected, out.dtype)
                 return Reference(stored.viewing(out), updates={out: stored})
             return expected if any(isinstance(x, Array) for x in args) else expected.on_host()
 
@@ -126,7 +133,7 @@ def binary_oracle(*names: str) -> Callable[[Oracle], Oracle]:
     return register
 
 
-def _cast(expected: Expected, dtype: torch.dtype) -> Expected:
+def cast_to(expected: Expected, dtype: torch.dtype) -> Expected:
     """The result is computed in its own dtype and then converted; a float need not be rounded in between."""
     if dtype == expected.dtype:
         return expected
@@ -137,4 +144,4 @@ def _cast(expected: Expected, dtype: torch.dtype) -> Expected:
     else:
         cast = exact(expected.values, dtype)
     cast = cast.unspecified_where(expected.unspecified).overflowing_where(expected.may_overflow)
-    return replace(cast, alternatives=tuple(_cast(other, dtype) for other in expected.alternatives))
+    return replace(cast, alternatives=tuple(cast_to(other, dtype) for other in expected.alternatives))

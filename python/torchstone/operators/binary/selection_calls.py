@@ -7,11 +7,9 @@ from typing import Any
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     Call,
     Calls,
     Draw,
-    Limitation,
     Operator,
     category,
     dtypes,
@@ -34,7 +32,6 @@ from torchstone.operators.elementwise.elementwise_family import Elementwise, Ope
 _SHAPE = (3, 37)
 _EXTREMES = ("maximum", "minimum", "max.binary", "min.binary", "fmax", "fmin")
 _CLAMPS = ("clamp", "clamp_min", "clamp_max")
-_KEYWORD_BOUNDS = Limitation("typical", NOT_WRITTEN, part="bounds by keyword", only_in=[torch.bool])
 
 
 def _fill(dtype: torch.dtype) -> Mapping[str, Mapping[str, Any]]:
@@ -53,7 +50,6 @@ Binary(
     casts_out=False,
     no_out_with_number=[0, 2],
 ).register("where")
-leave_out(_KEYWORD_BOUNDS, "clamp_min", "clamp_max")
 leave_out(OUT_OF_RANGE, "masked_fill", *_CLAMPS)
 
 
@@ -66,9 +62,10 @@ def _with_bounds(op: Operator, label: str, x: Any, low: Any, high: Any) -> Calls
 
 @extra_calls("typical", *_CLAMPS)
 def typical_bounds(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    if _KEYWORD_BOUNDS.covers(dtype):
-        return
     x = draw.ordinary(_SHAPE, dtype)
+    if dtype == torch.bool:  # the CPU has no kernel for a bool number
+        yield from _with_bounds(op, "tensor", x, draw.mask(37), draw.mask(37))
+        return
     low, high = (0.0, 2.3) if dtype.is_floating_point else (1, 3)
     yield from _with_bounds(op, "number", x, low, high)
     if op.name == "clamp":

@@ -10,7 +10,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Axis,
@@ -26,6 +25,7 @@ from torchstone.operators import (
     array,
     dtypes,
     every_value,
+    layouts,
     sizes,
     special_values,
 )
@@ -45,6 +45,7 @@ _BROADCASTS: dict[str, Sequence[Size]] = {
     "alternating": [(2, 1, 2, 1, 2, 1, 3), (2, 1, 3, 1, 2, 1)],
 }
 FEWER_COMBINED = Limitation("combinations", SAVES_TIME, part="finite special values, which `values` has")
+ALWAYS_VALID = Limitation("errors", "it has no argument that every device must refuse")
 
 
 @dataclass(frozen=True)
@@ -133,15 +134,13 @@ class Elementwise(Family):
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield FEWER_COMBINED
-        if len(self.operands) == 1 and not op.extra_generators("errors"):
-            yield Limitation("errors", NOT_WRITTEN)
-        if len(self.operands) > 2:
-            yield Limitation("values", NOT_WRITTEN, part="special values in three operands at once")
 
     def supplies(self, axis: Axis, op: Operator, dtype: torch.dtype) -> bool:
         if len(self.operands) > 1:
             return axis != "every-value"
-        return dtype in _NARROW if axis == "every-value" else axis not in ("arguments", "errors")
+        if axis == "errors":
+            return op.info.supports_out and not op.extra_generators("errors")
+        return dtype in _NARROW if axis == "every-value" else axis != "arguments"
 
     def call(self, label: str, dtype: torch.dtype, operands: Sequence[Any]) -> Call:
         """With the first set of keywords."""
@@ -215,8 +214,20 @@ class Elementwise(Family):
                 yield self.call(f"{position}={name}", dtype, [*full[:position], other, *full[position + 1 :]])
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        first, *_ = self.ordinary(draw, (2, 3), dtype)
-        yield self.call("no-broadcast", dtype, [first, *self.ordinary(draw, (2, 4), dtype)[1:]])
+        first, *others = self.ordinary(draw, (2, 3), dtype)
+        if others:
+            yield self.call("no-broadcast", dtype, [first, *self.ordinary(draw, (2, 4), dtype)[1:]])
+            return
+        valid = self.call("", dtype, [first])
+        outs = {"overlapping-out": overlapping(dtype)}
+        if op.name != "logical_not":  # any dtype holds its result
+            outs["integer-out"] = draw.integers((2, 3), torch.int64)
+        yield from (Call(label, *valid.args, **valid.kwargs, out=out) for label, out in outs.items())
+
+
+def overlapping(dtype: torch.dtype) -> Array:
+    """A 2 × 3 tensor that cannot be written to, since its elements share memory."""
+    return array(np.zeros((2, 3)), dtype).laid_out(layouts.EXPANDED)
 
 
 def _wide_range(draw: Draw, dtype: torch.dtype) -> Data:

@@ -4,7 +4,6 @@ A device fuses a call only if all tensors are dense and alike, and otherwise loo
 be fused, and the generic layouts take them down the other path.
 """
 
-import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +12,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -28,7 +26,6 @@ from torchstone.operators import (
     category,
     describe,
     dtypes,
-    extra_calls,
     layouts,
     leave_out,
     leaves,
@@ -57,7 +54,7 @@ PER_TENSOR = {f"_foreach_{name}": name for name in (*_UNARY, *_OTHERS)} | {
 }
 
 #: CUDA gives each block this many elements, and one launch at most 110 tensors and 320 blocks.
-_CHUNK = 65536
+CHUNK = 65536
 _MANY = [1 + 5 * index % 13 for index in range(115)]
 _SHAPE_LISTS: dict[str, Sequence[Size]] = {
     "one-tensor": [67],
@@ -65,6 +62,8 @@ _SHAPE_LISTS: dict[str, Sequence[Size]] = {
     "some-empty": [0, 9, (3, 0), 129, 0],
     "all-empty": [(0, 3), 0],
 }
+#: Around a thread's four elements, a vector, and the 2,048 elements that a block takes at a time.
+_LENGTHS = (2, 4, 15, 16, 17, 64, 255, 256, 2047, 2048, 2049)
 _CLASSES = ("zero", "subnormal", "halves", "wide", "min", "max", "inf", "nan")
 _IN_EVERY_OVERLOAD = ("wide", "nan")
 
@@ -74,8 +73,7 @@ _LIMITATIONS = (
     Limitation("method", "a list has no methods"),
     Limitation("out", "Python has no out= form of it"),
     Limitation("values", SAVES_TIME, part="some classes of special values"),
-    Limitation("sizes", NOT_WRITTEN, part="most lengths"),
-    Limitation("batched", NOT_WRITTEN),
+    Limitation("sizes", "`combinations` draws lengths of every class", part="other lengths"),
     FEWER_COMBINED,
     Limitation("combinations", SAVES_TIME, part="more than three tensors, except in large calls"),
 )
@@ -91,7 +89,7 @@ def ordinary_number(dtype: torch.dtype, index: int = 0) -> Any:
     return (step % 2 == 0, 2 + step, 0.53 + step / 2, complex(0.53 + step / 2, -0.6))[category(dtype)]
 
 
-def _periodic(operand: Operand, draw: Draw, size: Size, dtype: torch.dtype) -> Array:
+def periodic(operand: Operand, draw: Draw, size: Size, dtype: torch.dtype) -> Array:
     if not isinstance(size, int) or size <= sizes.PERIOD:
         return operand.ordinary(draw, size, dtype)
     period = operand.ordinary(draw, sizes.PERIOD, dtype)
@@ -132,7 +130,7 @@ class Foreach(Family):
             yield _BOOL_SCALARS
 
     def lists(self, draw: Draw, shapes: Sequence[Size], dtype: torch.dtype) -> list[list[Array]]:
-        lists = [[_periodic(operand, draw, shape, dtype) for shape in shapes] for operand in self.operands]
+        lists = [[periodic(operand, draw, shape, dtype) for shape in shapes] for operand in self.operands]
         if self.writes:
             lists[0] = [replace(x, written=True) for x in lists[0]]
         return lists
@@ -188,11 +186,16 @@ class Foreach(Family):
             if not (self.refuses_empty and "empty" in label):
                 only = ("lists", "scalars") if label == "some-empty" else ("lists",)
                 yield from self.overloads(f"{label}/", self.lists(draw, shapes, dtype), only)
+        yield Call("lengths", *self.lists(draw, _LENGTHS, dtype))
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        lists = self.lists(draw, [(7, 37), (7, 2)], dtype)
+        yield Call("rows", *([x.as_batch() for x in tensors] for tensors in lists))
 
     def long_lists(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         only = ("lists", "scalars")
-        yield from self.overloads("chunks/", self.lists(draw, [7, _CHUNK + 37, 3], dtype), only)
-        yield from self.overloads("long-first/", self.lists(draw, [_CHUNK + 3, 5], dtype))
+        yield from self.overloads("chunks/", self.lists(draw, [7, CHUNK + 37, 3], dtype), only)
+        yield from self.overloads("long-first/", self.lists(draw, [CHUNK + 3, 5], dtype))
         if not self._many_tensors.covers(dtype):
             yield from self.overloads("many/", self.lists(draw, _MANY, dtype), only)
 
@@ -298,72 +301,9 @@ Foreach([_ANY, _ANY, Smooth(-0.5, 1.5)], _SCALARS).register("_foreach_lerp")
 Foreach([_ANY, _ANY, _ANY], keyword="value").register("_foreach_addcmul", "_foreach_addcdiv")
 Foreach([_ANY]).register("_foreach_norm")
 Foreach([Smooth(-100, 100)], refuses_empty=True).register("_foreach_max")
+leave_out(Limitation("batched", "it reduces each tensor to one number"), "_foreach_norm", "_foreach_max")
 Foreach([_ANY], writes=True).register("_foreach_zero")
 Foreach([_ANY, _ANY], writes=True).register("_foreach_copy")
-
-
-@extra_calls("arguments", "_foreach_add")
-def scaled_tensor(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    tensors = [_ANY.ordinary(draw, size, dtype) for size in (37, 6)]
-    yield Call("tensor/alpha", tensors, array(ordinary_number(dtype), dtype), alpha=ordinary_number(dtype, 2))
-
-
-_CONVERSIONS = Limitation("arguments", NOT_WRITTEN, part="sources of other dtypes", except_in=dtypes.INEXACT)
-_LONE_NAN = Limitation("values", NOT_WRITTEN, part="a lone NaN", except_in=dtypes.FLOATS)
-_PEAKS = Limitation("long-lists", NOT_WRITTEN, part="a peak in each chunk", except_in=dtypes.FLOATS)
-leave_out(_CONVERSIONS, "_foreach_copy")
-leave_out(_LONE_NAN, "_foreach_norm")
-leave_out(_PEAKS, "_foreach_norm", "_foreach_max")
-leave_out(Limitation("long", SAVES_TIME, except_in=[torch.float32]), "_foreach_neg", "_foreach_max")
-
-
-@extra_calls("arguments", "_foreach_copy")
-def conversions(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    if not _CONVERSIONS.covers(dtype):
-        targets = [replace(array(np.full(size, 77), dtype), written=True) for size in (67, 6)]
-        for source in (*dtypes.FLOATS, torch.int32):
-            yield Call(f"from-{source}", targets, [draw.ordinary(x.shape, source) for x in targets])
-
-
-@extra_calls("arguments", "_foreach_norm")
-def orders(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    tensors = [_ANY.ordinary(draw, size, dtype) for size in ((5, 37), 6)]
-    for order in (0, 1, 2, 3.5, -1, math.inf, -math.inf):
-        yield Call(f"ord={order}", tensors, order)
-    yield Call("dtype=wider", tensors, dtype=torch.promote_types(dtype, torch.float64))
-    if dtype in dtypes.HALVES:
-        yield Call("dtype=float32", tensors, dtype=torch.float32)
-
-
-@extra_calls("values", "_foreach_norm")
-def lone_nan(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """Gradient clipping relies on one NaN spoiling its own tensor's norm, and no other."""
-    if not _LONE_NAN.covers(dtype):
-        tensors = [_ANY.ordinary(draw, size, dtype) for size in (67, 129, 6)]
-        tensors[1] = draw.sprinkled(tensors[1], [math.nan], share=0)
-        for order in (1, 2, math.inf):
-            yield Call(f"lone-nan/ord={order}", tensors, order)
-
-
-@extra_calls("long-lists", "_foreach_norm", "_foreach_max")
-def peak_in_each_chunk(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """One element decides each result, so no chunk's share can be lost unseen."""
-    if _PEAKS.covers(dtype):
-        return
-    peaks = [np.arange(2 * _CHUNK + 5) == at for at in (2 * _CHUNK + 4, _CHUNK, _CHUNK - 1, 0)]
-    tensors = [array(np.where(peak, 3 + index, 0), dtype) for index, peak in enumerate(peaks)]
-    if op.name == "_foreach_max":
-        yield Call("peaks", tensors)
-    else:
-        yield from (Call(f"peaks/ord={order}", tensors, order) for order in (1, 2, math.inf))
-
-
-@extra_calls("long", "_foreach_neg", "_foreach_max")
-def many_blocks(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """A tensor that continues into a second launch."""
-    long = _periodic(_ANY, draw, 320 * _CHUNK + 5, dtype)
-    long.data[-1] = 9
-    yield Call("two-launches", [_ANY.ordinary(draw, 7, dtype), long])
 
 
 def _products(label: str, shapes: Sequence[tuple[int, int, int]], dtype: torch.dtype, draw: Draw) -> Call:
@@ -389,6 +329,10 @@ class ForeachMm(Family):
         yield _products("alike", [(16, 32, 24)] * 3, dtype, draw)
         yield _products("tails", [(1, 1, 1), (33, 129, 17), (65, 7, 1)], dtype, draw)
         yield _products("wide", [(257, 3, 259), (2, 4099, 3)], dtype, draw)
+
+    def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        left, right = _products("", [(7, 19, 5), (7, 2, 3)], dtype, draw).args
+        yield Call("rows", [x.as_batch() for x in left], right)
 
     def long_lists(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield _products("many", [(size, 8, 8) for size in _MANY], dtype, draw)

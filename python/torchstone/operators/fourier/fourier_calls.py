@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Call,
@@ -60,6 +59,21 @@ def hermitian(x: Array, length: int, dim: int) -> Array:
     """Half a spectrum, with real values at frequency 0 and at the Nyquist frequency."""
     ends = np.isin(np.indices(x.shape)[dim], (0, length / 2))
     return x.with_values(np.where(ends, x.data.real, x.data))
+
+
+def _special_signals(x: Array, draw: Draw) -> Iterator[tuple[str, Array]]:
+    dtype = x.dtype
+    places = np.arange(x.size).reshape(x.shape)
+    signals = {"zero": 0 * places, "constant": 0 * places + 3, "impulses": places % 61 == 7}
+    if dtypes.is_inexact(dtype):
+        scale = 2.0 ** (3 if dtype in _NARROW else math.frexp(dtypes.format_of(dtype).max)[1] - 20)
+        signals |= {"large": x.data * scale, "small": x.data / scale, "large-mean": x.data / 64 + 50}
+        for name, value in (("nan", math.nan), ("inf", math.inf)):
+            signals[name] = np.where(places == x.size // 2 + 3, value, x.data)
+    elif dtype != torch.bool:
+        signals["wide"] = draw.any_integers(x.shape, dtype).data
+    for name, signal in signals.items():
+        yield name, x.with_values(signal)
 
 
 @dataclass(frozen=True)
@@ -140,17 +154,8 @@ class Fft(Family):
 
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         x, over = self._signal(dtype, draw, (6, 4, 30)), self.over((1, 2))
-        places = np.arange(x.size).reshape(x.shape)
-        signals = {"zero": 0 * places, "constant": 0 * places + 3, "impulses": places % 61 == 7}
-        if dtypes.is_inexact(dtype):
-            scale = 2.0 ** (3 if dtype in _NARROW else math.frexp(dtypes.format_of(dtype).max)[1] - 20)
-            signals |= {"large": x.data * scale, "small": x.data / scale, "large-mean": x.data / 64 + 50}
-            for name, value in (("nan", math.nan), ("inf", math.inf)):
-                signals[name] = np.where(places == x.size // 2 + 3, value, x.data)
-        elif dtype != torch.bool:
-            signals["wide"] = draw.any_integers(x.shape, dtype).data
-        for name, signal in signals.items():
-            yield Call(name, x.with_values(signal), **over)
+        for name, signal in _special_signals(x, draw):
+            yield Call(name, signal, **over)
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("rows", self._signal(dtype, draw, (5, 4, 12)).as_batch(), **self.over((1, 2)))
@@ -216,7 +221,6 @@ class ShortTime(Family):
     options: Sequence[dict[str, Any]]
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield Limitation("values", NOT_WRITTEN)
         if self.inverse:
             yield _IGNORED_PARTS
 
@@ -253,6 +257,11 @@ class ShortTime(Family):
             yield self._call(dtype, draw, f"frames={count}", (1,), 8, count)
             yield self._call(dtype, draw, f"batch={count}", (count,), 8, 3)
 
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        call = self._call(dtype, draw, "", (3,), 16, 12)
+        for name, signal in _special_signals(call.args[0], draw):
+            yield Call(name, signal, *call.args[1:], **call.kwargs)
+
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         call = self._call(dtype, draw, "rows", (5,), 16, 7)
         yield call.mapped("", lambda x: x.as_batch() if x is call.args[0] else x)
@@ -269,6 +278,5 @@ _STFT = *_PADDINGS, {"return_complex": False}, {"hop_length": 19}
 _ISTFT = {"return_complex": True, "length": 23}, {"onesided": False}, {"length": 60}, {"length": 1}
 ShortTime(inverse=False, options=_STFT).register("stft")
 ShortTime(inverse=True, options=_ISTFT).register("istft")
-leave_out(Limitation("combinations", NOT_WRITTEN, part="align_to_window, and complex windows"), "stft")
 _SHARED = "the frames are then a view, whose backward shares a gradient among elements that overlap"
 leave_out(Limitation("combinations", _SHARED, part="expanded signals with center=False"), "stft")

@@ -151,12 +151,17 @@ def stft(
     normalized: bool = False,
     onesided: bool | None = None,
     return_complex: bool | None = None,
+    align_to_window: bool | None = None,
 ) -> Result:
+    """`align_to_window` pads with zeros, so that the first window starts at the first sample."""
     signal = precise(x.data, x.dtype)
     weights = _window(window, n_fft, win_length)
     margin = n_fft // 2 if center else 0
     mode: Any = _PAD_MODES[pad_mode]
     signal = np.pad(signal, [*[(0, 0)] * (x.ndim - 1), (margin, margin)], mode)
+    if align_to_window:
+        spare = n_fft - (win_length or n_fft)
+        signal = np.pad(signal, [*[(0, 0)] * (x.ndim - 1), (spare // 2, spare - spare // 2)])
     frames = sliding_window_view(signal, n_fft, -1)[..., :: hop_length or n_fft // 4, :]
     frames = (frames * weights).swapaxes(-1, -2)
     is_complex = frames.dtype.kind == "c"
@@ -213,4 +218,6 @@ def istft(
         kept = whole[..., start : start + length]
         return np.pad(kept, [*[(0, 0)] * (kept.ndim - 1), (0, length - kept.shape[-1])])
 
-    return within(trimmed(values), dtype, trimmed(error), _SOURCE)
+    expected = within(trimmed(values), dtype, trimmed(error), _SOURCE)
+    spoilt = np.broadcast_to(~np.isfinite(spectra).all(-2, keepdims=True), frames.shape)
+    return expected.unspecified_where(trimmed(_overlapped(spoilt, hop))) if spoilt.any() else expected

@@ -7,7 +7,19 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, dtypes, space, tiled
+from torchstone.operators import (
+    Array,
+    Call,
+    Dim,
+    Draw,
+    Operator,
+    Pick,
+    Shape,
+    complex_of,
+    dtypes,
+    space,
+    tiled,
+)
 from torchstone.operators.fourier.fourier_calls import (
     FEW_ROWS,
     SHORT_INTEGERS,
@@ -118,6 +130,11 @@ def stft(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     options |= {"onesided": pick.choice("onesided", sides), "return_complex": not pick.flag("as-real")}
     length = n_fft + (frames - 1) * (options["hop_length"] or n_fft // 4) + pick.detail("rest", (0, 1))
     x = draw.ordinary((*batch, length), dtype)
+    if not mode and pick.flag("align_to_window"):
+        options["align_to_window"] = True
+    window = options["window"]
+    if window is not None and not options["onesided"] and pick.flag("complex-window"):
+        options["window"] = draw.ordinary(window.shape, complex_of(dtype), 0.5, 1.5)
     return pick.call(x if mode else replace(x, broadcastable=False), n_fft, **options)
 
 

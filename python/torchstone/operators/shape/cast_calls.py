@@ -98,6 +98,11 @@ def memory_formats(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     return OperandPool(dtype, draw).calls(_FORMATS)
 
 
+@extra_calls("errors", *METHODS)
+def unfit_format(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    yield Call("channels-last-matrix", draw.ordinary((2, 3), dtype), memory_format=torch.channels_last)
+
+
 @extra_calls("arguments", "bool")
 def zeros_among_others(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     """Ordinary floats are all true, which would hide an element read from the wrong place."""
@@ -182,4 +187,4 @@ class Item(Movement):
 
 
 describe(Traits(function=torch.Tensor.item), "item")
-Item([on(()), on((1, 1, 1, 1))]).register("item")
+Item([on(()), on((1, 1, 1, 1))], invalid=[on((2,)), on((0,))]).register("item")

@@ -2,20 +2,7 @@
 
 import torch
 
-from torchstone.operators import (
-    NOT_WRITTEN,
-    Calls,
-    Draw,
-    Limitation,
-    Operator,
-    Traits,
-    describe,
-    dtypes,
-    extra_calls,
-    layouts,
-    leave_out,
-    sizes,
-)
+from torchstone.operators import Calls, Draw, Operator, Traits, describe, dtypes, extra_calls, layouts, sizes
 from torchstone.operators.shape.movement_family import RANK_8, Kernel, Movement, View
 from torchstone.operators.shape.templates import CallTemplate, OperandPool, TensorSpec, X, on, on_each
 
@@ -97,15 +84,13 @@ Movement(
 ).register("block_diag")
 
 _PROMOTING = ("cat", "stack", "hstack", "vstack", "dstack", "column_stack", "block_diag")
-_FEWER_PARTNERS = Limitation("arguments", NOT_WRITTEN, part="most mixed dtypes", except_in=dtypes.COMMON)
-leave_out(_FEWER_PARTNERS, *_PROMOTING)
 
 
 @extra_calls("arguments", *_PROMOTING)
 def mixed_dtypes(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     pool = OperandPool(dtype, draw)
-    partners = (torch.float32, torch.complex64) if _FEWER_PARTNERS.covers(dtype) else dtypes.COMMON
-    for other in partners:
+    first = () if dtype in dtypes.COMMON else (torch.float32, torch.complex64)  # the order decides the data
+    for other in dict.fromkeys((*first, *dtypes.COMMON)):
         if other != dtype and dtypes.can_promote(dtype, other):
             operands = (3, 19), TensorSpec(3, 19, dtype=other)
             template = on_each(*operands) if op.name == "block_diag" else on([*operands])

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from torchstone.operators import (
-    NOT_WRITTEN,
     SAVES_TIME,
     Array,
     Axis,
@@ -22,6 +21,7 @@ from torchstone.operators import (
     sizes,
     special_values,
 )
+from torchstone.operators.elementwise.elementwise_family import ALWAYS_VALID
 from torchstone.operators.shape.templates import CYCLE, CallTemplate, OperandPool, TensorSpec, on
 
 RANK_8 = sizes.RANKS[8]
@@ -50,6 +50,7 @@ class Movement(Family):
     along: Mapping[str, Callable[[int], CallTemplate]] = field(default_factory=dict)
     options: Sequence[CallTemplate] = ()
     laid_out: Sequence[CallTemplate] = ()
+    #: Empty only if there is no call that every device refuses.
     invalid: Sequence[CallTemplate] = ()
     #: A call whose results repeat along dimension 0 when all its operands do.
     rows: CallTemplate | None = None
@@ -62,7 +63,7 @@ class Movement(Family):
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         if not self.invalid:
-            yield Limitation("errors", NOT_WRITTEN)
+            yield ALWAYS_VALID
         if not self.rows:
             yield NO_ROWS
         if not self.edges:

@@ -8,7 +8,6 @@ import torch
 
 from torchstone.operators import (
     DEVICE,
-    NOT_WRITTEN,
     SAVES_TIME,
     Call,
     Calls,
@@ -123,8 +122,6 @@ class Spaced(Family):
         yield Limitation("arguments", _INFERRED, except_in=[torch.float32, torch.complex64])
         if op.full_name != "linspace":
             yield Limitation("sizes", SAVES_TIME, part="most lengths")
-        if op.name == "logspace":
-            yield Limitation("values", NOT_WRITTEN)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         start, end = _ends(op, dtype)
@@ -172,6 +169,20 @@ class Linspace(Spaced):
             yield _call("small", op, dtype, 0.0, 0.01, 67)
 
 
+class Logspace(Spaced):
+    def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """Powers of two across the dtype's range and past it, and ranges that hardly move."""
+        top = _largest(dtype).bit_length() - 2
+        yield _call("constant", op, dtype, 2, 2, 67)
+        yield _call("base=1", op, dtype, 0, 5, 67, base=1.0)
+        yield _call("wide", op, dtype, -top if dtype.is_signed else 0, top, 65, base=2.0)
+        if dtypes.is_inexact(dtype):
+            yield _call("narrow", op, dtype, 1.0, 1.0625, 67)
+        if dtype.is_floating_point:
+            yield _call("overflow", op, dtype, top - 8, top + 8, 17, base=2.0)
+            yield _call("underflow", op, dtype, -top, -top - 64, 65, base=2.0)
+
+
 Arange().register("arange")
 Linspace().register("linspace")
-Spaced().register("logspace")
+Logspace().register("logspace")

@@ -29,6 +29,7 @@ for _name, _least_rank in {"flipud": 1, "fliplr": 2}.items():
         usual=[on(X), on((5, 37))],
         edges=each_shape(least_rank=_least_rank),
         along={"columns": lambda n: on((2, n)), "rows": lambda n: on((n, 2))},
+        invalid=[on((3,) * (_least_rank - 1))],
         rows=on((7, 37)),
     ).register(_name)
 

@@ -13,15 +13,20 @@ _FAR = 2**62
 describe(Traits(excluded="it takes and gives only shapes, so no backend takes part"), "broadcast_shapes")
 describe(Traits(excluded="these axes need dense tensors; `kinds` tests sparse conversions"), "to_sparse")
 
-ANY_SHAPE.register("positive", "conj", "real", "imag", "ravel", "alias_copy")
+ANY_SHAPE.register("conj", "real", "ravel")
+replace(ANY_SHAPE, invalid=[on(TensorSpec(3, dtype=torch.bool))]).register("positive")
+replace(ANY_SHAPE, invalid=[on(TensorSpec(3, dtype=torch.float32))]).register("imag")
+replace(ANY_SHAPE, invalid=[on((3,), out=TensorSpec(3, dtype=torch.bool))]).register("alias_copy")
 _RESOLVE = replace(ANY_SHAPE, laid_out=in_each_layout((3, 37)), lengths=sizes.COMPOSITE)
 _RESOLVE.register("resolve_conj", "resolve_neg")
 
-View(
+_MATRIX = View(
     usual=[on((5, 37))],
     edges=[on(shape) for shape in ((0, 3), (3, 0), (1, 1), (1, 5), (6, 6), (67, 131))],
     along={"columns": lambda n: on((2, n)), "rows": lambda n: on((n, 2))},
-).register("T", "H", "t", "t_copy")
+)
+_MATRIX.register("T")
+replace(_MATRIX, invalid=[on((2, 3, 4))]).register("H", "t", "t_copy")
 
 View(
     usual=[on(X)],

@@ -18,7 +18,7 @@ from torchstone.operators import (
     layouts,
     leave_out,
 )
-from torchstone.operators.elementwise.elementwise_family import Elementwise, Operand, Options
+from torchstone.operators.elementwise.elementwise_family import ALWAYS_VALID, Elementwise, Operand, Options
 from torchstone.operators.elementwise.smooth_operands import EXP_POINTS, NEAR_ONE, Mixed, Smooth, edges, kinks
 
 #: These give a floating-point result for any operand.
@@ -101,3 +101,6 @@ _UNDEFINED_FOR = {
 @extra_calls("errors", *_UNDEFINED_FOR)
 def undefined_dtype(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("undefined-dtype", draw.ordinary(5, _UNDEFINED_FOR[op.name]))
+
+
+leave_out(ALWAYS_VALID, "isfinite", "isinf", "isnan", "isreal")
