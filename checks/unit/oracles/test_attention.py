@@ -13,6 +13,7 @@ from torchstone.catalogue.draw import Draw
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
 from torchstone.operators import catalogue, reference
+from torchstone.operators.attention.attention_calls import layer_call
 from torchstone.operators.attention.attention_oracles import (
     _Bounded,
     _softmax,
@@ -138,3 +139,17 @@ def test_a_flash_backward_passes_unless_it_drops_its_tail(dtype, scores):
     assert not compare(array(slopes.mT @ q, dtype), of_key)
     assert compare(array(slopes[..., :-1] @ k[..., :-1, :], dtype), of_query)
     assert compare(array(slopes[..., :-1, :].mT @ q[..., :-1, :], dtype), of_key)
+
+
+def test_the_layer_must_use_the_dropped_weights_that_it_returns():
+    call = layer_call("", F64, Draw("dropout"), keys=200, dropout=0.25, average_attn_weights=False)
+    expected = multi_head_attention(*call.args, **call.kwargs)
+    output, weights = multi_head_attention(*call.args, **call.kwargs | {"training": False})
+    dropped = array(weights.values * Draw("kept").mask(weights.shape, 0.75).data / 0.75, F64)
+    assert not compare(dropped, expected.template[1])
+    assert compare(array(weights.values, F64), expected.template[1])
+    wrong_rate, wrong_output = expected.check(array(output.values, F64), dropped)
+    assert wrong_output
+    assert not wrong_rate
+    wrong_rate, _ = expected.check(array(output.values, F64), array(weights.values / 0.75, F64))
+    assert wrong_rate

@@ -206,3 +206,14 @@ def test_isclose_includes_the_edge_and_scales_by_the_second_operand():
 def test_out_receives_a_result_that_has_already_wrapped():
     from_registry = ORACLES["add"](array([100], torch.int8), 100, out=array([0], torch.int16))
     assert accepts(from_registry.result, [-56])
+
+
+def test_divisions_and_shifts_may_wrap_a_number():
+    x = array([100, -100], torch.int8)
+    quotient = arithmetic_oracles.floor_divide(x, 256 + 7)
+    assert accepts(quotient, [14, -15])
+    assert accepts(quotient, [0, -1])
+    assert not accepts(quotient, [14, -14])
+    shifted = integer_oracles.right_shift(256 + 101, array([1, 2], torch.int8))
+    assert accepts(shifted, [50, 25])
+    assert not accepts(shifted, [63, 31])  # as if it saturated
