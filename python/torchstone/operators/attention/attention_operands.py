@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Data, Draw, Shape, explicit, layouts, tiled
+from torchstone.operators import Array, Data, Draw, Shape, dtypes, explicit, layouts, tiled
 
 #: So many values in each column outweigh the rest.
 _HEAVY = 8
@@ -40,17 +40,27 @@ def with_scores(query: Array, key: Array, scores: str, scale: float) -> tuple[Ar
     """The first feature adds a term to each score.
 
     Beside negative scores, a tile's padding would get all the weight. Rising ones move the running maximum.
+    A huge one is past the range of float16.
     """
     if scores == "ordinary":
         return query, key
     if scores == "peaked":
         return query.like(8 * query.data, query.dtype), key
     queries, keys = query.data.copy(), key.data.copy()
+    if scores == "huge":
+        queries[..., 0], keys[..., 0] = 256, 0
+        keys[..., -1:, 0] = 512 / (scale or 1)
+        return query.like(queries, query.dtype), key.with_values(keys)
     ramp = np.arange(key.shape[-2]) / max(key.shape[-2], 1)
     queries[..., 0] = 8
     terms: dict[str, Data | float] = {"negative": -12, "rising": 2 * ramp, "falling": -2 * ramp}
     keys[..., 0] = terms[scores] / (scale or 1)
     return query.like(queries, query.dtype), key.with_values(keys)
+
+
+def has_wider_mask(query: Array, mask: Array | None) -> bool:
+    """PyTorch's check admits a float32 mask in every dtype. Its documentation does not, nor all kernels."""
+    return mask is not None and mask.dtype == torch.float32 and query.dtype in dtypes.HALVES
 
 
 def stored(x: Array, storage: str, expanded: int | None = None) -> Array:

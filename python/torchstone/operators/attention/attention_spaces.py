@@ -122,7 +122,7 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         for shape in ((*own, queries), (*shared, keys))
     )
     scores = pick.among(
-        "scores", {"ordinary": ["ordinary"], "far": ("peaked", "negative", "rising", "falling")}
+        "scores", {"ordinary": ["ordinary"], "far": ("peaked", "negative", "rising", "falling", "huge")}
     )
     query, key = with_scores(query, key, scores, 1 / math.sqrt(width) if scale is None else scale)
     value = heavy_values((*shared, keys, value_width), dtype, draw)
@@ -138,7 +138,10 @@ def attention(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     query = stored(query, "any" if storage.endswith("cache") else storage)
     key, value = (stored(x, storage, expanded) for x in (key, value))
     if mask not in ("none", "causal"):
-        options["attn_mask"] = _mask(mask, (*own, queries, keys), dtype, pick, draw)
+        given = _mask(mask, (*own, queries, keys), dtype, pick, draw)
+        if given.dtype in dtypes.HALVES and pick.detail("float32-mask", (False, True)):
+            given = given.like(given.data, torch.float32)
+        options["attn_mask"] = given
     return pick.call(query, key, value, **options)
 
 
