@@ -15,6 +15,16 @@ REASONS = {
         *_for_mps _triton_* _copy_from _copy_from_and_resize
     """,
     "it takes 2:4 sparse matrices, in a format that is one vendor's": "_cslt_* *_sparse_semi_structured*",
+    "its weights are in one library's private order": "_mixed_dtypes_linear",
+    "the backend decides which calls it gets, and the public operator's cases end in it": """
+        _fused_sdp_choice _scaled_dot_product_fused_attention_overrideable
+    """,
+    "it needs FlashAttention 3, which is installed apart": "*flash_attention*.quantized",
+    "it is a fitted approximation with no stated error, so no bound can be derived": """
+        _standard_gamma_grad _dirichlet_grad
+    """,
+    "only MPS has a kernel, in which the public operator's cases end": "linear max_pool2d",
+    "its result is one device's own random stream": "_philox_* _fill_mem_eff_dropout_mask_",
 }
 
 

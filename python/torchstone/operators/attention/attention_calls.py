@@ -48,9 +48,9 @@ def _operands(
 def _with_own_mask(call: Call) -> Call:
     """A call that may be refused has no gradient that can be demanded."""
     query, mask = call.args[0], call.kwargs.get("attn_mask")
-    if not has_wider_mask(query, mask):
+    if mask is None or not has_wider_mask(query, mask):
         return call
-    return call.mapped("", lambda x: x.like(x.data, query.dtype) if x is mask else x)
+    return call.mapped("", lambda x: mask.like(mask.data, query.dtype) if x is mask else x)
 
 
 def _keep_mask(shape: Shape, draw: Draw) -> Array:

@@ -95,7 +95,8 @@ def fused(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     group = 1 if entry.kernel == "efficient" else pick.among("group", {"own": (1,), "grouped": (2, 3, 4)})
     width = value_width = pick.among("width", _widths(entry))
     if entry.kernel == "efficient" and not setting.shared_storage:
-        value_width = pick.among("value-width", {"same": {"same": width}, "other": (8, 32, 72, 136)})
+        widths: dict[str, Any] = {"same": {"same": width}, "other": (8, 32, 72, 136)}
+        value_width = pick.among("value-width", widths)
 
     def cost(queries: int, keys: int) -> float:
         features, planes = width + value_width, batch * heads * group

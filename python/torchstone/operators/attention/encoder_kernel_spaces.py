@@ -33,7 +33,8 @@ def masked_softmax(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> 
             batch.dim("rows", least=1, usual=64), Dim("length", 1), cost=lambda rows, n: batch.numel(rows) * n
         )
         others = batch.shape(rows)
-        axis = pick.among("axis", {"last": {"last": len(others)}, "other": range(len(others))})
+        axes: dict[str, Any] = {"last": {"last": len(others)}, "other": range(len(others))}
+        axis = pick.among("axis", axes)
         shape = (*others[:axis], length, *others[axis:])
     else:
         planes = (

@@ -1,5 +1,7 @@
 """Valid calls of the foreach overloads that OpInfo's calls do not reach."""
 
+from typing import Any
+
 import torch
 
 from torchstone.operators import Call, Draw, Operator, Pick, array, dtypes, space
@@ -18,7 +20,8 @@ def add_tensor(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call
 @space(POWSUM.name, values=("nan", "inf"))
 def power_sum(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """CUDA fuses the orders 1 and 2."""
-    order = pick.among("ord", {"2": [2], "1": [1], "other": [3.5, 3, 0.5]})
+    orders: dict[str, Any] = {"2": [2], "1": [1], "other": [3.5, 3, 0.5]}
+    order = pick.among("ord", orders)
     wider = sorted({torch.promote_types(dtype, x) for x in (dtype, torch.float32, torch.float64)}, key=str)
     classes: dict[str, dict[str, torch.dtype | None]] = {
         "default": {"default": None},

@@ -1,6 +1,7 @@
 """Valid offsets of rows, with the coordinates or values that they divide."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -36,7 +37,8 @@ def compress(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
 
 @space(_EXPAND, f"{_EXPAND}.out")
 def expand(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    batch = pick.among("batch", {"none": {"none": ()}, "some": {"3": (3,), "1": (1,), "2x3": (2, 3)}})
+    batches: dict[str, Any] = {"none": {"none": ()}, "some": {"3": (3,), "1": (1,), "2x3": (2, 3)}}
+    batch = pick.among("batch", batches)
     places, rows = _pick_rows(pick, draw, batch)
     offsets = np.empty((*batch, rows + 1), np.int64)
     for matrix in np.ndindex(batch):

@@ -55,9 +55,11 @@ def addmm_activation(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -
     a, b = (terms(draw, shape, dtype, k) for shape in ((m, k), (k, n)))
     if k > 4:  # so that sums fall where the activations bend
         a = a.with_values(a.data / (4 if k <= MOST_ROUNDED else 16))
-    shape = pick.among(
-        "addend", {"vector": {"vector": (n,)}, "other": {"same": (m, n), "column": (m, 1), "scalar": ()}}
-    )
+    addends: dict[str, Any] = {
+        "vector": {"vector": (n,)},
+        "other": {"same": (m, n), "column": (m, 1), "scalar": ()},
+    }
+    shape = pick.among("addend", addends)
     added = draw.ordinary(shape, dtype, -2, 2) if k <= MOST_ROUNDED else terms(draw, shape, dtype, k)
     return pick.call(added, a, b, **_scalars(dtype, pick, k), use_gelu=pick.flag("use_gelu"))
 

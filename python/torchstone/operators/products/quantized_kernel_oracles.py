@@ -77,5 +77,5 @@ def int4_weights(x: Array, pairs: Array, inner_tiles: int, group: int, scales: A
 @oracle("aten._weight_int4pack_mm_with_scales_and_zeros")
 def int4_weights_with_zeros(x: Array, words: Array, group: int, scales: Array, zeros: Array) -> Expected:
     """A word has eight values, the first in its lowest bits."""
-    codes = (words.data[..., None] >> np.arange(0, 32, 4, np.int32) & 15).reshape(words.shape[0], -1)
+    codes = (words.data[..., None] >> np.arange(0, 32, 4, dtype=np.int32) & 15).reshape(words.shape[0], -1)
     return _dequantized(x, codes, scales.data, zeros.data, np.zeros(1))

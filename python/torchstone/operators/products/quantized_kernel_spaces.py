@@ -67,7 +67,8 @@ def _pick_exact(pick: Pick, k: int) -> bool:
 def _with_offsets(pick: Pick, arguments: list[Any]) -> Call:
     """As the weights of a checkpoint that was loaded in one piece have, or a slice of the rows."""
     places = [place for place, x in enumerate(arguments) if isinstance(x, Array)]
-    moved = pick.among("offset", {"none": {"none": []}, "some": {"x": places[:1], "weights": places[1:]}})
+    offsets: dict[str, Any] = {"none": {"none": []}, "some": {"x": places[:1], "weights": places[1:]}}
+    moved = pick.among("offset", offsets)
     return pick.call(*(x.laid_out(OFFSET) if place in moved else x for place, x in enumerate(arguments)))
 
 

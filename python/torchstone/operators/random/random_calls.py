@@ -135,7 +135,7 @@ class Bernoulli(Sampler):
     def values(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """Certain outcomes, and the probabilities next to them."""
         form = dtypes.format_of(dtype)
-        classes = {
+        classes: dict[str, list[float]] = {
             "zero": [0.0, -0.0],
             "one": [1],
             "tiny": [form.subnormal, form.tiny],

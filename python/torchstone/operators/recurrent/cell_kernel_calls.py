@@ -94,12 +94,13 @@ class Cell(AtenFamily):
         yield cell_call("bare", op, dtype, draw, biases=False)
 
 
-for _name, _function in {
+_CELLS: dict[str, Callable[..., Any]] = {
     LSTM: _lstm,
     LSTM_BACKWARD: _lstm_backward,
     GRU: _gru,
     GRU_BACKWARD: _gru_backward,
-}.items():
+}
+for _name, _function in _CELLS.items():
     Cell(_function).declare(Aten(_name.removeprefix("aten."), dtypes.FLOATS, on_cpu=False))
 leave_out(
     Limitation("outliers", "a kernel may take a missing gradient for zeros, which a NaN spoils, or skip it"),

@@ -16,7 +16,7 @@ from torchstone.operators.reductions.reduction_spaces import NON_FINITE, pick_di
 from torchstone.operators.reductions.sites import Site, pick_site
 
 _ORDERS: dict[str, list[Any]] = {"2": [2], "1": [1], "other": [3.0, 0.5, -1.5]}
-_NORM_ORDERS = _ORDERS | {"2": [2, None], "limit": [math.inf, -math.inf, 0]}
+_NORM_ORDERS: dict[str, Any] = _ORDERS | {"2": [2, None], "limit": [math.inf, -math.inf, 0]}
 
 
 def _public_spec(op: Operator, **changes: Any) -> ReductionSpec:

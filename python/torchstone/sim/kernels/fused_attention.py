@@ -52,9 +52,9 @@ class _Attention:
         used, table = self.get("seqused_k", "seqlen_k"), self.get("block_table")
         for index, (start, end) in enumerate(itertools.pairwise(columns)):
             end = end if used is None else start + int(used[index])
-            cache, keys = (self.key, self.value), slice(start, end)
+            cache, keys = [self.key, self.value], slice(start, end)
             if table is not None:
-                cache = tuple(torch.cat(list(x[table[index].long()]), 1)[None] for x in cache)
+                cache = [torch.cat(list(x[table[index].long()]), 1)[None] for x in cache]
                 keys = slice(end - start)
             key, value = (x[:, :, keys].repeat_interleave(self.group, 1) for x in cache)
             yield slice(rows[index], rows[index + 1]), keys, key, value
