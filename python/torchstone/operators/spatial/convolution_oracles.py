@@ -32,7 +32,7 @@ Convolve = Callable[[Data, Data], Data]
 Ints = tuple[int, ...]
 
 
-def _correlate(
+def correlate(
     x: Data, filters: Data, *, spread: Ints, pads: Sequence[Ints], stride: Ints, dilation: Ints, groups: int
 ) -> Data:
     """The input's elements lie `spread` apart among zeros. A negative pad crops."""
@@ -60,13 +60,21 @@ def _transform_factor(kernel: Ints, steps: Ints) -> int:
     return _WINOGRAD if max(kernel) <= 5 and max(steps) == 1 else _FFT
 
 
-def _convolved(
-    x: Array, filters: Data, bias: Array | None, convolve: Convolve, steps: Ints, *, scatters: bool
+def convolved(
+    x: Array,
+    filters: Data,
+    bias: Array | None,
+    convolve: Convolve,
+    steps: Ints,
+    *,
+    scatters: int,
+    kernel: Ints = (),
 ) -> Expected:
     """An inner product in any order, or a transform whose error scales with the whole sample.
 
     The bias may be added by a second kernel, after a rounding. A transposed convolution may store its
     product for each position of the kernel, and then add them up. `steps` are the strides and dilations.
+    `scatters` counts such stores. For a weight's gradient, `kernel` is the size of that weight.
     """
     dtype, rank = x.dtype, filters.ndim - 2
     batch = x.data if x.ndim == filters.ndim else x.data[None]
@@ -83,7 +91,7 @@ def _convolved(
     error = bounds.dot_error(magnitude, weights[0].size + 1, dtype, step=bounds.quantum(data, weights, shift))
     largest = np.abs(data).max(axis=inner, keepdims=True, initial=0)
     norms = np.sqrt(np.square(np.abs(weights)).sum(axis=inner)).reshape(-1, *[1] * rank)
-    transform = _transform_factor(filters.shape[2:], steps)
+    transform = _transform_factor(kernel or filters.shape[2:], steps)
     error = error + transform * bounds.roundoff(dtype) * largest * norms
     if dtype != dtypes.compute_type(dtype):
         stored = 4 if dtype == torch.complex32 else int(scatters)
@@ -119,8 +127,8 @@ def convolution(
         pads = [(total // 2, total - total // 2) for total in totals]
     else:
         pads = [(pad, pad) for pad in per_dim(0 if padding == "valid" else padding, len(kernel))]
-    convolve = partial(_correlate, spread=ones, pads=pads, stride=stride, dilation=dilation, groups=groups)
-    return _convolved(x, weight.data, bias, convolve, stride + dilation, scatters=False)
+    convolve = partial(correlate, spread=ones, pads=pads, stride=stride, dilation=dilation, groups=groups)
+    return convolved(x, weight.data, bias, convolve, stride + dilation, scatters=False)
 
 
 @oracle("nn.functional.conv_transpose1d", "nn.functional.conv_transpose2d", "nn.functional.conv_transpose3d")
@@ -142,8 +150,8 @@ def transposed_convolution(
     pads = [(margin, margin + more) for margin, more in zip(margins, extra, strict=True)]
     mirrored = np.flip(weight.data, tuple(range(2, 2 + rank))).reshape(groups, -1, outputs, *kernel)
     filters = mirrored.swapaxes(1, 2).reshape(-1, inputs // groups, *kernel)
-    convolve = partial(_correlate, spread=stride, pads=pads, stride=ones, dilation=dilation, groups=groups)
-    return _convolved(x, filters, bias, convolve, stride + dilation, scatters=True)
+    convolve = partial(correlate, spread=stride, pads=pads, stride=ones, dilation=dilation, groups=groups)
+    return convolved(x, filters, bias, convolve, stride + dilation, scatters=True)
 
 
 @oracle("nn.functional.unfold")

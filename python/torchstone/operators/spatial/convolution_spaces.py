@@ -43,7 +43,7 @@ _GROUP_COST, _MOST_GROUPS = 20, 1025
 
 
 @dataclass(frozen=True)
-class _Window:
+class ConvolutionWindow:
     kernel: Shape
     stride: Shape
     dilation: Shape
@@ -85,7 +85,9 @@ class _Window:
         return without_defaults(given, stride=1, padding=0, dilation=1)
 
 
-def _window(pick: Pick, rank: int, *, is_main: bool, words: bool = False, spread: bool = False) -> _Window:
+def _window(
+    pick: Pick, rank: int, *, is_main: bool, words: bool = False, spread: bool = False
+) -> ConvolutionWindow:
     """Without `is_main`, the members are the same, and fewer classes of them are covered."""
     large = [
         x for x in _LARGE_KERNELS[rank] if not spread or math.prod(per_dim(x, rank)) <= _MOST_SPREAD_TAPS
@@ -109,10 +111,10 @@ def _window(pick: Pick, rank: int, *, is_main: bool, words: bool = False, spread
     if padding in ("half", "full"):
         padding = whole if padding == "full" else tuple(n // 2 for n in whole)
     padded = {"same": whole, "valid": (0,) * rank}.get(padding) or tuple(2 * n for n in padding)
-    return _Window(kernel, kernel if stride == "kernel" else stride, dilation, padding, padded)
+    return ConvolutionWindow(kernel, kernel if stride == "kernel" else stride, dilation, padding, padded)
 
 
-def _output_padding(pick: Pick, window: _Window) -> Shape:
+def pick_output_padding(pick: Pick, window: ConvolutionWindow) -> Shape:
     """It must be below the stride or the dilation."""
     most = [max(steps) - 1 for steps in zip(window.stride, window.dilation, strict=True)]
     amount = loosely(pick, "output_padding", {"0": ["0"], "some": ["most", "1", "last"]})
@@ -127,7 +129,7 @@ def _thinned(x: Array, count: int, draw: Draw) -> Array:
     )
 
 
-def _least_plane(window: _Window, dtype: torch.dtype, *, transposed: bool) -> Shape:
+def least_plane(window: ConvolutionWindow, dtype: torch.dtype, *, transposed: bool) -> Shape:
     """A transposed convolution's input is the other's output."""
     is_roomy = NARROW_PLANES.covers(dtype) and window.taps > 1
     sizes = spans(window.kernel, window.dilation) if is_roomy else (1,) * len(window.kernel)
@@ -166,8 +168,8 @@ def _convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     window = _window(pick, rank, is_main=is_main, words=not transposed, spread=transposed)
     options = window.options
     if transposed:
-        options |= without_defaults({"output_padding": _output_padding(pick, window)}, output_padding=0)
-    least = _least_plane(window, dtype, transposed=transposed)
+        options |= without_defaults({"output_padding": pick_output_padding(pick, window)}, output_padding=0)
+    least = least_plane(window, dtype, transposed=transposed)
 
     def groups_of(channels: int) -> tuple[int, int]:
         """Their number, and the inputs of each."""

@@ -30,7 +30,13 @@ def _keys(a: float, distance: Data) -> Data:
     return (t - 1) * np.where(t < 1, (a + 2) * t * t - t - 1, a * (t - 2) * (t - 2))
 
 
+def _lanczos(distance: Data) -> Data:
+    return np.where(np.abs(distance) < 3, np.sinc(distance) * np.sinc(distance / 3), 0)
+
+
 LINEAR = Filter(_triangle, 1, 1.0, 2)
 CUBIC = Filter(partial(_keys, -0.75), 2, 1.35, 16)
 #: Antialiasing follows Pillow, whose cubic is flatter.
 SMOOTH_CUBIC = Filter(partial(_keys, -0.5), 2, 1.39, 16)
+#: The slopes of its two factors are at most 1.38 and a third of that.
+LANCZOS = Filter(_lanczos, 3, 1.84, 16)

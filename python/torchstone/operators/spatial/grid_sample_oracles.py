@@ -22,7 +22,7 @@ def _unit(dtype: torch.dtype) -> float:
 
 
 @dataclass(frozen=True)
-class _Dimension:
+class Dimension:
     size: int
     padding: str
     align_corners: bool
@@ -51,7 +51,7 @@ class _Dimension:
         return np.where((whole >= 0) & (whole < self.size), whole, OUTSIDE).astype(np.int64)
 
 
-def _gather(data: Data, tables: Sequence[Data]) -> Data:
+def gather(data: Data, tables: Sequence[Data]) -> Data:
     """For tables of shape (batch, points, taps), the elements: (batch, channels, points, all taps)."""
     taps = flat_taps(data.shape[2:], [table[..., None, :] for table in tables])
     points, count = taps.shape[1], taps.shape[-1]
@@ -62,7 +62,7 @@ def _gather(data: Data, tables: Sequence[Data]) -> Data:
     return found
 
 
-def _nearest(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]]) -> Expected:
+def _nearest(x: Array, dims: list[Dimension], located: list[tuple[Data, Data]]) -> Expected:
     """A coordinate halfway between two elements takes the even one."""
     choices = []
     for dim, (positions, drift) in zip(dims, located, strict=True):
@@ -71,13 +71,13 @@ def _nearest(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]])
         if dim.padding != "zeros":
             others = [np.where(other == OUTSIDE, true, other) for other in others]
         choices.append([true, *(other for other in others if (other != true).any())])
-    elements = (_gather(x.data, tables)[..., 0] for tables in itertools.product(*choices))
+    elements = (gather(x.data, tables)[..., 0] for tables in itertools.product(*choices))
     options = (exact(values, x.dtype, signed_zeros=False) for values in elements)
     lost = reduce(np.logical_or, (drift >= 1 for _, drift in located))
     return reduce(Expected.or_else, options).unspecified_where(lost[:, None])
 
 
-def _steepest(data: Data, axis: int, dim: _Dimension, dtype: torch.dtype) -> Data:
+def _steepest(data: Data, axis: int, dim: Dimension, dtype: torch.dtype) -> Data:
     """The linear filter's greatest slope along `axis` in each plane: the greatest step there."""
     plane = tuple(range(2, data.ndim))
     if dim.size > 2 ** dtypes.format_of(dtype).digits:  # an index may round too, and then no weight is right
@@ -86,9 +86,7 @@ def _steepest(data: Data, axis: int, dim: _Dimension, dtype: torch.dtype) -> Dat
     return np.abs(np.diff(data, axis=axis, **edges)).max(plane, initial=0)[..., None]
 
 
-def stencil(
-    dims: list[_Dimension], located: list[tuple[Data, Data]], kind: Filter
-) -> tuple[list[Data], Data]:
+def stencil(dims: list[Dimension], located: list[tuple[Data, Data]], kind: Filter) -> tuple[list[Data], Data]:
     """For each point, the taps in each dimension and the weights of all their combinations."""
     tables, weights = [], np.ones((*located[0][0].shape, 1))
     for dim, (positions, _) in zip(dims, located, strict=True):
@@ -101,7 +99,7 @@ def stencil(
     return tables, weights
 
 
-def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]], kind: Filter) -> Expected:
+def _filtered(x: Array, dims: list[Dimension], located: list[tuple[Data, Data]], kind: Filter) -> Expected:
     """The drift of each coordinate times the steepest slope in the plane, and the roundings of the sum."""
     tables, weights = stencil(dims, located, kind)
 
@@ -109,7 +107,7 @@ def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]]
         return np.einsum("ncpt,npt->ncp", elements, factors)
 
     data = finite_part(x.data)
-    elements, unit = _gather(data, tables), _unit(x.dtype)
+    elements, unit = gather(data, tables), _unit(x.dtype)
     drift = sum(drift for _, drift in located)
     if (
         kind is CUBIC
@@ -125,7 +123,7 @@ def _filtered(x: Array, dims: list[_Dimension], located: list[tuple[Data, Data]]
     if data is x.data:
         return expected
     bad = 1.0 * ~np.isfinite(x.data)
-    certain = weighed(_gather(bad, tables), 1.0 * (np.abs(weights) > slack + 2 * np.expand_dims(drift, -1)))
+    certain = weighed(gather(bad, tables), 1.0 * (np.abs(weights) > slack + 2 * np.expand_dims(drift, -1)))
     return spoiled(expected, certain > 0, bad.max(axis=tuple(range(2, x.ndim)))[..., None] > 0)
 
 
@@ -142,8 +140,8 @@ def _points(grid: Array) -> Data:
 
 def coordinates(
     x: Array, grid: Array, padding: str, *, align_corners: bool
-) -> tuple[list[_Dimension], list[tuple[Data, Data]]]:
-    dims, points = [_Dimension(size, padding, align_corners) for size in x.shape[2:]], _points(grid)
+) -> tuple[list[Dimension], list[tuple[Data, Data]]]:
+    dims, points = [Dimension(size, padding, align_corners) for size in x.shape[2:]], _points(grid)
     return dims, [dim.locate(finite_part(points[..., index]), x.dtype) for index, dim in enumerate(dims)]
 
 

@@ -35,7 +35,7 @@ _FIXED_POINT = 2.0**-14
 
 
 @dataclass(frozen=True)
-class _Resize:
+class Resize:
     """One dimension, from `size` to `count` elements."""
 
     size: int
@@ -44,19 +44,19 @@ class _Resize:
     step: float
 
 
-def _resizes(x: Array, size: Any, factors: Any, align_corners: bool | None) -> list[_Resize]:
+def resizes_of(x: Array, size: Any, factors: Any, align_corners: bool | None) -> list[Resize]:
     plane = x.shape[2:]
     found = []
     for old, new, factor in zip(plane, per_dim(size, len(plane)), per_dim(factors, len(plane)), strict=True):
         count = math.floor(old * factor) if new is None else int(new)
         if align_corners:
-            found.append(_Resize(old, count, (old - 1) / (count - 1) if count > 1 else 0.0))
+            found.append(Resize(old, count, (old - 1) / (count - 1) if count > 1 else 0.0))
         else:
-            found.append(_Resize(old, count, 1 / factor if factor else old / count))
+            found.append(Resize(old, count, 1 / factor if factor else old / count))
     return found
 
 
-def _nearest_choices(resize: _Resize, shift: float) -> list[Data]:
+def _nearest_choices(resize: Resize, shift: float) -> list[Data]:
     """The true sources first. Every dtype may find them in float32, which matters next to a boundary."""
     positions = (np.arange(resize.count) + shift) * resize.step
     rounds = resize.step * 64 % 1 != 0 or resize.size > 2**16
@@ -68,14 +68,14 @@ def _nearest_choices(resize: _Resize, shift: float) -> list[Data]:
     return [true, *(other for other in others if (other != true).any())]
 
 
-def _nearest(x: Array, resizes: list[_Resize], shift: float) -> Expected:
+def nearest(x: Array, resizes: list[Resize], shift: float) -> Expected:
     choices = itertools.product(*(_nearest_choices(resize, shift) for resize in resizes))
     options = (exact(x.data[np.ix_(*map(np.arange, x.shape[:2]), *sources)], x.dtype) for sources in choices)
     return reduce(Expected.or_else, options)
 
 
 @dataclass(frozen=True)
-class _Pass:
+class Pass:
     weights: Matrix
     absolute: Matrix
     #: How far each weight can be off, with the roundings of the sum that it takes part in.
@@ -86,7 +86,7 @@ class _Pass:
 
 
 @lru_cache(maxsize=64)
-def _pass(resize: _Resize, kind: Filter, align_corners: bool, antialias: bool, dtype: torch.dtype) -> _Pass:
+def pass_of(resize: Resize, kind: Filter, align_corners: bool, antialias: bool, dtype: torch.dtype) -> Pass:
     working = dtype if dtype.is_floating_point else torch.float32
     unit = float(bounds.gamma(1, working))
     outputs = np.arange(resize.count)[:, None]
@@ -113,10 +113,10 @@ def _pass(resize: _Resize, kind: Filter, align_corners: bool, antialias: bool, d
     elif dtype == torch.uint8:
         slack = slack + _FIXED_POINT * read
     tables = (weights, np.abs(weights), slack, 1.0 * (np.abs(weights) > slack), np.ones(taps.shape))
-    return _Pass(*(matrix(resize.size, taps.clip(0, resize.size - 1), table) for table in tables))
+    return Pass(*(matrix(resize.size, taps.clip(0, resize.size - 1), table) for table in tables))
 
 
-def _filtered(x: Array, passes: list[_Pass]) -> Expected:
+def filtered(x: Array, passes: list[Pass]) -> Expected:
     """Errors of the weights times the magnitudes that they weigh, carried from one dimension to the next.
 
     A pass may store its result: in 16 bits, or rounded and clamped to uint8.
@@ -145,16 +145,16 @@ class Plan(NamedTuple):
     """A call of any of these operators, in the same terms."""
 
     x: Array
-    resizes: list[_Resize]
+    resizes: list[Resize]
     mode: str
     align_corners: bool
     antialias: bool
 
     @property
-    def passes(self) -> list[_Pass]:
+    def passes(self) -> list[Pass]:
         kind = (SMOOTH_CUBIC if self.antialias else CUBIC) if self.mode == "bicubic" else LINEAR
         return [
-            _pass(resize, kind, self.align_corners, self.antialias, self.x.dtype) for resize in self.resizes
+            pass_of(resize, kind, self.align_corners, self.antialias, self.x.dtype) for resize in self.resizes
         ]
 
 
@@ -170,8 +170,8 @@ def _resized(plan: Plan) -> Any:
     if any(r.count == ratio * r.size > 1 and r.step * ratio != 1 for r in resizes for ratio in ratios):
         return anything((*x.shape[:2], *counts), x.dtype)
     if mode.startswith("nearest"):
-        return _nearest(x, resizes, 0.5 if mode == "nearest-exact" else 0.0)
-    return _filtered(x, plan.passes)
+        return nearest(x, resizes, 0.5 if mode == "nearest-exact" else 0.0)
+    return filtered(x, plan.passes)
 
 
 def _plan(
@@ -183,9 +183,9 @@ def _plan(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Plan:
-    resizes = _resizes(x, size, scale_factor, align_corners)
+    resizes = resizes_of(x, size, scale_factor, align_corners)
     if recompute_scale_factor:
-        resizes = _resizes(x, [resize.count for resize in resizes], None, align_corners)
+        resizes = resizes_of(x, [resize.count for resize in resizes], None, align_corners)
     return Plan(x, resizes, mode, bool(align_corners), antialias)
 
 
@@ -201,7 +201,7 @@ def _antialiased_plan(
     scales_h: float | None = None,
     scales_w: float | None = None,
 ) -> Plan:
-    resizes = _resizes(x, output_size, scale_factors or (scales_h, scales_w), align_corners)
+    resizes = resizes_of(x, output_size, scale_factors or (scales_h, scales_w), align_corners)
     return Plan(x, resizes, "bilinear", align_corners, antialias=True)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from torchstone.operators import Array, Data, Expected, dtypes, exact, oracle
 
 
-def _sources(size: int, left: int, right: int, mode: str) -> Data:
+def pad_sources(size: int, left: int, right: int, mode: str) -> Data:
     """The position that each output copies; for a constant, `size`."""
     positions = np.arange(-left, size + right)
     if mode == "constant":
@@ -29,7 +29,7 @@ def padded(x: Array, pad: Sequence[int], mode: str = "constant", value: Any = No
         if mode == "constant":
             edge = np.full((*data.shape[:dim], 1, *data.shape[dim + 1 :]), fill)
             data = np.concatenate([data, edge], axis=dim)
-        data = data.take(_sources(x.shape[dim], left, right, mode), axis=dim)
+        data = data.take(pad_sources(x.shape[dim], left, right, mode), axis=dim)
     return exact(data, x.dtype)
 
 

@@ -12,7 +12,7 @@ from torchstone.operators.spatial.spatial_factors import Images, Minor, loosely
 
 #: The pads before and after a dimension, by its place from the end and its size. Each mode then limits them.
 _Rule = Callable[[int, int], tuple[int, int]]
-_GROWING: dict[str, dict[str, _Rule]] = {
+GROWING_PADS: dict[str, dict[str, _Rule]] = {
     "even": {str(width): lambda dim, size, n=width: (n, n) for width in (1, 2, 3)},  # type: ignore[misc]
     "uneven": {
         "after": lambda dim, size: (0, 1),
@@ -27,7 +27,7 @@ _GROWING: dict[str, dict[str, _Rule]] = {
         "past-size": lambda dim, size: (1, size + 2),
     },
 }
-_CROPPING: dict[str, _Rule] = {
+CROPPING_PADS: dict[str, _Rule] = {
     "crop": lambda dim, size: (-1, -1),
     "crop-before": lambda dim, size: (-2, 1 + dim),
     "crop-after": lambda dim, size: (2, -1),
@@ -35,7 +35,7 @@ _CROPPING: dict[str, _Rule] = {
 }
 
 
-def _limited(mode: str, size: int, pads: tuple[int, int]) -> tuple[int, int]:
+def limited_pads(mode: str, size: int, pads: tuple[int, int]) -> tuple[int, int]:
     """Cropping leaves an element. A reflection is shorter than what remains, and a wrap no longer."""
     before = max(pads[0], 1 - size)
     after = max(pads[1], 1 - size - min(before, 0))
@@ -63,7 +63,9 @@ def pad(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family: Any = op.family
     mode, rank = family.mode, pick.choice("rank", (2, 1, 3))
     images = Images.picked(pick, rank)
-    rule = pick.among("pads", ({} if op.full_name == CROPPING else _GROWING) | {"cropping": _CROPPING})
+    rule = pick.among(
+        "pads", ({} if op.full_name == CROPPING else GROWING_PADS) | {"cropping": CROPPING_PADS}
+    )
     # A constant also pads fewer dimensions than the plane has, and those before it.
     others = ["last", "first", *(["short", "channels", "every"] if mode == "constant" else [])]
     which = loosely(pick, "dims", {"plane": ["plane"], "other": others})
@@ -73,7 +75,7 @@ def pad(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
         only = {"last": 0, "first": rank - 1, "channels": rank}.get(which)
         sizes = shape[::-1][:count]
         return [
-            _limited(mode, size, rule(dim, size)) if size and only in (None, dim) else (0, 0)
+            limited_pads(mode, size, rule(dim, size)) if size and only in (None, dim) else (0, 0)
             for dim, size in enumerate(sizes)
         ]
 

@@ -29,14 +29,14 @@ from torchstone.operators.spatial.separable import Matrix, across, matrix
 
 
 @lru_cache(maxsize=256)
-def _adder(window: geometry.Window) -> Matrix:
+def adder_of(window: geometry.Window) -> Matrix:
     taps = window.taps()
     return matrix(window.size, taps, (taps != OUTSIDE).astype(np.int64))
 
 
 def _mean(x: Array, windows: tuple[geometry.Window, ...], divisor: Values = None) -> Expected:
     """A sum in any order, divided once for each dimension or term by term. Adding a zero rounds nothing."""
-    adders = [_adder(window) for window in windows]
+    adders = [adder_of(window) for window in windows]
     counts = reduce(np.multiply.outer, [np.diff(adder.indptr) for adder in adders])
     divisor = counts if divisor is None else divisor
     total = across(x.data, adders)

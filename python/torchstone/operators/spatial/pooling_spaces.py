@@ -98,7 +98,7 @@ class Windows:
 _DEFAULTS = {"stride": None, "padding": 0, "dilation": 1, "ceil_mode": False}
 
 
-def _for_maxima(pick: Pick, shape: Shape, dtype: torch.dtype, draw: Draw) -> Array:
+def for_maxima(pick: Pick, shape: Shape, dtype: torch.dtype, draw: Draw) -> Array:
     """Negative values show padding that counts as 0, and close ones a comparison in a narrower type."""
     data = loosely(pick, "values", {"ordinary": ["ordinary"], "hard": ["negative", "ties", "close"]})
     if data == "ties":
@@ -112,7 +112,7 @@ def _for_maxima(pick: Pick, shape: Shape, dtype: torch.dtype, draw: Draw) -> Arr
     return draw.ordinary(shape, dtype, -4, -1 if data == "negative" else 4)
 
 
-def _for_means(pick: Pick, shape: Shape, dtype: torch.dtype, draw: Draw, terms: float) -> Array:
+def for_means(pick: Pick, shape: Shape, dtype: torch.dtype, draw: Draw, terms: float) -> Array:
     """Positive terms stall a narrow accumulator. Of the terms of a long window, few are not zero."""
     low, high = (1, 4) if pick.detail("values", ("ordinary", "positive")) == "positive" else (-4, 4)
     scale = 1 if dtype.is_floating_point else 25
@@ -152,9 +152,9 @@ def sliding_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     shape = images.shape(windows.work, least, length=_length(op, rank), channels=_channels(rank))
     options = windows.arguments(shape[-rank:])
     if family.is_max:
-        x = _for_maxima(pick, shape, dtype, draw)
+        x = for_maxima(pick, shape, dtype, draw)
     else:
-        x = _for_means(pick, shape, dtype, draw, math.prod(options["kernel_size"]))
+        x = for_means(pick, shape, dtype, draw, math.prod(options["kernel_size"]))
         divisors: dict[str, list[Any]] = {"padded": ["padded"], "unpadded": ["unpadded"]}
         divisor = loosely(pick, "divisor", divisors | {"given": [1, 3, 7, -2] if rank > 1 else []})
         if divisor != "padded":
@@ -165,7 +165,7 @@ def sliding_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
 
 
 #: How many outputs a dimension gets, by its size. None keeps it.
-_OUTPUTS: dict[str, Any] = {
+OUTPUTS: dict[str, Any] = {
     "1": {"1": lambda dim, size: 1},
     "fixed": {str(count): lambda dim, size, count=count: count for count in (2, 3, 6, 7)},
     "fewer": {
@@ -188,7 +188,7 @@ _OUTPUTS: dict[str, Any] = {
 def adaptive_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     family: Any = op.family
     rank = family.rank
-    images, rule = Images.picked(pick, rank), pick.among("output", _OUTPUTS)
+    images, rule = Images.picked(pick, rank), pick.among("output", OUTPUTS)
 
     def counts(plane: Shape) -> Shape:
         return tuple(rule(dim, size) or size for dim, size in enumerate(plane, -rank))
@@ -200,9 +200,9 @@ def adaptive_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
     shape = images.shape(work, length=_length(op, rank), channels=_channels(rank))
     plane = shape[-rank:]
     if family.is_max:
-        x = _for_maxima(pick, shape, dtype, draw)
+        x = for_maxima(pick, shape, dtype, draw)
     else:
-        x = _for_means(pick, shape, dtype, draw, math.prod(plane) / math.prod(counts(plane)))
+        x = for_means(pick, shape, dtype, draw, math.prod(plane) / math.prod(counts(plane)))
     size = tuple(rule(dim, n) for dim, n in enumerate(plane, -rank)) if rank > 1 else counts(plane)
     return _pooled(op, pick, images.held(x), spelled(pick, {"output_size": size}, lists_of_one=False))
 
@@ -230,7 +230,7 @@ def fractional_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) ->
     if perhaps(pick, "ratio"):  # each must be below 1
         ratios = tuple(min(count + 0.5, size - 0.5) / size for count, size in zip(counts, plane, strict=True))
         options = {"kernel_size": options["kernel_size"], "output_ratio": ratios}
-    x = images.held(_for_maxima(pick, shape, dtype, draw))
+    x = images.held(for_maxima(pick, shape, dtype, draw))
     sixteenths = draw.indices((math.prod(shape[: -rank - 1]), shape[-rank - 1], rank), 16).data
     options["_random_samples"] = array(sixteenths / 16, dtype)
     return _pooled(op, pick, x, options)

@@ -133,6 +133,7 @@ class Images:
         cost: Callable[..., float],
         least: Sequence[int] = (1,),
         length: Dim | None = None,
+        least_batch: int = 0,
     ) -> tuple[Any, ...]:
         """The batch size, the plane and the `others`, which `cost` takes in that order too.
 
@@ -147,7 +148,9 @@ class Images:
             Minor("breadth", 1, length.most if rank > 1 else 1, members=(2, 1, 3, 4, 5, 7, 8)),
             length,
             *others,
-            Minor("batch", 1, 1) if self.form == UNBATCHED else Minor("batch", 0, members=(2, 1, 3)),
+            Minor("batch", 1, 1)
+            if self.form == UNBATCHED
+            else Minor("batch", least_batch, members=(2, 1, 3)),
         ]
 
         def arranged(depth: int, breadth: int, length: int, *rest: int) -> tuple[Any, ...]:

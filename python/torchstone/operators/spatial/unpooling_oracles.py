@@ -11,7 +11,7 @@ from torchstone.operators import Array, Data, Expected, exact, oracle, summed
 from torchstone.operators.spatial.geometry import flattened, sliding
 
 
-def _places(indices: Array, rank: int, shape: Sequence[int]) -> Data:
+def flat_places(indices: Array, rank: int, shape: Sequence[int]) -> Data:
     """Indices into each plane, as positions in a flattened tensor of this shape."""
     starts = np.arange(math.prod(shape[:-rank])).reshape(*shape[:-rank], 1) * math.prod(shape[-rank:])
     return (flattened(indices.data, rank) + starts).ravel()
@@ -31,7 +31,7 @@ def max_unpool(
         windows = sliding(x.shape[-rank:], kernel_size, stride, padding)
         output_size = [(w.size - 1) * w.stride + w.kernel - 2 * w.padding for w in windows]
     shape = (*x.shape[:-rank], *output_size[-rank:])
-    places, values = _places(indices, rank, shape), x.data.ravel()
+    places, values = flat_places(indices, rank, shape), x.data.ravel()
     result, contested = np.zeros(math.prod(shape)), np.zeros(math.prod(shape), np.bool_)
     result[places] = values
     contested[places[result[places].view(np.int64) != values.view(np.int64)]] = True
@@ -40,7 +40,7 @@ def max_unpool(
 
 @oracle("max_pool2d_with_indices_backward")
 def max_pool_backward(gradient: Array, x: Array, *arguments: Any) -> Expected:
-    places = _places(arguments[-1], 2, x.shape)
+    places = flat_places(arguments[-1], 2, x.shape)
     total, magnitude, terms = (
         np.bincount(places, weights, x.size).reshape(x.shape)
         for weights in (gradient.data.ravel(), np.abs(gradient.data).ravel(), None)

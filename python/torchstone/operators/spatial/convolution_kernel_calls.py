@@ -1,0 +1,85 @@
+"""ATen's `convolution` and its backward, the kernels that need no vendor library, `im2col` and `col2im`."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torchstone.operators import Aten, Limitation, Operator
+from torchstone.operators.spatial.convolution_calls import NARROW_PLANES
+from torchstone.operators.spatial.spatial_kernels import BACKWARD, FORWARD, SpatialKernel, masked, with_out
+
+_GENERAL = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
+_SLOW = ("kernel", "bias", "stride", "padding")
+_TRANSPOSED = (*_SLOW, "output_padding", "dilation")
+#: By kernel, its arguments after the input and the weight. A backward one takes the gradient before those.
+SIGNATURES = {
+    "convolution": ("bias", *_GENERAL),
+    "convolution_backward": ("bias_sizes", *_GENERAL, "mask"),
+    "_slow_conv2d_forward": _SLOW,
+    "_slow_conv2d_backward.output_mask": ("kernel", "stride", "padding", "mask"),
+    "slow_conv_transpose2d": _TRANSPOSED,
+    "slow_conv_transpose3d": _TRANSPOSED,
+    **dict.fromkeys(
+        ("slow_conv_dilated2d", "slow_conv_dilated3d", "_conv_depthwise2d", "conv_depthwise3d"),
+        (*_SLOW, "dilation"),
+    ),
+}
+_GEOMETRY = {"kernel": "3", "stride": "2", "padding": "1", "dilation": "2", "output_padding": "1"}
+
+
+@dataclass(eq=False)
+class ConvolutionKernel(SpatialKernel):
+    """A `rank` of 0 stands for any."""
+
+    builder = "convolution_kernel_spaces.convolution"
+    points: ClassVar = {
+        "general": _GEOMETRY | {"groups": "2", "bias": "True", "values": "whole"},
+        "transposed": _GEOMETRY | {"transposed": "True", "rank": "1", "mask": "101", "values": "whole"},
+        "pointwise": {"kernel": "1", "input": "channels-last", "mask": "010"},
+    }
+
+    def function(self) -> Callable[..., Any]:
+        return masked(self.info.op) if self.is_backward else self.info.op
+
+    def limitations(self, op: Operator) -> Iterator[Limitation]:
+        yield from (*super().limitations(op), NARROW_PLANES)
+        yield Limitation("combinations", "the public operators have them", part="kernels wider than 7")
+        if self.rank:
+            yield Limitation(
+                "combinations", "`convolution` never passes them on", part="empty and unbatched inputs"
+            )
+
+
+class ColumnKernel(SpatialKernel):
+    builder = "convolution_kernel_spaces.columns"
+    points: ClassVar = {
+        "general": _GEOMETRY | {"values": "whole"},
+        "unbatched": {"input": "unbatched", "kernel": "1"},
+    }
+
+
+def _public(*names: str) -> tuple[str, ...]:
+    return tuple(f"nn.functional.{name}" for name in names)
+
+
+_ALL = _public(*(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
+for _rank, _info in (
+    (0, Aten("convolution", BACKWARD, of=_ALL)),
+    (0, Aten("convolution_backward", BACKWARD, of=_ALL)),
+    (2, with_out("_slow_conv2d_forward", BACKWARD, "conv2d", out="_slow_conv2d_forward.output")),
+    (
+        2,
+        with_out(
+            "_slow_conv2d_backward.output_mask", BACKWARD, "conv2d", out="_slow_conv2d_backward.grad_input"
+        ),
+    ),
+    (2, with_out("slow_conv_transpose2d", FORWARD, "conv_transpose2d")),
+    (3, with_out("slow_conv_transpose3d", FORWARD, "conv_transpose3d")),
+    (2, Aten("slow_conv_dilated2d", FORWARD, of=_public("conv2d"))),
+    (3, Aten("slow_conv_dilated3d", FORWARD, of=_public("conv3d"))),
+    (2, with_out("_conv_depthwise2d", BACKWARD, "conv2d", on_cpu=False)),
+    (3, Aten("conv_depthwise3d", BACKWARD, of=_public("conv3d"), on_cpu=False)),
+):
+    ConvolutionKernel(_info, _rank).add()
+ColumnKernel(with_out("im2col", FORWARD, "unfold"), 2).add()
+ColumnKernel(with_out("col2im", BACKWARD, "unfold"), 2).add()
