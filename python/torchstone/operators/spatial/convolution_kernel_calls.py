@@ -8,6 +8,7 @@ from torchstone.operators import Aten, Limitation, Operator
 from torchstone.operators.spatial.convolution_calls import NARROW_PLANES
 from torchstone.operators.spatial.spatial_kernels import BACKWARD, FORWARD, SpatialKernel, masked, with_out
 
+SLOW_BACKWARD = "_slow_conv2d_backward.output_mask"
 _GENERAL = ("stride", "padding", "dilation", "transposed", "output_padding", "groups")
 _SLOW = ("kernel", "bias", "stride", "padding")
 _TRANSPOSED = (*_SLOW, "output_padding", "dilation")
@@ -16,7 +17,7 @@ SIGNATURES = {
     "convolution": ("bias", *_GENERAL),
     "convolution_backward": ("bias_sizes", *_GENERAL, "mask"),
     "_slow_conv2d_forward": _SLOW,
-    "_slow_conv2d_backward.output_mask": ("kernel", "stride", "padding", "mask"),
+    SLOW_BACKWARD: ("kernel", "stride", "padding", "mask"),
     "slow_conv_transpose2d": _TRANSPOSED,
     "slow_conv_transpose3d": _TRANSPOSED,
     **dict.fromkeys(
@@ -44,6 +45,12 @@ class ConvolutionKernel(SpatialKernel):
     def limitations(self, op: Operator) -> Iterator[Limitation]:
         yield from (*super().limitations(op), NARROW_PLANES)
         yield Limitation("combinations", "the public operators have them", part="kernels wider than 7")
+        if self.info.overload == SLOW_BACKWARD:
+            yield Limitation(
+                "combinations",
+                "the CPU's kernel relies on `convolution_backward` for that",
+                part="an input and a weight that are not both contiguous or both channels-last",
+            )
         if self.rank:
             yield Limitation(
                 "combinations", "`convolution` never passes them on", part="empty and unbatched inputs"
@@ -69,9 +76,7 @@ for _rank, _info in (
     (2, with_out("_slow_conv2d_forward", BACKWARD, "conv2d", out="_slow_conv2d_forward.output")),
     (
         2,
-        with_out(
-            "_slow_conv2d_backward.output_mask", BACKWARD, "conv2d", out="_slow_conv2d_backward.grad_input"
-        ),
+        with_out(SLOW_BACKWARD, BACKWARD, "conv2d", out="_slow_conv2d_backward.grad_input"),
     ),
     (2, with_out("slow_conv_transpose2d", FORWARD, "conv_transpose2d")),
     (3, with_out("slow_conv_transpose3d", FORWARD, "conv_transpose3d")),

@@ -5,8 +5,26 @@ from typing import Any
 
 import torch
 
-from torchstone.operators import Array, Call, Dim, Draw, Operator, Pick, Shape, dtypes, space, terms, tiled
-from torchstone.operators.spatial.convolution_kernel_calls import SIGNATURES, ColumnKernel, ConvolutionKernel
+from torchstone.operators import (
+    DENSE,
+    Array,
+    Call,
+    Dim,
+    Draw,
+    Operator,
+    Pick,
+    Shape,
+    dtypes,
+    space,
+    terms,
+    tiled,
+)
+from torchstone.operators.spatial.convolution_kernel_calls import (
+    SIGNATURES,
+    SLOW_BACKWARD,
+    ColumnKernel,
+    ConvolutionKernel,
+)
 from torchstone.operators.spatial.convolution_spaces import (
     ConvolutionWindow,
     least_plane,
@@ -108,7 +126,9 @@ def convolution(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Cal
     weight = operand(
         (*((groups * inputs, outputs) if transposed else (groups * outputs, inputs)), *window.kernel)
     )
-    if images.form == CHANNELS_LAST and pick.detail("weight", ("alike", "apart")) == "alike":
+    if name == SLOW_BACKWARD:
+        x, weight = (images.held(y.laid_out(DENSE)) for y in (x, weight))
+    elif images.form == CHANNELS_LAST and pick.detail("weight", ("alike", "apart")) == "alike":
         weight = images.held(weight)
     has_bias, is_short = perhaps(pick, "bias"), not family.rank and perhaps(pick, "lists-of-one")
     lists: dict[str, Any] = vars(window) | {"output_padding": extra or (0,) * rank}

@@ -7,7 +7,20 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import DENSE, Array, Call, Data, Draw, Operator, Pick, Shape, array, dtypes, space
+from torchstone.operators import (
+    DENSE,
+    Array,
+    Call,
+    Data,
+    Dim,
+    Draw,
+    Operator,
+    Pick,
+    Shape,
+    array,
+    dtypes,
+    space,
+)
 from torchstone.operators.spatial.geometry import OUTSIDE, adaptive, flattened, sliding, taps_of
 from torchstone.operators.spatial.pooling_kernel_calls import (
     WITHOUT_INDICES,
@@ -30,6 +43,11 @@ from torchstone.operators.spatial.spatial_kernels import incoming, ordinary
 _VALUES = ("nan", "inf")
 _LENGTH = Minor("length", members=(2, 1, 3, 5, 7, 8, 12, 16, 17, 33, 65))
 _CHANNELS = Minor("channels", members=(2, 1, 3, 4, 5, 8, 16, 17, 33, 65))
+
+
+def _channels(family: Any) -> Dim:
+    """The public operator's space has the channels of a forward kernel."""
+    return Dim("channels", 1) if family.is_backward else _CHANNELS
 
 
 def _indices(planes: Shape, taps: Data, draw: Draw) -> Array:
@@ -58,7 +76,7 @@ def sliding_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     least = windows.least
     if rank == 3 and not family.is_max:  # it alone wants the kernel to fit without the padding
         least = windows.kernel or least
-    shape = images.shape(windows.work, least, length=_LENGTH, channels=_CHANNELS)
+    shape = images.shape(windows.work, least, length=_LENGTH, channels=_channels(family))
     planes, plane = shape[:-rank], shape[-rank:]
     geometry, is_short = _geometry(windows, plane), perhaps(pick, "lists-of-one")
     lists = [list(shortest(x) if is_short else x) for x in geometry]
@@ -93,7 +111,7 @@ def adaptive_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> C
     def work(plane: Shape) -> float:
         return math.prod(size + count for size, count in zip(plane, counts(plane), strict=True))
 
-    shape = images.shape(work, length=replace(_LENGTH, most=1025), channels=_CHANNELS)
+    shape = images.shape(work, length=replace(_LENGTH, most=1025), channels=_channels(family))
     planes, plane = shape[:-rank], shape[-rank:]
     if not family.is_backward:
         terms = math.prod(plane) / math.prod(counts(plane))
@@ -120,7 +138,10 @@ def fractional_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) ->
     length = replace(_LENGTH, least=2, most=min(2 ** (dtypes.format_of(dtype).digits - 3) - 1, 4097))
     least = tuple(max(size + (rank == 3), 2) for size in kernel)
     shape = images.shape(
-        lambda plane: math.prod(plane) * (2 + math.prod(kernel)), least, length=length, channels=_CHANNELS
+        lambda plane: math.prod(plane) * (2 + math.prod(kernel)),
+        least,
+        length=length,
+        channels=_channels(family),
     )
     planes, plane = shape[:-rank], shape[-rank:]
     counts = [min(max(int(share * n), 1), n - low + 1) for n, low in zip(plane, least, strict=True)]
@@ -140,7 +161,7 @@ def unpool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     rank = family.rank
     images, windows = Images.picked(pick, rank), Windows.picked(pick, rank, dilated=False, ceiled=False)
     shape = images.shape(
-        lambda plane: 2 * windows.work(plane), windows.least, length=_LENGTH, channels=_CHANNELS
+        lambda plane: 2 * windows.work(plane), windows.least, length=_LENGTH, channels=_channels(family)
     )
     plane, source = shape[-rank:], ordinary(shape, dtype, draw)
     kernel, stride, padding, _ = _geometry(windows, plane)

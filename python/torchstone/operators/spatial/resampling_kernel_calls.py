@@ -103,7 +103,7 @@ for _suffix, _kinds in (("", FORWARD), ("_backward", BACKWARD)):
         Upsampling(_info, _rank, _mode, any_out=_rank == 2 or not _mode.startswith("nearest")).add()
     for _name, (_mode, _rank) in PADDING.items():
         _info = with_out(_name + _suffix, _kinds, "pad")
-        PaddingKernel(_info, _rank, _mode, any_out=_mode == "replicate" or _rank == 3).add()
+        PaddingKernel(_info, _rank, _mode, any_out=_name == "replication_pad1d").add()
 for _rank in (2, 3):
     _of = ("nn.functional.grid_sample", f"grid_sampler_{_rank}d")
     GridSampleBackward(Aten(f"grid_sampler_{_rank}d_backward", BACKWARD, of=_of), _rank).add()

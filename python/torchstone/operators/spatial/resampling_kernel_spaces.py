@@ -31,6 +31,11 @@ _NEAR, _FAR = 1.25, 3.5
 _MOST_STRIDED = 2**13
 
 
+def _length(family: Any) -> Dim:
+    """The public operator's space has the lengths of a forward kernel."""
+    return Dim("length", 1) if family.is_backward else _LENGTH
+
+
 def _resize(size: int, factor: float, *, cropped: bool) -> tuple[int, float]:
     """A result's size, and a scale by which it covers no more than the input."""
     factor = max(factor, 1.3 / size) if size * factor < 1 else factor
@@ -50,7 +55,7 @@ def upsample(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     aligned = [] if is_nearest else [loosely(pick, "aligned", {"no": [False], "any": [True, False]})]
     growth = math.prod(max(factor, 1) for factor in factors)
     shape = images.shape(
-        lambda plane: 2 * growth * math.prod(plane), length=_LENGTH, channels=Minor("channels")
+        lambda plane: 2 * growth * math.prod(plane), length=_length(family), channels=Minor("channels")
     )
     resizes = [_resize(n, x, cropped=given == "cropped") for n, x in zip(shape[2:], factors, strict=True)]
     dims = {"none": (), "first": (0,), "last": (rank - 1,)}.get(given, range(rank))
@@ -79,7 +84,9 @@ def pad(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     def padded(plane: Shape) -> Shape:
         return tuple(size + sum(pair) for size, pair in zip(plane, pads(plane)[::-1], strict=True))
 
-    shape = images.shape(lambda plane: math.prod(padded(plane)), length=_LENGTH, channels=Minor("channels"))
+    shape = images.shape(
+        lambda plane: math.prod(padded(plane)), length=_length(family), channels=Minor("channels")
+    )
     plane, x = shape[-rank:], images.held(ordinary(shape, dtype, draw))
     flat = [width for pair in pads(plane) for width in pair]
     if not family.is_backward:

@@ -36,7 +36,7 @@ _TYPICAL_COST = 10**6
 _ATOMIC_TERMS = 5
 _IRREGULAR_OUT = Limitation(
     "out",
-    "CUDA's kernel assumes the layout that it would choose, so it gets an empty tensor, which is then copied",
+    "the CPU's kernel or CUDA's writes outside such a view, so it gets an empty tensor, which is then copied",
     part="an `out=` of the right size, unless it and all operands are contiguous",
 )
 
@@ -95,7 +95,7 @@ class SpatialKernel(AtenFamily):
     info: Aten
     rank: int
     _: KW_ONLY
-    #: Both the CPU's kernel and CUDA's honour the strides of `out=`.
+    #: The kernel takes an `out=` with any strides.
     any_out: bool = False
 
     @property
