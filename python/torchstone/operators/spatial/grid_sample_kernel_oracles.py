@@ -42,9 +42,9 @@ def _cubic_slopes(distance: Data) -> Data:
 def _taps(dim: Dimension, positions: Data, drift: Data, mode: str, dtype: torch.dtype) -> _Taps:
     unit, stretch = bounds.store_error(dtype), (dim.size - dim.align_corners) / 2
     edges = positions + (mode == "nearest") / 2
-    is_close = (np.abs(edges - np.rint(edges)) <= drift) & (positions > -3) & (positions < dim.size + 2)
-    if dim.padding == "reflection":
-        is_close = np.abs(edges - np.rint(edges)) <= drift
+    is_close = (np.abs(edges - np.rint(edges)) <= drift) & (stretch > 0)
+    if dim.padding != "reflection":  # far points have been clipped
+        is_close &= (positions > -3) & (positions < dim.size + 2)
     unsure, moved = is_close & (drift > 0), drift[..., None]
     if mode == "nearest":
         zeros = np.zeros(moved.shape)
