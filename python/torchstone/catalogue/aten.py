@@ -106,7 +106,8 @@ class Aten:
 
         If a public operator ends in it on this device, that operator's own cases fail.
         """
-        is_optional = device_type != "cpu" and not has_own_kernel(self.overloads[form], device_type)
+        overload = self.overloads.get(form, self.overloads[Form.FUNCTION])
+        is_optional = device_type != "cpu" and not has_own_kernel(overload, device_type)
         return is_optional and isinstance(error, NotImplementedError)
 
     def hardware_reason(self, device: torch.device) -> str | None:

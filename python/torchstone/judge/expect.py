@@ -12,7 +12,7 @@ import torch
 
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
 from torchstone.accuracy.sharpness import bluntness
-from torchstone.catalogue.calls import Call
+from torchstone.catalogue.calls import Call, Form
 from torchstone.core import dtypes, ids
 from torchstone.core.errors import describe_exception
 from torchstone.core.immutable import immutable
@@ -253,8 +253,8 @@ class Expect:
 
     def _lacks_kernel(self, call: Call, error: Exception) -> bool:
         """If the operator is one that a backend need not have, and this one does not, that is noted."""
-        aten = call.op.aten
-        if lacks := bool(aten and aten.is_missing(error, call.origin.form, self.device.torch.type)):
+        aten, form = call.op.aten, Form.OUT if "out" in call.kwargs else call.origin.form
+        if lacks := bool(aten and aten.is_missing(error, form, self.device.torch.type)):
             self.unverified("the backend has no kernel for this overload, and need not have one")
         return lacks
 
