@@ -12,8 +12,9 @@ from torchstone.catalogue.spaces import declared_space
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
 from torchstone.operators import Draw, catalogue, load_oracles
+from torchstone.operators.given_outputs import blank
 from torchstone.operators.indexing import indexing_kernel_oracles, ragged_kernel_oracles
-from torchstone.operators.private_kernels import FromSpace, blank
+from torchstone.operators.private_kernels import FromSpace
 from torchstone.operators.quantization import quantization_kernel_oracles as quantization
 from torchstone.operators.random import dropout_kernel_oracles
 from torchstone.operators.reductions import reduction_kernel_oracles

@@ -12,7 +12,7 @@ from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core.arrays import array
 from torchstone.operators import catalogue, oracle_of
-from torchstone.operators.activations.given_outputs import output
+from torchstone.operators.given_outputs import output
 
 SINGLE = torch.float32
 DRAW = Draw("pointwise kernels")

@@ -1,12 +1,10 @@
 """What small families of ATen overloads share: typical calls from their spaces, and contiguous operands."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.accuracy.expected import Expected, Reference, anything
 from torchstone.catalogue.aten import AtenFamily
 from torchstone.catalogue.draw import Draw
 from torchstone.catalogue.family import Calls
@@ -15,8 +13,8 @@ from torchstone.catalogue.operator import Operator
 from torchstone.catalogue.picking import Pick, levels_in
 from torchstone.catalogue.spaces import declared_space
 from torchstone.core import ids
-from torchstone.core.arrays import Array, array
-from torchstone.core.layouts import DENSE, MISALIGNED, Shape
+from torchstone.core.arrays import Array
+from torchstone.core.layouts import DENSE, MISALIGNED
 from torchstone.operators.families import load_oracles
 
 NO_FREE_OPERAND = Limitation("outliers", "it has no operand whose elements may take any value")
@@ -27,13 +25,13 @@ def only_contiguous(operands: str) -> Limitation:
     return Limitation(("layouts", "combinations"), _AS_CONTIGUOUS, part=f"{operands} with other strides")
 
 
-def calls_at(op: Operator, dtype: torch.dtype, draw: Draw, points: Mapping[str, str]) -> Calls:
+def calls_at(op: Operator, dtype: torch.dtype, draw: Draw, points: Mapping[str, Mapping[str, str]]) -> Calls:
     """For each label, the call of the operator's space that has these levels."""
     load_oracles()
     space = declared_space(op)
     assert space
-    for label, name in points.items():
-        call = space.build(op, dtype, Pick(levels_in(name), np.inf), draw)
+    for label, levels in points.items():
+        call = space.build(op, dtype, Pick(levels, np.inf), draw)
         call.label = ids.label(label)
         yield call
 
@@ -42,7 +40,7 @@ class FromSpace(AtenFamily):
     """Its typical calls are points of its space: `FromSpace(rows="batch=N+inner=37")` has one, `rows`."""
 
     def __init__(self, **points: str) -> None:
-        self.points = points
+        self.points = {label: levels_in(name) for label, name in points.items()}
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         return calls_at(op, dtype, draw, self.points)
@@ -51,16 +49,3 @@ class FromSpace(AtenFamily):
 def pick_contiguous(pick: Pick, factor: str, operand: Array) -> Array:
     """No axis changes a layout that the space has chosen."""
     return operand.laid_out(pick.detail(factor, {"dense": DENSE, "misaligned": MISALIGNED}))
-
-
-def blank(shape: Shape, dtype: torch.dtype) -> Array:
-    """An operand that the kernel is to overwrite."""
-    return array(np.full(shape, 77), dtype).as_written()
-
-
-def written_to(out: Array | None, expected: Expected) -> Any:
-    """For an `out=` that is an operand of the call, if it has one."""
-    if out is None:
-        return expected
-    result = anything(out.shape, out.dtype).viewing(out)
-    return Reference(result.or_refused() if expected.may_be_refused else result, updates={out: expected})

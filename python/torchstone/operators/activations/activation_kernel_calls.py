@@ -19,8 +19,8 @@ from torchstone.operators import (
     dtypes,
     leave_out,
 )
-from torchstone.operators.activations.given_outputs import output
 from torchstone.operators.elementwise.smooth_operands import Smooth
+from torchstone.operators.given_outputs import output
 
 #: For each keyword, the classes of values that a space covers.
 Parameters = Mapping[str, Mapping[str, Sequence[Any]]]

@@ -4,8 +4,8 @@ import numpy as np
 
 from torchstone.operators import Array, Expected, Reference, Step, oracle, precise
 from torchstone.operators.activations import activation_oracles as public
-from torchstone.operators.activations.given_outputs import filling_out
 from torchstone.operators.elementwise.periodic import elementwise_oracle
+from torchstone.operators.given_outputs import filling_out
 
 for _name in ("gelu", "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "mish", "silu", "threshold"):
     elementwise_oracle(f"aten.{_name}")(getattr(public, _name))

@@ -17,7 +17,7 @@ from torchstone.operators import (
     extra_calls,
     leave_out,
 )
-from torchstone.operators.private_kernels import FromSpace, calls_at, only_contiguous
+from torchstone.operators.private_kernels import FromSpace, only_contiguous
 
 _MOVED = (torch.int64, torch.bfloat16, torch.float32)
 _SOUGHT = (torch.int64, torch.float32)
@@ -91,7 +91,7 @@ def _many_indices(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         for count in (3072, 3073)
         for pattern in ("random", "skewed")
     }
-    return calls_at(op, dtype, draw, points)
+    return FromSpace(**points).typical(op, dtype, draw)
 
 
 _BAGS = "bags=5+length=3+width=7"

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Data, Expected, exact, oracle
-from torchstone.operators.private_kernels import written_to
+from torchstone.operators.given_outputs import written_to
 
 
 def _indices(values: Data, out_int32: bool, out: Array | None) -> Any:

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 
 from torchstone.operators import DENSE, Array, Call, Data, Dim, Draw, Operator, Pick, Shape, array, space
+from torchstone.operators.given_outputs import blank
 from torchstone.operators.indexing.index_patterns import pick_places
-from torchstone.operators.private_kernels import blank, pick_contiguous
+from torchstone.operators.private_kernels import pick_contiguous
 from torchstone.operators.shape.frames import MOVED_VALUES, elements
 
 _COMPRESS, _EXPAND = "aten._convert_indices_from_coo_to_csr", "aten._convert_indices_from_csr_to_coo"

@@ -22,7 +22,7 @@ from torchstone.operators import (
     extra_calls,
     leave_out,
 )
-from torchstone.operators.activations.given_outputs import output
+from torchstone.operators.given_outputs import output
 from torchstone.operators.losses.class_loss_calls import label_lists, scored
 from torchstone.operators.losses.loss_family import Keywords, Maker, pair
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Expected, Step, anything, bounds, dtypes, exact, gamma, oracle
-from torchstone.operators.activations.given_outputs import filling_out
+from torchstone.operators.given_outputs import filling_out
 from torchstone.operators.losses import class_loss_oracles as by_class
 from torchstone.operators.losses import pointwise_loss_oracles as by_element
 from torchstone.operators.losses.loss_kernel_calls import REDUCTIONS

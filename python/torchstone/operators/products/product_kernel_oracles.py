@@ -9,15 +9,12 @@ import torch
 from scipy import special
 
 from torchstone.operators import Array, Expected, Reference, bounds, budgeted, oracle
+from torchstone.operators.given_outputs import written_to
 from torchstone.operators.products.inner_products import Sum, contract
 from torchstone.operators.products.product_oracles import addmm, matmul, product, with_addend
 
 #: The greatest slope of either kind of gelu, rounded up.
 _GELU_SLOPE = 1.13
-
-
-def written_to(out: Array | None, expected: Expected) -> Expected | Reference:
-    return expected if out is None else Reference(expected.viewing(out), updates={out: expected})
 
 
 def _widened(a: Array, b: Array, out_dtype: torch.dtype) -> Sum:

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 
 from torchstone.operators import PLAIN, Array, Data, Expected, Reference, bounds, dtypes, oracle, quantum
+from torchstone.operators.given_outputs import written_to
 from torchstone.operators.products.inner_products import Sum, contract
-from torchstone.operators.products.product_kernel_oracles import written_to
 
 
 @oracle("aten._int_mm", "aten._int_mm.out")

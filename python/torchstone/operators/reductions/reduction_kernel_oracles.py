@@ -18,7 +18,7 @@ from torchstone.operators import (
     precise,
     within,
 )
-from torchstone.operators.private_kernels import written_to
+from torchstone.operators.given_outputs import written_to
 from torchstone.operators.reductions import order_oracles, softmax_oracles, sum_oracles, vector_norm_oracles
 from torchstone.operators.reductions.lines import Dim, Dtype, cast, lines, map_lines
 

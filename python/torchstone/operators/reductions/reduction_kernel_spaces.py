@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Call, Draw, Operator, Pick, array, catalogue, dtypes, space, terms
-from torchstone.operators.private_kernels import blank, pick_contiguous
+from torchstone.operators.given_outputs import blank
+from torchstone.operators.private_kernels import pick_contiguous
 from torchstone.operators.reductions import line_contents
 from torchstone.operators.reductions.reduction_family import ReductionSpec, arranged, float_casts, scan
 from torchstone.operators.reductions.reduction_spaces import NON_FINITE, pick_dims, pick_operand, spec_of

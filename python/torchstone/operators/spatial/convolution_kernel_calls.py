@@ -32,7 +32,6 @@ _GEOMETRY = {"kernel": "3", "stride": "2", "padding": "1", "dilation": "2", "out
 class ConvolutionKernel(SpatialKernel):
     """A `rank` of 0 stands for any."""
 
-    builder = "convolution_kernel_spaces.convolution"
     points: ClassVar = {
         "general": _GEOMETRY | {"groups": "2", "bias": "True", "values": "whole"},
         "transposed": _GEOMETRY | {"transposed": "True", "rank": "1", "mask": "101", "values": "whole"},
@@ -58,7 +57,6 @@ class ConvolutionKernel(SpatialKernel):
 
 
 class ColumnKernel(SpatialKernel):
-    builder = "convolution_kernel_spaces.columns"
     points: ClassVar = {
         "general": _GEOMETRY | {"values": "whole"},
         "unbatched": {"input": "unbatched", "kernel": "1"},

@@ -26,7 +26,6 @@ class PoolingKernel(SpatialKernel):
 
 
 class SlidingKernel(PoolingKernel):
-    builder = "pooling_kernel_spaces.sliding_pool"
     points: ClassVar = {
         "general": {
             "kernel": "3",
@@ -42,7 +41,6 @@ class SlidingKernel(PoolingKernel):
 
 
 class AdaptiveKernel(PoolingKernel):
-    builder = "pooling_kernel_spaces.adaptive_pool"
     points: ClassVar = {"uneven": {"output": "mixed"}, "halved": {"output": "half", "input": "channels-last"}}
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
@@ -53,12 +51,10 @@ class AdaptiveKernel(PoolingKernel):
 
 
 class FractionalKernel(PoolingKernel):
-    builder = "pooling_kernel_spaces.fractional_pool"
     points: ClassVar = {"general": {"share": "0.71"}}
 
 
 class UnpoolingKernel(SpatialKernel):
-    builder = "pooling_kernel_spaces.unpool"
     points: ClassVar = {"general": {"kernel": "3", "stride": "2", "padding": "1"}}
 
 

@@ -41,7 +41,6 @@ COARSE_CUBIC = Limitation(
 
 @dataclass(eq=False)
 class Upsampling(SpatialKernel):
-    builder = "resampling_kernel_spaces.upsample"
     points: ClassVar = {
         "cropped": {"scale": "opposite", "scales": "cropped"},
         "aligned": {"scale": "1.73", "aligned": "True", "input": "channels-last"},
@@ -65,14 +64,12 @@ class Upsampling(SpatialKernel):
 
 @dataclass(eq=False)
 class PaddingKernel(SpatialKernel):
-    builder = "resampling_kernel_spaces.pad"
     points: ClassVar = {"mixed": {"pads": "mixed"}, "cropping": {"pads": "crop-before", "input": "unbatched"}}
 
     mode: str
 
 
 class GridSampleBackward(SpatialKernel):
-    builder = "resampling_kernel_spaces.grid_sample_backward"
     points: ClassVar = {
         "bilinear": {"points": "5", "padding": "reflection", "aligned": "True"},
         "grid-only": {"points": "5", "mask": "grid", "padding": "border"},

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from importlib import import_module
 from typing import Any, ClassVar
 
 import torch
@@ -16,7 +15,6 @@ from torchstone.operators import (
     Draw,
     Limitation,
     Operator,
-    Pick,
     Shape,
     Traits,
     dtypes,
@@ -25,13 +23,13 @@ from torchstone.operators import (
     map_leaves,
     tiled,
 )
+from torchstone.operators.private_kernels import calls_at
 
 #: The public operators' cases reach a forward kernel in every dtype.
 FORWARD, BACKWARD = (torch.bfloat16, torch.float32), (*dtypes.HALVES, torch.float32)
 WIDE = (torch.float32, torch.float64)
 
 _TYPICAL_SIZES = {"depth": "3", "breadth": "5", "length": "7", "channels": "3"}
-_TYPICAL_COST = 10**6
 #: A longer sum in 16 bits has a bound that would hide the loss of a term.
 _ATOMIC_TERMS = 5
 _IRREGULAR_OUT = Limitation(
@@ -87,8 +85,6 @@ def masked(function: Callable[..., Any]) -> Callable[..., Any]:
 class SpatialKernel(AtenFamily):
     """Its typical calls are points of its space."""
 
-    #: The function of its space, as `module.function`.
-    builder: ClassVar[str]
     #: By the label of each typical call, its levels. Those that the space does not offer are ignored.
     points: ClassVar[Mapping[str, Mapping[str, str]]]
 
@@ -125,11 +121,8 @@ class SpatialKernel(AtenFamily):
             yield _IRREGULAR_OUT
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-        module, name = self.builder.split(".")
-        build = getattr(import_module(f"{__package__}.{module}"), name)
-        for label, levels in self.points.items():
-            pick = Pick({**_TYPICAL_SIZES, **levels}, _TYPICAL_COST)
-            yield build(op, dtype, pick, draw).variant("", label=label)
+        points = {label: {**_TYPICAL_SIZES, **levels} for label, levels in self.points.items()}
+        return calls_at(op, dtype, draw, points)
 
 
 def with_out(name: str, kinds: Any, *of: str, **options: Any) -> Aten:
