@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from torchstone.operators import Aten, Limitation, Operator
+from torchstone.operators import PLAIN, Aten, Call, Limitation, Operator, Traits, describe, leave_out
 from torchstone.operators.spatial.convolution_calls import NARROW_PLANES
 from torchstone.operators.spatial.spatial_kernels import BACKWARD, FORWARD, SpatialKernel, masked, with_out
 
@@ -65,6 +65,13 @@ class ColumnKernel(SpatialKernel):
     }
 
 
+def _may_overrun(call: Call) -> bool:
+    """oneDNN's gradient of a strided, pointwise weight corrupts the heap for some channels-last images."""
+    _, x, weight, _, stride, *_, mask = call.args
+    is_pointwise = weight.shape[2:] == (1, 1) and max(stride) > 1
+    return is_pointwise and any(mask[1:]) and any(call.layout_of(y) is not PLAIN for y in (x, weight))
+
+
 def _public(*names: str) -> tuple[str, ...]:
     return tuple(f"nn.functional.{name}" for name in names)
 
@@ -88,3 +95,12 @@ for _rank, _info in (
     ConvolutionKernel(_info, _rank).add()
 ColumnKernel(with_out("im2col", FORWARD, "unfold"), 2).add()
 ColumnKernel(with_out("col2im", BACKWARD, "unfold"), 2).add()
+describe(Traits(fatal_on_cpu=_may_overrun), "aten.convolution_backward")
+leave_out(
+    Limitation(
+        "combinations",
+        "oneDNN's channels-last kernel may write out of bounds",
+        part="on the CPU, gradients of a strided 1 × 1 weight and its bias, for non-contiguous operands",
+    ),
+    "aten.convolution_backward",
+)
