@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import (
+    PLAIN,
     Call,
     Calls,
     Draw,
@@ -40,6 +41,11 @@ _WIDE_DEPTHWISE = Limitation(
     part="on the CPU, padded depthwise kernels wider than 14",
     only_in=dtypes.HALVES,
 )
+_THIN_POINTWISE = Limitation(
+    "combinations",
+    "its channels-last kernel corrupts the heap",
+    part="on the CPU, weight gradients of strided 1 by 1 kernels on under 16 channels, in other layouts",
+)
 NARROW_PLANES = Limitation(
     "combinations",
     "the CPU's kernels return uninitialised memory, and may crash",
@@ -54,6 +60,14 @@ def _may_hang(call: Call) -> bool:
     is_depthwise = weight.shape[:2] == (options.get("groups", 1), 1) and len(weight.data) > 1
     is_padded = options.get("padding", "valid") != "valid"
     return weight.dtype in dtypes.HALVES and is_depthwise and is_padded and weight.shape[-1] > 14
+
+
+def _may_overrun(call: Call) -> bool:
+    """oneDNN's gradient of a strided, pointwise weight corrupts the heap for thin channels-last images."""
+    (x, weight, *_), stride = call.origin.args, call.origin.kwargs.get("stride", 1)
+    is_pointwise = weight.shape[2:] == (1, 1) and np.max(stride) > 1 and min(weight.shape[:2]) < 16
+    is_laid_out = any(call.layout_of(y) is not PLAIN for y in (x, weight))
+    return is_pointwise and is_laid_out and 1 in call.differentiated
 
 
 class _CallMaker:
@@ -82,10 +96,10 @@ class Convolution(Spatial):
         self.transposed = transposed
 
     def traits(self) -> Traits:
-        return Traits(fatal_on_cpu=_may_hang)
+        return Traits(fatal_on_cpu=lambda call: _may_hang(call) or _may_overrun(call))
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:
-        yield from (*super().limitations(op), NARROW_PLANES, _WIDE_DEPTHWISE, _ALL_PADDING)
+        yield from (*super().limitations(op), NARROW_PLANES, _WIDE_DEPTHWISE, _THIN_POINTWISE, _ALL_PADDING)
 
     def typical(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         make = _CallMaker(self, dtype, draw, whole=False)
