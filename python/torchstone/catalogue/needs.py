@@ -23,6 +23,12 @@ _OPERATORS = {
     "_foreach_copy": Capability.INPLACE,
     "_foreach_zero": Capability.INPLACE,
 }
+#: So do the kernels whose names begin like this.
+_KERNELS = {
+    ("aten._fused_adam", "aten._fused_adagrad", "aten._fused_sgd"): Capability.FUSED_OPTIMIZERS,
+    ("aten._amp_",): Capability.GRADIENT_SCALING,
+    ("aten.fake_quantize_", "aten._fake_quantize_", "aten._fused_moving_avg_obs_fq"): Capability.QUANTIZED,
+}
 #: These make a lazy conjugate of a complex operand.
 _CONJUGATING = ("conj", "H", "mH", "masked.std", "masked.var", "svd_lowrank", "pca_lowrank")
 #: These draw their windows, unless they are given `_random_samples`.
@@ -55,6 +61,7 @@ def of_call(
         yield Capability.INPLACE
     if name in _OPERATORS:
         yield _OPERATORS[name]
+    yield from (needed for prefixes, needed in _KERNELS.items() if name.startswith(prefixes))
     if is_complex and name in _CONJUGATING:
         yield Capability.LAZY_VIEWS
     if name in _SAMPLING and kwargs.get("_random_samples") is None:
