@@ -52,7 +52,7 @@ def page() -> str:
     return (
         HEAD
         + section("Excluded", "Operators, Reason", ((names(x), reason) for reason, x in excluded.items()))
-        + section("Not written yet", "Left out, Operators", unwritten)
+        + (section("Not written yet", "Left out, Operators", unwritten) if unwritten else "")
         + section(
             "Left out on purpose", "Left out, Operators, Reason", (x for x in rows if x[2] != NOT_WRITTEN)
         )

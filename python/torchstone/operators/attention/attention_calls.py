@@ -298,7 +298,7 @@ leave_out(Limitation("samples", "each has a twin that is kept", part="dropout"),
 _HIDDEN = "only a call that reveals its random mask can be judged, and `values` has one"
 leave_out(Limitation("combinations", _HIDDEN, part="dropout"), ATTENTION, MULTI_HEAD)
 describe(
-    Traits(excluded="a private entry to a CUDA kernel, which scaled_dot_product_attention reaches"),
+    Traits(excluded="its cases are those of the operator named `aten.NAME`"),
     "torch.ops.aten._flash_attention_forward",
     "torch.ops.aten._efficient_attention_forward",
 )
