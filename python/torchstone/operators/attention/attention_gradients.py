@@ -56,11 +56,14 @@ def _errors(
     # D and dP are summed apart, and each addition rounds a partial sum of about the terms' norm or total.
     partial_sums = math.sqrt(terms.shape[-1]) * (norm + np.abs(terms.sum(axis=-1, keepdims=True)))
     offset = _NORMS * stored * norm + gamma(1, dtype) * partial_sums
-    errors = np.abs(of_scores) * (stored + gamma(4, dtype) * np.abs(top))
+    # The backward pass need not round a score as the pass that made the logsumexp did.
+    remade = gamma(4, dtype) * np.abs(top)
+    errors = np.abs(of_scores) * (stored + remade)
     coherent = weights * offset
     found = [
         (query, abs(scale) * (_through(errors, keys) + np.abs(coherent @ keys))),
         (key, abs(scale) * _through((errors + coherent / _NORMS).swapaxes(-1, -2), query.data)),
+        (value, _through((weights * remade).swapaxes(-1, -2), incoming)),
         *([] if attn_mask is None else [(attn_mask, errors + coherent)]),
     ]
     totals: dict[Array, Data] = {}
