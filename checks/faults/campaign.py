@@ -31,7 +31,10 @@ _LIKELY_AXES = {
     **dict.fromkeys(("size_threshold", "vector_body_tail", "empty_tensor", "high_rank"), ("sizes",)),
     "noncontig_output": ("forms",),
     "missing_error_check": ("bounds", "errors"),
-    **dict.fromkeys(("public_reports", "third_sample", "fourth_sample"), ("large-matrices", "combinations")),
+    **dict.fromkeys(
+        ("public_reports", "third_sample", "fourth_sample", "fifth_sample"),
+        ("large-matrices", "combinations"),
+    ),
 }
 #: A slice takes this many times fewer conjunctions than other faults, since their trials take longer.
 _THINNING = 3

@@ -96,6 +96,13 @@ def test_backward_large(op, dtype, expect):
         expect_all(expect, backward(call, sharpened=True))
 
 
+@operators(having="model-sizes", where=differentiable(), prefer=[torch.float32], needs=[Capability.BACKWARD])
+def test_backward_model_sizes(op, dtype, expect):
+    """Gradients are right for the calls of `ops/model-sizes`."""
+    for call in op.calls("model-sizes", dtype):
+        expect_all(expect, backward(call))
+
+
 def is_costly(op, call):
     return sum(operand.size for operand in call.operands) > 5000 and ids.seed(op, call.label) % 4
 

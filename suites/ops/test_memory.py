@@ -1,6 +1,8 @@
 """Results do not depend on where elements lie in memory, and nothing is written outside the target."""
 
-from torchstone.judge import Capability, Form, operators, reference, variants
+import torch
+
+from torchstone.judge import Capability, Form, dtypes, operators, reference, variants
 
 
 @operators(
@@ -28,6 +30,26 @@ def test_row_layouts(op, dtype, expect):
     for call in op.calls("batched", dtype):
         for variant in variants.all_alike(call, reference(call)):
             expect(variant).matches(reference(variant))
+
+
+@operators(
+    where=lambda op, dtype: not op.traits.layout_sensitive and not op.leaves_out("layouts", dtype),
+    prefer=(torch.float32, *dtypes.ALL),
+    needs=[Capability.VIEWS],
+)
+def test_pieces(op, dtype, expect):
+    """Results are right for operands and targets that were cut out of larger tensors by indexing.
+
+    A dense piece can be cut along several dimensions only if it starts with a size of 1.
+    """
+    for call in op.calls("typical", dtype):
+        for kind in ("row", "column", "run", "window"):
+            for variant in variants.as_pieces(call, reference(call), kind):
+                expect(variant).matches(reference(variant))
+    for call in op.calls("sizes", dtype):
+        if any(x.shape[:1] == (1,) and x.ndim > 1 and x.size < 1000 for x in call.operands):
+            for variant in variants.as_pieces(call, reference(call), "run"):
+                expect(variant).matches(reference(variant))
 
 
 @operators(where=lambda op, dtype: bool(op.forms))

@@ -16,14 +16,25 @@ def expect_repeated_rows(op, dtype, expect, elements):
 
 @operators(having="batched")
 def test_many_rows(op, dtype, expect):
-    """Results are right for more than 2^17 elements."""
+    """Results are right for more than 2^17 elements, and for more rows than a GPU's grid has along y or z."""
     expect_repeated_rows(op, dtype, expect, 2**17)
+    if dtype == torch.float32 and not op.traits.elementwise:
+        for call in op.calls("batched", dtype):
+            for variant in variants.with_rows(call, reference(call), 2**16, most_elements=2**24):
+                expect(variant).matches(reference(call))
 
 
 @operators(having="large-matrices", prefer=[torch.float32])
 def test_large_matrices(op, dtype, expect):
     """A decomposition or a solver is right past the orders at which libraries change their method."""
     for call in op.calls("large-matrices", dtype):
+        expect(call).matches(reference(call))
+
+
+@operators(having="model-sizes", where=lambda op, dtype: dtype in (torch.float32, *dtypes.HALVES))
+def test_model_sizes(op, dtype, expect):
+    """Results are right at sizes of real models that cost more than a call of `combinations` may."""
+    for call in op.calls("model-sizes", dtype):
         expect(call).matches(reference(call))
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import accelerator
 
-from torchstone.judge import Capability, check_equal, check_true, once
+from torchstone.judge import Capability, backward, check_equal, check_true, dtypes, once, operators, reference
+from torchstone.support.cases import is_claimed
 
 VALUES = np.arange(67) % 11
 
@@ -78,6 +79,29 @@ def test_several_devices(device, dtype, expect):
         expect.subcase(partial(mixed, device, dtype, other), "mixed", needs=[Capability.ERROR_CHECKS])
     else:
         expect.unverified("there is only one device")
+
+
+@operators(
+    prefer=(torch.float32, *dtypes.ALL),
+    needs=[Capability.ACCELERATOR_API, Capability.SEVERAL_DEVICES],
+    accelerators_only=True,
+)
+def test_second_device(op, dtype, device, expect):
+    """An operator works on the next device too, beside operands on the host, and so does its gradient."""
+    if device.other is None:
+        expect.unverified("there is only one device")
+        return
+    calls = list(op.calls("typical", dtype))
+    if (
+        op.has_derivatives(dtype)
+        and dtype == torch.float32
+        and is_claimed(expect, needs=[Capability.BACKWARD])
+    ):
+        calls += [derived.variant("backward") for call in calls[:1] for derived in backward(call)]
+    calls += [x.variant("host") for x in op.calls("arguments", dtype) if any(y.host for y in x.operands)]
+    with device.moved_to(device.other):
+        for call in calls:
+            expect(call).matches(reference(call))
 
 
 @once(needs=[Capability.THREADS])

@@ -139,6 +139,9 @@ class Satisfies:
 class Raises:
     """The call is invalid and must raise."""
 
+    #: PyTorch does not define the call, and a backend may. Only a crash or a hang is wrong then.
+    may_return: bool = False
+
 
 @dataclass(frozen=True)
 class Unverifiable:

@@ -26,7 +26,7 @@ Generator = Callable[["Operator", torch.dtype, Draw], Iterable[Call]]
 #: What a family can supply. docs/extending.md says what belongs in each.
 Axis = Literal[
     "typical", "values", "every-value", "sizes", "arguments", "layouts",
-    "errors", "bounds", "overlap", "long-lists", "batched", "long", "large-matrices",
+    "errors", "bounds", "overlap", "long-lists", "batched", "long", "large-matrices", "model-sizes",
 ]  # fmt: skip
 
 

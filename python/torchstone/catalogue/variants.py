@@ -14,6 +14,7 @@ from torchstone.catalogue.calls import Call, Form
 from torchstone.core import dtypes, ids, layouts
 from torchstone.core.arrays import Array, leaves
 from torchstone.core.layouts import DENSE, PLAIN, Layout
+from torchstone.core.pieces import pieces
 
 #: Every pair of these meets on every pair of operands.
 _PAIRED = (layouts.MISALIGNED, layouts.TRANSPOSED, layouts.STRIDED, layouts.BROADCAST, layouts.CONJ)
@@ -156,6 +157,30 @@ def all_alike(call: Call, reference: Reference) -> Iterator[Call]:
             yield from into_out(varied, reference, layout)
 
 
+def as_pieces(call: Call, reference: Reference, kind: str) -> Iterator[Call]:
+    """All operands are pieces of this kind. So is the target of each form, if it has only one."""
+    chosen = {x: piece for x in call.operands if (piece := pieces(x.shape).get(kind))}
+    yield from laid_out(call, kind, chosen)
+    output, *others = reference.outputs or [None]
+    if isinstance(output, Expected) and not others and (piece := pieces(output.shape).get(kind)):
+        for form, write in {"inplace": in_place, "out": into_out}.items():
+            for variant in write(call, reference, piece):
+                yield variant.variant("", label=f"{call.label}@{form}={kind}")
+
+
+def in_dtype(call: Call, dtype: torch.dtype, other: torch.dtype) -> Iterator[Call]:
+    """`call` with `other` wherever it has `dtype`, and the nearest values that are not negative."""
+
+    def changed(x: Any) -> Any:
+        if not isinstance(x, Array) or x.dtype != dtype:
+            return other if x is dtype else x
+        sizes = np.minimum(np.abs(np.nan_to_num(x.data.astype(np.complex128))), 100)
+        return x.like(dtypes.convert(sizes if dtypes.is_inexact(other) else np.ceil(sizes), other), other)
+
+    if any(changed(x) is not x for x in leaves((call.args, call.kwargs))):
+        yield call.mapped(dtypes.name_of(other), changed)
+
+
 def onto_itself(call: Call, reference: Reference) -> Iterator[Call]:
     """`x.op_(x)`, for an elementwise call that has one tensor in two places."""
     if call.op.traits.keeps_format and len(call.args) > 1 and call.args[0] is call.args[1]:
@@ -190,7 +215,17 @@ def nearby_scalars(call: Call) -> Iterator[Call]:
 
 def repeated(call: Call, reference: Reference, elements: int) -> Call:
     """`call` with its batched operands repeated until one, or a result, has more than so many elements."""
+    return call.variant("", repeats=elements // _block(call, reference) + 2)
+
+
+def with_rows(call: Call, reference: Reference, rows: int, most_elements: int) -> Iterator[Call]:
+    """`call` repeated until it has more than so many rows, unless a tensor would be too large."""
+    repeats = rows // next(x.shape[0] for x in call.operands if x.batched) + 1
+    if repeats * _block(call, reference) <= most_elements:
+        yield call.variant(f"rows={rows}", repeats=repeats)
+
+
+def _block(call: Call, reference: Reference) -> int:
     results = (output for output in reference.outputs if output is not None)
     tensors = [*(operand for operand in call.operands if operand.batched), *results]
-    block = max(math.prod(tensor.shape) for tensor in tensors)
-    return call.variant("", repeats=elements // block + 2)
+    return max(math.prod(tensor.shape) for tensor in tensors)

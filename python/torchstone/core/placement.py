@@ -14,6 +14,7 @@ from torchstone.core import dtypes
 from torchstone.core.arrays import Array, array, bits_of, decode, encode, tensor_of
 from torchstone.core.dtypes import Data
 from torchstone.core.layouts import PLAIN, Layout, Shape
+from torchstone.core.pieces import Piece
 from torchstone.core.slicing import slicing
 
 # Finite, so that arithmetic on it shows; of both signs and not whole, so that abs and rounding do.
@@ -78,7 +79,7 @@ def storage_of(operand: Array, layout: Layout) -> Data:
     extent, offset, strides = _geometry(shape, layout, bits.itemsize)
     storage = filler(extent, operand.dtype)
     np.ndarray(shape, storage.dtype, storage, offset, strides)[...] = bits
-    return storage
+    return storage.reshape(layout.parent) if isinstance(layout, Piece) else storage
 
 
 class Placed:
@@ -95,7 +96,9 @@ class Placed:
         self.tensor = self.base
         if layout is PLAIN:
             return
-        if sliced and (steps := slicing(operand.shape, layout)):
+        if isinstance(layout, Piece):
+            self.tensor = self.base[layout.index]
+        elif sliced and (steps := slicing(operand.shape, layout)):
             self.tensor = steps.apply(self.base)
         else:
             self.tensor = self.base.as_strided(operand.shape, layout.strides(operand.shape), layout.offset)

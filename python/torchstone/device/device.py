@@ -2,8 +2,8 @@
 
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -82,6 +82,15 @@ class Device:
     def other(self) -> torch.device | None:
         """Another device of its type."""
         return None if self.is_cpu else elsewhere.other_device(self.torch)
+
+    @contextmanager
+    def moved_to(self, other: torch.device) -> Iterator[None]:
+        """Meanwhile operands go there, and results must be there. The current device stays what it is."""
+        own, self.torch = self.torch, other
+        try:
+            yield
+        finally:
+            self.torch = own
 
     def holds(self, tensor: torch.Tensor) -> bool:
         found = tensor.device

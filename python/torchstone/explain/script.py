@@ -7,11 +7,12 @@ from typing import Any
 
 import torch
 
-from torchstone.accuracy.expected import Expected
+from torchstone.accuracy.expected import Expected, Raises
 from torchstone.catalogue.calls import DEVICE, Call, Place
 from torchstone.core.arrays import Array, map_leaves
 from torchstone.core.errors import printable
 from torchstone.core.layouts import PLAIN
+from torchstone.core.pieces import Piece, subscript
 from torchstone.core.placement import Placed, storage_of
 from torchstone.core.slicing import slicing
 from torchstone.core.vocabulary import Symptom
@@ -91,7 +92,9 @@ def _operand(name: str, placed: Placed, repeats: int, *, kept: bool, sliced: boo
         return
     yield f"{name}_storage = {moved}"
     view = f"{name}_storage.as_strided({operand.shape}, {layout.strides(operand.shape)}, {layout.offset})"
-    if sliced and (steps := slicing(operand.shape, layout)):
+    if isinstance(layout, Piece):
+        view = f"{name}_storage{subscript(layout.index)}"
+    elif sliced and (steps := slicing(operand.shape, layout)):
         view = f"{name}_storage{steps}"
     yield (
         f"{name} = " + {None: view, "conj": f"{view}.conj()", "neg": f"torch._neg_view({view})"}[layout.lazy]
@@ -156,10 +159,11 @@ def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Ca
         lines += [*barrier, ""]
     operands, calls = _call(witness.call, witness.reference.outputs, "\n".join(checks), device)
     calls += barrier
-    if symptom is not Symptom.NOT_RAISED:
+    if symptom is not Symptom.NOT_RAISED and not isinstance(witness.reference.result, Raises):
         return [*lines, *operands, *calls, *checks]
-    refusal = ["except Exception as error:", '    print("refused:", error)', "else:"]
-    refusal += ['    raise AssertionError("the call is invalid, but it returned")']
+    refusal = ["except Exception as error:", '    print("refused:", error)']
+    if witness.reference.result != Raises(may_return=True):
+        refusal += ["else:", '    raise AssertionError("the call is invalid, but it returned")']
     return [*lines, *operands, "try:", *(f"    {line}" for line in (*calls, *checks)), *refusal]
 
 

@@ -12,6 +12,7 @@ from torchstone.core.composed_layouts import in_words
 from torchstone.core.dtypes import Data
 from torchstone.core.layouts import DENSE, OFFSET, PLAIN, Layout
 from torchstone.core.literals import literal
+from torchstone.core.pieces import Piece
 from torchstone.core.vocabulary import Symptom
 from torchstone.explain.bisection import least_failing
 from torchstone.explain.conjunction import Conjunction
@@ -35,6 +36,10 @@ def _name(call: Call, position: int) -> str:
     if call.derived_from and call.operands[position] in call.args[2]:
         return "the incoming gradient" if call.derived_from[0] == "backward" else "a tangent"
     return f"the {_ORDINALS[position]} operand" if position < len(_ORDINALS) else f"operand {position + 1}"
+
+
+def _has_one_shape(layout: Layout) -> bool:
+    return isinstance(layout, Piece) or layout.name.startswith("strides=")
 
 
 def _words(layout: Layout) -> str:
@@ -232,8 +237,7 @@ def _cut(call: Call, size: int, kept: slice, *, strict: bool) -> Call:
         return x.with_values(data % count if not strict and is_index and data.max() < size else data)
 
     smaller = call.mapped("", cut)
-    # Strides that were given as numbers belong to the old shape.
-    fixed = {x: PLAIN for x in smaller.operands if smaller.layout_of(x).name.startswith("strides=")}
+    fixed = {x: PLAIN for x in smaller.operands if _has_one_shape(smaller.layout_of(x))}
     return smaller.variant("", layouts={**smaller.layouts, **fixed})
 
 

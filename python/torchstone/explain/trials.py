@@ -42,7 +42,7 @@ def observe(
         device.seed(seed)
         run = device.prepare(call, [x for x in expected.outputs if isinstance(x, Expected)])
         if isinstance(expected.result, Raises):
-            refused = device.refuses(lambda: device.execute(run))
+            refused = device.refuses(lambda: device.execute(run)) or expected.result.may_return
             return run, [] if refused else [
                 Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")
             ]

@@ -195,8 +195,8 @@ class Expect:
         if call.op.traits.random:
             with self.device.lock:
                 self.device.seed(ids.seed(self._job.id, call.label))
-        if isinstance(reference.result, Raises):
-            self._attempt(call.label, call, lambda: self._must_raise(call))
+        if isinstance(refusal := reference.result, Raises):
+            self._attempt(call.label, call, lambda: self._must_raise(call, refusal))
             if self.claims.profile.fatal_index_checks and not self.device.works(self.claims.probe_dtype):
                 _count(self.findings.unclaimed, "the device does not outlast a refused index")
                 self.findings.unfinished = True
@@ -233,7 +233,7 @@ class Expect:
             return False
         return True
 
-    def _must_raise(self, call: Call) -> list[Mismatch]:
+    def _must_raise(self, call: Call, refusal: Raises) -> list[Mismatch]:
         run = self.device.prepare(call)
         if any(placed.tensor.shape != x.shape for x, placed in run.operands.items()):
             return [Mismatch(Symptom.SHAPE, "the call is not the one that was meant")]
@@ -243,7 +243,8 @@ class Expect:
         mismatches = []
         try:
             self.device.read_back(self.device.execute(run))
-            mismatches = [Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")]
+            if not refusal.may_return:
+                mismatches = [Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")]
         except Exception as error:
             if self._lacks_kernel(call, error):
                 return []
@@ -315,3 +316,7 @@ class _Subject:
     def raises(self) -> None:
         """The call raises. PyTorch does not promise which exception, nor its words."""
         self.expect._call(self.call, Reference(Raises()))
+
+    def raises_or_returns(self) -> None:
+        """The call neither takes the process down nor hangs."""
+        self.expect._call(self.call, Reference(Raises(may_return=True)))

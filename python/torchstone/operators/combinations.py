@@ -30,6 +30,8 @@ from torchstone.operators.references import reference
 
 #: What a call may cost, in elements: among pairs, among triples, and at a corner. A gradient costs more.
 _BUDGETS = {False: (4000, 16_000, 1_400_000), True: (1500, 6000, 150_000)}
+#: Outside models, an operator gets so many corners in float32, at this share of their cost.
+_FEW_CORNERS, _CORNER_SHARE = 6, 1 / 3
 #: The most variants of a call. One is made only while it has a new tuple.
 _VARIANTS, _LARGE_VARIANTS = 3, 1
 #: A kind that none of so many calls could be does not apply to the operator. Empty ones are few anyway.
@@ -63,6 +65,12 @@ class Combinations:
         return self.op.aten.in_models if self.op.aten else self.op.full_name in MODEL_OPERATORS
 
     @property
+    def _has_few_corners(self) -> bool:
+        """An elementwise operator needs none: it has one size, which other axes make large."""
+        is_spared = self._is_in_models or self.op.traits.elementwise or self.op.aten
+        return self.dtype == torch.float32 and not is_spared and self._space.build is not typical_calls
+
+    @property
     def strength(self) -> int:
         return 3 if self._is_in_models and self.dtype in MODEL_DTYPES else 2
 
@@ -75,7 +83,7 @@ class Combinations:
 
     @cached_property
     def _kinds(self) -> list[Kind]:
-        applies = {Kind.SPECIAL: bool(self._values), Kind.LARGE: self._is_in_models}
+        applies = {Kind.SPECIAL: bool(self._values), Kind.LARGE: self._is_in_models or self._has_few_corners}
         applies |= {kind: place in self.places for kind, place in _PLACES.items()}
         return [kind for kind in Kind if applies.get(kind, True)]
 
@@ -96,13 +104,15 @@ class Combinations:
         """A kind counts as one level of each of its tuples."""
         strength = {Kind.ORDINARY: self.strength, Kind.LARGE: 3, Kind.EMPTY: 1}.get(kind, self.strength - 1)
         seed = ids.seed(self.op, self.dtype, self.gradients, kind)
-        rows = Covering(1 if kind in _PLACES else strength, seed).rows()
-        if kind is Kind.LARGE:
+        rows, budget = Covering(1 if kind in _PLACES else strength, seed).rows(), self._budget(kind)
+        if kind is Kind.LARGE and self._has_few_corners:
+            rows, budget = itertools.islice(Covering(1, seed).rows(), _FEW_CORNERS), budget * _CORNER_SHARE
+        elif kind is Kind.LARGE:
             share = (1 if self.strength == 3 else 1 / 8) * (1 / 2 if self.gradients else 1)
             rows = itertools.islice(rows, max(2, round(share * self._space.corners)))
         applies = False
         for number, row in enumerate(rows, 1):
-            if not (base := self._base(Pick(row, self._budget(kind), kind))):
+            if not (base := self._base(Pick(row, budget, kind))):
                 if number == _TRIES and not applies and kind not in (Kind.ORDINARY, Kind.EMPTY):
                     return
                 continue

@@ -89,6 +89,14 @@ def large_powers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield Call("large-exponents", base.with_values(2 * base.data - 1), base.with_values(exponents))
 
 
+@extra_calls("values", "pow", "float_power")
+def whole_powers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Past the exponents with a path of their own, a kernel loops over their bits or asks a library."""
+    if dtype != torch.bool:
+        base = draw.ordinary(37, dtype, -3, 3)
+        yield from (Call(f"exponent={exponent}", base, exponent) for exponent in range(5, 10))
+
+
 @extra_calls("errors", "pow")
 def negative_power(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     yield Call("integer-to-negative-number", draw.ordinary(5, torch.int64, 1, 4), -1)

@@ -120,6 +120,10 @@ class Ctc(Loss):
         for shape in _LONG:
             yield Call(f"shape={shape}", *alignable(Maker(draw, dtype, shape)), reduction="none")
 
+    def model_sizes(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+        """A minute of speech, with more labels than a block of a GPU has threads."""
+        yield Call("long-transcript", *alignable(Maker(draw, dtype, (2300, 1, 32, 1100))), reduction="sum")
+
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from super().errors(op, dtype, draw)
         log_p, targets, frames, lengths = alignable(Maker(draw, dtype, _SHAPE))
