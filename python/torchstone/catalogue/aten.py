@@ -110,6 +110,15 @@ class Aten:
         is_optional = device_type != "cpu" and not has_own_kernel(overload, device_type)
         return is_optional and isinstance(error, NotImplementedError)
 
+    def has_stand_in(self, device_type: str) -> bool:
+        """Whether PyTorch composes it of other operators here, unlike on the CPU, and rounds after each."""
+        dispatcher: Any = torch._C
+        overload = self.overloads[Form.FUNCTION]
+        has_composite = dispatcher._dispatch_has_kernel_for_dispatch_key(
+            overload.name(), "CompositeImplicitAutograd"
+        )
+        return has_composite and has_own_kernel(overload, "cpu") and not has_own_kernel(overload, device_type)
+
     def hardware_reason(self, device: torch.device) -> str | None:
         """Why the kernel, though it is registered, cannot run on this GPU."""
         if device.type != "cuda" or self.cuda_majors is None:

@@ -163,7 +163,8 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   claim(library, "copy_");
   // The defaults of these, for a device that has no kernel, raise or fall short of the CPU's.
   for (const char* name : {"convolution", "_convolution", "convolution_backward", "addr", "addr.out", "mode.values",
-                           "native_group_norm", "native_layer_norm", "conj_physical_", "logical_and"}) {
+                           "native_group_norm", "native_layer_norm", "conj_physical_", "logical_and",
+                           "silu_backward", "mish_backward", "slow_conv_transpose2d"}) {
     claim(library, name);
   }
 }
