@@ -125,7 +125,7 @@ def _try_declared(name):
     fault = hinted(fault, acted)
     if not fault.legal:
         found = {"failed": _first(trial.new_failures(fault)), "samples": trial.samples_catch(fault)}
-        return result | found | {"group": "written"}
+        return result | found | {"group": "written", "tolerated": fault.tolerated}
     result |= {"group": "legal", "failed": _first(trial.new_failures(fault, fault.declaration))}
     return result | ({"undeclared": _first(trial.new_failures(fault))} if fault.declaration else {})
 

@@ -44,6 +44,8 @@ class Fault:
     witness: Callable | None = None
     #: The address of the public report that it replays.
     report: str | None = None
+    #: Why no case looks for it, though it was reported as a bug.
+    tolerated: str | None = None
     legal: bool = False
     #: The key of a profile's numerics that makes it legal.
     declaration: str | None = None

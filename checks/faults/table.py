@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-#: The share of generated faults that must be caught. Every written one must.
+#: The share of generated faults that must be caught. Every written one must, unless it is tolerated.
 TARGET = 0.98
 #: The share of conjunction faults, which is judged only on so many that they are about a whole set.
 CONJUNCTION_TARGET, FEWEST_CONJUNCTIONS = 0.9, 300
@@ -37,6 +37,9 @@ def lines(results):
     if legal := _of(results, "legal"):
         alarms = sum(bool(result["failed"]) for result in legal.values())
         yield f"Legal deviations: {len(legal)}, with {alarms} false alarms."
+    for name, result in _of(results, "written").items():
+        if result.get("tolerated") and not result["failed"]:
+            yield f"Survivor: {name}, since {result['tolerated']}"
     for name, result in _of(results, "generated").items():
         if not result["failed"]:
             yield f"Survivor: {name}, seen through {result['witness']['op']}"
@@ -49,7 +52,7 @@ def problems(results):
     for name, result in sorted(results.items()):
         if not result["witness"]:
             yield f"{name}: its witness shows no change"
-        if result["group"] == "written" and not result["failed"]:
+        if result["group"] == "written" and not result["failed"] and not result.get("tolerated"):
             yield f"{name}: it survives"
         if result["group"] == "legal" and result["failed"]:
             yield f"{name}: false alarm in {result['failed']}"

@@ -58,6 +58,12 @@ def test_two_generated_faults_in_a_hundred_may_survive_and_are_listed(survivors,
     assert sum(line.startswith("Survivor: ") for line in lines) == survivors
 
 
+def test_a_tolerated_fault_may_survive_and_is_listed():
+    results = {"cast": trial("written", failed=None, tolerated="it is undefined")}
+    assert not list(table.problems(results))
+    assert "Survivor: cast, since it is undefined" in table.lines(results)
+
+
 def test_an_empty_campaign_fails():
     assert list(table.problems({})) == ["no fault is selected"]
 

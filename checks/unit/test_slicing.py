@@ -9,6 +9,8 @@ from torchstone.accuracy.expected import Reference, exact
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
 from torchstone.core import layouts
+from torchstone.core.pieces import pieces, subscript
+from torchstone.core.placement import Placed
 from torchstone.core.slicing import slicing
 from torchstone.device.device import Device
 from torchstone.judge import inspection
@@ -23,6 +25,20 @@ def assert_is_that_view(shape, layout):
     for view in (steps.apply(storage), eval(f"storage{steps}")):
         assert torch.equal(view, wanted)
         assert torch._C._is_alias_of(view, storage)
+
+
+@given(shapes)
+def test_a_piece_has_its_values_and_strides_inside_its_parent(shape):
+    operand = Draw("pieces").ordinary(shape, torch.float32)
+    for kind, piece in pieces(shape).items():
+        placed = Placed(operand, piece, torch.device("cpu"))
+        assert placed.tensor.tolist() == operand.data.tolist()
+        assert placed.tensor._base.shape == piece.parent
+        assert placed.is_strided_view
+        assert placed.tensor.is_contiguous() or kind in ("column", "window")
+        assert torch.equal(eval(f"placed.base{subscript(piece.index)}"), placed.tensor)
+        placed.base.add_(1000)
+        assert placed.changes() == (operand.size, placed.base.numel() - operand.size)
 
 
 @given(shapes, st.sampled_from([layouts.DENSE, *layouts.READABLE]))

@@ -151,6 +151,8 @@ fault(
     aborts,
     work_on_four_threads,
     ops=f"arange log abs exp sqrt sin cos tanh sigmoid neg {ARITHMETIC_OPS}",
+    suite="runtime",
+    hints=("threads",),
 )
 
 
@@ -249,6 +251,7 @@ fault(
     lambda k: k.run(src=k.src.cpu().clamp(-128, 127)),
     lambda: v([57.75, 215.25, 193.75]).to(i8),
     ops="to char",
+    tolerated="a cast from outside the range is undefined",
     suite="memory",
     key="PrivateUse1",
 )
@@ -274,6 +277,7 @@ fault(
     gives(scanned_as_a_tree),
     lambda: (1 + 1e-4 * t(10**6)).cumprod(0),
     ops="cumprod masked.cumprod",
+    tolerated="a scan may multiply in any order",
 )
 
 
@@ -334,7 +338,8 @@ fault(
     Backlog.keep,
     empty_the_cache_behind_a_long_chain,
     ops="index_add",
-    suite="memory",
+    suite="runtime memory",
+    hints=("long-queue",),
     key="PrivateUse1",
     spoil=Backlog.install,
 )
@@ -600,6 +605,8 @@ fault(
     finds_no_index,
     lambda: t(2, 4, 16, dtype=bf16).softmax(-1).max(-1).indices,
     ops="argmax max.reduction_with_dim softmax",
+    suite="workloads",
+    hints=("chains",),
 )
 fault(
     "rrelu-backward-without-its-noise",

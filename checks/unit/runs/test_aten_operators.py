@@ -62,6 +62,12 @@ def test_the_public_operator_selects_it_too():
     assert "aten.gelu_backward" in found
 
 
+def test_only_a_device_without_a_kernel_gets_a_stand_in_for_one_that_the_cpu_has():
+    silu, gelu = (resolve(f"aten.{name}_backward")[0].aten for name in ("silu", "gelu"))
+    assert silu.has_stand_in("xla")
+    assert not any([silu.has_stand_in("cpu"), gelu.has_stand_in("xla")])
+
+
 def test_a_script_goes_on_past_a_kernel_that_the_cpu_lacks():
     def doubled(x):
         return torch.ops.aten.mm.dtype(x, x, torch.float32).mul(2)

@@ -86,7 +86,8 @@ def _operand(name: str, placed: Placed, repeats: int, *, kept: bool, sliced: boo
     if kept:
         yield f"{name}_host = {values}"
         values = f"{name}_host"
-    moved = f"{values}{'.clone()' * kept}" if operand.host else f"{values}.to(device{', copy=True' * kept})"
+    copy = kept or isinstance(layout, Piece)  # whose parent is no view itself
+    moved = f"{values}{'.clone()' * copy}" if operand.host else f"{values}.to(device{', copy=True' * copy})"
     if layout is PLAIN:
         yield f"{name} = {moved}"
         return
