@@ -265,6 +265,7 @@ fault(
     lambda k: k.out.numel() > 0 and k.out.shape != k.self.shape,
     resizes_quietly,
     count_resize_warnings,
+    tolerated="a warning is no part of a result",
     key="PrivateUse1",
 )
 fault(

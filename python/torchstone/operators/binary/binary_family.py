@@ -266,6 +266,13 @@ class Binary(Elementwise):
         for other in (torch.int16, torch.float16, torch.float64):
             if self.casts_out and other != result and category(other) >= category(result):
                 yield self._into(f"out={other}", dtype, operands, array(np.full(_SHAPE, 77), other))
+        if self.casts_out and result == dtype == torch.int64:
+            own = Draw(f"{op}/narrow-out")  # so that the calls after this one keep their data
+            wide = [
+                x.with_values(y.data * own.integers(_SHAPE, dtype, 1, 999).data, dtype)
+                for x, y in zip(self.operands, operands, strict=True)
+            ]
+            yield self._into("out=uint8/wide", dtype, wide, array(np.full(_SHAPE, 77), torch.uint8))
 
     def errors(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         yield from super().errors(op, dtype, draw)

@@ -19,6 +19,7 @@ from torchstone.operators import (
     Operator,
     Shape,
     dtypes,
+    extra_calls,
     leave_out,
     sizes,
     with_special_values,
@@ -271,6 +272,14 @@ class ShortTime(Family):
         yield self._call(dtype, draw, "long-window", (2,), 8, 3, win_length=9)
         yield self._call(dtype, draw, "window-size", (2,), 8, 3, window=draw_window(draw, 7, dtype))
         yield self._call(dtype, draw, "rank", (2, 2), 8, 3)
+
+
+@extra_calls("values", "fft.irfft", "fft.hfft")
+def ignored_parts(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
+    """Long transforms also ignore an imaginary part at both ends. Other axes leave it out, for cuFFT."""
+    if dtype in (torch.complex64, torch.complex128):
+        for length in (2**power for power in range(11, 16)):
+            yield Call(f"imaginary-ends/n={length}", draw.ordinary(length // 2 + 1, dtype))
 
 
 _PADDINGS = {"pad_mode": "constant", "onesided": False}, {"pad_mode": "replicate"}, {"pad_mode": "circular"}

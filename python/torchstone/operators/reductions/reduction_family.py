@@ -320,6 +320,9 @@ class ReductionSpec(Family):
                 yield self._typical_call((3, 0), dim, dtype, draw, first)
         if self.has_mask:
             yield self._call("mask-shape", x, valid, draw, {**first, "mask": draw.mask((5, 6))})
+        own = Draw(f"{op}/scalar")  # so that the calls after these keep their data
+        for dim in filter(self._takes, (1, -2)):
+            yield self._call(f"scalar+dim={dim}", own.ordinary((), dtype), 0, own, {**first, "dim": dim})
 
     def batched(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         shapes = [(7, 19)] if self.is_composite else [(7, 19), (7, 5, 3)]
