@@ -42,8 +42,8 @@ def test_smoke_touches_every_operator_that_has_no_reason_to_be_absent():
 
 def test_every_operator_resolves_to_itself():
     assert [name for name, op in catalogue().items() if op not in resolve(name)] == []
-    assert [op.full_name for op in resolve("div.floor_rounding")] == ["div.floor_rounding"]
-    assert len(resolve("aten::div")) == 3
+    assert [op.full_name for op in resolve("div.floor_rounding") if not op.aten] == ["div.floor_rounding"]
+    assert len([op for op in resolve("aten::div") if not op.aten]) == 3
 
 
 def test_each_shipped_waiver_matches_a_case():

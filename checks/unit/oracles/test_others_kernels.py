@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from torchstone.accuracy.compare import compare
-from torchstone.catalogue.picking import Pick, levels_in
+from torchstone.catalogue.picking import Pick
 from torchstone.catalogue.spaces import declared_space
 from torchstone.core import dtypes
 from torchstone.core.arrays import array
@@ -35,10 +35,10 @@ def ordinary(*shape, dtype=FLOAT, key=""):
 @pytest.mark.parametrize("op", OPERATORS, ids=repr)
 def test_typical_calls_name_levels_that_their_space_has(op):
     load_oracles()
-    for name in op.family.points.values():
-        pick = Pick(levels_in(name), np.inf)
+    for levels in op.family.points.values():
+        pick = Pick(levels, np.inf)
         declared_space(op).build(op, op.dtypes("cuda")[-1], pick, Draw(""))
-        assert levels_in(name).items() <= {factor: x.level for factor, x in pick.factors.items()}.items()
+        assert levels.items() <= {factor: x.level for factor, x in pick.factors.items()}.items()
 
 
 def test_no_kernel_has_a_dtype_that_its_public_operator_lacks_on_cuda():

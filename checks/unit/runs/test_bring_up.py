@@ -96,7 +96,7 @@ def test_init_leaves_out_what_is_missing_and_not_what_is_wrong(torchstone, tmp_p
     line = "init p.toml --backend sim --op sinh --op cosh --op tanh"
     assert torchstone(line, backend=backend).status == 0
     profile = tomllib.loads((tmp_path / "p.toml").read_text())
-    assert profile["operators"] == ["cosh", "sinh"]
+    assert profile["operators"] == ["aten.tanh_backward", "cosh", "sinh"]
     assert [(x["operators"], x["dtypes"]) for x in profile["exclusions"]] == [(["cosh"], ["float64"])]
     assert {"out", "streams", "backward", "views"}.intersection(profile["capabilities"]) == {"out", "streams"}
     assert "p.toml exists" in torchstone(line, backend=backend).stderr

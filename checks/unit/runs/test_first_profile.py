@@ -75,13 +75,13 @@ def test_an_interrupted_probe_saves_what_it_has_learnt(torchstone, tmp_path):
         sim.substitute("cosh", missing)
         sim.substitute("sinh", lambda x: interrupt(x) if x.dtype == torch.float64 else x.sinh())
     """
-    run = torchstone("init p.toml -n 1 --backend sim --op cosh --op sinh --op tanh", backend=backend)
+    run = torchstone("init p.toml -n 1 --backend sim --op cosh --op sinh --op tan", backend=backend)
     text = (tmp_path / "p.toml").read_text()
     profile = tomllib.loads(text)
-    assert (run.status, profile["operators"], "capabilities" in profile) == (130, ["sinh", "tanh"], False)
+    assert (run.status, profile["operators"], "capabilities" in profile) == (130, ["sinh", "tan"], False)
     assert {"float64", "complex64"} <= set(profile["dtypes"])
     for told in (run.stdout, text):
-        assert "2 operators not probed: sinh, tanh" in told
+        assert "2 operators not probed: sinh, tan" in told
         assert "capabilities not probed: views, " in told
 
 

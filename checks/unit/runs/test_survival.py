@@ -62,7 +62,8 @@ def test_a_backend_that_dies_on_everything_is_given_up(torchstone):
         Fatal().__enter__()
     """
     run = torchstone(
-        "run --backend cpu --case 'ops/{a*h,a*n,co*h,sin*,tan*}/*/typical' --no-shrink -n 1", backend=backend
+        "run --backend cpu --case 'ops/{asin*,atan*,co*h,sin*,tan*}/*/typical' --no-shrink -n 1",
+        backend=backend,
     )
     assert (run.status, "Given up: Every one of" in run.stdout) == (1, True)
     assert len(run.cases) < 20 < 100 < run.results["not_run"]

@@ -18,6 +18,9 @@ _REACHED = re.compile(
     r"|FuncTorch\w+)\b.*",
     re.MULTILINE,
 )
+#: No reference calls these. Accelerators supply the fused recurrent cells as composite kernels, and scaled
+#: products have their own oracle and no derivative.
+_UNCALLED = ("aten::_thnn_fused_", "aten::_scaled_mm")
 _CALLED = re.compile(
     r"torch(\.(_tensor|_C(\._\w+)?|_VF|functional|linalg|fft|special|func|masked|signal|sparse)"
     r"|\.(nn|optim|autograd|masked|signal)(\.\w+)*)?"
@@ -26,10 +29,17 @@ _ABSENT = object()
 
 
 def _kernels() -> Iterator[tuple[str, str]]:
-    """Accelerators supply the fused recurrent cells as composite kernels, which the CPU never calls."""
     for name in _C._dispatch_get_all_op_names():
-        if name.startswith("aten::") and not name.startswith("aten::_thnn_fused_"):
+        if name.startswith("aten::") and not name.startswith(_UNCALLED):
             yield name, _C._dispatch_dump(name)
+
+
+def _replaces(before: str, after: str) -> bool:
+    """A kernel for dense tensors replaces nothing where the CPU had none, since a call would have raised."""
+    old, new = _REACHED.findall(before), _REACHED.findall(after)
+    if not any(line.startswith(("CPU", "Composite")) for line in old):
+        new = [line for line in new if not line.startswith("CPU")]
+    return old != new
 
 
 def _namespaces() -> Iterator[tuple[Any, Mapping[str, Any]]]:
@@ -78,7 +88,7 @@ class Stock:
                     yield f"{owner.__name__}.{key}"
         for name, table in _kernels():
             before_table = self._kernels.get(name, table)
-            if table != before_table and _REACHED.findall(table) != _REACHED.findall(before_table):
+            if table != before_table and _replaces(before_table, table):
                 yield name
 
 

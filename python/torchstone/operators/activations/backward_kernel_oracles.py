@@ -10,7 +10,18 @@ import numpy as np
 import torch
 from scipy import special
 
-from torchstone.operators import Array, Data, Expected, Step, bounds, budgeted, dtypes, gamma, precise
+from torchstone.operators import (
+    Array,
+    Data,
+    Expected,
+    Step,
+    bounds,
+    budgeted,
+    dtypes,
+    finite_part,
+    gamma,
+    precise,
+)
 from torchstone.operators.activations.activation_oracles import GELU_SATURATES, at_threshold, selected
 from torchstone.operators.elementwise.formulas import pi
 from torchstone.operators.elementwise.periodic import elementwise_oracle
@@ -40,8 +51,17 @@ def sigmoid(x: Step) -> Step:
     return Step(values, x.dtype, np.nan_to_num(error))
 
 
+def with_own_error(result: Step, factor: Data) -> Step:
+    """Without long double the oracle rounds too, and its gate underflows before it meets x and `factor`."""
+    if dtypes.host_is_wider(result.dtype):
+        return result
+    lost = np.finfo(np.float64).smallest_subnormal * -_CLOSED * 4 * (1 + np.abs(finite_part(factor)))
+    return result.plus_error(lost + gamma(2, result.dtype) * np.abs(result.value))
+
+
 def _smooth(result: Step, grad: Array, x: Array) -> Expected:
     """An infinite operand gives the limit or NaN. An infinite gradient has no product with a slope of 0."""
+    result = with_own_error(result, grad.data)
     expected = result.expected(SOURCE, x.dtype).overflowing_where(np.isinf(x.data))
     return expected.unspecified_where(np.isinf(grad.data) & np.isnan(result.value) & ~np.isnan(x.data))
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from torchstone.operators import Array, Expected, Step, oracle
-from torchstone.operators.activations.backward_kernel_oracles import SOURCE, sigmoid
+from torchstone.operators.activations.backward_kernel_oracles import SOURCE, sigmoid, with_own_error
 
 
 def _whole(x: Array) -> Step:
@@ -31,7 +31,8 @@ def _result(dim: int, *parts: Step) -> Expected:
 @oracle("aten.glu_backward")
 def glu_backward(grad: Array, x: Array, dim: int) -> Expected:
     (a, gate), incoming = _gated(x, dim), _last(grad, dim)
-    return _result(dim, gate * incoming, (1 - gate) * gate * a * incoming)
+    halves = gate * incoming, (1 - gate) * gate * a * incoming
+    return _result(dim, *(with_own_error(half, incoming.value * (1 + np.abs(a.value))) for half in halves))
 
 
 @oracle("aten.glu_jvp")
