@@ -97,7 +97,9 @@ def test_second_device(op, dtype, device, expect):
         and dtype == torch.float32
         and is_claimed(expect, needs=[Capability.BACKWARD])
     ):
-        calls += [derived.variant("backward") for call in calls[:1] for derived in backward(call)]
+        derived = [x.variant("backward") for call in calls[:1] for x in backward(call)]
+        # The others have no values to compare with, as where PyTorch's own formula is wrong.
+        calls += [x for x in derived if isinstance(reference(x).result, tuple)]
     calls += [x.variant("host") for x in op.calls("arguments", dtype) if any(y.host for y in x.operands)]
     with device.moved_to(device.other):
         for call in calls:

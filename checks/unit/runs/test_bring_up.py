@@ -88,15 +88,15 @@ def test_init_leaves_out_what_is_missing_and_not_what_is_wrong(torchstone, tmp_p
 
         torchstone.sim.substitute("sinh", lambda x: x.sinh() + 1)
         torchstone.sim.substitute("cosh", lambda x: missing() if x.dtype == torch.float64 else x.cosh())
-        torchstone.sim.substitute("tanh", missing)
+        torchstone.sim.substitute("tan", missing)
         for name in ("cosh.out", "sinh.out"):
             torchstone.sim.substitute(name, missing)
         torch.Stream = missing
     """
-    line = "init p.toml --backend sim --op sinh --op cosh --op tanh"
+    line = "init p.toml --backend sim --op sinh --op cosh --op tan"
     assert torchstone(line, backend=backend).status == 0
     profile = tomllib.loads((tmp_path / "p.toml").read_text())
-    assert profile["operators"] == ["aten.tanh_backward", "cosh", "sinh"]
+    assert profile["operators"] == ["cosh", "sinh"]
     assert [(x["operators"], x["dtypes"]) for x in profile["exclusions"]] == [(["cosh"], ["float64"])]
     assert {"out", "streams", "backward", "views"}.intersection(profile["capabilities"]) == {"out", "streams"}
     assert "p.toml exists" in torchstone(line, backend=backend).stderr
