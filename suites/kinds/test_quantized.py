@@ -119,6 +119,17 @@ def tensor_parameters(case, levels, scale, zero):
     yield from check_levels(case, "int_repr", q, levels)
 
 
+def dynamic(case):
+    """The tensor's own range gives the scale, so that no value is further than a step from its level."""
+    values = Draw("dynamic").ordinary(SHAPE, case.dtype, -1, 3).data
+    q = torch.quantize_per_tensor_dynamic(case.tensor(values), getattr(torch, case.subject), False)
+    step = np.ptp(values) / 255
+    yield check_true("the scale spreads the range over all levels", abs(q.q_scale() / step - 1) < 2**-16)
+    yield from check_tensor(
+        case.device, "dequantize", q.dequantize(), within(values, case.dtype, step, "a step")
+    )
+
+
 def copies(case, levels, scale, zero):
     first, second, third = (from_levels(case, levels, scale, zero) for _ in range(3))
     for what, q, wanted in (
@@ -141,6 +152,18 @@ def test_quantized_per_tensor(subject, dtype, expect):
     case.subcase("every-level", every_level, levels, scale, zero)
     case.subcase("tensor-parameters", tensor_parameters, levels, scale, zero)
     case.subcase("copies", copies, levels, scale, zero, needs=[Capability.VIEWS])
+    if subject != "qint32":
+        case.subcase("dynamic", dynamic)
+
+
+def channels_from_levels(case):
+    scale, zero = scale_and_zero_point(case.subject, 1)
+    levels = Draw("levels").integers(SHAPE, torch.int64, 0, 127).data
+    given = case.device.tensor(scale.ravel(), torch.float64), case.device.tensor(zero.ravel(), torch.int64)
+    q = torch._make_per_channel_quantized_tensor(
+        case.device.tensor(levels, INT_DTYPES[case.subject]), *given, 1
+    )
+    yield from check_dequantized(case, q, levels, scale, zero)
 
 
 def clone_keeps_parameters(case):
@@ -160,6 +183,7 @@ def test_quantized_per_channel(subject, dtype, expect):
     for axis in (0, 1, 3):
         round_trip_subcases(case, axis, f"axis={axis}/")
     case.subcase("kept-parameters", clone_keeps_parameters)
+    case.subcase("from-levels", channels_from_levels)
 
 
 def fake_quantize(case, x, scale, zero, limits):

@@ -50,6 +50,23 @@ def from_dense(case, values):
     yield check_true("no zero is stored needlessly", x._nnz() == count)
 
 
+def by_method(case, values):
+    """Each compressed layout also has a method, with a kernel of its own. Such a result passes validation."""
+    for name in ("bsr", "bsc") if case.subject == "bsr" else (case.subject,):
+        x = getattr(case.tensor(values), f"to_sparse_{name}")(*[BLOCK] * (case.subject == "bsr"))
+        yield check_true(f"the result is {name}", x.layout == getattr(torch, f"sparse_{name}"))
+        yield from case.check_dense(f"to_sparse_{name}", x.to_dense(), values)
+        by_rows = name.endswith("r")
+        indices = (x.crow_indices(), x.col_indices()) if by_rows else (x.ccol_indices(), x.row_indices())
+        torch._validate_compressed_sparse_indices(by_rows, *indices, *_extents(x, by_rows), x._nnz())
+
+
+def _extents(x, by_rows):
+    """The compressed dimension and the other, in blocks."""
+    block = x.values().shape[1:] or (1, 1)
+    return [size // part for size, part in zip(x.shape, block, strict=True)][:: 1 if by_rows else -1]
+
+
 def to_dense(case, values, index=torch.int64):
     yield from case.check_dense("the result", case.build(values, index).to_dense(), values)
 
@@ -83,6 +100,7 @@ def test_sparse_conversions(subject, dtype, expect):
             case.subcase(f"to-{layout}/{label}", to_layout, values, layout)
     if subject != "coo":
         case.subcase("to-dense/int32-indices", to_dense, usual, torch.int32)
+        case.subcase("by-method", by_method, usual)
     case.subcase("copies", copies, usual)
     case.subcase("transposed", transposed, usual)
 

@@ -39,6 +39,18 @@ def test_storage(device, dtype, expect):
         yield check_equal("and shares the memory", other, 0)
 
     @expect.subcase
+    def set_whole():
+        base = device.tensor(VALUES, dtype)
+        first, second = (torch.empty(0, dtype=dtype, device=device.torch) for _ in range(2))
+        first.set_(base.untyped_storage())
+        second.set_(base[4:9])
+        base.fill_(7)
+        yield check_equal("`set_` takes a whole storage", first[:24], 7)
+        yield check_equal("or a tensor's part of one", second, np.full(5, 7))
+        yield check_true("without arguments it lets go", first.set_().shape == (0,))
+        yield check_equal("and leaves the storage alone", base, 7)
+
+    @expect.subcase
     def resize_storage():
         base = device.tensor(VALUES, dtype)
         base.untyped_storage().resize_(4096)

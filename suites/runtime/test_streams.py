@@ -98,6 +98,19 @@ def test_stream_waits(device, dtype, expect):
             event.wait(accelerator.current_stream())
             yield check_equal("an event stands for its last record", x, 2 * STEPS)
 
+    @expect.subcase
+    def record_stream():
+        with counting(device, dtype) as (side, x):
+            step = device.tensor(np.ones(ELEMENTS), dtype)
+            side.wait_stream(accelerator.current_stream())
+            with side:
+                x.add_(step)
+            step.record_stream(side)
+            del step
+            torch.full_like(x, 9)
+            side.synchronize()
+            yield check_equal("memory that the stream will read is not given out before", x, STEPS + 1)
+
 
 @on_streams
 def test_host_waits(device, dtype, expect):

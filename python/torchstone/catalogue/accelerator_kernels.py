@@ -24,6 +24,11 @@ REASONS = {
         _standard_gamma_grad _dirichlet_grad
     """,
     "only MPS has a kernel, in which the public operator's cases end": "linear max_pool2d",
+    "the public operator's cases end in it": "randperm.generator_out",
+    "CUDA's kernel only raises": "sspaddmm.out",
+    "it is a private step of strided nested tensors, whose public operators have cases": """
+        _nested_compute_contiguous_strides_offsets _nested_tensor_from_mask* _nested_view_from_buffer
+    """,
     "its result is one device's own random stream": "_philox_* _fill_mem_eff_dropout_mask_",
 }
 

@@ -43,6 +43,12 @@ def _random(dtype: torch.dtype, high: int) -> Sampler:
     return Sampler(lambda upload, _: upload(_full(0, dtype)).random_(), integer_law([_COUNT], dtype, 0, high))
 
 
+def _random_within(*limits: int) -> Sampler:
+    """One limit is the upper one."""
+    law = integer_law([_COUNT], _FLOAT, *(0, *limits)[-2:])
+    return Sampler(lambda upload, _: upload(_full(0)).random_(*limits), law)
+
+
 def _bernoulli(dtype: torch.dtype) -> Sampler:
     law = bernoulli_law([_COUNT], dtype, 0.3)
     return Sampler(lambda upload, _: upload(_full(1, dtype)).bernoulli_(0.3), law)
@@ -88,6 +94,20 @@ def _gamma(shape: float) -> Sampler:
     return Sampler(lambda upload, _: torch._standard_gamma(upload(_full(shape))), law)
 
 
+def _dirichlet(a: float, b: float) -> Sampler:
+    """The first of two shares has the beta distribution."""
+    law = continuous(
+        [_COUNT],
+        _FLOAT,
+        lambda x: special.betainc(a, b, np.clip(x, 0, 1)),
+        lambda x: 2.0**-18 * x,
+        lambda x, _: (x > 0) & (x <= 1),
+        "above 0 and at most 1",
+    )
+    concentrations = array(np.tile([a, b], (_COUNT, 1)), _FLOAT)
+    return Sampler(lambda upload, _: torch._sample_dirichlet(upload(concentrations)).cpu()[:, 0], law)
+
+
 def _native_dropout() -> Sampler:
     """A mask that disagrees with the result spoils it."""
     x = array(1 + np.arange(_COUNT) % 97 / 8, _FLOAT)
@@ -123,10 +143,13 @@ SAMPLERS: dict[str, Callable[[], Sampler]] = {
     "random_/uint8": partial(_random, torch.uint8, 2**8),
     "random_/int32": partial(_random, torch.int32, 2**31),
     "random_/int64": partial(_random, torch.int64, 2**63),
+    "random_/to": partial(_random_within, 13),
+    "random_/from": partial(_random_within, -5, 200),
     "bernoulli_/bool": partial(_bernoulli, torch.bool),
     "bernoulli_/float32": partial(_bernoulli, _FLOAT),
     "bernoulli_/tensor": _bernoulli_of_tensor,
     **{f"poisson/{rate}": partial(_poisson, rate) for rate in (0.5, 25.0)},
     **{f"binomial/{trials}": partial(_binomial, trials, 0.25) for trials in (7, 200)},
     **{f"gamma/{shape}": partial(_gamma, shape) for shape in (0.5, 4.0)},
+    "dirichlet": partial(_dirichlet, 0.75, 3.0),
 }
