@@ -82,10 +82,12 @@ def _of_weight(gradient: Array, x: Array, weight: Array, g: _Geometry) -> Expect
         scatters=batch - 1,
         kernel=g.kernel,
     )
-    arrays: dict[str, Any] = {key: y for key, y in vars(expected).items() if isinstance(y, np.ndarray)}
-    return replace(
-        expected, **{key: np.broadcast_to(y, expected.shape).swapaxes(0, 1) for key, y in arrays.items()}
-    )
+    arrays: dict[str, Any] = {
+        key: np.broadcast_to(y, expected.shape).swapaxes(0, 1)
+        for key, y in vars(expected).items()
+        if isinstance(y, np.ndarray)
+    }
+    return replace(expected, **arrays)
 
 
 def _of_bias(gradient: Array) -> Expected:

@@ -82,7 +82,8 @@ def sliding_pool(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Ca
     lists = [list(shortest(x) if is_short else x) for x in geometry]
     if not family.is_backward:
         return pick.call(images.held(for_maxima(pick, shape, dtype, draw)), *lists, windows.ceil_mode)
-    taps = taps_of(sliding(plane, *geometry, windows.ceil_mode))
+    arguments: list[Any] = [*geometry, windows.ceil_mode]
+    taps = taps_of(sliding(plane, *arguments))
     count = _overlap(taps, plane) / (4 if family.is_max else 1)
     gradient, x = incoming((*planes, *taps.shape[:-1]), dtype, draw, count), ordinary(shape, dtype, draw)
     if family.info.overload == WITHOUT_INDICES:  # repeated elements would all be ties

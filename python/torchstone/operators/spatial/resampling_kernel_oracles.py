@@ -54,7 +54,8 @@ def _nearest_sources(resize: Resize, shift: float) -> tuple[Data, Data]:
     last = resize.size - 1
     true = np.minimum(places * resize.step * (1 + 2.0**-50), last).astype(np.int64)
     unsure = np.zeros(resize.size, np.bool_)
-    for kind in (np.float32, np.float64):
+    kinds: tuple[Any, ...] = (np.float32, np.float64)
+    for kind in kinds:
         step, scale = kind(np.float32(resize.step)), kind(np.float32(1 / resize.step))
         firsts = np.ceil((inputs.astype(kind) * scale - kind(shift)).astype(np.float32))
         forward = (places.astype(kind) * step).astype(np.float32).astype(np.int64)
@@ -117,6 +118,6 @@ for _name, (_mode, *_) in UPSAMPLING.items():
     else:
         oracle(f"aten.{_name}")(partial(upsample, _name))
         oracle(f"aten.{_name}_backward")(partial(upsample_backward, _name))
-for _name, (_mode, _) in PADDING.items():
+for _name, (_mode, *_) in PADDING.items():
     oracle(f"aten.{_name}")(partial(padded, mode=_mode))
     oracle(f"aten.{_name}_backward")(partial(pad_backward, _mode))

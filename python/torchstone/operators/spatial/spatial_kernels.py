@@ -128,4 +128,5 @@ class SpatialKernel(AtenFamily):
 def with_out(name: str, kinds: Any, *of: str, **options: Any) -> Aten:
     """With its `out=` overload under the usual name."""
     out = f"{name}.grad_input" if name.endswith("_backward") else f"{name}.out"
-    return Aten(name, kinds, of=tuple(f"nn.functional.{x}" for x in of), **{"out": out} | options)
+    options.setdefault("out", out)
+    return Aten(name, kinds, of=tuple(f"nn.functional.{x}" for x in of), **options)
