@@ -154,6 +154,9 @@ class Tally:
     def raises(self) -> None:
         self.matches(Reference(Raises()))
 
+    def raises_or_returns(self) -> None:
+        self.matches(Reference(Raises(may_return=True)))
+
     def unverified(self, reason: str) -> None:
         self.subcases += 1
         self.blunt[f"#{self.subcases}"] = reason

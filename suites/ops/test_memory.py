@@ -1,5 +1,7 @@
 """Results do not depend on where elements lie in memory, and nothing is written outside the target."""
 
+from itertools import chain, islice
+
 import torch
 
 from torchstone.judge import Capability, Form, dtypes, operators, reference, variants
@@ -46,7 +48,8 @@ def test_pieces(op, dtype, expect):
         for kind in ("row", "column", "run", "window"):
             for variant in variants.as_pieces(call, reference(call), kind):
                 expect(variant).matches(reference(variant))
-    for call in op.calls("sizes", dtype):
+    raised = [x for call in islice(op.calls("typical", dtype), 1) for x in variants.with_unit_batch(call)]
+    for call in chain(op.calls("sizes", dtype), raised):
         if any(x.shape[:1] == (1,) and x.ndim > 1 and x.size < 1000 for x in call.operands):
             for variant in variants.as_pieces(call, reference(call), "run"):
                 expect(variant).matches(reference(variant))

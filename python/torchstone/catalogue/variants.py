@@ -168,6 +168,17 @@ def as_pieces(call: Call, reference: Reference, kind: str) -> Iterator[Call]:
                 yield variant.variant("", label=f"{call.label}@{form}={kind}")
 
 
+def with_unit_batch(call: Call) -> Iterator[Call]:
+    """An elementwise call with two more dimensions, of size 1, at the front of its operands."""
+
+    def raised(x: Any) -> Any:
+        return x.with_values(x.data[None, None]) if isinstance(x, Array) and x.ndim else x
+
+    is_plain = all(call.layout_of(x) is PLAIN for x in call.operands)
+    if call.op.traits.elementwise and is_plain and not any(isinstance(x, list) for x in call.args):
+        yield call.mapped("unit-batch", raised)
+
+
 def in_dtype(call: Call, dtype: torch.dtype, other: torch.dtype) -> Iterator[Call]:
     """`call` with `other` wherever it has `dtype`, and the nearest values that are not negative."""
 
