@@ -1,40 +1,38 @@
 """The ends of real networks: wide windows over few channels, and millions of weights over few places."""
 
 import itertools
+import math
 from typing import Any
 
 import torch
 
-from torchstone.operators import Call, Calls, Draw, Operator, extra_calls, terms
+from torchstone.operators import Call, Calls, Draw, Operator, Shape, extra_calls, terms
 from torchstone.operators.spatial.geometry import per_dim
 
-#: By rank, the channels of a layer whose window is 3 in every dimension.
-_WIDTHS = {1: 1024, 2: 512, 3: 320}
+_MOST_WEIGHTS, _TILE = 3_500_000, 64
 _PLANE = (4, 6, 7)
 #: By rank, the plane of a signal, and the windows and strides of stems and patch embeddings.
-_STEMS = {
+_STEMS: dict[int, tuple[Shape, list[tuple[Any, Any]]]] = {
     1: ((16000,), [(10, 5), (400, 160), (16, 8)]),
     2: ((128, 100), [(7, 2), (4, 4), (14, 14), (16, 16), (16, 8), (32, 32)]),
     3: ((8, 56, 56), [((3, 7, 7), (1, 2, 2)), ((2, 14, 14), (2, 14, 14)), (4, 4)]),
 }
-_CONVOLUTIONS = [f"nn.functional.conv{rank}d" for rank in _WIDTHS]
+_CONVOLUTIONS = [f"nn.functional.conv{rank}d" for rank in _STEMS]
 
 
 @extra_calls("model-sizes", *_CONVOLUTIONS)
 def deep_layers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
-    """A bottleneck's two ends, of which one mixes along the first dimension only, and its middle."""
+    """The widest layer for each window: of one place, along the first dimension, and along all."""
     family: Any = op.family
-    rank, width = family.rank, _WIDTHS[family.rank]
-    layers = {
-        "widening": (1, 512, 2048, (1,) * rank),
-        "narrowing": (2, 2048, 512, (3, *[1] * (rank - 1))),
-        "middle": (1, width, width, (3,) * rank),
-    }
-    for name, (batch, inputs, outputs, kernel) in layers.items():
-        count = inputs * torch.Size(kernel).numel()
-        x = terms(draw, (batch, inputs, *_PLANE[-rank:]), dtype, count)
-        weight = terms(draw, (outputs, inputs, *kernel), dtype, count)
-        yield Call(name, x, weight, padding=tuple(size // 2 for size in kernel))
+    rank = family.rank
+    for kernel in dict.fromkeys([(1,) * rank, (3, *[1] * (rank - 1)), (3,) * rank]):
+        width = math.isqrt(_MOST_WEIGHTS // math.prod(kernel)) // _TILE * _TILE
+        count = width * math.prod(kernel)
+        x = terms(draw, (2, width, *_PLANE[-rank:]), dtype, count)
+        weight = terms(draw, (width, width, *kernel), dtype, count)
+        yield Call(
+            f"channels={width}+kernel={kernel}", x, weight, padding=tuple(size // 2 for size in kernel)
+        )
 
 
 @extra_calls("model-sizes", *_CONVOLUTIONS)
@@ -44,7 +42,7 @@ def first_layers(op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
     plane, windows = _STEMS[family.rank]
     for inputs, (window, stride) in itertools.product((1, 3), windows):
         kernel = per_dim(window, family.rank)
-        count = inputs * torch.Size(kernel).numel()
+        count = inputs * math.prod(kernel)
         x, weight = (
             terms(draw, shape, dtype, count) for shape in ((1, inputs, *plane), (16, inputs, *kernel))
         )
