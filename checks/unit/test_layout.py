@@ -12,6 +12,7 @@ import pytest
 
 from torchstone.catalogue import family, traits
 from torchstone.core.errors import TorchstoneError
+from torchstone.judge import expect
 from torchstone.operators import Family, Traits, describe, extra_calls
 from torchstone.runner import integrity
 
@@ -86,7 +87,7 @@ def test_a_trait_is_not_overwritten(monkeypatch):
 
 @pytest.mark.parametrize("path", ["arrays", "core.array", "runner.expect"])
 def test_a_guarded_path_that_matches_nothing_is_an_error(monkeypatch, path):
-    assert "torchstone.judge.expect" in integrity.guarded_modules()
+    assert expect.__name__ in integrity.guarded_modules()
     monkeypatch.setattr(integrity, "_GUARDED", (*integrity._GUARDED, path))
     with pytest.raises(TorchstoneError, match=f"cannot guard {path} "):
         integrity.guarded_modules()

@@ -201,8 +201,10 @@ legal(
 
 
 def gelu_backward_by_a_rough_tanh(k):
+    """It still saturates. A tanh that stayed below 1 would make the slope grow as x³, where it is 1."""
     x = k.self
-    gate = stepped((0.7978845608028654 * (x + 0.044715 * x**3)).tanh(), -4)
+    gate = (0.7978845608028654 * (x + 0.044715 * x**3)).tanh()
+    gate = torch.where(gate.abs() < 1, stepped(gate, -4), gate)
     slope = 0.7978845608028654 * (1 + 0.134145 * x * x)
     return k.grad_output * (1 + gate + x * slope * (1 - gate * gate)) / 2
 
@@ -288,6 +290,24 @@ legal(
     in_tf32("self", "mat2"),
     lambda: t(3, 3) @ t(3, 3),
     ops="mm bmm matmul",
+    declaration="tf32",
+)
+legal(
+    "tf32-under-composites",
+    "mm bmm",
+    all_single,
+    in_tf32("self", "mat2"),
+    lambda: t(3, 3) @ t(3, 3),
+    ops="nn.functional.linear nn.functional.bilinear einsum tensordot inner addmm baddbmm linalg.multi_dot",
+    declaration="tf32",
+)
+legal(
+    "tf32-conv-backward",
+    "convolution_backward",
+    all_single,
+    in_tf32("grad_output", "input", "weight"),
+    lambda: grad(lambda x: F.conv1d(x, t(2, 2, 2)), t(1, 2, 5)),
+    ops="nn.functional.conv1d nn.functional.conv2d",
     declaration="tf32",
 )
 legal(

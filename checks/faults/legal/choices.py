@@ -170,3 +170,11 @@ legal(
     lambda: grad(torch.relu, v([-1.0]), seed=lambda x: x * NAN),
     ops="nn.functional.relu",
 )
+legal(
+    "clamped-derivative-times-nan",
+    "hardtanh_backward",
+    None,
+    gives(lambda k: k.grad_output * ((k.self > k.min_val) & (k.self < k.max_val))),
+    lambda: grad(F.hardtanh, v([-2.0]), seed=lambda x: x * NAN),
+    ops="nn.functional.hardtanh",
+)

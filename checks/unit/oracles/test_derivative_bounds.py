@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from torchstone.accuracy.compare import compare
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
+from torchstone.core import numerics
 from torchstone.core.arrays import Array, array, map_leaves, read
 from torchstone.core.placement import Placed
 from torchstone.core.vocabulary import OracleKind
@@ -159,3 +160,31 @@ def test_a_bound_in_norm_is_inherited_in_norm():
         (derived,) = backward(each)
         (expected,) = derived.expected.outputs
         assert [passes(expected.values * factor, expected) for factor in (0, 1, 2)] == [False, True, False]
+
+
+@pytest.fixture
+def tf32():
+    token = numerics.declared.set(numerics.Numerics(tf32=True))
+    yield
+    numerics.declared.reset(token)
+
+
+def cut_to_tf32(x):
+    return (x.data.astype(np.float32).view(np.int32) & -(2**13)).view(np.float32).astype(np.float64)
+
+
+@pytest.mark.usefixtures("tf32")
+@pytest.mark.parametrize("first", [0.53, 0.0], ids=["result does not cancel", "result is 0"])
+@pytest.mark.parametrize("seed", range(20))
+def test_declared_tf32_applies_to_the_products_of_a_backward_pass(first, seed):
+    b = Draw(f"tf32 {seed}").ordinary((1, 315 + seed), torch.float32, 0.5, 2)
+    (derived,) = backward(call("mm", array([[first]], torch.float32), b))
+    (incoming,), expected = derived.args[2], derived.expected.outputs[0]
+    assert passes(cut_to_tf32(incoming) @ cut_to_tf32(b).T, expected)
+    assert expected.bound < 2**-8 * np.abs(incoming.data) @ b.data.T
+
+
+@pytest.mark.usefixtures("tf32")
+def test_declared_tf32_leaves_other_derivatives_alone():
+    (derived,) = backward(call("mul", ordinary(50, torch.float32), ordinary(50, torch.float32)))
+    assert_sharp(derived, 1 + 2**-12)

@@ -120,6 +120,34 @@ def test_kinks_and_saturation_have_one_slope(name, arguments, kink, right, wrong
     assert not accepts(expected, [wrong])
 
 
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("threshold", (0.0,)),
+        ("hardtanh", (0.0, 6.0)),
+        ("hardsigmoid", ()),
+        ("hardswish", ()),
+        ("logit", (0.1,)),
+    ],
+)
+def test_a_slope_of_zero_may_multiply_a_nan_but_makes_none(name, arguments):
+    grad, x = array([math.nan, 1, math.nan], SINGLE), array([-4, -4, 0.5], SINGLE)
+    expected = ask(f"{name}_backward", grad, x, *arguments)
+    assert accepts(expected, [0, 0, math.nan])
+    assert accepts(expected, [math.nan, 0, math.nan])
+    assert not accepts(expected, [0, math.nan, math.nan])
+    assert not accepts(expected, [0, 0, 0])
+
+
+def test_a_nan_weight_may_spoil_its_own_class_and_no_other():
+    x, weight = array([[0, 0, 0]], SINGLE), array([2, math.nan, 1], SINGLE)
+    one = array([1], SINGLE)
+    expected = ask("nll_loss_backward", one, x, array([0], torch.int64), weight, 0, -100, array(0, SINGLE))
+    assert accepts(expected, [[-2, 0, 0]])
+    assert accepts(expected, [[-2, math.nan, 0]])
+    assert not accepts(expected, [[-2, 0, math.nan]])
+
+
 @pytest.mark.parametrize("x", [-60.0, -20.0, -1.25, 9.0])
 def test_the_tails_are_true_in_double(x):
     functions = {

@@ -158,12 +158,15 @@ def _in_tf32(dtype: torch.dtype) -> bool:
     return numerics.declared.get().tf32 and dtypes.real_of(dtype) == torch.float32
 
 
+def tf32_error(dtype: torch.dtype) -> float:
+    """The relative error of a product of two factors that were cut to TF32; 0 unless that is declared."""
+    return 2 * _TF32_ROUNDOFF + _TF32_ROUNDOFF**2 if _in_tf32(dtype) else 0.0
+
+
 def dot_error(magnitude: Values, terms: Values, dtype: torch.dtype, *, step: float = 0.0) -> Data:
     """`sum_error` for the inner products of a matrix product or convolution, to which TF32 applies."""
     error = sum_error(magnitude, terms, dtype, step=step, roundings=4 if dtype.is_complex else 1)
-    if _in_tf32(dtype):
-        return error + np.multiply(magnitude, 2 * _TF32_ROUNDOFF + _TF32_ROUNDOFF**2)
-    return error
+    return error + np.multiply(magnitude, tf32_error(dtype)) if _in_tf32(dtype) else error
 
 
 def dotted(

@@ -70,10 +70,14 @@ def _piecewise(result: Step, x: Array) -> Expected:
     return result.expected(SOURCE, x.dtype).unspecified_where(np.isnan(x.data))
 
 
+def _or_times_zero(expected: Expected, grad: Array) -> Expected:
+    """Where the slope is 0, a kernel may select 0, or multiply an infinite or NaN gradient by 0."""
+    return expected.overflowing_where(~np.isfinite(grad.data) & (expected.values == 0))
+
+
 def _masked(grad: Array, x: Array, passes: Callable[..., Data], *limits: float) -> Expected:
-    """A gradient that does not pass gives 0, even if it is not finite."""
     expected = selected(lambda *held: np.where(passes(*held), grad.data, 0), x.dtype, *limits)
-    return expected.unspecified_where(np.isnan(x.data))
+    return _or_times_zero(expected, grad).unspecified_where(np.isnan(x.data))
 
 
 @elementwise_oracle("aten.threshold_backward")
@@ -93,14 +97,14 @@ def shrink_backward(grad: Array, x: Array, lambd: float) -> Expected:
 
 @elementwise_oracle("aten.hardsigmoid_backward")
 def hardsigmoid_backward(grad: Array, x: Array) -> Expected:
-    return _piecewise((wide(grad) / 6).where(np.abs(x.data) < 3, 0), x)
+    return _or_times_zero(_piecewise((wide(grad) / 6).where(np.abs(x.data) < 3, 0), x), grad)
 
 
 @elementwise_oracle("aten.hardswish_backward")
 def hardswish_backward(grad: Array, x: Array) -> Expected:
     """At ±3 the slope is that of the outer piece."""
     ramp = wide(grad) * (_clipped(x, -3, 3) / 3 + 0.5)
-    return _piecewise(ramp.where(x.data < 3, wide(grad)).where(x.data > -3, 0), x)
+    return _or_times_zero(_piecewise(ramp.where(x.data < 3, wide(grad)).where(x.data > -3, 0), x), grad)
 
 
 def _leaking(x: Array, above: Data | float, below: Data) -> Expected:
@@ -118,7 +122,8 @@ def leaky_relu_backward(grad: Array, x: Array, negative_slope: float, self_is_re
 def prelu_backward(grad: Array, x: Array, weight: Array) -> tuple[Expected, Expected]:
     """The weight's gradient is not summed yet."""
     incoming = precise(grad.data, x.dtype)
-    return _leaking(x, incoming, incoming * weight.data), _leaking(x, 0, incoming * x.data)
+    by_weight = _or_times_zero(_leaking(x, 0, incoming * x.data), grad)
+    return _leaking(x, incoming, incoming * weight.data), by_weight
 
 
 @elementwise_oracle("aten.elu_backward")
@@ -238,5 +243,5 @@ def logit_backward(grad: Array, x: Array, eps: float | None = None) -> Expected:
         inside.where((low <= x.data) & (x.data <= high), np.nan if eps is None else 0).expected(SOURCE)
         for low, high in sorted(_clamps(eps or 0.0, x.dtype))
     )
-    expected = reduce(Expected.or_else, results).unspecified_where(np.isnan(x.data))
+    expected = _or_times_zero(reduce(Expected.or_else, results), grad).unspecified_where(np.isnan(x.data))
     return expected.overflowing_where((x.data == 0) & np.signbit(x.data) & (not eps))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchstone.accuracy import bounds
 from torchstone.accuracy.expected import Expected, within
 from torchstone.accuracy.nonfinite import finite_part
 from torchstone.catalogue.calls import Call
@@ -19,6 +20,7 @@ from torchstone.core.dtypes import Data
 from torchstone.operators.gradients.derivatives import is_backward
 from torchstone.operators.gradients.double_precision import wide_values
 from torchstone.operators.gradients.finite_differences import Differences
+from torchstone.operators.gradients.matrix_units import has_matrix_product
 from torchstone.operators.gradients.scales import Sizes, joined, mean_size, ratio, usual_size
 from torchstone.operators.gradients.ties import NUDGE, nudged, only_selects
 from torchstone.operators.references import oracle_of
@@ -49,6 +51,8 @@ def derivative_errors(
     # What the results themselves may be off takes in TF32, conditioning and earlier cancellation.
     inherited = max(x.relative_bound for x in differences.judged)
     cancellation = _cancellation(derived, values, differences)
+    # A result's bound does not show TF32 if the result is 0, nor that the derivative's own terms cancel.
+    in_tf32 = bounds.tf32_error(coarsest) and has_matrix_product(derived)
 
     # Of an operator that is new in this torch, no more is assumed than that it is fairly stable in norm.
     is_new = oracle_of(derived.op) is None
@@ -67,6 +71,9 @@ def derivative_errors(
         if derived.op.traits.normwise or inherited > 1 / 2:
             in_norm = max(x.relative_bound_in_norm for x in differences.judged)
             passed_on = np.minimum(passed_on, in_norm * (size + _largest(value)))
+        if in_tf32:  # each of two factors loses half of this, and `movement` is of both
+            cut = bounds.tf32_error(coarsest) * (size + steps / 2 * movement / eps)
+            passed_on = np.maximum(passed_on, cut)
         errors.append(error + passed_on + _ROUNDINGS * compute_eps * _cancelling(derived, value))
     if (declared := derived.op.traits.gradient_error) and derived.is_first_backward:
         further = declared(differences.of.call, [seed.data for seed in derived.args[2]])

@@ -116,7 +116,7 @@ def nll_loss_backward(
     ignore_index: int,
     total_weight: Array,
 ) -> Expected:
-    """Other classes get 0. Of a gradient that is not finite, PyTorch's decomposition gives them NaN."""
+    """Other classes get 0. PyTorch's decomposition multiplies that by the row's gradient and their weight."""
     shares, kept = _class_weights(x, target, weight, ignore_index)
     rows = -(step_of(grad) / step_of(total_weight) if reduction == _MEAN else step_of(grad)) * shares
     axis = min(1, x.ndim - 1)
@@ -125,7 +125,8 @@ def nll_loss_backward(
     rows = rows.moved(lambda data: np.expand_dims(data, axis))
     is_label = (labels == classes) & kept
     expected = rows.where(is_label, 0).expected(SOURCE)
-    return expected.overflowing_where(kept & ~is_label & ~np.isfinite(rows.value))
+    is_finite = np.isfinite(rows.value) & (weight is None or np.isfinite(weight.data).reshape(classes.shape))
+    return expected.overflowing_where(kept & ~is_label & ~is_finite)
 
 
 def _violated(hinge: Step) -> Step:

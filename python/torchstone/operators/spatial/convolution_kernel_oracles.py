@@ -91,12 +91,14 @@ def _of_weight(gradient: Array, x: Array, weight: Array, g: _Geometry) -> Expect
 
 
 def _of_bias(gradient: Array) -> Expected:
-    """Each sample's sum may be stored, and then added in the result's dtype."""
+    """Each sample's sum, perhaps a product with ones, may be stored and then added in the result's dtype."""
     dtype, data = gradient.dtype, gradient.data.swapaxes(0, 1)
     inner = tuple(range(1, data.ndim))
     finite = finite_part(data)
     magnitude = np.abs(finite).sum(axis=inner)
     error = bounds.sum_error(magnitude, math.prod(data.shape[1:]), dtype, step=bounds.quantum(finite))
+    if cut := bounds.tf32_error(dtype) / 2:
+        error = error + cut * bounds.factor_sizes(finite, dtype).sum(axis=inner)
     if dtype in dtypes.HALVES and (batch := data.shape[1]) > 1:
         sums = np.abs(finite.sum(axis=inner[1:])).sum(axis=1)
         error = error + np.expm1(batch * bounds.store_error(dtype)) * (sums + error)
