@@ -16,6 +16,7 @@ from torchstone.core.vocabulary import OracleKind
 from torchstone.operators.families import catalogue
 from torchstone.operators.gradients.gradient_oracles import backward, forward
 from torchstone.operators.gradients.scales import Sizes, mean_size, usual_size
+from torchstone.operators.normalization.normalization_gradients import saved_statistics_errors
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 FLOATS = [torch.bfloat16, torch.float16, torch.float32, torch.float64]
@@ -188,3 +189,27 @@ def test_declared_tf32_applies_to_the_products_of_a_backward_pass(first, seed):
 def test_declared_tf32_leaves_other_derivatives_alone():
     (derived,) = backward(call("mul", ordinary(50, torch.float32), ordinary(50, torch.float32)))
     assert_sharp(derived, 1 + 2**-12)
+
+
+@pytest.mark.parametrize("length", [1365, 4096, 5000])
+@pytest.mark.parametrize("mode", ["sum", "mean"])
+def test_a_bag_may_add_one_row_s_equal_terms_in_order(mode, length):
+    weight, indices = array(np.ones((3, 8)), torch.float32), array([np.arange(length) % 3], torch.int64)
+    (derived,) = backward(call("nn.functional.embedding_bag", weight, indices, mode=mode))
+    share = (derived.args[2][0].data / (length if mode == "mean" else 1)).astype(np.float32)
+    sums = [np.repeat(share, count, 0).cumsum(0)[-1] for count in np.bincount(indices.data[0])]
+    (expected,) = derived.expected.outputs
+    assert passes(sums, expected)
+    assert not passes(sums - share, expected)
+
+
+@pytest.mark.parametrize(("steps", "right"), [(0, True), (3, True), (8, False)])
+def test_a_norm_s_saved_mean_may_be_a_few_steps_off(steps, right):
+    x = array(1040 + ordinary((4, 96), torch.float32).data, torch.float32)
+    (error,) = saved_statistics_errors(
+        call("nn.functional.layer_norm", x, (96,)), [np.ones(x.shape)]
+    ).values()
+    r = 1 / np.sqrt(x.data.var(1, keepdims=True) + 1e-5)
+    y = r * (x.data - x.data.mean(1, keepdims=True) - steps * 2.0**-13)
+    gradient = -r * y * y.mean(1, keepdims=True)  # of the sum of the results, whose true gradient is 0
+    assert (np.abs(gradient) <= error).all() == right

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from torchstone.operators import Array, Call, Data, array, dtypes, reference
-from torchstone.operators.indexing.bags import Bags, counted_in
+from torchstone.operators.indexing.bags import Bags, counted_in, fold_rows
 from torchstone.operators.indexing.places import positions
 
 #: The bound that all gradients have takes in the roundings of so many terms.
@@ -32,11 +32,11 @@ def of_reading(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
 
 
 def of_embedding(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
-    (weight, indices), options = call.args, call.kwargs
+    (weight, indices), options, is_bag = call.args, call.kwargs, call.op.name.endswith("bag")
     if weight.dtype not in dtypes.HALVES:
-        return {}
+        return _of_equal_terms(weight, Bags(weight, indices, options), incoming[0]) if is_bag else {}
     rows, counted = indices.data.ravel(), counted_in(weight, indices, options)
-    if call.op.name.endswith("bag"):
+    if is_bag:
         bags = Bags(weight, indices, options)
         terms = bags.shares(incoming[0]) * bags.factors
         if bags.mode == "max":  # a bag gives its gradient to a row once, and only where that is its greatest
@@ -48,6 +48,19 @@ def of_embedding(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
     if options.get("scale_grad_by_freq"):
         terms = terms / np.bincount(rows)[rows, None]
     return {weight: error_of_sums(weight, positions(weight)[rows][chosen], terms[chosen])}
+
+
+def _of_equal_terms(weight: Array, bags: Bags, incoming: Data) -> dict[Array, Data]:
+    """A bag that names a row many times adds one term again and again, whose roundings do not cancel."""
+    if bags.mode == "max":
+        return {}
+    rows, terms = bags.rows[bags.counted], (bags.shares(incoming) * bags.factors)[bags.counted]
+    distinct = np.unique(bags.bag[bags.counted] * len(weight.data) + rows) % len(weight.data)
+    repeats = np.bincount(rows, minlength=len(weight.data)) - np.bincount(
+        distinct, minlength=len(weight.data)
+    )
+    sizes = fold_rows(np.add, np.zeros(weight.shape), rows, np.abs(terms))
+    return {weight: np.maximum(repeats - _FEW, 0)[:, None] * dtypes.format_of(weight.dtype).eps / 4 * sizes}
 
 
 def _firsts(bags: Bags, taken: Data) -> Data:

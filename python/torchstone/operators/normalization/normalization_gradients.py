@@ -20,8 +20,8 @@ def _errors(
     """The input's gradient is r·(g − mean(g) − y·mean(g·y)), for y = r·(x − mean) and g = weight·incoming.
 
     Its terms can cancel in a line whose r is far from that of the others. Each carries the rounding of the
-    saved r, and y that of the saved mean. The latter shifts a whole line, so it adds up in the weight's
-    gradient, Σ incoming·y.
+    saved r, and y that of the saved mean and of the √n steps that made it. The latter shifts a whole line, so
+    it adds up in the weight's gradient, Σ incoming·y.
 
     In the shape `lines`, each statistic covers `dims`. In the shape `along`, the weight broadcasts to `x`.
     """
@@ -34,14 +34,16 @@ def _errors(
     centre, stored = mean(data), bounds.store_error(x.dtype)
     r = 1 / np.sqrt(mean(np.square(data - centre)) + eps)
     y = (data - centre) * r
-    level, slope, shift = np.abs(mean(g)), np.abs(mean(g * y)), stored * np.abs(centre) * r
+    summed = math.sqrt(data.size / centre.size) * bounds.roundoff(x.dtype)
+    level, slope, shift = np.abs(mean(g)), np.abs(mean(g * y)), (stored + summed) * np.abs(centre) * r
     error = _ROUNDINGS * stored * (np.abs(g) + level + np.abs(y) * slope)
     error += shift * (slope + (np.abs(y) + shift) * level)
     errors = {x: np.reshape(r * error, x.shape)}
     if weight is not None:
         shifted = (incoming.reshape(lines) * shift).reshape(x.shape)
         others = tuple(dim for dim, size in enumerate((*[1] * (x.ndim - len(along)), *along)) if size == 1)
-        share = bounds.store_error(weight.dtype) / stored  # float32 parameters keep the mean in float32
+        # Float32 parameters keep the mean in float32.
+        share = (bounds.store_error(weight.dtype) + summed) / (stored + summed)
         errors[weight] = share * np.abs(shifted.sum(axis=others)).reshape(weight.shape)
     return errors
 
