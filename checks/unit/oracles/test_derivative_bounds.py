@@ -14,7 +14,7 @@ from torchstone.core.arrays import Array, array, map_leaves, read
 from torchstone.core.placement import Placed
 from torchstone.core.vocabulary import OracleKind
 from torchstone.operators.families import catalogue
-from torchstone.operators.gradients.gradient_oracles import backward, forward
+from torchstone.operators.gradients.gradient_oracles import backward, first_pass, forward
 from torchstone.operators.gradients.scales import Sizes, mean_size, usual_size
 from torchstone.operators.normalization.normalization_gradients import saved_statistics_errors
 
@@ -213,3 +213,26 @@ def test_a_norm_s_saved_mean_may_be_a_few_steps_off(steps, right):
     y = r * (x.data - x.data.mean(1, keepdims=True) - steps * 2.0**-13)
     gradient = -r * y * y.mean(1, keepdims=True)  # of the sum of the results, whose true gradient is 0
     assert (np.abs(gradient) <= error).all() == right
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "options"),
+    [
+        ("adaptive_avg_pool2d", (1, 2, 1, 1), {"output_size": 10}),
+        ("adaptive_max_pool2d", (1, 2, 1, 1), {"output_size": 10}),
+        ("avg_pool2d", (1, 2, 1, 199), {"kernel_size": (1, 100), "stride": 1, "divisor_override": 1}),
+        ("interpolate.area", (1, 2, 1, 1), {"size": 10, "mode": "area"}),
+        ("interpolate.bilinear", (1, 2, 1, 1), {"size": 10, "mode": "bilinear"}),
+    ],
+)
+def test_a_hundred_windows_may_add_their_gradients_in_16_bits(name, shape, options):
+    pooled = call(f"nn.functional.{name}", ordinary(shape, torch.bfloat16), **options)
+    term = 1.2421875
+    _, derived = first_pass(pooled, lambda incoming: (incoming.with_values(np.full(incoming.shape, term)), 1))
+    (expected,) = derived.expected.outputs
+    sums = [0.0]
+    for _ in range(100):
+        sums.append(float(torch.tensor(sums[-1] + term).bfloat16()))
+    assert sums[-1] < 0.92 * 100 * term
+    assert passes(np.take(sums, np.rint(expected.values / term).astype(int)), expected)
+    assert not passes(expected.values * 0.7, expected)

@@ -267,3 +267,12 @@ def test_segments_agree_with_a_loop(name, combine):
     assert accepts(
         segment_oracles.segment_reduce(x, name, lengths=array(np.diff(ends), torch.int64), initial=0.5), loop
     )
+
+
+def test_the_correctly_rounded_logsumexp_passes_where_the_oracle_rounds_the_other_way():
+    rows = np.random.default_rng(0).uniform(-3, 3, (1000, 5)) - 110
+    true = [float(mpmath.log(mpmath.fsum(map(mpmath.exp, row)))) for row in rows]
+    expected = softmax_oracles.logsumexp(array(rows, F64), 1)
+    assert (expected.values != true).any()
+    assert accepts(expected, true)
+    assert not accepts(expected, expected.values + 2 * np.spacing(expected.values))

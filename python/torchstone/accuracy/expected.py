@@ -109,6 +109,9 @@ def within(values: Values, dtype: torch.dtype, error: Values, source: str) -> Ex
     rounding = 0.75 if dtype.is_complex else 0.5  # both parts round: √2 / 2, rounded up
     spacing = dtypes.ulp(np.abs(values) + error, dtype)
     bound = error + np.maximum(rounding * spacing, math.ulp(0.0))  # half the least double is 0
+    if values.dtype in (np.float64, np.complex128) and dtypes.real_of(dtype) == torch.float64:
+        # The oracle has rounded too, so the least error can put the two on neighbouring numbers.
+        bound = np.where(np.greater(error, 0), np.maximum(bound, 2 * rounding * spacing), bound)
     return Expected(values, dtype, bound, source)
 
 

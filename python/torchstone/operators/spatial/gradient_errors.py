@@ -1,22 +1,25 @@
-"""What the backward passes of padding and resampling may lose beyond the shared tolerance.
+"""What the backward passes of padding, pooling and resampling may lose beyond the shared tolerance.
 
 Each sends the incoming gradient back along the forward pass's weights, so it has those weights' errors.
 """
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Call, Data, bounds, dtypes, finite_part
+from torchstone.operators import Array, Call, Data, bounds, dtypes, finite_part, reference
 from torchstone.operators.spatial import grid_sample_oracles
 from torchstone.operators.spatial.filters import CUBIC, LINEAR
-from torchstone.operators.spatial.geometry import OUTSIDE, flat_taps
+from torchstone.operators.spatial.geometry import OUTSIDE, Window, adaptive, flat_taps, sliding
 from torchstone.operators.spatial.grid_sample_calls import MODES, PADDINGS
 from torchstone.operators.spatial.interpolation_oracles import PLANS
 from torchstone.operators.spatial.padding_oracles import padded
+from torchstone.operators.spatial.pooling_oracles import adder_of
+from torchstone.operators.spatial.scattering import back_through, to_places
 from torchstone.operators.spatial.separable import along
 
 #: The shared tolerance has room for a sum of so many terms.
@@ -36,14 +39,58 @@ def of_padding(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
     return {x: _scattered(magnitude, terms, x.dtype).reshape(x.shape)}
 
 
-def of_interpolation(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
-    """A weight near 0 is off by as much as its coordinate is. In 16 bits, that is far below a rounding."""
+def of_maxima(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """The same call on the ranks of the elements tells where each maximum is from."""
     x = call.args[0]
-    if x.dtype in dtypes.HALVES or not x.size:
+    if x.dtype not in dtypes.HALVES or not x.size:
         return {}
-    magnitude = np.abs(incoming[0])
+    order = x.data.argsort(axis=None)
+    ranks = Array(1.0 * order.argsort().reshape(x.shape), torch.float64)
+    greatest = reference(call.mapped("", lambda y: ranks if y is x else y)).outputs[0].values
+    send = to_places(order[np.maximum(greatest, 0).astype(np.int64).ravel()], x.shape)
+    return {x: _scattered(send(np.abs(incoming[0])), send(1.0 * (incoming[0] != 0)), x.dtype)}
+
+
+def _sliding(
+    rank: int,
+    x: Array,
+    kernel_size: Any,
+    stride: Any = None,
+    padding: Any = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: int | None = None,
+) -> tuple[tuple[Window, ...], int | None]:
+    return sliding(x.shape[-rank:], kernel_size, stride, padding, 1, ceil_mode), divisor_override
+
+
+def of_means(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """Of average pooling, and of interpolation by area. Counting the padding only makes the terms smaller."""
+    x, name, sizes = call.args[0], call.op.name, np.abs(incoming[0])
+    if x.dtype not in dtypes.HALVES or not sizes.size:
+        return {}
+    rank = int(name[-2]) if "pool" in name else x.ndim - 2
+    windows: tuple[Window, ...] = adaptive(x.shape[-rank:], sizes.shape[-rank:])
+    divisor: Any = None
+    if name.startswith("nn.functional.avg_pool"):
+        windows, divisor = _sliding(rank, *call.args, **call.kwargs)
+    adders = [adder_of(window) for window in windows]
+    divisor = divisor or np.maximum(reduce(np.multiply.outer, [np.diff(adder.indptr) for adder in adders]), 1)
+    send = back_through(adders)
+    return {x: _scattered(send(sizes / abs(divisor)), send(1.0 * (sizes != 0)), x.dtype)}
+
+
+def of_interpolation(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """A weight near 0 is off by as much as its coordinate is. In 16 bits, the additions lose far more."""
+    x = call.args[0]
+    if not x.size:
+        return {}
+    magnitude, passes = np.abs(incoming[0]), PLANS[call.op.name](*call.args, **call.kwargs).passes
+    if x.dtype in dtypes.HALVES:
+        terms = back_through([1.0 * (step.absolute != 0) for step in passes])(1.0 * (magnitude != 0))
+        return {x: _scattered(back_through([step.absolute for step in passes])(magnitude), terms, x.dtype)}
     error = np.zeros(magnitude.shape)
-    for dim, step in enumerate(PLANS[call.op.name](*call.args, **call.kwargs).passes, 2):
+    for dim, step in enumerate(passes, 2):
         error = along(error, step.absolute.T, dim) + along(magnitude + error, step.slack.T, dim)
         magnitude = along(magnitude, step.absolute.T, dim)
     return {x: error}

@@ -70,7 +70,9 @@ class Interpolation(Spatial):
         self.mode = mode
 
     def traits(self) -> Traits:
-        error = gradient_error("of_interpolation") if self.mode in _FILTER_RANKS else None
+        error = None
+        if self.mode == "area" or self.mode in _FILTER_RANKS:
+            error = gradient_error("of_means" if self.mode == "area" else "of_interpolation")
         return Traits(keeps_format=self.mode != "area", gradient_error=error)
 
     def limitations(self, op: Operator) -> Iterator[Limitation]:

@@ -26,6 +26,7 @@ from torchstone.operators.spatial.spatial_family import (
     PLANES,
     Options,
     Spatial,
+    gradient_error,
     pick,
     random_ints,
     size_series,
@@ -43,7 +44,8 @@ class Pooling(Spatial):
         self.is_max, self.plane = reduction == "max", _PLANES[rank]
 
     def traits(self) -> Traits:
-        return Traits(keeps_format=self.rank == 2)
+        error = gradient_error("of_maxima" if self.is_max else "of_means")
+        return Traits(keeps_format=self.rank == 2, gradient_error=error)
 
     def windows(self, plane: Shape) -> dict[str, Options]:
         """Geometries that suit any plane of at least three elements each way, the most general first."""
@@ -216,7 +218,11 @@ class FractionalPooling(Pooling):
     def traits(self) -> Traits:
         function = getattr(torch.nn.functional, f"fractional_max_pool{self.rank}d")
         # OpInfo leaves the samples to chance, or draws them outside [0, 1).
-        return Traits(function=function, adapt_sample=lambda call: self.with_samples(call, Draw(call.label)))
+        return Traits(
+            function=function,
+            adapt_sample=lambda call: self.with_samples(call, Draw(call.label)),
+            gradient_error=gradient_error("of_maxima"),
+        )
 
     def with_samples(self, call: Call, draw: Draw) -> Call:
         """With random numbers of so few bits that the windows do not depend on rounding."""
