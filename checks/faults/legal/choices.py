@@ -3,6 +3,7 @@
 from functools import partial
 
 import torch
+from torch.nn import functional as F
 
 from faults.effects import changes, gives
 from faults.kit import *

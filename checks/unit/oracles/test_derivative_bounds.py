@@ -235,4 +235,24 @@ def test_a_hundred_windows_may_add_their_gradients_in_16_bits(name, shape, optio
         sums.append(float(torch.tensor(sums[-1] + term).bfloat16()))
     assert sums[-1] < 0.92 * 100 * term
     assert passes(np.take(sums, np.rint(expected.values / term).astype(int)), expected)
-    assert not passes(expected.values * 0.7, expected)
+    assert not passes(expected.values * 0.6, expected)
+
+
+@pytest.mark.parametrize("interpolation", ["higher", "midpoint", "lower", "nearest"])
+def test_a_quantile_s_gradient_may_follow_a_rounded_rank_and_go_no_further(interpolation):
+    x = array(np.random.default_rng(0).permutation(31) + 1.0, torch.float32)
+    q = array(0.3, torch.float32)  # 30 q is 9.0000004, or 9 in float32
+    (derived,) = backward(call("quantile", x, q, interpolation=interpolation))
+    got, expected = cpu_values(derived)[0], derived.expected.outputs[0]
+    assert passes(got, expected)
+    assert not passes(np.where(x.data == 9, got.sum(), 0), expected)
+
+
+def test_a_weight_near_zero_has_its_coordinate_s_error_in_16_bits_too():
+    x = ordinary((3, 1, 4096), torch.float16)
+    options = {"scale_factor": 0.07, "mode": "linear", "align_corners": True}
+    _, derived = first_pass(
+        call("nn.functional.interpolate.linear", x, **options),
+        lambda incoming: (incoming.with_values(np.where(np.arange(286) % 57, 0, incoming.data * 0 + 4)), 1),
+    )
+    assert_sharp(derived, 1.1)

@@ -38,6 +38,8 @@ _OTHER_LENGTHS = ((4, 2, 3), (3, 5, 2), (1, 2, 2), (8, 1, 2))
 _RESIZED = {"no": lambda n: n, "cropped": lambda n: n + 3, "padded": lambda n: (2 * n + 2) // 3}
 _NORMS: dict[str, list[str | None]] = {"backward": [None, "backward"], "other": ["ortho", "forward"]}
 _BATCHES: dict[str, dict[str, Shape]] = {"none": {"none": ()}, "some": {str(n): (n,) for n in (2, 1, 3)}}
+#: Centring adds `n_fft` samples, which at a hop of 1 are as many further frames.
+_LONGEST_DENSELY_PADDED = 129
 _PAD_MODES: dict[str, list[str | None]] = {
     "none": [None],
     "reflect": ["reflect"],
@@ -109,9 +111,13 @@ def _pick_frames(pick: Pick) -> tuple[Shape, int, int]:
     return batch, n_fft, frames
 
 
-def _pick_windowing(pick: Pick, draw: Draw, dtype: torch.dtype, n_fft: int, short: bool) -> dict[str, Any]:
+def _pick_windowing(
+    pick: Pick, draw: Draw, dtype: torch.dtype, n_fft: int, short: bool, *, is_padded: bool = False
+) -> dict[str, Any]:
     width = n_fft - n_fft // 3 if short else n_fft
     hops = {"default": None, "1": 1, "half": math.ceil(width / 2), "most": width // 2 if short else width}
+    if is_padded and n_fft > _LONGEST_DENSELY_PADDED:
+        del hops["1"]
     return {
         "hop_length": pick.choice("hop", hops),
         "win_length": width if short else None,
@@ -123,8 +129,8 @@ def _pick_windowing(pick: Pick, draw: Draw, dtype: torch.dtype, n_fft: int, shor
 @space("stft")
 def stft(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     batch, n_fft, frames = _pick_frames(pick)
-    options = _pick_windowing(pick, draw, dtype, n_fft, pick.flag("short-window"))
-    mode = pick.among("pad_mode", _PAD_MODES)
+    is_short, mode = pick.flag("short-window"), pick.among("pad_mode", _PAD_MODES)
+    options = _pick_windowing(pick, draw, dtype, n_fft, is_short, is_padded=bool(mode))
     options |= {"pad_mode": mode} if mode else {"center": False}
     sides = (None, False) if dtype.is_complex else (None, False, True)
     options |= {"onesided": pick.choice("onesided", sides), "return_complex": not pick.flag("as-real")}

@@ -7,6 +7,7 @@ import numpy as np
 from torchstone.operators import Array, Call, Data, Traits, describe, dtypes, finite_part, reference
 from torchstone.operators.reductions.lines import axes_of
 from torchstone.operators.reductions.moment_oracles import correction_of
+from torchstone.operators.reductions.quantile_ranks import rounded_rank
 
 #: The usual bound has room for the rounding of a smaller logarithm.
 _LARGE = 8
@@ -109,5 +110,6 @@ describe(Traits(cancelling=large_logarithm), "logsumexp", "masked.logsumexp")
 describe(
     Traits(gradient_error=rounded_mean), "var", "std", "var_mean", "std_mean", "masked.var", "masked.std"
 )
+describe(Traits(gradient_error=rounded_rank), "quantile", "nanquantile")
 describe(Traits(gradient_error=shared_height), "trapezoid", "trapz")
 describe(Traits(cancelling=direction_of_few), "nn.functional.normalize", "masked.normalize")

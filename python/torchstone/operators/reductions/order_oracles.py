@@ -22,6 +22,7 @@ from torchstone.operators import (
     within,
 )
 from torchstone.operators.reductions.lines import Dim, lines, put_back
+from torchstone.operators.reductions.quantile_ranks import ROUNDINGS, possible_ranks
 
 _Pick = Callable[..., Data]
 
@@ -147,7 +148,7 @@ def _interpolated(ordered: Data, ranks: Data, interpolation: str, dtype: torch.d
     def at(rounding: np.ufunc) -> Data:
         return _at(ordered, rounding(ranks).astype(np.int64))
 
-    if rounding := {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}.get(interpolation):
+    if rounding := ROUNDINGS.get(interpolation):
         return _picked(at(rounding), dtype)
     low, high = at(np.floor), at(np.ceil)
     weight, gap = 0.5 if interpolation == "midpoint" else ranks - np.floor(ranks), high - low
@@ -168,16 +169,13 @@ def _quantile(
     *,
     interpolation: str = "linear",
 ) -> Expected:
-    """The rank q·(n − 1) is computed in the operand's dtype or in double precision."""
     rows = lines(x.data, dim, keepdim)
-    levels = q.data if isinstance(q, Array) else np.asarray(q, np.float64)
     ordered = np.sort(rows, -1)
     if not skip_nan:
         ordered = np.where(np.isnan(ordered[..., -1:]), np.nan, ordered)
     last = np.maximum((~np.isnan(ordered)).sum(-1) - 1, 0)
-    ordered = np.broadcast_to(ordered, (*levels.shape, *ordered.shape))
-    held = np.multiply.outer(dtypes.convert(levels, x.dtype), last)
-    candidates = np.multiply.outer(levels, last), held, dtypes.convert(held, x.dtype)
+    candidates = possible_ranks(q, last, x.dtype)
+    ordered = np.broadcast_to(ordered, (*np.shape(candidates[0]), rows.shape[-1]))
     first, second, third = (_interpolated(ordered, ranks, interpolation, x.dtype) for ranks in candidates)
     return first.or_else(second).or_else(third)
 

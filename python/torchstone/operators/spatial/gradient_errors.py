@@ -81,18 +81,18 @@ def of_means(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
 
 
 def of_interpolation(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
-    """A weight near 0 is off by as much as its coordinate is. In 16 bits, the additions lose far more."""
+    """A weight near 0 is off by as much as its coordinate is."""
     x = call.args[0]
     if not x.size:
         return {}
     magnitude, passes = np.abs(incoming[0]), PLANS[call.op.name](*call.args, **call.kwargs).passes
-    if x.dtype in dtypes.HALVES:
-        terms = back_through([1.0 * (step.absolute != 0) for step in passes])(1.0 * (magnitude != 0))
-        return {x: _scattered(back_through([step.absolute for step in passes])(magnitude), terms, x.dtype)}
     error = np.zeros(magnitude.shape)
     for dim, step in enumerate(passes, 2):
         error = along(error, step.absolute.T, dim) + along(magnitude + error, step.slack.T, dim)
         magnitude = along(magnitude, step.absolute.T, dim)
+    if x.dtype in dtypes.HALVES:
+        terms = back_through([1.0 * (step.absolute != 0) for step in passes])(1.0 * (incoming[0] != 0))
+        error = error + _scattered(magnitude, terms, x.dtype)
     return {x: error}
 
 
