@@ -162,3 +162,17 @@ def test_only_a_tie_of_three_or_more_in_one_line_may_move_a_sorts_gradient():
     x = array([[0, 5], [1, 5], [0, 0], [0, 7]], F32)
     error = sorting_calls.error_among_ties(bound_call("topk", x, 2, 0), [np.full((2, 2), -3.0)])[x]
     assert error.tolist() == [[3, 0], [0, 0], [3, 0], [3, 0]]
+
+
+@pytest.mark.parametrize("sought", [-38.6, array(-38.6, F32)], ids=["number", "0-dim"])
+def test_one_element_may_be_sought_in_either_type(sought):
+    def answers(elements, *among):
+        expected = sorting_oracles.isin(elements, array(among, torch.bfloat16))
+        return [
+            x for x in (False, True) if not compare(array(np.full(expected.shape, x), torch.bool), expected)
+        ]
+
+    assert answers(sought, -38.5) == [False, True]
+    assert answers(sought, -38.25) == [False]
+    assert answers(array(-38.5, F32), -38.5) == [True]
+    assert answers(array([-38.6], F32), -38.5) == [False]

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+import torch
+
 from torchstone.catalogue.calls import Call, Place
 from torchstone.catalogue.operand_factors import pick_repeats, repeated_along
 from torchstone.catalogue.passing import Passing
@@ -40,8 +42,17 @@ class GradientPassing:
         return Passing(call, reference(call), self.repeats, finely=False).picked(pick)
 
 
+def _promotes_to_complex32(call: Call) -> bool:
+    """PyTorch lacks the complex32 kernels that most backward formulas call."""
+    return any(isinstance(x, complex) for x in (*call.args, *call.kwargs.values())) and any(
+        getattr(x, "dtype", None) == torch.complex32 for x in reference(call).outputs
+    )
+
+
 def gradient_passing(call: Call, repeats: Mapping[Array, Shape], pick: Pick) -> GradientPassing | None:
     """The gradient of a sum, or of a mean over some dimensions, comes in with strides of 0."""
+    if _promotes_to_complex32(call):
+        return None
     may_repeat = pick.kind in (None, Kind.EXPANDED) and not call.op.traits.layout_sensitive
     repeats = dict(repeats)
 

@@ -169,5 +169,13 @@ def bucketize(values: Any, boundaries: Array, **options: Any) -> Expected:
 
 @oracle("isin")
 def isin(elements: Any, test_elements: Any, *, assume_unique: bool = False, invert: bool = False) -> Expected:
+    """To seek one element among many, PyTorch joins and sorts them, which promotes without regard to rank."""
     sought, among = _in_common_type(elements, test_elements)
-    return exact(np.isin(sought, among) != invert, torch.bool)
+    expected = exact(np.isin(sought, among) != invert, torch.bool)
+    if sought.ndim or not isinstance(test_elements, Array):
+        return expected
+    one = np.asarray(elements.data if isinstance(elements, Array) else elements)
+    own = elements.dtype if isinstance(elements, Array) else torch.from_numpy(one).dtype
+    joined = torch.promote_types(own, test_elements.dtype)
+    found = np.isin(dtypes.convert(one, joined), dtypes.convert(test_elements.data, joined))
+    return expected.or_else(exact(found != invert, torch.bool))
