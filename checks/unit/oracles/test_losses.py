@@ -201,3 +201,12 @@ def test_the_true_loss_passes_where_the_plain_formula_overflows(x, dtype):
     assert accepts(
         pointwise_loss_oracles.soft_margin_loss(array([x], dtype), array([1], dtype), "none"), [-x]
     )
+
+
+def test_a_nan_weight_must_show_only_where_a_margin_is_not_met():
+    x, weight = array([[5, 0], [0, 5]], SINGLE), array([math.nan, 1], SINGLE)
+    with np.errstate(all="ignore"):
+        expected = class_loss_oracles.multi_margin_loss(x, array([0, 0], torch.int64), 1, 1.0, weight, "none")
+    assert accepts(expected, [0, math.nan])
+    assert accepts(expected, [math.nan, math.nan])
+    assert not accepts(expected, [0, 0])

@@ -135,7 +135,11 @@ def multi_margin_loss(
     hinge = margin_plus(margin, scores, picked(scores, labels)).where(np.arange(classes) != labels, 0)
     weight = weight and weight.with_values(weight.data.ravel()[labels])
     terms = weighted(hinge * hinge if p == 2 else hinge, weight)
-    return _per_class(terms, -1, classes, reduction)
+    expected = _per_class(terms, -1, classes, reduction)
+    if weight is None or np.isfinite(weight.data).all():
+        return expected
+    # A kernel may skip the margins that are met, and so never multiply their 0 by such a weight.
+    return expected.or_else(_per_class(terms.where(hinge.value != 0, 0), -1, classes, reduction))
 
 
 def label_margins(x: Array, target: Array) -> tuple[Step, Data]:

@@ -153,13 +153,19 @@ def multi_margin_loss_backward(
     weight: Array | None = None,
     reduction: int = _MEAN,
 ) -> Expected:
-    """The label gets the negated sum of what the other classes get."""
+    """The label gets the negated sum of what the other classes get. A margin that is met may be skipped."""
     scores, labels = step_of(x), target.data[..., None]
     is_other = np.arange(x.shape[-1]) != labels
     hinge = margin_plus(margin, scores, by_class.picked(scores, labels)).where(is_other, 0)
     terms = (2 * hinge if p == 2 else _violated(hinge)) * _per_class(x, reduction)
     terms = weighted(terms, weight and weight.with_values(weight.data[labels]))
-    return (terms.where(is_other, -terms.sum(-1, keepdims=True)) * _by_row(grad)).expected(SOURCE)
+
+    def gradient(terms: Step) -> Expected:
+        return (terms.where(is_other, -terms.sum(-1, keepdims=True)) * _by_row(grad)).expected(SOURCE)
+
+    if weight is None or np.isfinite(weight.data).all():
+        return gradient(terms)
+    return gradient(terms).or_else(gradient(terms.where(hinge.value != 0, 0)))
 
 
 @oracle("aten.multilabel_margin_loss_forward")
