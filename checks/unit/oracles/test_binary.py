@@ -217,3 +217,11 @@ def test_divisions_and_shifts_may_wrap_a_number():
     shifted = integer_oracles.right_shift(256 + 101, array([1, 2], torch.int8))
     assert accepts(shifted, [50, 25])
     assert not accepts(shifted, [63, 31])  # as if it saturated
+
+
+def test_a_float16_reciprocal_is_rounded_again_into_bfloat16():
+    y = Draw("binary").ordinary(1000, torch.bfloat16)
+    expected = arithmetic_oracles.reversed_divide(array(2.25, HALF), y)
+    reciprocal = dtypes.convert(dtypes.convert(1 / 2.25, HALF), torch.bfloat16)
+    assert accepts(expected, reciprocal * y.data)
+    assert not accepts(expected, 1.02 * y.data / 2.25)

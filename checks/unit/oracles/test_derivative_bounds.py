@@ -256,3 +256,10 @@ def test_a_weight_near_zero_has_its_coordinate_s_error_in_16_bits_too():
         lambda incoming: (incoming.with_values(np.where(np.arange(286) % 57, 0, incoming.data * 0 + 4)), 1),
     )
     assert_sharp(derived, 1.1)
+
+
+def test_the_two_terms_of_a_triplet_s_gradient_are_rounded_before_they_cancel():
+    draw = Draw("triplets")
+    triplet = [draw.ordinary((60, 843), torch.float16) for _ in range(3)]
+    (derived,) = backward(call("nn.functional.triplet_margin_loss", *triplet, p=3.0, reduction="none"))
+    assert_sharp(derived, 1.1)

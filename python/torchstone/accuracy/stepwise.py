@@ -147,7 +147,9 @@ class Step:
         if not dtypes.is_inexact(self.dtype):
             return Step.converted(self.value, dtype)
         moved = Step(self.value, dtype, self.error, self.unknown)
-        narrower = dtypes.real_of(dtype).itemsize < dtypes.real_of(self.dtype).itemsize
+        # Each of float16 and bfloat16 is narrower than the other, in range or in digits.
+        old, new = dtypes.format_of(self.dtype), dtypes.format_of(dtype)
+        narrower = new.eps > old.eps or new.max < old.max
         return moved.rounded(self.value, self.error, self.unknown) if narrower else moved
 
     def widened(self) -> "Step":

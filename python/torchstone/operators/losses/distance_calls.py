@@ -1,6 +1,7 @@
 """Distances and angles between vectors, and the losses made of them."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from torchstone.operators import (
     Limitation,
     Operator,
     Traits,
+    bounds,
     describe,
     dtypes,
     extra_calls,
@@ -132,6 +134,34 @@ def of_short_vectors(call: Call, order: int) -> Data | float:
     return np.broadcast_to(terms, shape) if x.shape == y.shape else float(np.sqrt(np.square(terms).sum()))
 
 
+def of_two_distances(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """A gradient is the difference of two terms g·(|d| / ‖d‖)^(p − 1), each made in several 16-bit steps."""
+    anchor, positive, negative = call.args[:3]
+    p = getattr(call.kwargs.get("distance_function"), "norm", call.kwargs.get("p", 2.0))
+    is_broadcast = not anchor.shape == positive.shape == negative.shape
+    if (
+        anchor.dtype not in dtypes.HALVES
+        or is_broadcast
+        or not (anchor.size and anchor.ndim and 1 < p < math.inf)
+    ):
+        return {}
+
+    def term(x: Array, y: Array) -> Data:
+        sizes = np.abs(x.data - y.data)
+        return np.nan_to_num((sizes / np.linalg.norm(sizes, p, -1, keepdims=True)) ** (p - 1))
+
+    rows = anchor.size // anchor.shape[-1] if call.kwargs.get("reduction", "mean") == "mean" else 1
+    lost = (4 + 3 * (p - 1)) * bounds.store_error(anchor.dtype) * np.abs(incoming[0])[..., None] / rows
+    errors = {anchor: lost * (term(anchor, positive) + term(anchor, negative))}
+    if call.kwargs.get("swap"):
+        errors[positive] = lost * (term(anchor, positive) + term(positive, negative))
+    return errors
+
+
+describe(
+    Traits(gradient_error=of_two_distances),
+    *full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"),
+)
 describe(
     Traits(cancelling=of_short_vectors),
     *full_names("cosine_similarity", "cosine_embedding_loss"),
