@@ -13,6 +13,7 @@ from torchstone.core import numerics
 from torchstone.core.arrays import Array, array, map_leaves, read
 from torchstone.core.placement import Placed
 from torchstone.core.vocabulary import OracleKind
+from torchstone.operators.combinations import Combinations
 from torchstone.operators.families import catalogue
 from torchstone.operators.gradients.gradient_oracles import backward, first_pass, forward
 from torchstone.operators.gradients.scales import Sizes, mean_size, usual_size
@@ -259,7 +260,6 @@ def test_a_weight_near_zero_has_its_coordinate_s_error_in_16_bits_too():
 
 
 def test_the_two_terms_of_a_triplet_s_gradient_are_rounded_before_they_cancel():
-    draw = Draw("triplets")
-    triplet = [draw.ordinary((60, 843), torch.float16) for _ in range(3)]
-    (derived,) = backward(call("nn.functional.triplet_margin_loss", *triplet, p=3.0, reduction="none"))
+    op = catalogue()["nn.functional.triplet_margin_with_distance_loss"]
+    derived = Combinations(op, torch.float16, True, []).named("shape=1x2x2xN+size=843+p=3.0+data=71-0")
     assert_sharp(derived, 1.1)
