@@ -262,4 +262,4 @@ def test_a_weight_near_zero_has_its_coordinate_s_error_in_16_bits_too():
 def test_the_two_terms_of_a_triplet_s_gradient_are_rounded_before_they_cancel():
     op = catalogue()["nn.functional.triplet_margin_with_distance_loss"]
     derived = Combinations(op, torch.float16, True, []).named("shape=1x2x2xN+size=843+p=3.0+data=71-0")
-    assert_sharp(derived, 1.1)
+    assert_sharp(derived)
