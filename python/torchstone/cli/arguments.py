@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from torchstone import __version__
+from torchstone.cli.check_arguments import add_kernel_arguments
 from torchstone.core.vocabulary import Hardware, Level
 
 _Command = Callable[..., argparse.ArgumentParser]
@@ -125,16 +126,32 @@ def _recording(parser: argparse.ArgumentParser) -> None:
     either("--last-failed", help="only the cases that failed in the last run in DIR")
 
 
-def _add_running_commands(command: _Command) -> None:
-    run = command("run", "judge a backend", _backend, _selection, _execution, _recording)
-    run.add_argument(
-        "--no-shrink", dest="explain", action="store_false", help="neither shrink nor write scripts"
+def _models(parser: argparse.ArgumentParser) -> None:
+    text = "only the calls of this recording or shipped model; repeatable"
+    parser.add_argument(
+        "--model", dest="models", action="append", default=[], metavar="FILE-OR-NAME", help=text
     )
+
+
+def _judging(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--no-shrink", dest="explain", action="store_false", help="neither shrink nor write scripts")
     text = "also draw calls at random for so long, such as 90s, 10m or 1h30m"
-    run.add_argument("--explore", type=_duration, metavar="DURATION", help=text)
-    run.add_argument(
-        "--seed", type=_seed, metavar="N", help="of --explore; default: a new one, which is printed"
-    )
+    add("--explore", type=_duration, metavar="DURATION", help=text)
+    add("--seed", type=_seed, metavar="N", help="of --explore; default: a new one, which is printed")
+    text = "stop after so long, having run the most telling cases first; the verdict is partial"
+    add("--time-limit", type=_duration, metavar="DURATION", help=text)
+    parser.epilog = _STATUSES
+
+
+def _add_running_commands(command: _Command) -> None:
+    of_run = (_backend, _selection, _execution, _recording, _judging)
+    command("run", "judge a backend", *of_run, _models)
+    command("check", "judge one kernel", add_kernel_arguments, *of_run)
+    add = command("record", "note the ATen calls of a script, for `run --model`").add_argument
+    add("--out", type=Path, required=True, metavar="FILE", help="the recording to write")
+    add("script", type=Path, metavar="SCRIPT", help="the Python file to run")
+    add("arguments", nargs=argparse.REMAINDER, metavar="ARGUMENT", help="the script's arguments")
     upstream = command(
         "upstream",
         "run PyTorch's own test files",
@@ -143,7 +160,7 @@ def _add_running_commands(command: _Command) -> None:
         _execution,
         _recording,
     )
-    run.epilog = upstream.epilog = _STATUSES
+    upstream.epilog = _STATUSES
     add = upstream.add_argument
     add("--tests", type=Path, required=True, metavar="DIR", help="`test` in PyTorch's source")
     add(
@@ -151,7 +168,11 @@ def _add_running_commands(command: _Command) -> None:
     )
     add("--other-version", action="store_true", help="accept the tests of another release of PyTorch")
     command(
-        "list", "show what would run, and what the profile and the families leave out", _backend, _selection
+        "list",
+        "show what would run, and what the profile and the families leave out",
+        _backend,
+        _selection,
+        _models,
     )
     command(
         "coverage",
@@ -181,13 +202,17 @@ def _add_reading_commands(command: _Command) -> None:
     add = command("merge", "join the shards of a run", _output).add_argument
     add("shards", type=Path, nargs="+", metavar="RESULTS", help="each shard's results.json, or its directory")
     add("--profile", metavar="FILE", help=for_reruns)
+    todo = command("todo", "rank the missing kernels by what each unlocks", results)
+    todo.add_argument("--model", metavar="FILE-OR-NAME", help="only those that this model needs")
     command("baseline", "propose waivers for the failures of a run", results)
     old, new = partial(results, name="old"), partial(results, name="new")
     command("diff", "fail if a case got worse or a claim shrank", old, new)
     add = command("verify", "check results against this installation's contract", results).add_argument
     add("--profile", metavar="FILE", help="reject a run that claims less than this profile")
     add("--partial", action="store_true", help="accept `smoke`, a selection or a shard")
-    command("schema", "print a JSON Schema").add_argument("kind", choices=("profile", "results"))
+    command("schema", "print a JSON Schema").add_argument(
+        "kind", choices=("profile", "results", "recording", "summary")
+    )
 
 
 def parser() -> argparse.ArgumentParser:

@@ -3,9 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from torchstone.cli import absence
 from torchstone.cli.survey import Survey, probe
-from torchstone.core import dtypes
+from torchstone.core import absence, dtypes
 from torchstone.core.results import Failure, Record
 from torchstone.core.vocabulary import Capability, Outcome, Symptom
 from torchstone.operators.families import catalogue

@@ -73,7 +73,14 @@ def options_of(given: Namespace) -> "Options":
     lists = {
         name: tuple(getattr(given, name, ())) for name in ("suites", "ops", "dtypes", "cases", "hardware")
     }
-    selection = Selection(level, shard=getattr(given, "shard", None), explore=explore, **lists)
+    selection = Selection(
+        level,
+        shard=getattr(given, "shard", None),
+        explore=explore,
+        models=tuple(getattr(given, "models", ())) or msgspec.UNSET,
+        time_limit=getattr(given, "time_limit", None) or msgspec.UNSET,
+        **lists,
+    )
     names = ("workers", "timeout", "out", "explain", "lock")
     rest = {name: getattr(given, name) for name in names if name in given}
     is_bundled = backend.partition(":")[0] == "sim" and not imports

@@ -2,10 +2,9 @@
 
 from itertools import chain
 
-from torchstone.cli import absence
 from torchstone.cli.capability_trials import try_capabilities, try_flushing
 from torchstone.cli.survey import Survey, pair_of, probe
-from torchstone.core import dtypes
+from torchstone.core import absence, dtypes
 from torchstone.core.errors import UnverifiedError
 from torchstone.profile.model import Profile
 from torchstone.runner.execution import Options

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from torchstone.cli import absence
-from torchstone.core import dtypes
+from torchstone.core import absence, dtypes
 from torchstone.core.numerics import Numerics
 from torchstone.core.results import Record, Selection
 from torchstone.core.vocabulary import Capability

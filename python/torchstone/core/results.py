@@ -10,6 +10,7 @@ import msgspec
 
 from torchstone.core.errors import Exit
 from torchstone.core.extent import Extent
+from torchstone.core.kernel import Kernel
 from torchstone.core.vocabulary import Hardware, Level, OracleKind, Outcome, Symptom
 
 FORMAT = 1
@@ -17,6 +18,8 @@ FORMAT = 1
 CONTROLS = "controls"
 #: The suites of tests that are not Torchstone's: a profile's own directories, and PyTorch's.
 EXTRA, UPSTREAM = FOREIGN_SUITES = ("extra", "upstream")
+#: The suite of recorded calls, whose ids end in a model's name.
+MODELS = "models"
 #: The axis whose calls are drawn from the operators' spaces, by `--explore` too.
 COMBINATIONS = "combinations"
 #: How the reason in `Record.unverified` begins if a fallback to the CPU could have gone unseen.
@@ -72,6 +75,15 @@ class Explanation(msgspec.Struct, frozen=True, omit_defaults=True):
     after: tuple[str, ...] = ()
 
 
+class Missing(msgspec.Struct, frozen=True, omit_defaults=True, order=True):
+    """A kernel that a case needs, and that the backend lacks."""
+
+    #: Such as `aten::add.out`; empty if the device cannot hold the dtype at all.
+    overload: str
+    #: Given if the backend has the kernel, but not for this dtype.
+    dtype: str = ""
+
+
 class Record(msgspec.Struct, omit_defaults=True):
     """The result of one case."""
 
@@ -103,6 +115,12 @@ class Record(msgspec.Struct, omit_defaults=True):
     left_changed: list[str] = []
     #: How many subcases `--explore` added.
     explored: int = 0
+    #: All the kernels that its subcases need and the backend lacks, not only the first that raised.
+    missing: list[Missing] = []
+    #: In `torchstone check`, how often the user's kernel was called.
+    kernel_calls: int = 0
+    #: How many of a model's calls ran at less than their recorded size.
+    cut_down: int = 0
 
     @property
     def reruns(self) -> list[str]:
@@ -152,11 +170,15 @@ class Selection(msgspec.Struct, frozen=True):
     shard: tuple[int, int] | None = None
     hardware: tuple[Hardware, ...] = ()
     explore: Explore | msgspec.UnsetType = msgspec.UNSET
+    #: The shipped models and the recordings, as `--model` gave them.
+    models: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    #: The seconds of `--time-limit`.
+    time_limit: float | msgspec.UnsetType = msgspec.UNSET
 
     @property
     def is_partial(self) -> bool:
         narrowed = self.suites or self.ops or self.dtypes or self.cases or (self.shard and self.shard[1] > 1)
-        return bool(narrowed or self.hardware) or self.level is Level.SMOKE
+        return bool(narrowed or self.hardware or self.models or self.time_limit) or self.level is Level.SMOKE
 
 
 class Contract(msgspec.Struct, frozen=True):
@@ -170,6 +192,8 @@ class Contract(msgspec.Struct, frozen=True):
     strict_waivers: bool
     #: In a run of PyTorch's own tests, SHA-256 of the files that ran.
     upstream: str | None = None
+    #: What `torchstone check` judged.
+    kernel: Kernel | msgspec.UnsetType = msgspec.UNSET
 
 
 class Limit(msgspec.Struct, frozen=True):

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from torchstone.core.results import Explanation, Failure
+from torchstone.core.results import Explanation, Failure, Missing
 from torchstone.core.vocabulary import OracleKind, Symptom
 from torchstone.judge.errands import Errand, Finding
 
@@ -60,6 +60,9 @@ class Findings:
     unfinished: bool = False
     fallbacks: set[str] = field(default_factory=set)
     left_changed: list[str] = field(default_factory=list)
+    missing: set[Missing] = field(default_factory=set)
+    kernel_calls: int = 0
+    cut_down: int = 0
     ulp: tuple[float, float] | None = None
     #: Its `script` is the script's text.
     explanation: Explanation | None = None

@@ -10,6 +10,7 @@ import torch
 
 from torchstone.core import ids
 from torchstone.core.errors import NoMatchError, UnverifiedError
+from torchstone.core.kernel import Kernel
 from torchstone.core.results import CONTROLS, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.device import instruments
@@ -50,6 +51,8 @@ class Options:
     explain: bool = False
     #: Whether workers take turns on the device; by default, on a vendor's GPU.
     lock: bool | None = None
+    #: What to call in the place of the operator.
+    kernel: Kernel | None = None
 
     @property
     def locks(self) -> bool:
@@ -121,7 +124,15 @@ class Execution:
         by_id = {case.id: case for case in ((*plan.controls(), *self.cases) if cases is None else cases)}
         tasks = exploring.with_exploration(self._tasks(by_id.values()), options.selection, options.workers)
         device_type = options.backend.partition(":")[0]
-        setup = Setup(options.backend, options.imports, self.profile, trace, options.locks, options.timeout)
+        setup = Setup(
+            options.backend,
+            options.imports,
+            self.profile,
+            trace,
+            options.locks,
+            options.timeout,
+            options.kernel,
+        )
         start_method = self.profile.start_method or _start_method(device_type)
 
         worker.preload()

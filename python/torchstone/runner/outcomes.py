@@ -61,7 +61,9 @@ def conclude(
     record.fallbacks, record.ulp = sorted(result.fallbacks), result.ulp
     record.left_changed, record.explored = sorted(result.left_changed), result.explored
 
+    record.kernel_calls, record.cut_down = result.kernel_calls, result.cut_down
     if failures:
+        record.missing = sorted(result.missing)
         record.outcome = Outcome.FAILED
     elif record.waived:
         record.outcome = Outcome.WAIVED

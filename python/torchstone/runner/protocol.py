@@ -6,6 +6,7 @@ import time
 from dataclasses import dataclass
 from multiprocessing.sharedctypes import RawArray, RawValue
 
+from torchstone.core.kernel import Kernel
 from torchstone.profile.model import Profile
 
 
@@ -19,6 +20,8 @@ class Setup:
     lock: bool = False
     #: The seconds for an ordinary subcase.
     timeout: float = 60
+    #: What to call in the place of the operator.
+    kernel: Kernel | None = None
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 import re
 
-from torchstone.core.results import Failure
+from torchstone.core.results import Failure, Missing, Record
 from torchstone.core.vocabulary import Symptom
 
 _TYPES = re.compile(r"NotImplemented|Un(implemented|supported)|NotSupported|Op(erator)?NotFound")
@@ -18,6 +18,7 @@ _SLIPS = re.compile(r"(Type|Attribute|Key|Index|Name|UnboundLocal|\w*NotFound)Er
 _NO_FUNCTION = re.compile(
     r"AttributeError: (module '[\w.]+'|(type object )?'\w*Module'( object)?) has no attr"
 )
+_OVERLOAD = re.compile(r"aten::\w+(\.\w+)?")
 _NO_KERNEL = re.compile(r"aten::\w+|\w+_overrideable")
 
 
@@ -44,3 +45,16 @@ def lacks_function(failure: Failure) -> bool:
 
 def names_a_kernel(failure: Failure) -> bool:
     return is_absent(failure) and bool(_NO_KERNEL.search(failure.own_message))
+
+
+def is_only_missing(record: Record) -> bool:
+    """Whether the case failed, and for no other reason than that the backend lacks something."""
+    return bool(record.failures) and all(map(is_absent, record.failures))
+
+
+def missing_kernels(record: Record) -> list[Missing]:
+    """All that the case needs and the backend lacks; in older results, what its errors name."""
+    if record.missing:
+        return record.missing
+    named = (_OVERLOAD.search(failure.own_message) for failure in record.failures if is_absent(failure))
+    return [Missing(name) for name in sorted({found[0] for found in named if found})]
