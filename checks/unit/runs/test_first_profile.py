@@ -4,8 +4,9 @@ import tomllib
 
 import pytest
 
+from torchstone.cli import capability_trials
 from torchstone.cli.survey import Survey
-from torchstone.core import absence, capability_trials
+from torchstone.core import absence
 from torchstone.core.results import Failure, Record
 from torchstone.core.vocabulary import Capability, Outcome, Symptom
 from torchstone.runner.execution import Options
