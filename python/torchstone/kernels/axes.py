@@ -1,0 +1,304 @@
+"""The calls of each case of a kernel, the most telling first. A case makes as many as its budget allows."""
+
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any, TypeVar
+
+import torch
+
+from torchstone.catalogue.calls import Call
+from torchstone.catalogue.covering import index_below
+from torchstone.catalogue.family import Axis
+from torchstone.core import dtypes, ids, layouts
+from torchstone.core.arrays import Array, leaves
+from torchstone.core.composed_layouts import composed
+from torchstone.core.layouts import PLAIN, Layout
+from torchstone.core.results import COMBINATIONS
+from torchstone.kernels import procedures
+from torchstone.kernels.contents import KINDS, ORDINARY, SMOOTH
+from torchstone.kernels.fitting import OutsideDomainError, admits_layout, in_layout
+from torchstone.kernels.subject import Subject
+from torchstone.kernels.variations import Change, Variations
+
+_T = TypeVar("_T")
+BACKWARD = "backward"
+#: Tails, whole blocks, and sizes just past the usual blocks.
+_SIZES = (33, 129, 1, 64, 300, 1025, 17, 128, 2, 100, 256, 513, 65, 16, 1024, 3, 31, 257, 32, 781, 200, 7, 512)
+_LARGE_SIZES = (4099, 2049, 16_387, 65_539, 8193, 4096, 32_771, 131_075, 2**20 + 3, 2**22 + 1, 2**24 + 3)
+#: Several blocks of any usual size, and a tail.
+_BLOCKS = (70, 45, 133, 37)
+_LAYOUTS = (
+    layouts.TRANSPOSED, layouts.SLICED, layouts.STRIDED, layouts.MISALIGNED, layouts.BROADCAST,
+    layouts.PERMUTED, layouts.OFFSET, layouts.CHANNELS_LAST,
+)  # fmt: skip
+_SCALES = (64, 2**-4, 1 - 2**-10)
+#: How many calls are drawn at most. A kernel that refuses most of them still gets some.
+_MOST_DRAWN = 4000
+
+
+@dataclass(frozen=True)
+class Candidate:
+    call: Call
+    #: Whether its values are new, and not those of the operator's family.
+    is_varied: bool = True
+    #: For a backward pass, the layout of the incoming gradients.
+    incoming: Layout | None = None
+    #: The one input that needs a gradient, counted among those that can have one.
+    only: int | None = None
+
+
+def in_turns(*sources: Iterable[_T]) -> Iterator[_T]:
+    gap: Any = object()
+    return (x for turn in itertools.zip_longest(*sources, fillvalue=gap) for x in turn if x is not gap)
+
+
+def _any_of(options: Sequence[_T], rng: Random) -> _T:
+    return options[index_below(len(options), rng)]
+
+
+def _features(call: Call) -> set[object]:
+    found: set[object] = {word.strip("0123456789x") for word in call.label.split("+")}
+    for n, x in enumerate(call.operands[:4]):
+        found |= {(n, x.layout.name), (n, x.ndim)}
+        found |= {(n, dim, size.bit_length(), size % 16 == 0) for dim, size in enumerate(x.shape[::-1])}
+    return found | {repr(x) for x in leaves((call.args, call.kwargs)) if not isinstance(x, Array)}
+
+
+class Axes:
+    """`limit` is the most that one call may cost. `note` is told why one was left out."""
+
+    def __init__(
+        self, subject: Subject, dtype: torch.dtype, limit: float, note: Callable[[str], None]
+    ) -> None:
+        self._subject, self._dtype, self._limit, self._note = subject, dtype, limit, note
+        self._bases = [Variations(subject, base) for base in subject.bases(dtype)]
+
+    def _inside(self, call: Call | None) -> Iterator[Call]:
+        try:
+            yield from [self._subject.fitted(call)] if call else []
+        except OutsideDomainError as error:
+            self._note(str(error))
+
+    def _cost(self, call: Call) -> float:
+        return self._subject.cost([x.shape for x in call.operands])
+
+    def _own(self, *axes: Axis) -> Iterator[Candidate]:
+        """The operator's calls. Next comes the one that has the most that is new, for its cost."""
+        calls = [
+            call.variant("", label=f"{axis}/{call.label}")
+            for axis in axes
+            for given in self._subject.own_calls(axis, self._dtype)
+            if sum(x.size for x in given.operands) < 2048 * self._limit
+            for call in self._inside(given)
+        ]
+        waiting = [(x, _features(x), cost) for x in calls if (cost := self._cost(x)) <= self._limit]
+        seen = Counter[object]()
+        while waiting:
+            scores = [sum(4.0 ** -min(seen[x], 16) for x in found) / cost**0.5 for _, found, cost in waiting]
+            call, found, _ = waiting.pop(scores.index(max(scores)))
+            seen.update(found)
+            yield Candidate(call, is_varied=False)
+
+    def _varied(
+        self, base: Variations, change: Change, share: float, held: int | None = None, suffix: str = ""
+    ) -> Iterator[Candidate]:
+        """With sizes cut until it costs this share of the limit, or failing that, all of it."""
+        for limit in (self._limit * share, self._limit):
+            if (sizes := base.affordable(change.sizes, limit, held)) is not None:
+                yield from map(Candidate, self._inside(base.call(replace(change, sizes=sizes), suffix)))
+                return
+
+    def _each_base(self, generate: Callable[[Variations], Iterable[Candidate]]) -> Iterator[Candidate]:
+        """The first has every other turn."""
+        first, *others = [iter(generate(base)) for base in self._bases] or [iter(())]
+        return in_turns(first, in_turns(*others))
+
+    def _layouts_of(self, x: Array) -> list[Layout]:
+        heads = [layout] if x.ndim == 4 and (layout := composed("order0213", 4)) else []
+        options = [] if self._subject.op.traits.layout_sensitive else [*heads, *_LAYOUTS]
+        domain = self._subject.domain
+        return [y for y in options if y.suits(x.shape, x.dtype) and admits_layout(domain, x, y)]
+
+    @staticmethod
+    def _blocks(base: Variations, turn: int = 0) -> dict[int, int]:
+        """The two or three innermost dimensions span several blocks."""
+        leads = list(base.families)[: 3 if len(base.base.operands) > 1 else 2]
+        return {lead: _BLOCKS[(n + turn) % len(_BLOCKS)] for n, lead in enumerate(leads)}
+
+    def typical(self) -> Iterator[Candidate]:
+        """The example or the operator's typical calls, and each scalar and flag at another value."""
+        if self._subject.kernel.example:
+            yield from (Candidate(call) for base in self._bases for call in self._inside(base.base))
+
+        def others(base: Variations) -> Iterator[Candidate]:
+            yield from self._varied(base, Change(), 1 / 4)
+            for flags in range(2 ** min(base.flags, 3)):
+                yield from self._varied(base, Change(self._blocks(base), flags=flags), 1)
+            for scale in _SCALES if base.has_floats else ():
+                yield from self._varied(base, Change(scale=scale, kind="small"), 1 / 4)
+                yield from self._varied(base, Change(scale=scale), 1 / 4)
+
+        yield from in_turns(self._own("typical", "arguments"), self._each_base(others))
+
+    def _kinds(self, base: Variations, kinds: Sequence[str]) -> Iterator[Candidate]:
+        leads = list(base.families)[:3] or [0]
+        for turn, target in enumerate([*base.free[:1], *base.free[:3], None, *base.free[:1], None]):
+            for number, kind in enumerate(kinds):
+                # In turn: short with a tail, longer than any block, and several blocks in each dimension.
+                lead = leads[(number + turn) % len(leads)] if turn > 1 else leads[0]
+                size = (37, 2100 if not self._subject.is_tiled else 150, 150)[min(turn, 2)]
+                change = Change({lead: size}, kind, target, flags=number + turn)
+                yield from self._varied(base, change, 1 / 6, lead)
+
+    def values(self) -> Iterator[Candidate]:
+        """Special values, every magnitude, and rows that expose padding, a missing maximum or epsilon."""
+        kinds = self._each_base(lambda base: self._kinds(base, list(KINDS)[1:]))
+        return in_turns(kinds, self._own("values"), kinds)
+
+    def _ladder(self, base: Variations, sizes: Sequence[int], share: float) -> Iterator[Candidate]:
+        for number, size in enumerate(sizes):
+            for depth, lead in enumerate(base.families):
+                if depth < 3 or size < 40:
+                    kind = (ORDINARY, "positive", "rising")[number % 3] if size > 1000 else ORDINARY
+                    change = Change({lead: size}, kind, None if kind == "positive" else 0, flags=number)
+                    yield from self._varied(base, change, share, lead)
+            if number < len(_BLOCKS) and size < 2000:
+                yield from self._varied(base, Change(self._blocks(base, number), flags=number + 1), 1)
+
+    def sizes(self) -> Iterator[Candidate]:
+        """Each dimension at 1, at whole blocks, with a tail, and past each usual block."""
+        ladders = self._each_base(lambda base: self._ladder(base, _SIZES, 1 / 8))
+        return in_turns(ladders, ladders, ladders, self._own("sizes"))
+
+    def large(self) -> Iterator[Candidate]:
+        """Dimensions longer than any block or grid, sums of many like terms, and the sizes of models."""
+
+        def longest(base: Variations) -> Iterator[Candidate]:
+            for lead in list(base.families)[:3]:
+                yield from self._varied(base, Change({lead: 4099}, "positive", None), 1 / 8, lead)
+            yield from self._ladder(base, _LARGE_SIZES, 1 / 16)
+
+        def broadest(base: Variations) -> Iterator[Candidate]:
+            for lead in list(base.families)[1:3]:
+                sizes = (x for x in (70_000, 1100, 530, 270) if base.affordable({lead: x}, self._limit, lead))
+                for size in itertools.islice(sizes, 1):
+                    yield from self._varied(base, Change(self._blocks(base) | {lead: size}), 1 / 2, lead)
+            yield from self._varied(base, Change(dict.fromkeys(list(base.families)[:3], 2115)), 1 / 2)
+
+        for base in self._bases[:1]:
+            yield from in_turns(ladder := longest(base), ladder, ladder, broadest(base))
+        corners = (x for n in range(24) for x in self._from_space(f"corner={n}", large=True))
+        others = in_turns(*(longest(base) for base in self._bases[1:]))
+        yield from in_turns(self._own("model-sizes"), corners, others)
+
+    def _in_layouts(self, base: Variations) -> Iterator[Candidate]:
+        operands = base.base.operands
+        options = [[{n: layout} for layout in self._layouts_of(x)] for n, x in enumerate(operands[:6])]
+        alike = [
+            {n: layout for n, x in enumerate(operands) if layout in self._layouts_of(x)}
+            for layout in self._layouts_of(operands[0])
+        ]
+        for sizes, share in (({}, 1 / 4), (self._blocks(base), 1)):
+            for number, chosen in enumerate(in_turns(*options, alike)):
+                yield from self._varied(base, Change(sizes, layouts=chosen, flags=number), share)
+
+    def layouts(self) -> Iterator[Candidate]:
+        """Each operand alone in each layout, and all together."""
+        return in_turns(self._each_base(self._in_layouts), self._own("layouts"))
+
+    def _repeated(self, base: Variations) -> Iterator[Candidate]:
+        chosen = [procedures.after_other_data, procedures.before_other_data]
+        chosen += [procedures.after_other_scalars] if base.has_floats else []
+        for number, procedure in enumerate(chosen * 2):
+            # No other call has this shape, so a cache starts without it.
+            sizes = {lead: 19 + 2 * number for lead in list(base.families)[:1]}
+            kind = "small" if procedure is procedures.after_other_scalars and number < 3 else ORDINARY
+            name = procedure.__name__.replace("_", "-")
+            for found in self._varied(base, Change(sizes, kind), 1 / 3, next(iter(sizes), None), name):
+                yield Candidate(found.call.variant("", procedure=procedure))
+
+    def state(self) -> Iterator[Candidate]:
+        """Nothing is kept by shape, address or scalars, and a later call leaves an earlier result alone."""
+        return self._each_base(self._repeated)
+
+    def _from_space(self, name: str, *, large: bool = False) -> Iterator[Candidate]:
+        rng = Random(ids.seed(self._subject.op, self._dtype, name))
+        for call in self._inside(self._subject.drawn(self._dtype, rng, name, large=large)):
+            movable = [x for x in call.operands if x.layout is PLAIN and rng.random() < 1 / 3]
+            chosen = {
+                x: in_layout(x, _any_of([PLAIN, *(y for y in self._layouts_of(x) if not y.overlaps)], rng))
+                for x in movable
+            }
+            if self._cost(call) <= self._limit:
+                laid_out = call.mapped("", lambda x, new=chosen: new.get(x, x) if isinstance(x, Array) else x)  # type: ignore[misc]
+                yield Candidate(laid_out, is_varied=False)
+
+    def drawn(self, name: str, kinds: Sequence[str] = tuple(KINDS)) -> Iterator[Candidate]:
+        """At most one call, which depends on its name alone."""
+        rng = Random(ids.seed(self._subject.op, self._dtype, name, "varied"))
+        if self._subject.kernel.like and (rng.random() < 1 / 2 or not self._bases):
+            yield from self._from_space(name)
+        elif self._bases:
+            base = _any_of([self._bases[0], *self._bases], rng)
+            sizes = {lead: _any_of(_SIZES, rng) for lead in list(base.families)[:3]}
+            operands = enumerate(base.base.operands)
+            chosen = {n: _any_of([PLAIN, *self._layouts_of(x)], rng) for n, x in operands if rng.random() < 0.4}
+            kind, target = _any_of(kinds, rng), _any_of([None, 0, *base.free], rng)
+            change = Change(sizes, kind, target, chosen, _any_of((1, 1, *_SCALES), rng), index_below(8, rng))
+            for found in self._varied(base, change, rng.random() / 2, _any_of([None, *sizes], rng), name):
+                yield replace(found, call=found.call.variant("", label=name))
+
+    def combinations(self) -> Iterator[Candidate]:
+        """Sizes, values, scalars and layouts drawn together, from the operator's space too."""
+        return (found for number in range(_MOST_DRAWN) for found in self.drawn(f"drawn={number}"))
+
+    def backward(self) -> Iterator[Candidate]:
+        """Gradients are right in all of the above, from any incoming gradient, and for each input alone."""
+
+        def passes(base: Variations) -> Iterator[Candidate]:
+            for found in self._varied(base, Change(), 1 / 8):
+                yield found
+                for layout in (layouts.EXPANDED, layouts.TRANSPOSED, layouts.SLICED, layouts.STRIDED):
+                    yield Candidate(found.call.variant(f"incoming={layout.name}"), incoming=layout)
+                for only in range(min(len(base.free), 3) if len(base.free) > 1 else 0):
+                    yield Candidate(found.call.variant(f"only={only}"), only=only)
+            for scale in _SCALES[:2] if base.has_floats else ():
+                yield from self._varied(base, Change(scale=scale, flags=1), 1 / 8)
+
+        sources = [
+            self._each_base(passes),
+            ladders := self._each_base(lambda base: self._ladder(base, (*_SIZES[:6], 4099, *_SIZES[6:]), 1 / 12)),
+            self._each_base(lambda base: self._kinds(base, SMOOTH[1:])),
+            self._each_base(self._in_layouts),
+            ladders,
+            in_turns(self.state(), self._own("typical", "arguments")),
+        ]
+        drawn = (found for number in range(_MOST_DRAWN) for found in self.drawn(f"drawn={number}", SMOOTH))
+        for found in itertools.chain(in_turns(*sources), drawn):
+            if not any(x.layout.overlaps for x in found.call.operands):
+                yield replace(found, incoming=found.incoming or PLAIN)
+
+
+#: For each axis: its calls, its budget in float32 at `standard`, and the share that one call may have.
+AXES: dict[str, tuple[Callable[[Axes], Iterator[Candidate]], int, float]] = {
+    "typical": (Axes.typical, 450, 1 / 4),
+    "state": (Axes.state, 300, 1 / 3),
+    "values": (Axes.values, 1700, 1 / 10),
+    "sizes": (Axes.sizes, 2000, 1 / 12),
+    "layouts": (Axes.layouts, 900, 1 / 10),
+    "large": (Axes.large, 2400, 1 / 4),
+    COMBINATIONS: (Axes.combinations, 1000, 1 / 8),
+    BACKWARD: (Axes.backward, 1500, 1 / 8),
+}
+
+
+def default_dtypes(supported: Sequence[torch.dtype], *, interpreted: bool) -> list[torch.dtype]:
+    """Triton's interpreter has no arithmetic in bfloat16."""
+    usual = [torch.float32, torch.float16, *([] if interpreted else [torch.bfloat16])]
+    for options in (usual, [torch.int32, torch.int64], dtypes.ALL):
+        if found := [dtype for dtype in options if dtype in supported]:
+            return found[:3]
+    return []

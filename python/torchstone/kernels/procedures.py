@@ -1,0 +1,126 @@
+"""The ways in which a kernel is called. Scripts hold copies of these, so they use nothing but torch."""
+
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+
+def floats_in(tree: Any) -> list[torch.Tensor]:
+    found = {id(x): x for x in tree_leaves(tree) if isinstance(x, torch.Tensor)}
+    return [x for x in found.values() if x.is_floating_point() or x.is_complex()]
+
+
+def overwrite(tensor: torch.Tensor, values: torch.Tensor) -> None:
+    if 0 not in tensor.stride():
+        tensor.detach().copy_(values)
+
+
+def after_other_data(kernel: Any) -> Any:
+    """Calls the kernel on other values at the same addresses first."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        saved = [(x, x.detach().clone()) for x in floats_in((args, kwargs))]
+        for x, values in saved:
+            overwrite(x, values * 0.5)
+        kernel(*args, **kwargs)
+        for x, values in saved:
+            overwrite(x, values)
+        return kernel(*args, **kwargs)
+
+    return call
+
+
+def after_other_scalars(kernel: Any) -> Any:
+    """Calls the kernel with other floats as arguments first."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        other_args, other_kwargs = tree_map_only(float, lambda x: x * 0.5, (args, kwargs))
+        kernel(*other_args, **other_kwargs)
+        return kernel(*args, **kwargs)
+
+    return call
+
+
+def before_other_data(kernel: Any) -> Any:
+    """Calls the kernel on other tensors afterwards, which must not spoil the first result."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        others = {id(x): x * 0.5 for x in floats_in((args, kwargs))}
+        other_args, other_kwargs = tree_map_only(torch.Tensor, lambda x: others.get(id(x), x), (args, kwargs))
+        result = kernel(*args, **kwargs)
+        kernel(*other_args, **other_kwargs)
+        return result
+
+    return call
+
+
+def sparing_inputs(kernel: Any) -> Any:
+    """For a kernel that may work in place: its inputs get their values back."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        saved = [(x, x.detach().clone()) for x in floats_in((args, kwargs))]
+        if any(x.requires_grad for x, _ in saved):  # autograd lets nothing write to a leaf
+            args, kwargs = tree_map_only(torch.Tensor, torch.clone, (args, kwargs))
+            return kernel(*args, **kwargs)
+        result = tree_map_only(torch.Tensor, torch.clone, kernel(*args, **kwargs))
+        for x, values in saved:
+            overwrite(x, values)
+        return result
+
+    return call
+
+
+def gradients_of(outputs: Any, inputs: Any, incoming: Any, reused: Any = None) -> Any:
+    """A backward pass may overwrite the incoming gradients, and put an input's gradient in its place."""
+    saved = [x.detach().clone() for x in (*inputs, *incoming)]
+    pairs = [(y, seed) for y, seed in zip(outputs, incoming, strict=True) if y.requires_grad]
+    found = torch.autograd.grad([y for y, _ in pairs], inputs, [x for _, x in pairs], materialize_grads=True)
+    gradients = tuple(x.clone() for x in found)
+    for number, (x, values) in enumerate(zip((*inputs, *incoming), saved, strict=True)):
+        if number >= len(inputs):
+            overwrite(x, values)
+        elif any(torch._C._is_alias_of(x, gradient) for gradient in found):  # type: ignore[attr-defined]
+            overwrite(x, values)
+            if reused is not None:
+                reused.append(number)
+    return gradients
+
+
+class GuardedAllocations(TorchDispatchMode):
+    """New tensors get guard bytes behind them, and those of `empty` are filled with huge numbers or NaN."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.guards: list[tuple[torch.Tensor, torch.Size, torch.Tensor]] = []
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        """Otherwise a compiled kernel would silently run uncompiled."""
+        return True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        made = func(*args, **kwargs)
+        kind = func.name().removeprefix("aten::").removeprefix("new_").partition(".")[0].partition("_")[0]
+        if kind not in ("empty", "zeros") or func._schema.is_mutable or type(made) is not torch.Tensor:
+            return made
+        if made.layout is not torch.strided or made.is_meta or not made.numel() or kwargs.get("pin_memory"):
+            return made
+        size = made.untyped_storage().nbytes()
+        row = made.shape[-1] if made.ndim else 1
+        spare = min(max(128 * row, 2**14), 2**20) * made.element_size()
+        memory = torch.full((size + spare,), 0x7F, dtype=torch.uint8, device=made.device)
+        if kind == "zeros":
+            memory[:size] = 0
+        made.set_(memory.untyped_storage(), 0, made.shape, made.stride())
+        self.guards.append((made, made.shape, memory[size:]))
+        return made
+
+    def overrun(self) -> str:
+        """Says what was written past the end of a tensor, if anything was."""
+        for tensor, shape, guard in self.guards:
+            if tensor.shape == shape and (count := int((guard.cpu().numpy() != 0x7F).sum())):
+                return f"{count} bytes were written past the end of a new tensor of shape {list(shape)}"
+        return ""

@@ -1,0 +1,157 @@
+"""Other sizes, values, scalars and layouts for one call."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from torchstone.catalogue.calls import Call
+from torchstone.catalogue.draw import Draw
+from torchstone.core import dtypes
+from torchstone.core.arrays import Array, leaves
+from torchstone.core.layouts import PLAIN, Layout, Shape
+from torchstone.kernels.contents import ORDINARY, Contents, is_mask
+from torchstone.kernels.fitting import OutsideDomainError, in_layout, nearest_size, resized_argument
+from torchstone.kernels.subject import Subject
+
+#: The new size for each size of the first call.
+Sizes = dict[int, int]
+_PROBE = 3
+#: The most elements of a call with which validity is probed.
+_MOST_PROBED = 2**22
+
+
+@dataclass(frozen=True)
+class Change:
+    #: By the size in the first call of a dimension that can vary.
+    sizes: Mapping[int, int] = field(default_factory=dict)
+    kind: str = ORDINARY
+    #: The position of the operand that has values of that kind; None for all.
+    target: int | None = 0
+    layouts: Mapping[int, Layout] = field(default_factory=dict)
+    #: What floats are multiplied by, and which of the flags are turned, as bits.
+    scale: float = 1.0
+    flags: int = 0
+
+
+class Variations:
+    """Dimensions of equal size vary together, and so do those that are valid only in proportion."""
+
+    def __init__(self, subject: Subject, base: Call) -> None:
+        self._subject, self.base = subject, base
+        kept = subject.kept(base)
+        self._contents = [Contents(x, x in kept or is_mask(x)) for x in base.operands]
+        for n, contents in enumerate(self._contents):
+            if dtypes.is_inexact(contents.operand.dtype) and not contents.is_kept:
+                self._contents[n] = replace(contents, is_positive=self._must_be_positive(contents.operand))
+        self._even = subject.even_sizes() | {
+            x.operand.shape[-1] for x in self._contents if x.repeats_halves or x.repeats_pairs
+        }
+        #: The positions of the operands whose values vary.
+        self.free = [
+            n for n, x in enumerate(self._contents) if dtypes.is_inexact(x.operand.dtype) and not x.is_kept
+        ]
+        scalars = list(leaves((base.args, base.kwargs)))
+        self.flags = sum(type(x) is bool for x in scalars)
+        self.has_floats = any(type(x) is float and x for x in scalars) and not base.op.traits.fixed_scalars
+
+    def _must_be_positive(self, x: Array) -> bool:
+        if not np.all(x.data.real > 0):
+            return False
+        negated = self.base.mapped("", lambda y: x.with_values(-x.data) if y is x else y)
+        return not self._subject.is_valid(negated, finite=True)
+
+    @cached_property
+    def families(self) -> dict[int, tuple[int, ...]]:
+        """For each size that can vary, from the innermost, those that change in proportion."""
+        operands = self.base.operands
+        offsets = [x.operand for x in self._contents if x.is_offsets]
+        pinned = {1, 0, *(n for x in offsets for n in (x.size, x.size - 1, int(x.data[-1])))}
+        by_depth = sorted((depth, n) for n, x in enumerate(operands) for depth in range(x.ndim))
+        sizes = list(dict.fromkeys(operands[n].shape[-1 - depth] for depth, n in by_depth))
+        sizes, found = [size for size in sizes if size not in pinned], dict[int, tuple[int, ...]]()
+        for size in sizes:
+            others = [n for n in sizes if n != size]
+            groups = ((size, *more) for count in range(3) for more in itertools.combinations(others, count))
+            family = next(filter(self._can_grow, groups), None)
+            if family and set(family) not in map(set, found.values()):
+                found[size] = family
+        return found
+
+    def _can_grow(self, family: tuple[int, ...]) -> bool:
+        sizes = {n: n * _PROBE for n in family}
+        if sum(map(math.prod, self._shapes(sizes))) > _MOST_PROBED:
+            sizes = {n: n // 2 for n in family}
+        try:
+            return self._subject.is_valid(self._subject.adapted(self._built("probe", sizes, Change())))
+        except OutsideDomainError:
+            return False
+
+    def _shapes(self, sizes: Mapping[int, int]) -> list[Shape]:
+        return [tuple(sizes.get(n, n) for n in x.shape) for x in self.base.operands]
+
+    def _resolved(self, wanted: Mapping[int, int]) -> Sizes:
+        """The nearest sizes that keep the proportions, and that the domain admits."""
+        found = {}
+        for lead, family in self.families.items():
+            step = lead // math.gcd(*family)
+            is_halved = any(n in self._even and (n * step // lead) % 2 for n in family)
+            step *= 2 if is_halved else 1
+            size = -(-wanted.get(lead, lead) // step) * step
+            places = [place for n, place in self._subject.places(self.base) if n == lead]
+            size = nearest_size(self._subject.domain, size, places) or size
+            if size != lead:
+                found |= {n: max(n * size // lead, 1) for n in family}
+        return found
+
+    def _cost(self, wanted: Mapping[int, int]) -> float:
+        return self._subject.cost(self._shapes(self._resolved(wanted)))
+
+    def affordable(self, wanted: Mapping[int, int], limit: float, held: int | None = None) -> Sizes | None:
+        """`wanted`, with sizes other than `held` halved until the call costs no more than `limit`."""
+        sizes = {lead: wanted.get(lead, lead) for lead in self.families}
+        for least in (3, 2, 1):
+            while self._cost(sizes) > limit:
+                options = [
+                    sizes | {lead: max(least, size // 2 | size % 2)}
+                    for lead, size in sizes.items()
+                    if lead != held and size > least and max(least, size // 2 | size % 2) < size
+                ]
+                if not options:
+                    break
+                sizes = min(options, key=lambda x: (self._cost(x), max(x.values())))
+        return sizes if self._cost(sizes) <= limit else None
+
+    def _built(self, label: str, sizes: Sizes, change: Change) -> Call:
+        draw, made = Draw(f"{self.base.op}/{label}"), {}
+        for n, (contents, shape) in enumerate(zip(self._contents, self._shapes(sizes), strict=True)):
+            x = contents.made(shape, change.kind if change.target in (n, None) else ORDINARY, draw)
+            made[contents.operand] = in_layout(x, change.layouts.get(n, PLAIN))
+        bits = itertools.count()
+
+        def changed(x: Any) -> Any:
+            if isinstance(x, Array):
+                return made[x]
+            if type(x) is bool:
+                return x != bool(change.flags >> next(bits) & 1)
+            return x * change.scale if type(x) is float and self.has_floats else resized_argument(x, sizes)
+
+        return self.base.mapped("", changed).variant("", label=label, layouts={})
+
+    def call(self, change: Change, suffix: str = "") -> Call:
+        """Its name says all that was changed, and decides its data."""
+        sizes = self._resolved(change.sizes)
+        shapes = dict.fromkeys("x".join(map(str, shape)) for shape in self._shapes(sizes) if shape)
+        words = [self.base.label.replace("@", "&"), "_".join(list(shapes)[:3])]
+        if change.kind != ORDINARY:
+            words.append(change.kind + ("" if change.target is None else f"={change.target}"))
+        words += [f"{n}={layout.name}" for n, layout in change.layouts.items() if layout is not PLAIN]
+        if change.scale != 1 and self.has_floats:
+            words.append(f"scalars={change.scale:g}")
+        if flags := change.flags % 2**self.flags:
+            words.append(f"flags={flags}")
+        return self._built("+".join(filter(None, (*words, suffix))), sizes, change)
