@@ -1,4 +1,4 @@
-"""`torchstone schema`: prints the JSON Schema of a profile or of results.json."""
+"""`torchstone schema`: prints the JSON Schema of one of Torchstone's files."""
 
 import json
 from argparse import Namespace
@@ -7,11 +7,12 @@ import msgspec
 
 from torchstone.core.errors import Exit
 from torchstone.core.results import Results
+from torchstone.models.format import Recording
 from torchstone.profile.model import Profile
 
 
 def schema(kind: str) -> str:
-    found = msgspec.json.schema({"profile": Profile, "results": Results}[kind])
+    found = msgspec.json.schema({"profile": Profile, "results": Results, "recording": Recording}[kind])
     return json.dumps({"$schema": "https://json-schema.org/draft/2020-12/schema", **found}, indent=1) + "\n"
 
 
