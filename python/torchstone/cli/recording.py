@@ -44,6 +44,8 @@ def narrow_to_last_failures(given: Namespace) -> None:
     given.cases = [text for record in failed for text in record.reruns]
     selection = last.contract.selection
     given.level = Level.STANDARD if selection.explore and selection.level is Level.SMOKE else selection.level
+    if selection.models and not getattr(given, "models", True):  # a recording's cases exist only with it
+        given.models = list(selection.models)
     if not given.cases:
         raise UnverifiedError(f"no case failed in the last run in {given.out}")
 

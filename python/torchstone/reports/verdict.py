@@ -78,11 +78,12 @@ def checked_no_operator(records: Sequence[Record], selection: Selection) -> bool
 
 
 def contract_digest() -> str:
-    """A digest of the suites and the harness, with its cases, oracles, budgets and shipped waivers."""
+    """A digest of the suites and the harness, with its cases, oracles, budgets, shipped waivers and models."""
     files = {f"suites/{path.relative_to(SUITES).as_posix()}": path for path in SUITES.rglob("*.py")}
     files |= {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*")}
     digest = hashlib.sha256()
     for name, path in sorted(files.items()):
-        if path.suffix in (".py", ".toml") and not name.startswith("sim/"):
+        is_model = name.startswith("models/shipped/") and path.suffix == ".json"
+        if is_model or (path.suffix in (".py", ".toml") and not name.startswith("sim/")):
             digest.update(name.encode() + b"\0" + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()

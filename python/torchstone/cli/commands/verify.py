@@ -16,6 +16,10 @@ def main(given: Namespace) -> Exit:
         raise UsageError(
             f"{given.results} is a run of PyTorch's own tests, which are no part of the contract"
         )
+    if results.contract.kernel:
+        raise UsageError(
+            f"{given.results} is a `torchstone check` of one kernel, which is no part of the contract"
+        )
     import_torch()
     from torchstone.cli.audit import objections
     from torchstone.device.environment import host_facts
