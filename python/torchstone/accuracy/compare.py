@@ -26,8 +26,13 @@ def _all(mask: Data) -> bool:
     return mask is _EVERYWHERE or np.count_nonzero(mask) == mask.size
 
 
-def compare(got: Array, expected: Expected, operands: tuple[Array, ...] = ()) -> list[Mismatch]:
-    """Judge dtype and shape, then values. `operands` only make the message more telling."""
+def compare(
+    got: Array, expected: Expected, operands: tuple[Array, ...] = (), *, places: tuple[Data, ...] = ()
+) -> list[Mismatch]:
+    """Judge dtype and shape, then values. `operands` only make the message more telling.
+
+    If `got` is a row of elements from a larger result, `places` has their indices along each dimension.
+    """
     if got.dtype != expected.dtype:
         names = dtypes.name_of(got.dtype), dtypes.name_of(expected.dtype)
         return [Mismatch(Symptom.DTYPE, "got dtype {}, expected {}".format(*names))]
@@ -40,7 +45,7 @@ def compare(got: Array, expected: Expected, operands: tuple[Array, ...] = ()) ->
         if _all(good):
             return []
         return [
-            _mismatch(symptom, got.data, expected, wrong, operands)
+            _mismatch(symptom, got.data, expected, wrong, operands, places)
             for symptom, wrong in _symptoms(got.data, expected, ~good).items()
             if wrong.any()
         ]
@@ -201,7 +206,12 @@ def _symptoms(got: Data, expected: Expected, wrong: Data) -> dict[Symptom, Data]
 
 
 def _mismatch(
-    symptom: Symptom, got: Data, expected: Expected, wrong: Data, operands: tuple[Array, ...]
+    symptom: Symptom,
+    got: Data,
+    expected: Expected,
+    wrong: Data,
+    operands: tuple[Array, ...],
+    places: tuple[Data, ...],
 ) -> Mismatch:
     """Tell of the element that is furthest outside its bound."""
     bound = np.broadcast_to(expected.bound, got.shape)
@@ -215,14 +225,18 @@ def _mismatch(
     if bound[index] and np.isfinite(expected.values[index]):
         text += f" ± {float(bound[index]):.3g}"
     text += f" ({expected.source})"
-    if got.ndim:
+    if places:
+        text += f" at {[int(along[index]) for along in places]}"
+    elif got.ndim:
         text += f" at {[int(i) for i in index]}; {wrong.sum()} of {wrong.size} elements wrong"
-    aligned = [_number(operand.data[index], digits) for operand in operands if operand.shape == got.shape]
+    aligned = [
+        _number(operand.data[index], digits) for operand in operands if operand.data.shape == got.shape
+    ]
     if aligned:
         text += f"; operands there: {', '.join(aligned)}"
 
     magnitudes = None
-    if operands and operands[0].shape == got.shape:
+    if operands and operands[0].data.shape == got.shape:
         sizes = np.abs(operands[0].data[wrong].astype(np.complex128))
         magnitudes = (float(sizes.min()), float(sizes.max())) if np.isfinite(sizes).all() else None
     extent = _extent(got, expected, wrong) if symptom is Symptom.VALUE else Extent(int(wrong.sum()))

@@ -55,6 +55,8 @@ class Expected:
     host: bool = False
     #: The call may also raise, because some releases of PyTorch refuse it.
     may_be_refused: bool = False
+    #: The result has this shape, and repeats `values` along each dimension.
+    whole: tuple[int, ...] | None = None
 
     @property
     def shape(self) -> tuple[int, ...]:

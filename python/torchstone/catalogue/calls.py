@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from enum import Enum, StrEnum
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import torch
 
@@ -52,6 +52,15 @@ class Point(NamedTuple):
     passing: Mapping[str, "Factor"]
 
 
+class Resizable(Protocol):
+    """A call that can be made at other sizes, though it lies in no space."""
+
+    @property
+    def sizes(self) -> list[int]: ...
+
+    def resized(self, old: int, new: int) -> "Call | None": ...
+
+
 class Spelling(NamedTuple):
     """Python's own syntax for an operator, such as `x[key] = values`, with arguments of its own."""
 
@@ -78,6 +87,7 @@ class Call:
     form = Form.FUNCTION
     place = Place.CURRENT
     point: Point | None = None
+    resizable: Resizable | None = None
     #: What to call in the place of the operator's function and forms.
     spelling: Spelling | None = None
     #: The layout of `out=` tensors. Plain ones start empty, for the operator to resize.

@@ -16,10 +16,13 @@ from torchstone.core.dtypes import Data
 from torchstone.core.layouts import PLAIN, Layout, Shape
 from torchstone.core.pieces import Piece
 from torchstone.core.slicing import slicing
+from torchstone.core.tiling import Tiled, fill
 
 # Finite, so that arithmetic on it shows; of both signs and not whole, so that abs and rounding do.
 _FILLER = np.array([77.25, -91.5, 0.0, 53.75, -29.25, 101.5, -0.375])
 
+#: Larger storages are compared in parts of so many bytes.
+_MOST_COPIED = 2**18
 #: Needs no data pointer, which some devices lack. It is false of tensors that have no storage.
 shares_storage = vars(torch._C)["_is_alias_of"]
 _has_storage = vars(torch._C)["_has_storage"]
@@ -70,6 +73,10 @@ def storage_of(operand: Array, layout: Layout) -> Data:
     """The bytes of the storage in which `operand` has this layout."""
     if layout is PLAIN:
         return operand.bits
+    if isinstance(operand, Tiled):
+        storage = filler(layout.extent(operand.shape), operand.dtype)
+        fill(_view(storage, operand.shape, layout), operand.period.bits)
+        return storage
     bits = operand.bits
     if layout.lazy:
         bits = encode(
@@ -80,6 +87,14 @@ def storage_of(operand: Array, layout: Layout) -> Data:
     storage = filler(extent, operand.dtype)
     np.ndarray(shape, storage.dtype, storage, offset, strides)[...] = bits
     return storage.reshape(layout.parent) if isinstance(layout, Piece) else storage
+
+
+def same_bytes(first: Data, second: Data) -> bool:
+    if first.nbytes != second.nbytes or first.nbytes <= _MOST_COPIED:
+        return first.tobytes() == second.tobytes()
+    a, b = (x.reshape(-1).view(np.uint8) for x in (np.ascontiguousarray(first), np.ascontiguousarray(second)))
+    parts = (slice(start, start + _MOST_COPIED) for start in range(0, a.size, _MOST_COPIED))
+    return all(a[part].tobytes() == b[part].tobytes() for part in parts)
 
 
 class Placed:
@@ -124,12 +139,12 @@ class Placed:
         if after.dtype == before.dtype and after.shape == before.shape:
             shape = self.operand.shape
             _view(after, shape, self.layout)[...] = _view(before, shape, self.layout)
-        return 0 if after.tobytes() == before.tobytes() else self.changes()[1]
+        return 0 if same_bytes(after, before) else self.changes()[1]
 
     def changes(self) -> tuple[int, int]:
         """How many elements of the storage differ from before: inside the view, and outside it."""
         before, after = self._before, bits_of(self.base)
-        if after.tobytes() == before.tobytes():
+        if same_bytes(after, before):
             return 0, 0
         if self.layout is PLAIN and after.shape != before.shape:
             return max(before.size, 1), 0

@@ -8,10 +8,11 @@ import numpy as np
 from torchstone.accuracy.compare import compare
 from torchstone.accuracy.expected import Expected, exact
 from torchstone.core import dtypes
-from torchstone.core.arrays import array, decode, read
+from torchstone.core.arrays import array, bits_of, decode, read
 from torchstone.core.errors import describe_exception
 from torchstone.core.layouts import PLAIN
-from torchstone.core.placement import Placed, storage_of
+from torchstone.core.placement import Placed, same_bytes, storage_of
+from torchstone.core.tiling import Tiled
 from torchstone.device.device import Device, Upload
 
 UNPLACED, UNREAD = "the operand could not be placed", "the result could not be read"
@@ -59,6 +60,10 @@ def _wrong_metadata(device: Device, placed: Placed) -> str | None:
 def _wrong_values(placed: Placed) -> str | None:
     """A view that is only sizes and strides is right if its storage is. Reading it would judge the copy."""
     operand, tensor, sent = placed.operand, placed.tensor, placed.operand.data
+    if isinstance(operand, Tiled):  # too large to decode
+        is_view = placed.is_strided_view
+        bits = storage_of(operand, placed.layout) if is_view else operand.bits
+        return None if same_bytes(bits_of(placed.base if is_view else tensor), bits) else "comes back changed"
     if placed.is_strided_view:
         tensor, sent = placed.base, decode(storage_of(operand, placed.layout), operand.dtype)
     if operand.dtype in dtypes.FLOAT8:

@@ -10,8 +10,10 @@ import torch
 
 from torchstone.accuracy.compare import wrong_elements
 from torchstone.accuracy.expected import Expected, Satisfies, Unverifiable, within
+from torchstone.accuracy.tiled_results import pieces
 from torchstone.core import dtypes, numerics
-from torchstone.core.arrays import Array, leaves, map_leaves, read
+from torchstone.core.arrays import Array, bits_of, leaves, map_leaves, read
+from torchstone.core.dtypes import Data
 from torchstone.core.layouts import PLAIN
 from torchstone.core.vocabulary import Symptom
 from torchstone.device.device import Device, Run
@@ -51,13 +53,17 @@ def _admitted(want: Expected, index: tuple[int, ...]) -> Iterator[tuple[Any, Any
         yield from _admitted(other, index)
 
 
-def _elements(name: str, got: Array, want: Expected, first_row: int = 0) -> Iterator[str]:
+def _elements(
+    name: str, got: Array, want: Expected, first_row: int = 0, taken_at: tuple[Data, ...] = ()
+) -> Iterator[str]:
+    """`got` begins at a row of the result, or is a list of its elements that were `taken_at` some indices."""
     places = np.argwhere(wrong_elements(got, want))
     for chosen in (
         np.unique(np.linspace(0, len(places) - 1, _MOST_ELEMENTS, dtype=int)) if len(places) else ()
     ):
         index = tuple(map(int, places[chosen]))
         where = (index[0] + first_row, *index[1:]) if index else ()
+        where = tuple(int(along[index]) for along in taken_at) or where
         admitted = list(_admitted(want, index))
         value, found = admitted[0][0], got.data[index].item()
         element = f"element({name}, {where})"
@@ -122,13 +128,19 @@ class Assertions:
             yield f"assert isinstance({name}, torch.Tensor), {name}"
             return
         repeats = self._run.call.repeats
-        shape = (want.shape[0] * repeats, *want.shape[1:]) if repeats > 1 else want.shape
+        shape = (want.shape[0] * repeats, *want.shape[1:]) if repeats > 1 else want.whole or want.shape
         for attribute, wanted in (("dtype", want.dtype), ("shape", shape)):
             if getattr(got, attribute) != wanted:
                 yield f"assert {name}.{attribute} == {wanted}, {name}.{attribute}"
                 return
         for mismatch in self._inspection.placement(got, want, is_operand):
             yield self._placement(name, want, mismatch.symptom)
+        if want.whole:
+            each = (
+                list(_elements(name, x.got, x.want, taken_at=x.places)) for x in pieces(bits_of(got), want)
+            )
+            yield from next(filter(None, each), ())
+            return
         for row, block in distinct_blocks(got, repeats) if repeats > 1 else [(0, read(got))]:
             if lines := list(_elements(name, block, want, row)):
                 yield from lines

@@ -11,10 +11,11 @@ from torchstone.accuracy.expected import Expected, Raises
 from torchstone.catalogue.calls import DEVICE, Call, Place
 from torchstone.core.arrays import Array, map_leaves
 from torchstone.core.errors import printable
-from torchstone.core.layouts import PLAIN
+from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.pieces import Piece, subscript
 from torchstone.core.placement import Placed, storage_of
 from torchstone.core.slicing import slicing
+from torchstone.core.tiling import Tiled
 from torchstone.core.vocabulary import Symptom
 from torchstone.device.device import Device, Run
 from torchstone.device.modes import without_modes
@@ -32,6 +33,17 @@ _HELPERS = {
     "unpack": """
 def unpack(dtype, shape, text):
     return torch.frombuffer(bytearray(zlib.decompress(base64.b64decode(text))), dtype=dtype).reshape(shape)
+""",
+    "tile": """
+def tile(period, shape, strides=None, offset=0, stored=None):
+    \"\"\"A storage in which a tensor of this shape repeats `period` along each dimension.\"\"\"
+    for dim, size in enumerate(shape):
+        period = period.index_select(dim, torch.arange(size) % period.shape[dim])
+    if strides is None:
+        return period
+    storage, kept = torch.ones(stored, dtype=period.dtype), [slice(None if step else 1) for step in strides]
+    storage.as_strided(shape, strides, offset)[tuple(kept)] = period[tuple(kept)]
+    return storage
 """,
     "element": """
 def element(tensor, index):
@@ -77,10 +89,18 @@ def read_back(result):
 _JUST_RUN = (Symptom.RAISED, Symptom.CRASHED, Symptom.TIMEOUT)
 
 
+def _storage(operand: Array, layout: Layout) -> str:
+    if not isinstance(operand, Tiled):
+        return source.tensor(storage_of(operand, layout), operand.dtype)
+    shape, period = operand.shape, source.tensor(operand.period.bits, operand.dtype)
+    view = "" if layout is PLAIN else f", {layout.strides(shape)}, {layout.offset}, {layout.extent(shape)}"
+    return f"tile({period}, {shape}{view})"
+
+
 def _operand(name: str, placed: Placed, repeats: int, *, kept: bool, sliced: bool) -> Iterator[str]:
     """`kept` leaves a copy on the host, to compare the memory with afterwards."""
     operand, layout = placed.operand, placed.layout
-    values = source.tensor(storage_of(operand, layout), operand.dtype)
+    values = _storage(operand, layout)
     if operand.batched and repeats > 1:
         values += f".repeat({repeats}{', 1' * (operand.ndim - 1)})"
     if kept:
@@ -202,7 +222,9 @@ def _preamble(device: Device, imports: Sequence[str], body: str) -> Iterator[str
         yield "torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = False"
         for half in ("fp16", "bf16"):
             yield f"torch.backends.cuda.matmul.allow_{half}_reduced_precision_reduction = False"
-    yield from (f"\n{text}".rstrip() for name, text in _HELPERS.items() if f"{name}(" in body)
+    yield from (
+        f"\n{text}".rstrip() for name, text in _HELPERS.items() if re.search(rf"(?<![\w.]){name}\(", body)
+    )
 
 
 def script(

@@ -16,6 +16,7 @@ from torchstone.core.pieces import Piece
 from torchstone.core.vocabulary import Symptom
 from torchstone.explain.bisection import least_failing
 from torchstone.explain.conjunction import Conjunction
+from torchstone.explain.recorded_sizes import shrink_sizes
 from torchstone.explain.trials import Retrace, Trials
 from torchstone.judge.errands import Finding
 
@@ -67,6 +68,8 @@ class Shrinker:
         """The conditions. The call is left in `trials.best`."""
         if self._call.point:
             return self._of_combination()
+        if self._call.resizable:
+            return [*shrink_sizes(self._trials), *self._layouts()]
         found = [*self._repeats(), *self._form(), *self._layouts()]
         if self._own and self._call.repeats == 1:
             found += self._keywords()

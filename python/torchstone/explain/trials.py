@@ -17,6 +17,7 @@ from torchstone.profile.claims import Claims
 _MOST_TRIALS = 150
 #: In all trials together. A combination may be large in its every trial, and is cheap for its size.
 _MOST_ELEMENTS, _MOST_COMBINED = 2**24, 2**27
+_MOST_RECORDED = 2**29
 _CONFIRMATIONS = 4
 
 
@@ -72,6 +73,8 @@ class Trials:
         self.trail: list[Finding] = []
         self._trials = _MOST_TRIALS
         self._elements = _MOST_COMBINED if first.call.point else _MOST_ELEMENTS
+        if first.call.resizable:
+            self._elements = _MOST_RECORDED
         # A defect that the CPU shares must still shrink, so the CPU vouches only if it passes this call.
         self._host_vouches = (
             not device.is_cpu and self._affords(first.call) and self._host_passes(first.call, first.reference)

@@ -13,7 +13,7 @@ from torchstone.core import dtypes, ids, layouts
 from torchstone.core.arrays import array, bits_of, read, tensor_of
 from torchstone.core.placement import poison
 from torchstone.core.vocabulary import Capability, Level, OracleKind, Symptom
-from torchstone.judge.scope import each, once, operators
+from torchstone.judge.scope import each, of_models, once, operators
 from torchstone.judge.tensors import check_tensor
 from torchstone.operators import catalogue, reference
 from torchstone.operators.gradients.gradient_oracles import backward, backward_of_rows, forward

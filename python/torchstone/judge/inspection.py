@@ -9,6 +9,7 @@ import torch
 
 from torchstone.accuracy.compare import compare, nearest_to_bound, repeated_extent, scalar_extent
 from torchstone.accuracy.expected import Expected, Mismatch, Reference, Satisfies, Unverifiable
+from torchstone.accuracy.tiled_results import compare_tiled
 from torchstone.catalogue.calls import Form
 from torchstone.core import layouts
 from torchstone.core.arrays import Array, array, bits_of, decode, leaves, read
@@ -190,6 +191,8 @@ class Inspection:
         if self._call.repeats > 1:
             return self._repeated_values(got, want)
         bits = bits_of(got)
+        if want.whole:
+            return compare_tiled(bits, got.dtype, want)
         content = (got.dtype, bits.shape, bits.tobytes()) if bits.nbytes <= _REMEMBERED else None
         if content in want.accepted:
             return []

@@ -36,6 +36,7 @@ class Scope:
     subjects: Callable[[], Iterable[str]] | None = None
     dtypes: Collection[torch.dtype] = ()
     if_batch_invariant: bool = False
+    of_models: bool = False
 
     @property
     def hardware(self) -> set[Hardware]:
@@ -85,6 +86,11 @@ def operators(
 def once(**options: Unpack[Options]) -> Scope:
     """Make a test a single case, `suite/axis`."""
     return Scope(None, **options)
+
+
+def of_models(**options: Unpack[Options]) -> Scope:
+    """Make a test one case, `suite/operator/dtype/model`, for what each model calls. `subject` is its file or name."""
+    return Scope(None, of_models=True, **options)
 
 
 def each(

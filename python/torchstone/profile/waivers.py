@@ -12,7 +12,7 @@ import msgspec
 from torchstone.core import globs, ids
 from torchstone.core.errors import NoMatchError, suggestion
 from torchstone.core.extent import Extent, total
-from torchstone.core.results import COMBINATIONS, FOREIGN_SUITES, Failure, Waived
+from torchstone.core.results import COMBINATIONS, FOREIGN_SUITES, MODELS, Failure, Waived
 from torchstone.core.vocabulary import BETWEEN_FACTS, Symptom
 from torchstone.profile.model import Profile, Waiver
 
@@ -137,9 +137,9 @@ class Waivers:
         return _table((rule for rule in self._rules if rule.strict), lambda rule: frozenset(rule.symptoms))
 
     def require_matches(self, catalogue: Collection[str]) -> None:
-        """Refuse a waiver for cases that do not exist, whatever was selected."""
+        """Refuse a waiver for cases that do not exist, whatever was selected. Any model may be recorded."""
         tables = self._required.cases.values
-        own = [text for text in tables if text.partition("/")[0] not in FOREIGN_SUITES]
+        own = [text for text in tables if text.partition("/")[0] not in (*FOREIGN_SUITES, MODELS)]
         unmatched = [text for text in own if "*" not in text and text not in catalogue]
         if unmatched := unmatched or globs.unmatched((text for text in own if "*" in text), catalogue):
             first, rule = unmatched[0], next(iter(tables[unmatched[0]].values.values()))[0]

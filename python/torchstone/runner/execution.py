@@ -101,7 +101,10 @@ class Execution:
                 if op.name not in names:
                     problem = f"{op} has no independent rows of floats, in which to test batch invariance"
                     raise NoMatchError(problem, "batch_invariant")
-        return exclusions.excluded(profile, plan.all_cases(backend)) if profile.exclusions else {}
+        recorded = self.cases if self.options.selection.models else []
+        return (
+            exclusions.excluded(profile, [*plan.all_cases(backend), *recorded]) if profile.exclusions else {}
+        )
 
     def require_cases(self) -> None:
         selection = self.options.selection
@@ -216,11 +219,11 @@ class Execution:
 def _task(case: Case, patterns: ids.Patterns, timeout: float) -> Task:
     named = [pattern.subcase for pattern in patterns.about(case.id)]
     whole = not named or None in named or case.test.suite == CONTROLS
-    only = None if whole else tuple(filter(None, named))
+    only = case.only if whole else tuple(filter(None, named))
     test = case.test
     job = Job(case.id, test.suite, test.axis, case.op_name, case.dtype_name, only, subject=case.subject)
     timeout_factor = max(test.scope.timeout_factor, _FULL_PATIENCE if case.level is Level.FULL else 1)
-    return Task(job, timeout * timeout_factor, test.scope.alone)
+    return Task(job, timeout * timeout_factor, test.scope.alone or case.alone)
 
 
 def _start_method(device_type: str) -> str:

@@ -12,10 +12,12 @@ import torch
 from torchstone.catalogue.operator import Operator
 from torchstone.core import dtypes, ids
 from torchstone.core.discovery import SUITES
-from torchstone.core.errors import unknown
+from torchstone.core.errors import UsageError, unknown
 from torchstone.core.results import COMBINATIONS, CONTROLS, EXTRA, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.judge.scope import Scope
+from torchstone.models import recordings
+from torchstone.models.replay.model_cases import cases_of, slices_of
 from torchstone.operators.families import catalogue
 from torchstone.operators.names import resolve
 from torchstone.profile.claims import Claims
@@ -37,6 +39,10 @@ class Case:
     op: Operator | None = None
     dtype: torch.dtype | None = None
     subject: str | None = None
+    #: At this level it has only these subcases.
+    only: tuple[str, ...] | None = None
+    #: It takes so much memory that no other case may run beside it.
+    alone: bool = False
 
     @property
     def level(self) -> Level:
@@ -92,7 +98,23 @@ def controls() -> list[Case]:
 @cache
 def all_cases(backend: str) -> list[Case]:
     """The whole catalogue for a device."""
-    return _cases(backend, list(tests().values()), None)
+    return _cases(backend, list(tests().values()), None) + _model_cases(
+        recordings.shipped_names(), sliced=False
+    )
+
+
+def _model_cases(sources: Sequence[str], *, sliced: bool) -> list[Case]:
+    (test,) = (test for test in tests().values() if test.scope.of_models)
+    cases: dict[str, Case] = {}
+    for source in dict.fromkeys(sources):
+        for found in cases_of(source).values():
+            if found.id in cases:
+                raise UsageError(f"{cases[found.id].subject} and {source} both have the name {found.model}")
+            only = tuple(f"{x}*" for x in slices_of(source).get(found.id, ())) if sliced else None
+            if only != ():
+                alone = not sliced and found.is_large
+                cases[found.id] = Case(found.id, test, found.op, found.dtype, source, only, alone)
+    return list(cases.values())
 
 
 def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator] | None) -> list[Case]:
@@ -114,7 +136,7 @@ def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator]
                 for name in test.scope.subjects()
                 for dtype in test.scope.dtypes
             ]
-        elif test.scope.applies is None:
+        elif test.scope.applies is None and not test.scope.of_models:
             cases.append(Case(f"{test.suite}/{test.axis}", test))
     return cases
 
@@ -150,9 +172,16 @@ def select(backend: str, selection: Selection, batch_invariant: Collection[str] 
         and (not selection.hardware or test.scope.hardware.intersection(selection.hardware))
         and (not patterns or test.suite in named or any("*" in name for name in named))
     ]
+    cases = [] if selection.models else _cases(backend, listed, operators or None)
+    if selection.models and selection.level is Level.SMOKE:
+        raise UsageError("--model replays all of a model's calls, so it does not go with --level smoke")
+    if any(test.scope.of_models for test in listed):
+        sliced = not selection.models and selection.level is not Level.FULL
+        replayed = _model_cases(selection.models or recordings.shipped_names(), sliced=sliced)
+        cases += [case for case in replayed if not operators or _is_about(case, operators)]
     chosen = [
         case
-        for case in _cases(backend, listed, operators or None)
+        for case in cases
         if (selection.level.includes(case.level) or case.test.axis == explored)
         and (not case.test.scope.if_batch_invariant or case.op_name in batch_invariant)
         and (not types or case.dtype in types)
@@ -160,6 +189,11 @@ def select(backend: str, selection: Selection, batch_invariant: Collection[str] 
     ]
     index, count = selection.shard or (1, 1)
     return chosen[index - 1 :: count]
+
+
+def _is_about(case: Case, operators: Collection[Operator]) -> bool:
+    """One operator judges the recorded calls of all its variants, such as those of `div`."""
+    return case.op is not None and any(op.name == case.op.name for op in operators)
 
 
 def case_patterns(selection: Selection) -> ids.Patterns:

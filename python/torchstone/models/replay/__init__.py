@@ -1,0 +1,1 @@
+"""Turns a recorded call into a call with operands and a reference, at its real size."""
