@@ -1,0 +1,1 @@
+"""Records the shipped models from their configurations. Nothing is downloaded."""
