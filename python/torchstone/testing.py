@@ -10,9 +10,10 @@ import torch
 from torchstone.core.errors import AbsentError
 from torchstone.device import gate
 from torchstone.device.lock import DeviceLock, run_with_gpu_lock
+from torchstone.support.kernel_check import KernelReport, check_kernel
 
 __all__ = [
-    "DeviceLock", "has_cuda", "has_cuda_capability", "has_cudnn", "has_device", "has_gpu", "has_mps",
+    "DeviceLock", "KernelReport", "check_kernel", "has_cuda", "has_cuda_capability", "has_cudnn", "has_device", "has_gpu", "has_mps",
     "has_nccl", "has_rocm", "has_several_gpus", "has_xpu", "run_with_gpu_lock",
 ]  # fmt: skip
 

@@ -121,6 +121,8 @@ class Record(msgspec.Struct, omit_defaults=True):
     kernel_calls: int = 0
     #: How many of a model's calls ran at less than their recorded size.
     cut_down: int = 0
+    #: By ATen overload, how many calls reached a kernel that an import put in the place of PyTorch's.
+    overrides: dict[str, int] = {}
 
     @property
     def reruns(self) -> list[str]:

@@ -15,12 +15,13 @@ from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import Array, bits_of, leaves, map_leaves, read
 from torchstone.core.dtypes import Data
 from torchstone.core.layouts import PLAIN
-from torchstone.core.vocabulary import Symptom
+from torchstone.core.vocabulary import Capability, Symptom
 from torchstone.device.device import Device, Run
 from torchstone.device.modes import without_modes
 from torchstone.explain import source
 from torchstone.explain.trials import Witness, observe
 from torchstone.judge.inspection import Inspection, distinct_blocks
+from torchstone.kernels.kernel_device import KernelDevice
 from torchstone.profile.claims import Claims
 
 _MOST_ELEMENTS, _MOST_LINES = 3, 12
@@ -83,7 +84,9 @@ class Assertions:
         assert witness.run is not None
         self._device, self._claims, self._witness, self._variables = device, claims, witness, variables
         self._run: Run = witness.run
-        self._inspection = Inspection(device, self._run, claims.disclaimed)
+        self._is_kernel = isinstance(device, KernelDevice)
+        free = {Capability.MEMORY_FORMAT} if self._is_kernel else set()
+        self._inspection = Inspection(device, self._run, claims.disclaimed | free)
 
     def lines(self) -> list[str]:
         run, expected = self._run, self._witness.reference
@@ -105,7 +108,7 @@ class Assertions:
             placed = run.operands[operand]
             checks += self._tree(self._variables[id(placed)], placed.tensor, want, is_operand=True)
         checks += self._memory() if run.call.repeats == 1 else ()
-        if not checks and not before:
+        if not checks and not before and not (self._is_kernel and run.call.derived_from):
             checks = list(self._as_on_the_cpu(result))
         return found + checks[:_MOST_LINES]
 

@@ -18,10 +18,13 @@ from torchstone.device.lockstep import Lockstep
 from torchstone.explain.repeating import LOSSES, REPEAT, REPEATABLE, Rate, measure
 from torchstone.explain.script import script, transcript
 from torchstone.explain.shrinking import Shrinker
-from torchstone.explain.trials import Retrace, Trials, Witness, elements, observe
+from torchstone.explain.trials import KernelTrials, Retrace, Trials, Witness, elements, observe
 from torchstone.judge.errands import Purpose
 from torchstone.judge.expect import Expect, Stop
 from torchstone.judge.findings import Job
+from torchstone.kernels import procedures
+from torchstone.kernels.kernel_device import KernelDevice
+from torchstone.kernels.subject import Subject
 from torchstone.profile.claims import Claims
 
 #: The subcases that are there to follow another, whose trace may be what spoils them.
@@ -30,13 +33,20 @@ _MISSING = re.compile(r"Could not run '(aten::[\w.]+)'")
 _MOST_WATCHED, _MOST_REPLAYED = 2**22, 2**13
 #: To find an intermittent kernel, a call is made so often that it should fail so many times.
 _TRIES_PER_FAILURE = 4
+_PROCEDURES: dict[object, str] = {
+    procedures.after_other_data: "after a call with other values in the same tensors",
+    procedures.after_other_scalars: "after a call with other scalars",
+    procedures.before_other_data: "followed by a call with other tensors",
+}
 
 
 def _tensors(reference: Reference) -> list[Expected]:
     return [x for x in reference.outputs if isinstance(x, Expected)]
 
 
-def _shrink(trials: Trials | Retrace) -> list[str]:
+def _shrink(trials: Trials | Retrace, subject: Subject | None) -> list[str]:
+    if subject:
+        return Shrinker(trials, own=True).shrink()
     call, reference = trials.best.call, trials.best.reference
     own = reference in (call.expected, call.oracle_cache.get(call.op)) and not call.derived_from
     return Shrinker(trials, own=own and call.function in (call.op.function, *call.op.forms.values())).shrink()
@@ -56,6 +66,7 @@ class Explaining(Expect):
         super().__init__(job, device, claims, announce)
         assert job.explain is not None
         self._failure: Failure = job.explain
+        self._subject = device.subject if isinstance(device, KernelDevice) else None
         self._imports, self._earlier = imports, deque[Call](maxlen=4)
         #: The first small call with other arguments that passed when the case was judged.
         self._sound: tuple[Call, Reference] | None = None
@@ -142,8 +153,10 @@ class Explaining(Expect):
             conditions = ["after the same call with other scalars or data"]
         elif errand.purpose is Purpose.SHRINK and not isinstance(reference.result, Raises):
             seed = ids.seed(self._job.id, call.label)
-            trials = Trials(self.device, self.claims, witness, seed, lambda: self._announce(call.label))
-            conditions = _shrink(trials)
+            kind: Any = KernelTrials if self._subject else Trials
+            trials = kind(self.device, self.claims, witness, seed, lambda: self._announce(call.label))
+            conditions = _shrink(trials, self._subject)
+            conditions += [_PROCEDURES[call.procedure]] if call.procedure else []
             if not trials.hold(with_passes=bool(conditions)):
                 return self._unshrunk(witness)
             if trials.best is not witness and self._is_spoiled():
@@ -153,9 +166,9 @@ class Explaining(Expect):
         return self._written(witness, conditions, earlier, self._kernel(witness))
 
     def _confirm(self, first: Witness, earlier: Sequence[Call]) -> Explanation | None:
-        retrace = Retrace(first, self._job.errand.trail)
+        retrace = Retrace(first, self._job.errand.trail, self._subject)
         if self._job.errand.trail:
-            _shrink(retrace)
+            _shrink(retrace, self._subject)
         if not self._fails(retrace.best, earlier, 1):
             return None
         return Explanation(first.call.label, repr(retrace.best.call), first.mismatch.message)
@@ -177,10 +190,16 @@ class Explaining(Expect):
         raised = self._witness and self._witness.mismatch.symptom is Symptom.RAISED
         return not raised or self.device.is_cpu or self.device.works(self.claims.probe_dtype)
 
+    def _work(self, call: Call) -> int:
+        """In elements. A user's kernel may be interpreted, and is repeated as if it were far larger."""
+        if not self._subject:
+            return elements(call)
+        return round(2**17 * self._subject.cost([x.shape for x in call.operands]))
+
     def _rate(self, first: Witness, earlier: Sequence[Call] = (), *, thorough: bool = False) -> Rate:
         return measure(
             lambda number: self._fails(first, earlier, number),
-            elements(first.call),
+            self._work(first.call),
             can_go_on=self._device_lasts,
             thorough=thorough,
         )
@@ -235,6 +254,8 @@ class Explaining(Expect):
         return Explanation(name, shown, message, tuple(conditions), kernel, text, repeats=repeats)
 
     def _kernel(self, witness: Witness, tries: int = 1) -> str | None:
+        if self._subject:  # the user's kernel is the one that is wrong
+            return None
         call, raises = witness.call, witness.mismatch.symptom is Symptom.RAISED
         # With a backend written in Python, an error that passes through a mode in a backward pass aborts.
         if raises and (name := _MISSING.search(witness.mismatch.message)):

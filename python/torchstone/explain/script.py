@@ -20,9 +20,10 @@ from torchstone.core.vocabulary import Symptom
 from torchstone.device.device import Device, Run
 from torchstone.device.modes import without_modes
 from torchstone.device.process_state import undone
-from torchstone.explain import source
+from torchstone.explain import kernel_script, source
 from torchstone.explain.assertions import Assertions
 from torchstone.explain.trials import Witness
+from torchstone.kernels.kernel_device import KernelDevice
 from torchstone.profile.claims import Claims
 
 MOST_BYTES = 4 * 2**20
@@ -146,7 +147,9 @@ def _call(
     args, kwargs = map_leaves(argument, (call.args, call.kwargs))
     if run.outs:
         kwargs["out"] = tuple(out.tensor for out in run.outs) if call.several_outs else run.outs[0].tensor
-    if path := source.path_of(call.function, call.op.name):
+    if isinstance(device, KernelDevice):
+        lines = kernel_script.statements(device, run, names)
+    elif path := source.path_of(call.function, call.op.name):
         lines = [f"result = {names.call(path, args, kwargs)}"]
     else:
         lines = source.statements(call.function, args, kwargs, names)
@@ -170,6 +173,8 @@ def _body(device: Device, claims: Claims, witness: Witness, earlier: Sequence[Ca
     symptom, checks = witness.mismatch.symptom, ["read_back(result)"]
     if symptom not in (*_JUST_RUN, Symptom.NOT_RAISED):
         checks = Assertions(device, claims, witness, _variables(witness.run)).lines() if witness.run else []
+        if isinstance(device, KernelDevice) and device.is_guarded and symptom is Symptom.OUTSIDE_VIEW:
+            checks.insert(0, kernel_script.GUARD_CHECK)
         if not any(re.match(r"assert |check\(|unchanged\(", line) for line in checks):
             raise source.UnscriptableError("nothing that torch alone can check is wrong")
     lines = []
@@ -210,12 +215,16 @@ def _preamble(device: Device, imports: Sequence[str], body: str) -> Iterator[str
         yield "import contextlib"
     if re.search(r"\b(inf|nan)\b", body):
         yield "from math import inf, nan"
+    if isinstance(device, KernelDevice):
+        yield from kernel_script.before_imports(device)
     yield "import torch"
     for module, _, function in (text.partition(":") for text in imports):
         is_name = all(part.isidentifier() for part in module.split("."))
         yield f"import {module}" if is_name else f"__import__({module!r})"
         if function:
             yield f"{module}.{function}()"
+    if isinstance(device, KernelDevice):
+        yield from kernel_script.definitions(device, body)
     yield f"\ndevice = torch.device({str(device.torch)!r})"
     yield from undone
     if device.torch.type == "cuda":

@@ -11,6 +11,10 @@ from torchstone.device.device import Device, Run
 from torchstone.device.modes import without_modes
 from torchstone.judge.errands import Finding
 from torchstone.judge.inspection import Inspection
+from torchstone.kernels.fitting import admits_layout
+from torchstone.kernels.kernel_device import KernelDevice
+from torchstone.kernels.kernel_expect import inspected
+from torchstone.kernels.subject import OVERHEAD, Subject
 from torchstone.operators.references import reference
 from torchstone.profile.claims import Claims
 
@@ -18,7 +22,8 @@ _MOST_TRIALS = 150
 #: In all trials together. A combination may be large in its every trial, and is cheap for its size.
 _MOST_ELEMENTS, _MOST_COMBINED = 2**24, 2**27
 _MOST_RECORDED = 2**29
-_CONFIRMATIONS = 4
+#: What the trials of a user's kernel may cost together, in the units of `Subject.cost`.
+_KERNEL_COST = 2000
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,8 @@ def observe(
                 Mismatch(Symptom.NOT_RAISED, "the call is invalid, but it returned")
             ]
         device.execute(run)
+        if isinstance(device, KernelDevice):
+            return run, inspected(device, claims, run, expected)[1]
         return run, Inspection(device, run, claims.disclaimed).mismatches(expected)
     except Exception as error:
         # A call whose operands cannot be placed says nothing about the operator.
@@ -56,6 +63,8 @@ def observe(
 
 
 class Trials:
+    _ASKS_HOST, _CONFIRMATIONS = True, 4
+
     def __init__(
         self,
         device: Device,
@@ -77,7 +86,10 @@ class Trials:
             self._elements = _MOST_RECORDED
         # A defect that the CPU shares must still shrink, so the CPU vouches only if it passes this call.
         self._host_vouches = (
-            not device.is_cpu and self._affords(first.call) and self._host_passes(first.call, first.reference)
+            self._ASKS_HOST
+            and not device.is_cpu
+            and self._affords(first.call)
+            and self._host_passes(first.call, first.reference)
         )
 
     def _affords(self, call: Call) -> bool:
@@ -130,7 +142,7 @@ class Trials:
             self._observe(*best)[1]
             and not any(self._observe(*pair)[1] for pair in passed)
             and self._observe(*best)[1]
-            for _ in range(_CONFIRMATIONS)
+            for _ in range(self._CONFIRMATIONS)
         )
 
     def _observe(self, call: Call, expected: Reference) -> tuple[Run | None, list[Mismatch]]:
@@ -148,11 +160,42 @@ class Trials:
         return Finding.NOTHING if mismatches else Finding.PASSES
 
 
+class KernelTrials(Trials):
+    """Trials of a user's kernel stay inside its domain. They are fewer, since it may be interpreted."""
+
+    _ASKS_HOST, _CONFIRMATIONS = False, 1
+
+    def __init__(
+        self, device: KernelDevice, claims: Claims, first: Witness, seed: int, beat: Callable[[], None]
+    ) -> None:
+        super().__init__(device, claims, first, seed, beat)
+        self._subject, self._spent = device.subject, 0.0
+        self._most = max(_KERNEL_COST, 6 * self._cost(first.call))
+
+    def _cost(self, call: Call) -> float:
+        return self._subject.cost([x.shape for x in call.operands]) + (OVERHEAD if call.derived_from else 0)
+
+    def _affords(self, call: Call) -> bool:
+        self._spent += self._cost(call)
+        return self._spent <= self._most
+
+    def same_arguments(self, call: Call) -> Finding:
+        if all(admits_layout(self._subject.domain, x, call.layout_of(x)) for x in call.operands):
+            return super().same_arguments(call)
+        self.trail.append(Finding.NOTHING)
+        return Finding.NOTHING
+
+    def _try_if_valid(self, call: Call, is_valid: bool) -> Finding:
+        with without_modes():
+            remade = self._subject.remade(call) if self._affords(call) else None
+        return self._try(*remade) if remade and not isinstance(remade[1].result, Unverifiable) else Finding.NOTHING
+
+
 class Retrace:
     """Stands in for the `Trials` that left a trail. It leads to the same call, and uses no device."""
 
-    def __init__(self, first: Witness, trail: Iterable[Finding]) -> None:
-        self.best, self._trail = first, iter(trail)
+    def __init__(self, first: Witness, trail: Iterable[Finding], subject: Subject | None = None) -> None:
+        self.best, self._trail, self._subject = first, iter(trail), subject
 
     def same_arguments(self, call: Call) -> Finding:
         if (found := next(self._trail)) is Finding.FAILS:
@@ -162,5 +205,6 @@ class Retrace:
     def other_arguments(self, call: Call, *, is_valid: bool = False) -> Finding:
         if (found := next(self._trail)) is Finding.FAILS:
             with without_modes():
-                self.best = replace(self.best, call=call, reference=reference(call))
+                call, expected = (self._subject and self._subject.remade(call)) or (call, reference(call))
+                self.best = replace(self.best, call=call, reference=expected)
         return found

@@ -62,6 +62,7 @@ class Findings:
     left_changed: list[str] = field(default_factory=list)
     missing: set[Missing] = field(default_factory=set)
     kernel_calls: int = 0
+    overrides: dict[str, int] = field(default_factory=dict)
     cut_down: int = 0
     ulp: tuple[float, float] | None = None
     #: Its `script` is the script's text.

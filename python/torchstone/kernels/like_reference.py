@@ -146,6 +146,9 @@ class LikeReference(Subject):
         try:
             with_stock_kernels(_Evaluation(reference, self._example.args).run)
             names, self._halved = with_stock_kernels(_Evaluation(reference, self._example.args).traced)
+        except NoStockKernelsError:
+            problem = "an import overrides PyTorch's kernels, so the reference must be in a module of its own"
+            raise UsageError(problem) from None
         except Exception as error:
             raise UsageError(f"on the example, the reference gives {describe_exception(error)}") from error
         self.is_tiled = any(name.endswith(PRODUCTS) or "attention" in name for name in names)

@@ -64,7 +64,10 @@ def cases_of(kernel: Kernel, device_type: str) -> list[tuple[torch.dtype, str]]:
     ]
 
 
-def _imported(path: str) -> Callable[..., Any]:
+def imported(path: str) -> Any:
+    """What `MODULE:FUNCTION` names. The current directory is searched too."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
     name, _, attributes = path.partition(":")
     try:
         module = importlib.import_module(name)
@@ -95,9 +98,3 @@ def subject_of(
     except Exception as error:
         raise UsageError(f"the example gives {describe_exception(error)}") from error
     return LikeReference(function, kernel, reference, arguments)
-
-
-def imported_parts(kernel: Kernel) -> list[Any]:
-    """The kernel, and the reference and the example if it has them. The current directory is searched too."""
-    sys.path.append(os.getcwd())
-    return [_imported(path) for path in (kernel.function, kernel.reference, kernel.example) if path]

@@ -9,6 +9,7 @@ import pytest
 
 from torchstone.core import dtypes
 from torchstone.core.errors import describe_exception
+from torchstone.core.kernel import KERNEL
 from torchstone.core.results import CONTROLS, Failure
 from torchstone.core.vocabulary import Capability, Symptom
 from torchstone.device.device import Device
@@ -16,6 +17,9 @@ from torchstone.device.process_state import Leak, ProcessState
 from torchstone.explain.explaining import Explaining
 from torchstone.judge.expect import Expect, Stop
 from torchstone.judge.findings import Findings, Job
+from torchstone.kernels.kernel_device import KernelDevice
+from torchstone.kernels.kernel_expect import KernelExpect, run_case
+from torchstone.kernels.subject import Subject
 from torchstone.operators.families import catalogue
 from torchstone.profile.claims import Claims
 from torchstone.runner.plan import tests
@@ -43,7 +47,10 @@ class CasePlugin:
         jobs: Iterator[Job],
         announce: Callable[[str], None],
         deliver: Callable[[Findings], None],
+        subject: Subject | None = None,
     ) -> None:
+        """`subject` is the kernel of `torchstone check`."""
+        self._kernel_device = KernelDevice(device, subject) if subject else None
         self._device, self._claims, self._imports = device, claims, imports
         self._jobs, self._announce, self._deliver = jobs, announce, deliver
         self._state, state.on_leak = state, self._note_leak
@@ -64,6 +71,9 @@ class CasePlugin:
         files = {test.path: _SuiteFile.from_parent(session, path=test.path) for test in tests().values()}
         signatures: dict[object, Any] = {}
         for job in self._jobs:
+            if job.suite == KERNEL:
+                self._run_kernel_case(job)
+                continue
             test = tests()[job.suite, job.axis]
             kind = partial(Explaining, imports=self._imports) if job.explain else Expect
             self._job, self._expect = job, kind(job, self._device, self._claims, self._announce)
@@ -78,6 +88,16 @@ class CasePlugin:
             self._end_case(job, self._expect.findings)
             self._deliver(self._expect.findings)
         return True
+
+    def _run_kernel_case(self, job: Job) -> None:
+        assert self._kernel_device is not None
+        kind = partial(Explaining, imports=self._imports) if job.explain else KernelExpect
+        self._job, self._expect = job, kind(job, self._kernel_device, self._claims, self._announce)
+        self._is_running = True
+        self._succeeds(run_case, expect=self._expect, dtype=dtypes.parse(job.dtype or ""))
+        self._is_running = False
+        self._state.end_case()
+        self._deliver(self._expect.findings)
 
     def _run(self, item: pytest.Function, job: Job) -> None:
         """pytest's own protocol, less its reports, which take longer than most cases and would go unread."""

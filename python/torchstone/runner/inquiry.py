@@ -38,6 +38,8 @@ class Experience:
     culprits: list[Task] = field(default_factory=list)
     reruns: int = 0
     searches: int = 0
+    #: False where it would take too long to look for the earlier calls that a failure needs.
+    searches_history: bool = True
 
 
 @dataclass(frozen=True)
@@ -102,7 +104,7 @@ class Inquiry:
         found = yield from (self._repeat_loss() if self._is_loss else self._repeat())
         if self._rate.failures or not self._rate.repeats:
             return found
-        if self._experience.reruns >= _MOST_RERUNS:
+        if self._experience.reruns >= _MOST_RERUNS or not self._experience.searches_history:
             return self._stated("not by itself, or intermittent: did not fail again in a new process")
         self._experience.reruns += 1
         return (yield from self._rerun_case())

@@ -16,7 +16,7 @@ from torchstone.runner.writes import Writes
 #: Modules, and packages with all their modules.
 _GUARDED = (
     "core", "accuracy", "catalogue", "operators.references", "device",
-    "profile.claims", "models.replay", "judge", "explain", "runner", "support",
+    "profile.claims", "models.replay", "judge", "kernels", "explain", "runner", "support",
 )  # fmt: skip
 
 

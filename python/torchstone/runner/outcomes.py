@@ -62,6 +62,7 @@ def conclude(
     record.left_changed, record.explored = sorted(result.left_changed), result.explored
 
     record.kernel_calls, record.cut_down = result.kernel_calls, result.cut_down
+    record.overrides = result.overrides
     if failures:
         record.missing = sorted(result.missing)
         record.outcome = Outcome.FAILED

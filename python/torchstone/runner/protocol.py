@@ -9,6 +9,9 @@ from multiprocessing.sharedctypes import RawArray, RawValue
 from torchstone.core.kernel import Kernel
 from torchstone.profile.model import Profile
 
+#: In the message of `Unavailable`, what precedes a fault in the arguments of `check`.
+BAD_KERNEL = "cannot check the kernel: "
+
 
 @dataclass(frozen=True)
 class Setup:

@@ -16,6 +16,7 @@ from _pytest.config import default_plugins
 from torchstone.core import float_errors, host, numerics
 from torchstone.core.discovery import SUITES
 from torchstone.core.errors import UnverifiedError
+from torchstone.core.kernel import OVERRIDES
 from torchstone.core.results import LEFT_AT_IMPORT, Failure
 from torchstone.core.vocabulary import Symptom
 from torchstone.device import gate, heap, scratch
@@ -28,11 +29,12 @@ from torchstone.judge.findings import Findings, Job
 from torchstone.operators.families import load_oracles
 from torchstone.operators.patches import following_patches, pytorch_functions
 from torchstone.profile.claims import Claims
-from torchstone.runner import overrides
+from torchstone.runner import kernel_worker, overrides
 from torchstone.runner.adapting import adapt
 from torchstone.runner.case_plugin import CasePlugin
 from torchstone.runner.integrity import Fingerprint, guarded_modules
 from torchstone.runner.isolation import isolate, sealed_pytest
+from torchstone.runner.override_counts import OverrideCounts
 from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
 from torchstone.runner.twin import Twin
 
@@ -65,20 +67,30 @@ def serve(
     float_errors.ignore()
     scratch.assigned.set(scratch.beside(output))
     claims, fingerprint = Claims(setup.profile), Fingerprint()
-    state, twin = ProcessState(), Twin([connection])
+    state, counts = ProcessState(), OverrideCounts(setup.backend.partition(":")[0])
     try:
-        with following_patches():
+        kernel_worker.import_reference(setup.kernel)
+    except UnverifiedError as error:
+        connection.send(Unavailable(str(error)))
+        return
+    twin = Twin([connection])
+    try:
+        with following_patches(), counts.watching():
             load_installed_backends()
             device = gate.load_device(setup.backend, setup.imports, claims.probe_dtype)
             adapt(device, setup.profile)
+            parts = kernel_worker.import_parts(setup.kernel)
+        facts = gate.device_facts(device)
+        if changed := state.confine():
+            facts[LEFT_AT_IMPORT] = "; ".join(changed)
+        host.current.set(host.Host(state.aside, twin.call))
+        subject = kernel_worker.open_subject(setup.kernel, parts) if setup.kernel else None
     except UnverifiedError as error:
         twin.stop()
         connection.send(Unavailable(str(error)))
         return
-    facts = gate.device_facts(device)
-    if changed := state.confine():
-        facts[LEFT_AT_IMPORT] = "; ".join(changed)
-    host.current.set(host.Host(state.aside, twin.call))
+    if counts.names:
+        facts[OVERRIDES] = ", ".join(sorted(counts.names))
     heap.keep_freed_memory()
     gc.set_threshold(_GC_THRESHOLD)
     numerics.declared.set(setup.profile.numerics)
@@ -90,9 +102,13 @@ def serve(
     if setup.trace:
         device.watcher = device.tracer = tracer
     state.watch(device)
+    counts.take()
 
     def deliver(findings: Findings) -> None:
         findings.reached, tracer.reached = tracer.reached, set()
+        findings.overrides = counts.take()
+        if setup.kernel and findings.kernel_calls and counts.names:
+            kernel_worker.require_an_override(setup.kernel, findings)
         findings.device_lost = findings.unfinished or not (device.is_cpu or device.works(claims.probe_dtype))
         if changed := fingerprint.changes(setup.profile.numerics):
             message = f"the backend has changed Torchstone's own {', '.join(changed[:5])}"
@@ -110,7 +126,8 @@ def serve(
     options = ["--rootdir", str(SUITES), "--noconftest", "--assert=plain"]
     options += [f"-pno:{name}" for name in _UNUSED_PLUGINS]
     jobs = _jobs(connection, heartbeat)
-    sealed_pytest(options, CasePlugin(device, state, claims, gate.imported, jobs, heartbeat.beat, deliver))
+    plugin = CasePlugin(device, state, claims, gate.imported, jobs, heartbeat.beat, deliver, subject)
+    sealed_pytest(options, plugin)
     twin.stop()
 
 
