@@ -67,7 +67,7 @@ class Array:
 
     def __repr__(self) -> str:
         kind = dtypes.name_of(self.dtype) + ("" if self.layout is PLAIN else f", {self.layout.name}")
-        if self.size <= 4:
+        if self.size == self.data.size <= 4:
             return f"tensor({literal(self.data.tolist())}, {kind})"
         return f"tensor(shape={list(self.shape)}, {kind})"
 

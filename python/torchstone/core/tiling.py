@@ -38,6 +38,9 @@ class Tiled(Array):
             period if period.shape == whole else cls(period.data, period.dtype, host=period.host, whole=whole)
         )
 
+    def __repr__(self) -> str:
+        return super().__repr__()
+
     @property
     def period(self) -> Array:
         return Array(self.data, self.dtype)

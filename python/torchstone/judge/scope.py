@@ -89,7 +89,7 @@ def once(**options: Unpack[Options]) -> Scope:
 
 
 def of_models(**options: Unpack[Options]) -> Scope:
-    """Make a test one case, `suite/operator/dtype/model`, for what each model calls. `subject` is its file or name."""
+    """Make a test one case, `suite/operator/dtype/model`, for what each model, the `subject`, calls."""
     return Scope(None, of_models=True, **options)
 
 

@@ -204,11 +204,11 @@ class Waivers:
     ) -> list[Failure]:
         """One for each subcase that does not fail as a waiver says, however many waivers say so.
 
-        Combinations are a sample, which grows with the spaces. There a pattern says where a defect may show,
+        Combinations are a sample, and so are models' calls. There a pattern says where a defect may show,
         and only a subcase that is named in full, and has run, must fail.
         """
         passing, missing = dict[str, str](), dict[str, str]()
-        is_sample = case_id.endswith(f"/{COMBINATIONS}")
+        is_sample = case_id.endswith(f"/{COMBINATIONS}") or case_id.startswith(f"{MODELS}/")
 
         def told(rule: _Rule, case: str, subcase: str) -> str:
             return f"a waiver expects {' or '.join(rule.symptoms)} of {case}:{subcase}"

@@ -1,6 +1,5 @@
 """The calls of a `models` case."""
 
-import traceback
 from collections.abc import Iterator
 
 from torchstone.catalogue.calls import Call
@@ -28,7 +27,6 @@ def recorded_calls(source: str, expect: Expect) -> Iterator[Call]:
         try:
             call = Replay(recorded, label).fitted(expect.claims.memory or DEFAULT_MEMORY)
         except UnreplayableError as error:
-            print(f"{label} is not replayed:\n{traceback.format_exc()}")
             expect.unverified(str(error))
             continue
         expect.findings.cut_down += call.label != label

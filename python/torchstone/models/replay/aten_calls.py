@@ -73,7 +73,7 @@ class TensorSpec:
 
     @property
     def may_overlap(self) -> bool:
-        """Whether elements may share places otherwise than by a stride of 0, as the windows of `unfold` do."""
+        """Whether elements may share places without a stride of 0, as the windows of `unfold` do."""
         reach = 0
         for stride, size in sorted(zip(self.strides or (), self.shape, strict=False)):
             if size > 1 and 0 < stride <= reach:
@@ -142,7 +142,7 @@ class AtenCall:
 
     @property
     def dtype(self) -> torch.dtype:
-        """That of its case: its first floating-point operand's, or else its result's or its first operand's."""
+        """That of its case: the first floating-point operand's, the first operand's, or the result's."""
         held = [x.dtype for x in self.tensors if not x.host]
         asked = [x for x in leaves((self.args, self.kwargs)) if isinstance(x, torch.dtype)]
         return [*filter(dtypes.is_inexact, held), *held, *asked, torch.float32][0]
@@ -177,6 +177,10 @@ class AtenCall:
             self.overload.tags
         ) and (self.packet != "index" or any(x.dtype == torch.bool for x in self.tensors[1:])):
             return None
+        if self.packet == "convolution_backward":  # whose meta kernel checks nothing
+            incoming, x, weight, _, *geometry, _ = map_leaves(on_meta, self.args)
+            if torch.convolution(x, weight, None, *geometry).shape != incoming.shape:
+                raise ValueError("the incoming gradient does not have the result's shape")
         kwargs = map_leaves(on_meta, self.kwargs) | ({"device": "meta"} if "device" in self.named else {})
         try:
             found = self.overload(*map_leaves(on_meta, self.args), **kwargs)

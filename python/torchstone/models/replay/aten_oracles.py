@@ -43,8 +43,8 @@ def copy(x: Array, source: Array) -> Expected:
     return replace(spread(values_in(source, x.dtype), x.shape), host=x.host)
 
 
-@_adapts("view", "_unsafe_view", "_reshape_alias")
-def view(x: Array, size: Any, stride: Any = None) -> Any:
+@_adapts("view", "_unsafe_view")
+def view(x: Array, size: Any) -> Any:
     """The operand's strides allow it, or it would not have been recorded."""
     return _ask("view", x, size) if isinstance(size, torch.dtype) else _ask("reshape", x, size).viewing(x)
 
@@ -103,6 +103,26 @@ def moment(x: Array, dim: Any = None, *, correction: Any = None, keepdim: bool =
 def empty_strided(*args: Any, operator: str, **options: Any) -> Any:
     """In one period, the strides mean nothing."""
     return replace(_ask(operator, *args, **options), strides=None)
+
+
+@_adapts("binary_cross_entropy_with_logits")
+def with_logits(
+    x: Array, target: Array, weight: Any = None, pos_weight: Any = None, reduction: int = 1
+) -> Any:
+    name = "nn.functional.binary_cross_entropy_with_logits"
+    return _ask(
+        name, x, target, weight=weight, reduction=("none", "mean", "sum")[reduction], pos_weight=pos_weight
+    )
+
+
+@_adapts("repeat_interleave")
+def repeat_interleave(repeats: Array) -> Any:
+    return _ask("repeat_interleave", array(np.arange(repeats.size), repeats.dtype), repeats)
+
+
+@_adapts("rand")
+def rand(size: Sequence[int], *, dtype: torch.dtype = torch.float32, device: Any = None) -> Any:
+    return _ask("rand_like", array(np.zeros(size), dtype))
 
 
 @_adapts("bernoulli")

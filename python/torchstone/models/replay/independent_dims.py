@@ -163,9 +163,9 @@ def channels(call: AtenCall) -> Labelled:
 
 def lines(call: AtenCall) -> Labelled:
     """Layer norm and RMS norm. The gradients of their parameters sum over all lines."""
-    if any(call.named.get("output_mask", [])[1:]):
-        return ()
     parameters, rank = (call.named.get("weight"), call.named.get("bias")), call.args[0].ndim
+    if any(call.named.get("output_mask", [])[1:]) or any(x and x.requires_grad for x in parameters):
+        return ()
     leading = range(rank - len(call.named["normalized_shape"]))
     return [_leading(x, *leading) for x in call.tensors if x not in parameters]
 

@@ -1,4 +1,4 @@
-"""Sorts a recording's calls into cases, one for each operator and dtype, and chooses the slice that is cheap."""
+"""Sorts a recording's calls into one case for each operator and dtype, and chooses a cheap slice."""
 
 import hashlib
 from collections import defaultdict
@@ -55,7 +55,7 @@ def _label(recorded: RecordedCall, call: AtenCall | None) -> str:
 
 
 def _without_dropout(call: AtenCall) -> AtenCall:
-    """Attention's result would show nothing of its random mask, and so could not be judged."""
+    """Attention's result does not show its random mask, and so could not be judged."""
     return call.changed(lambda name, x: 0.0 if name == "dropout_p" else x)
 
 

@@ -1,4 +1,4 @@
-"""Chooses the small call whose results a recorded call repeats, when its operands repeat those of the small one."""
+"""Chooses a small call, whose operands and results a recorded call is to repeat."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
@@ -19,6 +19,8 @@ class Period(NamedTuple):
     call: AtenCall
     #: For each of its operands, that of the whole call.
     wholes: dict[TensorSpec, TensorSpec]
+    #: Nothing repeats.
+    is_whole: bool
 
 
 def _sizes_of(call: AtenCall, key: TensorSpec | str) -> Any:
@@ -51,7 +53,7 @@ def period_of(call: AtenCall, rule: Rule | None) -> Period:
 
         small = {x: x.with_shape(tuple(shortened(x))) for x in call.tensors}
         made = call.changed(lambda name, x: shortened(name) if name in labelled else x).with_tensors(small)
-        return Period(made, {part: whole for whole, part in small.items()})
+        return Period(made, {part: whole for whole, part in small.items()}, periods == sizes)
 
     periods = dict(sizes)
     period = with_periods(periods)

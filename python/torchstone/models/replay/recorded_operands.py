@@ -1,6 +1,7 @@
 """Seeded values for a recorded call's operands, of the kind that its operator takes."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -43,11 +44,15 @@ _RANGES = {
             sqrt.self rsqrt.self log.self log2.self log10.self log1p.self reciprocal.self pow.self xlogy.other
             div.other floor_divide.other remainder.other fmod.other addcdiv.tensor2 native_dropout.input
             multinomial.self running_var save_invstd rstd exp_avg_sqs max_exp_avg_sqs grad_scale total_weight
-            nll_loss_forward.weight nll_loss_backward.weight nll_loss2d_forward.weight nll_loss2d_backward.weight
-            saved_norms
+            nll_loss_forward.weight nll_loss_backward.weight nll_loss2d_forward.weight
+            nll_loss2d_backward.weight saved_norms state_sums lgamma.self digamma.self
         """,
         (1.25, 4.0): "acosh.self",
-        (0.0625, 0.9375): "logit.self bernoulli.self bernoulli.p sigmoid_backward.output lr",
+        (0.0625, 0.9375): """
+            logit.self logit_backward.self bernoulli.self bernoulli.p sigmoid_backward.output lr
+            binary_cross_entropy.self binary_cross_entropy.target binary_cross_entropy_with_logits.target
+            binary_cross_entropy_backward.self binary_cross_entropy_backward.target
+        """,
         (-0.9375, 0.9375): "asin.self acos.self atanh.self erfinv.self tanh_backward.output grid",
         (0.875, 1.125): "cumprod.self prod.self",
         (0.0, 0.0): "found_inf",
@@ -72,6 +77,8 @@ class _Maker:
         limits = _RANGES.get(f"{packet}.{name}") or _RANGES.get(name)
         if name == "attn_mask":
             return self._attention_mask(shape, x.dtype)
+        if name in ("boundaries", "sorted_sequence") and not self._named.get("sorter"):
+            return np.sort(self._draw.ordinary(shape, x.dtype).data, axis=-1)
         if x.dtype == torch.bool:
             return _repeating(shape, lambda size: self._draw.mask(size, self._share_of_true(name)).data)
         if not dtypes.is_inexact(x.dtype):
@@ -84,14 +91,27 @@ class _Maker:
                 self._ordinary(shape, x.dtype, 0.25, 1.75),
             )
             return values - 0.6875 * width.bit_length() if "log" in packet else values / max(width, 1)
+        if name == "self" and (pool := re.search(r"max_pool(\d)d", packet)):
+            return self._unlike_in_windows(shape, int(pool[1]))
         if packet in _ORDERING:
             return self._draw.rng("thin tails", shape).random((4, *shape)).sum(axis=0) * 4 - 8
         if self._call.packet in _SUMS and (terms := self._terms()) > _MOST_ROUNDED_TERMS:
             return self._whole_terms(x, shape, terms)
-        return self._ordinary(shape, x.dtype, *(limits or (-2, 2)))
+        # Saved statistics are cast to the dtype that the device's forward kernel would have given them.
+        is_saved = name in ("mean", "rstd", "save_mean", "save_invstd") and packet.endswith("norm_backward")
+        return self._ordinary(
+            shape, self._named["input"].dtype if is_saved else x.dtype, *(limits or (-2, 2))
+        )
 
     def _ordinary(self, shape: Shape, dtype: torch.dtype, low: float, high: float) -> Data:
         return _repeating(shape, lambda size: self._draw.ordinary(size, dtype, low, high).data)
+
+    def _unlike_in_windows(self, shape: Shape, rank: int) -> Data:
+        """No usual window has two maxima. bfloat16 holds so many values."""
+        side = 15 if rank == 2 else 6
+        places = sum(x % side * side**n for n, x in enumerate(np.indices(shape[-rank:], sparse=True)))
+        shifts = self._draw.indices((*shape[:-rank], *[1] * rank), side**rank).data
+        return self._draw.permutation(side**rank).data[(places + shifts) % side**rank] / 8 - 14
 
     def _terms(self) -> int:
         call = self._call
@@ -102,7 +122,7 @@ class _Maker:
         return max(x.size for x in call.tensors)
 
     def _whole_terms(self, x: TensorSpec, shape: Shape, terms: int) -> Data:
-        """Every partial sum is exact. In float32, one factor has as many bits as that allows, so a cut shows."""
+        """Every partial sum is exact. In float32, one factor has as many bits as that allows."""
         factors = self._call.tensors
         is_wide = (
             x.dtype == torch.float32
@@ -136,7 +156,7 @@ class _Maker:
         if name == "offs":
             return self._offsets(x)
         if (count := _indexed_size(call, name, x)) is None:
-            low, high = (1, 9) if positive else x.range or (0, 99)
+            low, high = (1, 9) if positive else x.range or (0, 40)
             return _repeating(shape, lambda size: self._draw.integers(size, x.dtype, low, high).data)
         low, high = x.range or (0, count - 1)
         low, high = (
@@ -182,7 +202,7 @@ class _Maker:
         return ends
 
     def _winners(self) -> Data:
-        """A pooling's backward kernel may look for each index only in its window, so they are the true ones."""
+        """A pooling's backward kernel may look for an index only in its window, so these are true ones."""
         call = self._call
         oracle: Any = oracle_of(catalogue()[f"aten.{call.packet.removesuffix('_backward')}"])
         return oracle(self.made[call.args[1]], *call.args[2:-1])[1].values
