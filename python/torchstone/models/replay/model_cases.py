@@ -18,7 +18,7 @@ from torchstone.models.replay.aten_calls import AtenCall
 from torchstone.models.replay.overloads import replayable
 
 #: The `run_time` of all calls in one model's slice, and of any one of them.
-_SLICE_TIME, _SLICE_CALL_TIME = 2**26, 2**24
+_SLICE_TIME, _SLICE_CALL_TIME = 2**29, 2**26
 #: What a call takes whatever its size.
 _OVERHEAD = 2**18
 #: A case that has a call with more bytes runs beside no other.

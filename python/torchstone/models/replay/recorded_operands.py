@@ -36,6 +36,8 @@ _SUMS = (
 )
 #: Their results depend on which element is greatest, so few may be equal.
 _ORDERING = ("sort", "topk", "argmax", "argmin", "max", "min", "amax", "amin", "aminmax")
+#: Statistics of many elements would all be alike, so the values' spread varies along this dimension.
+_SPREAD_ALONG = {"native_batch_norm": 1, "native_group_norm": 1, "_weight_norm_interface": 0}
 #: The range of an argument's values, by its name or by `packet.name`.
 _RANGES = {
     name: limits
@@ -93,6 +95,8 @@ class _Maker:
             return values - 0.6875 * width.bit_length() if "log" in packet else values / max(width, 1)
         if name == "self" and (pool := re.search(r"max_pool(\d)d", packet)):
             return self._unlike_in_windows(shape, int(pool[1]))
+        if name in ("input", "v") and packet in _SPREAD_ALONG and x.ndim > 1:
+            return self._ordinary(shape, x.dtype, -2, 2) * self._spreads(shape, _SPREAD_ALONG[packet])
         if packet in _ORDERING:
             return self._draw.rng("thin tails", shape).random((4, *shape)).sum(axis=0) * 4 - 8
         if self._call.packet in _SUMS and (terms := self._terms()) > _MOST_ROUNDED_TERMS:
@@ -105,6 +109,12 @@ class _Maker:
 
     def _ordinary(self, shape: Shape, dtype: torch.dtype, low: float, high: float) -> Data:
         return _repeating(shape, lambda size: self._draw.ordinary(size, dtype, low, high).data)
+
+    def _spreads(self, shape: Shape, dim: int) -> Data:
+        """A factor for each channel, or group of them."""
+        groups = min(self._named.get("group", shape[dim]), shape[dim])
+        factors = np.repeat(0.5 ** self._draw.indices(groups, 3).data, shape[dim] // max(groups, 1))
+        return factors.reshape(-1, *[1] * (len(shape) - 1 - dim))
 
     def _unlike_in_windows(self, shape: Shape, rank: int) -> Data:
         """No usual window has two maxima. bfloat16 holds so many values."""
