@@ -81,6 +81,8 @@ class Observer(TorchDispatchMode):
             for device in ("cpu", "meta", accelerator.type if accelerator else "cpu"):
                 self._intercept(device)
             stack.enter_context(patch.object(threading.Thread, "start", lambda x: start(self._adopted(x))))
+            # Dynamo compiles nothing under a dispatch mode, which with `fullgraph` would be an error.
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
             stack.enter_context(self)
             yield
 

@@ -16,6 +16,7 @@ from torchstone.models.format import (
     FORMAT,
     INDEX_DTYPES,
     MOST_BYTES,
+    MOST_CALLS,
     MOST_CHARACTERS,
     MOST_ELEMENTS,
     NAME,
@@ -30,7 +31,7 @@ from torchstone.models.format import (
 
 SHIPPED = Path(__file__).with_name("shipped")
 
-_TOO_BIG = f"a recording can have at most {MOST_BYTES // 2**20} MiB"
+_MOST_SHOWN = 300
 
 
 def shipped_names() -> list[str]:
@@ -54,7 +55,7 @@ def load(file_or_name: str) -> Recording:
 
 def decode(content: bytes, source: str) -> Recording:
     if len(content) > MOST_BYTES:
-        raise UsageError(f"{source}: {_TOO_BIG}")
+        raise UsageError(f"{source}: a recording can have at most {MOST_BYTES // 2**20} MiB")
     try:
         document = json.loads(content, object_pairs_hook=_without_repeats)
     except (ValueError, RecursionError) as error:
@@ -64,20 +65,17 @@ def decode(content: bytes, source: str) -> Recording:
     if type(version := document["format"]) is int and version != FORMAT:
         advice = "; upgrade Torchstone, or record it again" if version > FORMAT else ""
         raise UsageError(f"{source} has format {version}, and this release reads format {FORMAT}{advice}")
+    if isinstance(calls := document["calls"], list) and len(calls) <= MOST_CALLS:
+        document["calls"] = [_read_call(call, number, source) for number, call in enumerate(calls, 1)]
     try:
         recording = msgspec.convert(document, Recording)
     except ValueError as error:
-        at = re.search(r" - at (`key` in )?`\$\.calls\[(\d+)\][^`]*`$", str(error))
-        where = _naming(int(at[2]), document["calls"][int(at[2])]) if at else ""
-        raise UsageError(f"{source}: {where}{str(error)[:300]}") from None
-    if problem := name_problem(recording.name):
+        raise UsageError(f"{source}: {str(error)[:_MOST_SHOWN]}") from None
+    if problem := _name_problem(recording.name):
         raise UsageError(f"{source}: {problem}")
     for field in ("description", "torch", "device"):
         if not getattr(recording, field).isprintable():
             raise UsageError(f"{source}: `{field}` must be one line of printable text")
-    for position, call in enumerate(recording.calls):
-        if problem := call_problem(call):
-            raise UsageError(f"{source}: {_naming(position, document['calls'][position])}{problem}")
     return recording
 
 
@@ -90,12 +88,20 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _naming(position: int, call: object) -> str:
-    op = call.get("op") if isinstance(call, dict) else None
-    return f"call {position + 1} ({op[:100]}): " if isinstance(op, str) else f"call {position + 1}: "
+def _read_call(given: object, number: int, source: str) -> RecordedCall:
+    try:
+        call = msgspec.convert(given, RecordedCall)
+        problem = call_problem(call)
+    except ValueError as error:
+        problem = str(error)[:_MOST_SHOWN]
+    if problem:
+        op = given.get("op") if isinstance(given, dict) else None
+        named = f" ({op[:_MOST_SHOWN]})" if isinstance(op, str) else ""
+        raise UsageError(f"{source}: call {number}{named}: {problem}")
+    return call
 
 
-def name_problem(name: str) -> str | None:
+def _name_problem(name: str) -> str | None:
     if re.fullmatch(NAME, name) and len(name) <= MOST_CHARACTERS:
         return None
     return (
@@ -160,7 +166,8 @@ def _tensor_problem(tensor: Tensor) -> str | None:
 
 
 def _relation_problem(tensor: Tensor, earlier: list[Tensor], call: RecordedCall) -> str | None:
-    if tensor.requires_grad and not (call.backward and "float" in tensor.dtype.replace("complex", "float")):
+    is_inexact = tensor.dtype.startswith(("float", "bfloat", "complex"))
+    if tensor.requires_grad and not (call.backward and is_inexact):
         return "`requires_grad` is for floating-point and complex tensors, in a call with `backward`"
     if tensor.same_as is None:
         return None
