@@ -184,11 +184,16 @@ def _add_running_commands(command: _Command) -> None:
     add = command("doctor", "check a backend's registration, step by step", _backend).add_argument
     add("--timeout", type=_seconds, default=300, metavar="SECONDS", help="for each step; default: 300")
     init = command(
-        "init", "probe a backend, and write its first profile", partial(_backend, profile=False), _execution
+        "init",
+        "probe a backend, and write or widen its profile",
+        partial(_backend, profile=False),
+        _execution,
     )
     text = "probe only this operator; repeatable"
     init.add_argument("--op", dest="ops", action="append", default=[], metavar="NAME", help=text)
-    init.add_argument("file", type=Path, metavar="FILE", help="the profile to write; it must not exist")
+    init.add_argument("--update", action="store_true", help="add to FILE what now runs, and keep all else")
+    text = "the profile to write; without --update, it must not exist"
+    init.add_argument("file", type=Path, metavar="FILE", help=text)
 
 
 def _add_reading_commands(command: _Command) -> None:
@@ -206,10 +211,11 @@ def _add_reading_commands(command: _Command) -> None:
     todo.add_argument("--model", metavar="FILE-OR-NAME", help="only those that this model needs")
     command("baseline", "propose waivers for the failures of a run", results)
     old, new = partial(results, name="old"), partial(results, name="new")
-    command("diff", "fail if a case got worse or a claim shrank", old, new)
+    add = command("diff", "fail if a case got worse or a claim shrank", old, new).add_argument
+    add("--shared", action="store_true", help="compare only the cases that both runs have; fail if none")
     add = command("verify", "check results against this installation's contract", results).add_argument
     add("--profile", metavar="FILE", help="reject a run that claims less than this profile")
-    add("--partial", action="store_true", help="accept `smoke`, a selection or a shard")
+    add("--partial", action="store_true", help="accept `smoke`, a selection, a shard or a time limit")
     command("schema", "print a JSON Schema").add_argument(
         "kind", choices=("profile", "results", "recording", "summary")
     )

@@ -1,7 +1,9 @@
 """Holds results against what this installation says had to run, and against themselves."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import takewhile
 
 import msgspec
 
@@ -9,11 +11,11 @@ from torchstone.core.errors import UsageError
 from torchstone.core.results import EXTRA, Record, Results, Verdict, seal_of
 from torchstone.core.vocabulary import Outcome
 from torchstone.profile.model import MOST_FACTOR, Profile
-from torchstone.reports import verdict
+from torchstone.reports import cut_short, verdict
 from torchstone.reports.assembly import assemble, profile_of
 from torchstone.reports.exiting import EXIT
 from torchstone.reports.wording import counted, some
-from torchstone.runner import plan
+from torchstone.runner import plan, priority
 from torchstone.runner.execution import Execution, Options
 
 
@@ -50,13 +52,31 @@ def objections(results: Results) -> Iterator[str]:
 def _wrong_cases(results: Results, execution: Execution) -> Iterator[str]:
     due = {case.id for case in (*plan.controls(), *execution.cases)}
     found = Counter(x.id for x in (*results.controls, *results.cases) if x.suite != EXTRA)
+    missing = due - found.keys()
+    if results.contract.selection.time_limit:
+        not_reached = _not_reached(results, execution, found.keys())
+        missing -= not_reached
+        if not missing and results.not_run != len(not_reached):
+            yield f"it counts {results.not_run:,} cases as not run, but {len(not_reached):,} have no record"
     for what, names in (
-        ("missing", due - found.keys()),
+        ("missing", missing),
         ("not in the contract", found.keys() - due - {EXIT}),
         ("repeated", {name for name, times in found.items() if times > 1}),
     ):
         if names:
             yield f"{counted(len(names), 'case')} {what}: {some(sorted(names), 3)}"
+
+
+def _not_reached(results: Results, execution: Execution, found: Collection[str]) -> set[str]:
+    """The cases after the last that has a record, in the order of a time limit. No other is excused."""
+    text = results.environment.get(cut_short.SHARDS, "")
+    shards = min(int(text), len(execution.cases)) if re.fullmatch(r"[1-9][0-9]{0,8}", text) else 1
+    not_reached = set[str]()
+    for index in range(shards):
+        claimed = (x for x in execution.cases[index::shards] if x.id not in execution.unclaimed)
+        last_first = [case.id for case in reversed(priority.most_telling_first(claimed))]
+        not_reached.update(takewhile(lambda case_id: case_id not in found, last_first))
+    return not_reached
 
 
 def _contradiction(record: Record, execution: Execution) -> str | None:
@@ -65,6 +85,8 @@ def _contradiction(record: Record, execution: Execution) -> str | None:
         return "it is in another suite than its id"
     if record.id == EXIT and not outcome.fails_run:
         return "only a bad exit has a record"
+    if cut_short.is_stopped(record) and not execution.options.selection.time_limit:
+        return "the run had no time limit"
     if outcome.fails_run != bool(record.failures):
         return f"it is {outcome} with {counted(len(record.failures), 'failure')}"
     if (outcome is Outcome.PASSED and (not record.checks or record.waived)) or (

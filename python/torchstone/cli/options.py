@@ -17,6 +17,7 @@ from torchstone.core.vocabulary import Level
 from torchstone.device.autoload import defer_installed_backends
 from torchstone.profile import reader
 from torchstone.reports import loading
+from torchstone.runner.deadline import Deadline
 
 if TYPE_CHECKING:
     from torchstone.runner.execution import Options
@@ -64,6 +65,7 @@ def _explore(given: Namespace) -> Explore | msgspec.UnsetType:
 
 
 def options_of(given: Namespace) -> "Options":
+    deadline = Deadline.after(getattr(given, "time_limit", None))  # importing torch counts
     backend, imports = backend_of(given)
     explore = _explore(given)
     level = Level(getattr(given, "level", Level.STANDARD))
@@ -85,4 +87,4 @@ def options_of(given: Namespace) -> "Options":
     rest = {name: getattr(given, name) for name in names if name in given}
     is_bundled = backend.partition(":")[0] == "sim" and not imports
     profile = given.profile or (str(_SIM_PROFILE) if is_bundled else None)
-    return Options(backend, imports, profile, selection, **rest)
+    return Options(backend, imports, profile, selection, deadline=deadline, **rest)

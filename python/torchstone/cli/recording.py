@@ -13,11 +13,11 @@ from torchstone.core.errors import Exit, UnverifiedError, UsageError
 from torchstone.core.results import Contract, Record, Results, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.profile.model import Profile
-from torchstone.reports import loading, resuming, verdict
+from torchstone.reports import cut_short, loading, resuming, verdict
 from torchstone.reports.assembly import assemble
 from torchstone.reports.causes import causes
 from torchstone.reports.directory import OutputDirectory
-from torchstone.reports.merging import differences
+from torchstone.reports.merging import differences, reselected
 from torchstone.reports.progress import ProgressReport
 from torchstone.reports.summary import summarize
 from torchstone.runner.headcount import StrandedError
@@ -54,6 +54,8 @@ def _resumable(out: Path, contract: Contract, facts: dict[str, str]) -> Results 
     if not loading.has_results(out):
         return None
     earlier = loading.load(out)
+    if limit := earlier.contract.selection.time_limit:  # it may go on for any time, or to the end
+        contract = reselected(contract, time_limit=limit)
     unlike = differences(earlier.contract, contract)
     unlike += [key for key, value in facts.items() if earlier.environment.get(key) != value]
     unlike += ["autoloaded"] if "autoloaded" in earlier.environment.keys() - facts.keys() else []
@@ -71,11 +73,14 @@ class Recording:
         self._given, self._contract, self._facts, self._due = given, contract, facts, due
         earlier = _resumable(given.out, contract, facts) if given.resume else None
         facts.update(earlier.environment if earlier else {})
+        stored = (*earlier.controls, *earlier.cases) if earlier else ()
         #: By id. The controls are among them, and still run again.
-        self.records = {x.id: x for x in (*earlier.controls, *earlier.cases)} if earlier else {}
+        self.records = {x.id: x for x in stored if not cut_short.is_stopped(x)}
+        #: What an earlier time limit stopped. That stands if this one comes before the case begins again.
+        self._stopped = {x.id: x for x in stored if cut_short.is_stopped(x) and contract.selection.time_limit}
         self._directory = OutputDirectory(given.out, earlier)
         self._begun = False
-        self._carried = len(earlier.cases) if earlier else 0
+        self._carried = sum(not record.is_control for record in self.records.values())
         if given.resume:
             resuming.announce(earlier, given.out, due)
 
@@ -103,7 +108,8 @@ class Recording:
                 if before is None or (before.outcome is Outcome.PASSED and record.is_control):
                     self._directory.append(record, output)
                     self.records[record.id] = record
-                    progress.advance(record)
+                    if not cut_short.is_stopped(record):
+                        progress.advance(record)
                 if self._given.exit_first and record.outcome.fails_run:
                     return True
         return False
@@ -119,6 +125,7 @@ class Recording:
         except StrandedError as error:
             stranded, stopped = str(error), True
             interrupted = not any(record.outcome.fails_run for record in self.records.values())
+        self.records = self._stopped | self.records
         # Where cases are listed only as the run goes, at least one is taken to be left.
         left = self._left() if self._due else int(stopped)
         results = assemble(

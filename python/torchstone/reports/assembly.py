@@ -31,7 +31,8 @@ def assemble(
     limits = verdict.declared_limits(profile, waivers, cases)
     if contract.upstream:
         limits = verdict.upstream_limits(profile) + limits
-    complete = not interrupted and (not not_run or any(record.outcome.fails_run for record in ordered))
-    decided = verdict.decide(controls, cases, limits, contract, complete=complete)
+    may_end_early = bool(contract.selection.time_limit) or any(record.outcome.fails_run for record in ordered)
+    complete = not interrupted and (not not_run or may_end_early)
+    decided = verdict.decide(controls, cases, limits, contract, complete=complete, not_run=not_run)
     results = Results(FORMAT, decided, limits, contract, environment, count(cases), controls, cases, not_run)
     return msgspec.structs.replace(results, seal=seal_of(results))

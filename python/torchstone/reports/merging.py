@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Any
 
 import msgspec
 
 from torchstone.core.errors import UsageError
 from torchstone.core.results import Contract, Record, Results, Verdict, seal_of
 from torchstone.core.vocabulary import BETWEEN_FACTS, Outcome
+from torchstone.reports import cut_short
 from torchstone.reports.assembly import assemble
 
 #: Builders may differ in these facts, and then the results list each value.
@@ -17,13 +19,16 @@ _MAY_DIFFER = ("cpu", "cpu_amx", "cpu_vendor", "driver", "device", "device_memor
 def differences(old: Contract, new: Contract) -> list[str]:
     # As JSON, in which a tuple that was written and the list that is read are one.
     first, second = (msgspec.json.decode(msgspec.json.encode(contract)) for contract in (old, new))
-    return [key for key in first if first[key] != second[key]]
+    return [key for key in first | second if first.get(key) != second.get(key)]
+
+
+def reselected(contract: Contract, **changes: Any) -> Contract:
+    return msgspec.structs.replace(contract, selection=msgspec.structs.replace(contract.selection, **changes))
 
 
 def _whole(contract: Contract) -> Contract:
-    return msgspec.structs.replace(
-        contract, selection=msgspec.structs.replace(contract.selection, shard=None)
-    )
+    """Shards may have had different times, since each can be resumed by itself."""
+    return reselected(contract, shard=None, time_limit=msgspec.UNSET)
 
 
 def _require_one_run(shards: Mapping[str, Results]) -> None:
@@ -31,7 +36,8 @@ def _require_one_run(shards: Mapping[str, Results]) -> None:
     for name, results in shards.items():
         if not (shard := results.contract.selection.shard):
             raise UsageError(f"{name} is not a shard: it was run without --shard")
-        if results.verdict is Verdict.INCOMPLETE or results.not_run:
+        is_short = results.not_run and not results.contract.selection.time_limit
+        if results.verdict is Verdict.INCOMPLETE or is_short or cut_short.stopped(results.controls):
             raise UsageError(f"{name} did not finish; complete it with --resume")
         if results.seal != seal_of(results):
             raise UsageError(f"{name} was changed after its run, or is from an earlier release")
@@ -73,4 +79,8 @@ def merge(shards: Mapping[str, Results]) -> tuple[Results, dict[str, str]]:
         for environment in environments
         for key in environment
     }
-    return assemble(_whole(next(iter(shards.values())).contract), facts, records.values()), origins
+    contract = _whole(next(iter(shards.values())).contract)
+    if longest := max(results.contract.selection.time_limit or 0 for results in shards.values()):
+        contract, facts[cut_short.SHARDS] = reselected(contract, time_limit=longest), str(len(shards))
+    not_run = sum(results.not_run for results in shards.values())
+    return assemble(contract, facts, records.values(), not_run=not_run), origins

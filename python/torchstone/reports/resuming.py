@@ -5,6 +5,7 @@ from pathlib import Path
 
 from torchstone.core.errors import printable
 from torchstone.core.results import Results, Verdict
+from torchstone.reports.cut_short import is_stopped
 from torchstone.reports.wording import counted
 
 
@@ -16,13 +17,14 @@ def announce(earlier: Results | None, out: Path, due: Sequence[str]) -> None:
 def _plan(earlier: Results | None, out: Path, due: Sequence[str]) -> str:
     if earlier is None:
         return f"There is no run to resume in {out}, so this one starts from the beginning."
-    carried = f"{counted(len(earlier.cases), 'case')} carried over"
-    if earlier.verdict is not Verdict.INCOMPLETE and not earlier.not_run:
+    finished = {record.id for record in earlier.cases if not is_stopped(record)}
+    carried = f"{counted(len(finished), 'case')} carried over"
+    if earlier.verdict is not Verdict.INCOMPLETE and len(finished) == len(earlier.cases) + earlier.not_run:
         return (
             f"Nothing is left to run: the run in {out} had finished. With {carried}, this says nothing new "
             "of the backend; leave out --resume to test it again."
         )
-    left = len(set(due) - {record.id for record in earlier.cases})
+    left = len(set(due) - finished)
     return f"Resuming the run in {out}: {carried}, {f'{left:,}' if due else 'the rest'} left to run."
 
 

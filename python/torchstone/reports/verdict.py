@@ -5,9 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from torchstone.core.discovery import PACKAGE, SUITES
-from torchstone.core.results import EXTRA, FOREIGN_SUITES, Contract, Limit, Record, Selection, Verdict
-from torchstone.core.vocabulary import Outcome
+from torchstone.core.results import EXTRA, FOREIGN_SUITES, MODELS, Contract, Limit, Record, Selection, Verdict
+from torchstone.core.vocabulary import Hardware, Outcome
 from torchstone.profile.model import Profile, Waiver
+from torchstone.reports.cut_short import is_stopped
+
+_OPERATOR_SUITES = ("ops", "gradients", MODELS)
 
 
 def declared_limits(profile: Profile, known: Sequence[Waiver], records: Sequence[Record]) -> list[Limit]:
@@ -46,14 +49,19 @@ def decide(
     contract: Contract,
     *,
     complete: bool,
+    not_run: int = 0,
 ) -> Verdict:
     if not complete:
         return Verdict.INCOMPLETE
-    if not controls or any(control.outcome is not Outcome.PASSED for control in controls):
+    if not controls or any(x.outcome is not Outcome.PASSED and not is_stopped(x) for x in controls):
         return Verdict.NOT_CONFORMANT
     if any(record.outcome.fails_run for record in records):
         return Verdict.NOT_CONFORMANT
     if not any(record.outcome in (Outcome.PASSED, Outcome.WAIVED) for record in records):
+        return Verdict.UNVERIFIED
+    if any(map(is_stopped, controls)):
+        return Verdict.UNVERIFIED
+    if (not_run or any(map(is_stopped, records))) and _ended_before_an_operator(records, contract.selection):
         return Verdict.UNVERIFIED
     if checked_no_operator(records, contract.selection):
         return Verdict.UNVERIFIED
@@ -77,8 +85,18 @@ def checked_no_operator(records: Sequence[Record], selection: Selection) -> bool
     return bool(outcomes) and outcomes.isdisjoint(enough)
 
 
+def _ended_before_an_operator(records: Sequence[Record], selection: Selection) -> bool:
+    """Of a run or a shard that was cut short, unless it asked only for suites about other things."""
+    named = selection.suites or [text.strip().partition("/")[0] for text in selection.cases]
+    if named and all(name.isidentifier() and name not in _OPERATOR_SUITES for name in named):
+        return False
+    if selection.hardware and Hardware.ACCELERATOR not in selection.hardware:
+        return False
+    return not any(x.op and x.suite not in FOREIGN_SUITES and x.outcome is Outcome.PASSED for x in records)
+
+
 def contract_digest() -> str:
-    """A digest of the suites and the harness, with its cases, oracles, budgets, shipped waivers and models."""
+    """A digest of the suites and the harness, with its cases, oracles, budgets, waivers and models."""
     files = {f"suites/{path.relative_to(SUITES).as_posix()}": path for path in SUITES.rglob("*.py")}
     files |= {path.relative_to(PACKAGE).as_posix(): path for path in PACKAGE.rglob("*")}
     digest = hashlib.sha256()

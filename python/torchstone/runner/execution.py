@@ -8,10 +8,10 @@ from pathlib import Path
 import msgspec
 import torch
 
-from torchstone.core import ids
+from torchstone.core import absence, ids
 from torchstone.core.errors import NoMatchError, UnverifiedError
 from torchstone.core.kernel import Kernel
-from torchstone.core.results import CONTROLS, Record, Selection
+from torchstone.core.results import CONTROLS, UNWATCHED, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.device import instruments
 from torchstone.device.environment import host_facts
@@ -21,8 +21,10 @@ from torchstone.profile import reader
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
-from torchstone.runner import exclusions, exploring, plan, worker
+from torchstone.reports.cut_short import STOPPED
+from torchstone.runner import exclusions, exploring, plan, priority, worker
 from torchstone.runner.crash_loop import CrashLoopDetector
+from torchstone.runner.deadline import Deadline
 from torchstone.runner.followups import AbandonedError, Followups, Steps
 from torchstone.runner.inquiry import Acquittal, Experience, Inquiry, worth_checking
 from torchstone.runner.outcomes import conclude
@@ -36,6 +38,7 @@ from torchstone.runner.watching import Watching
 _FULL_PATIENCE = 10
 _ZYGOTE = "torchstone.runner.zygote"
 _VENDORS = ("cuda", "xpu", "mps")
+_WATCH_GIVEN_UP = f"{UNWATCHED}the run was given up"
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,8 @@ class Options:
     lock: bool | None = None
     #: What to call in the place of the operator.
     kernel: Kernel | None = None
+    #: When the selection's time limit ends.
+    deadline: Deadline = Deadline()  # noqa: RUF009
 
     @property
     def locks(self) -> bool:
@@ -122,7 +127,9 @@ class Execution:
         """The record and the output of these cases, or of every control and case, as they finish."""
         options = self.options
         by_id = {case.id: case for case in ((*plan.controls(), *self.cases) if cases is None else cases)}
-        tasks = exploring.with_exploration(self._tasks(by_id.values()), options.selection, options.workers)
+        is_timed = options.selection.time_limit
+        ordered = priority.most_telling_first(by_id.values()) if is_timed else by_id.values()
+        tasks = exploring.with_exploration(self._tasks(ordered), options.selection, options.workers)
         device_type = options.backend.partition(":")[0]
         setup = Setup(
             options.backend,
@@ -136,19 +143,41 @@ class Execution:
         start_method = self.profile.start_method or _start_method(device_type)
 
         worker.preload()
-        workers = options.workers
-        with Supervisor(setup, workers, start_method, self.opened, worker.serve, _ZYGOTE) as supervisor:
+        with Supervisor(
+            setup, options.workers, start_method, self.opened, worker.serve, _ZYGOTE, options.deadline
+        ) as supervisor:
             supervisor.queue.extend(sorted(tasks, key=lambda task: task.alone))
             watching = Watching(enabled=device_type != "cpu" and not trace)
             crash_loop = CrashLoopDetector(supervisor.queue)
+            unfinished = {task.job.id: task for task in tasks}
             for record, output in self._supervise(supervisor, by_id, watching):
+                if (
+                    supervisor.is_cut_short
+                    and _WATCH_GIVEN_UP in record.unverified
+                    and not record.outcome.fails_run
+                ):
+                    continue  # it might yet have failed, for a fallback to the CPU
                 self.diagnosis = self.diagnosis or crash_loop.note(record)
+                unfinished.pop(record.id, None)
                 yield record, output
+            if supervisor.is_cut_short and not self.diagnosis:
+                yield from self._stopped(unfinished.values(), supervisor.not_begun, by_id)
             if any(case.test.suite == CONTROLS for case in by_id.values()):
                 yield from supervisor.exit_records()
         for case_id, reason in self.unclaimed.items():
             if case_id in by_id:
                 yield by_id[case_id].record(Outcome.UNCLAIMED, reason), ""
+
+    def _stopped(
+        self, unfinished: Iterable[Task], not_begun: Sequence[Task], by_id: dict[str, Case]
+    ) -> Iterator[tuple[Record, str]]:
+        """A record for each case that the time limit stopped, and for each control that did not finish."""
+        waiting = set(map(id, not_begun))
+        for task in unfinished:
+            if task.job.suite == CONTROLS:
+                self.diagnosis = "the time limit came before the negative controls had run; allow more time"
+            if task.job.suite == CONTROLS or id(task) not in waiting:
+                yield by_id[task.job.id].record(Outcome.UNVERIFIED, STOPPED), ""
 
     def opened(self, facts: dict[str, str]) -> None:
         self.facts.update(facts)
@@ -169,6 +198,8 @@ class Execution:
                     supervisor.queue.appendleft(rest)
                 else:
                     yield from followups.start(self._settle(by_id[job.id], done, watching, experience))
+                if self.options.deadline.is_near:
+                    followups.flush()
         yield from followups.abandon()
 
     def _settle(
@@ -178,6 +209,8 @@ class Execution:
         record = yield from self._judge(case, done, watching)
         if not self.options.explain or self.diagnosis or not (failure := worth_checking(record)):
             return record, done.output
+        if self.options.selection.time_limit and absence.is_only_missing(record):
+            return record, done.output  # its error says all, and a young backend has thousands
         try:
             found = yield from Inquiry(done, failure, experience).run()
         except AbandonedError:

@@ -35,6 +35,8 @@ def with_exploration(tasks: list[Task], selection: Selection, workers: int) -> l
     if not selection.explore or not any(shares):
         return tasks
     seconds, seed, is_all = selection.explore.seconds, selection.explore.seed, selection.level is Level.SMOKE
+    if selection.time_limit:  # a case that is still exploring at the limit would lose what it had found
+        seconds = min(seconds, selection.time_limit / 2)
     each = min(seconds * workers / sum(shares), seconds / max(shares))
     return [
         replace(task, job=replace(task.job, exploration=Exploration(each * share, seed, is_all)))

@@ -122,7 +122,8 @@ class Followups(Generic[_T]):
         self._waiting = {}
         for request in requests:
             try:
-                request.steps.throw(AbandonedError())
+                while True:  # it may go on to another request
+                    request.steps.throw(AbandonedError())
             except StopIteration as end:
                 yield end.value
 

@@ -16,6 +16,7 @@ from torchstone.core.vocabulary import Symptom
 from torchstone.judge.findings import Findings
 from torchstone.reports import progress
 from torchstone.reports.exiting import exit_record
+from torchstone.runner.deadline import Deadline
 from torchstone.runner.headcount import Headcount
 from torchstone.runner.isolation import isolate
 from torchstone.runner.last_words import last_words
@@ -48,10 +49,13 @@ class Supervisor:
         on_ready: Callable[[dict[str, str]], None],
         serve: Callable[..., None],
         preload: str,
+        deadline: Deadline | None = None,
     ) -> None:
         """Each worker runs `serve`. A fork server imports the module `preload` first."""
-        self._serve = serve
+        self._serve, self._deadline = serve, deadline or Deadline()
         self.queue: deque[Task] = deque()
+        #: Whether the deadline left anything undone, and the tasks that were still in the queue.
+        self.is_cut_short, self.not_begun = False, list[Task]()
         self._setup, self._headcount, self._on_ready = setup, Headcount(workers), on_ready
         self._start_seconds = max(LEAST_START_SECONDS, setup.timeout)
         self._exit_seconds = max(LEAST_EXIT_SECONDS, setup.timeout)
@@ -79,11 +83,26 @@ class Supervisor:
     def run(self) -> Iterator[Done]:
         """If no worker is left and none can start, it drops the queue, and `__exit__` raises."""
         while not self._headcount.stranded and (self.queue or any(x.task for x in self._workers)):
+            if self._deadline.has_passed:
+                self._cut_short()
+                break
             self._dispatch()
             finished = self._poll()
             self._dispatch()  # before the caller spends time on the results
             yield from finished
         self.queue.clear()
+
+    def _cut_short(self) -> None:
+        """A case cannot be asked to end, so its worker is killed."""
+        busy = [worker for worker in self._workers if worker.task]
+        if not self.is_cut_short:
+            doing = "".join(f"; {self._activity(x)} ({time.monotonic() - x.since:.0f} s)" for x in busy[:3])
+            progress.say(f"Stopping at the time limit of {self._deadline.seconds:g} s{doing}")
+        self.is_cut_short = True
+        self.not_begun += self.queue
+        for worker in busy:
+            self._workers.remove(worker)
+            worker.stop()
 
     def exit_records(self) -> Iterator[tuple[Record, str]]:
         """Have the workers exit. If any ended badly outside a case, one record says so for all."""

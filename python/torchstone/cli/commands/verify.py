@@ -1,12 +1,13 @@
 """`torchstone verify`: checks results against this installation, which is the one that is trusted."""
 
 from argparse import Namespace
+from collections.abc import Iterator
 
 from torchstone.cli.options import import_torch
 from torchstone.core.errors import Exit, UnverifiedError, UsageError, printable
-from torchstone.core.results import Verdict
+from torchstone.core.results import Results, Verdict
 from torchstone.profile import reader
-from torchstone.reports import changes, loading, wording
+from torchstone.reports import changes, cut_short, loading, wording
 from torchstone.reports.assembly import profile_of
 
 
@@ -37,12 +38,29 @@ def main(given: Namespace) -> Exit:
         if agreed.waivers and agreed.environments != profile_of(results.contract).environments:
             found.append(f"its waivers are bound to other environments than in {given.profile}")
     if not found and results.verdict is Verdict.PARTIAL and not given.partial:
-        found.append("the run is partial: it is `smoke`, a selection or a shard; --partial accepts that")
+        is_timed = results.contract.selection.time_limit
+        why = "it had a time limit" if is_timed else "it is `smoke`, a selection or a shard"
+        found.append(f"the run is partial: {why}; --partial accepts that")
 
     lines = [wording.heading(results), *(f"Rejected: {text}" for text in found)]
     if not found:
         lines += [f"Limit: {wording.limit(x)} ({wording.reach(x)})" for x in wording.limits(results)]
-        lines += [f"Verified: all {len(results.cases):,} cases that had to run are there, and add up"]
-        lines += [f"Verdict: {wording.verdict(results)}"]
+        lines += [*_proved(results), f"Verdict: {wording.verdict(results)}"]
     print(*map(printable, lines), sep="\n")
     return Exit.NOT_CONFORMANT if found else results.verdict.status
+
+
+def _proved(results: Results) -> Iterator[str]:
+    stopped = cut_short.stopped(results.cases)
+    if not (stopped or results.not_run):
+        yield f"Verified: all {len(results.cases):,} cases that had to run are there, and add up"
+        return
+    shards = results.environment.get(cut_short.SHARDS)
+    where = f" in each of {shards} shards" if shards else ""
+    yield f"Verified: no case is missing before the time limit{where}, and the records add up"
+    if stopped:
+        number = wording.counted(len(stopped), "case")
+        yield f"Not verified: {number} stopped at the limit: {wording.some(stopped)}"
+    if results.not_run:
+        total = len(results.cases) + results.not_run
+        yield f"Not verified: {results.not_run:,} of {total:,} cases were not reached, and may fail"
