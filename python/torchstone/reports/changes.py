@@ -2,11 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import product
+
+import msgspec
 
 from torchstone.core.extent import Extent, total
 from torchstone.core.results import Record, Results
 from torchstone.core.vocabulary import Outcome, Symptom
-from torchstone.profile.model import Profile, parse_size
+from torchstone.profile.model import Exclusion, Profile, parse_size
 from torchstone.profile.widening import wider_exclusions, wider_tolerances, wider_waivers
 from torchstone.reports.exiting import EXIT
 from torchstone.reports.wording import some
@@ -59,18 +62,20 @@ def _regression(old: Record | None, new: Record | None, same_contract: bool) -> 
     return None
 
 
+def worsening(old: Record | None, new: Record | None, *, same_contract: bool) -> tuple[str, str] | None:
+    """How a case got worse, and its id, followed by the subcase if one is further wrong."""
+    how = _regression(old, new, same_contract)
+    if old and new and (further := next(_further_wrong(old, new), None)):
+        return how or "more elements are wrong, or by more", further
+    return (how, record.id) if how and (record := new or old) else None
+
+
 def regressions(old: Results, new: Results) -> Iterator[tuple[str, str]]:
-    """How each case got worse, and its id, followed by the subcase if one is further wrong."""
     before, after = ({x.id: x for x in (*results.controls, *results.cases)} for results in (old, new))
     same_contract = old.contract.digest == new.contract.digest
     for case_id in sorted(before.keys() | after.keys()):
-        was, now = before.get(case_id), after.get(case_id)
-        how, further = (
-            _regression(was, now, same_contract),
-            was and now and next(_further_wrong(was, now), None),
-        )
-        if how or further:
-            yield how or "more elements are wrong, or by more", further or case_id
+        if found := worsening(before.get(case_id), after.get(case_id), same_contract=same_contract):
+            yield found
 
 
 def improvements(old: Results, new: Results) -> list[str]:
@@ -81,6 +86,25 @@ def improvements(old: Results, new: Results) -> list[str]:
 def _within(new: tuple[str, ...] | None, old: tuple[str, ...] | None) -> bool:
     """Whether a list names no more than another. None names everything."""
     return old is None or (new is not None and set(new) <= set(old))
+
+
+def _claimed_parts(exclusion: Exclusion, profile: Profile) -> Iterator[Exclusion]:
+    """One for each of its operators and dtypes that the profile claims."""
+
+    def choices(key: str) -> list[tuple[str] | None]:
+        named, claimed = getattr(exclusion, key), getattr(profile, key)
+        return [None] if named is None else [(x,) for x in named if claimed is None or x in claimed]
+
+    for operators, dtypes in product(choices("operators"), choices("dtypes")):
+        yield msgspec.structs.replace(exclusion, operators=operators, dtypes=dtypes)
+
+
+def _excluded_claims(old: Profile, new: Profile) -> Iterator[Exclusion]:
+    """To exclude what was not claimed, such as a new operator's missing dtypes, takes nothing away."""
+    suspects = {x: list(_claimed_parts(x, old)) for x in wider_exclusions(old, new)}
+    every_part = tuple(part for parts in suspects.values() for part in parts)
+    wider = set(wider_exclusions(old, msgspec.structs.replace(new, exclusions=every_part)))
+    return (x for x, parts in suspects.items() if not wider.isdisjoint(parts))
 
 
 def shrunken_claims(old: Profile, new: Profile) -> Iterator[str]:
@@ -108,7 +132,7 @@ def shrunken_claims(old: Profile, new: Profile) -> Iterator[str]:
         yield f"the compiler is no longer {old.compiler}"
     if lost_directories := sorted(set(old.test_directories) - set(new.test_directories)):
         yield f"test directories no longer run: {some(lost_directories)}"
-    yield from (f"a new or wider exclusion: {x.reason}" for x in wider_exclusions(old, new))
+    yield from (f"a new or wider exclusion: {x.reason}" for x in _excluded_claims(old, new))
     yield from (f"a new or wider tolerance: {x.text}" for x in wider_tolerances(old, new))
     if added := wider_waivers(old, new):
         yield f"new or changed waivers: {some(added, 4)}"
