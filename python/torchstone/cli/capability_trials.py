@@ -146,6 +146,7 @@ def _conclude(found: Survey, name: Capability, records: Sequence[Record]) -> Non
     if any(record.checks or record.failures for record in records):
         found.tried.add(name)
     if any(record.outcome in (Outcome.PASSED, Outcome.WAIVED) for record in records):
+        found.working.add(name)
         return
     failures = [x for record in records for x in record.failures if not _is_beside(found, name, record, x)]
     if other := next((x for x in failures if not _shows_lack(name, x)), None):

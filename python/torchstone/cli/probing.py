@@ -13,13 +13,14 @@ from torchstone.runner.execution import Options
 _COPIES = [f"memory/from-host/{name}/casts:{name}" for name in map(dtypes.name_of, dtypes.ALL)]
 
 
-def survey(options: Options) -> Survey:
-    found = Survey(options)
+def survey(options: Options, known: Profile | None = None) -> Survey:
+    found = Survey(options, known=known or Profile())
     try:
         _try_operators(found)
         if found.operators:
             try_capabilities(found)
-            try_flushing(found)
+            if known is None:  # declaring it would narrow a claim
+                try_flushing(found)
             _try_again(found)
     except (KeyboardInterrupt, UnverifiedError) as error:
         if not found.typical:

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+import msgspec
+
 from torchstone.core import absence, dtypes
 from torchstone.core.numerics import Numerics
 from torchstone.core.results import Record, Selection
@@ -15,6 +17,16 @@ from torchstone.runner.plan import Case
 
 #: An operator and a dtype.
 Pair = tuple[str, str]
+#: The keys of a profile without which the backend may not work.
+_SETTINGS = (
+    "start_method",
+    "barrier",
+    "seed",
+    "views_from",
+    "compiler",
+    "fatal_index_checks",
+    "memory_limit",
+)
 
 
 @dataclass
@@ -31,21 +43,27 @@ class Survey:
     #: The capabilities that have had their turn, and those of them for which some subcase ran.
     settled: set[Capability] = field(default_factory=set)
     tried: set[Capability] = field(default_factory=set)
+    #: Those for which a case passed.
+    working: set[Capability] = field(default_factory=set)
     #: How it showed that subnormals are flushed; empty if they are not, and None until that is probed.
     flushes: str | None = None
     #: What ended the survey early.
     stopped: BaseException | None = None
+    #: The profile that is to be widened, which says how to load and to call the backend.
+    known: Profile = field(default_factory=Profile)
 
     def execution(self, profile: Profile, *patterns: str, ops: Sequence[str] = ()) -> Execution:
         selection = Selection(ops=tuple(ops), cases=patterns)
+        profile = msgspec.structs.replace(profile, **{key: getattr(self.known, key) for key in _SETTINGS})
         return Execution(replace(self.options, selection=selection, explain=False), profile)
 
     def profile(self, *, flush_to_zero: bool = False) -> Profile:
         """For further probes. It lists no operators, since a missing kernel would then go unreported."""
+        flushes = flush_to_zero or bool(self.flushes) or self.known.numerics.flush_to_zero
         return Profile(
             dtypes=tuple(self.dtypes),
             capabilities=dict.fromkeys(self.lacking, False),
-            numerics=Numerics(flush_to_zero=flush_to_zero or bool(self.flushes)),
+            numerics=Numerics(flush_to_zero=flushes, tf32=self.known.numerics.tf32),
             inherit_waivers="cpu",
         )
 

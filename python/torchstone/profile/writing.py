@@ -7,6 +7,9 @@ from collections.abc import Iterable, Mapping
 
 from torchstone.core.errors import printable
 
+#: The reason of the exclusions that `init` writes.
+NOT_IMPLEMENTED = "not implemented in these dtypes"
+
 
 def string(text: str) -> str:
     return json.dumps(printable(text), ensure_ascii=False)
@@ -39,3 +42,13 @@ def alternatives(names: Iterable[str]) -> str:
     chosen = sorted(set(names))
     assert not any(re.search(r"[{},*]", name) for name in chosen)
     return chosen[0] if len(chosen) == 1 else f"{{{','.join(chosen)}}}"
+
+
+def exclusion(operators: Iterable[str], dtypes: Iterable[str], reason: str) -> str:
+    lines = (array("operators", operators), array("dtypes", dtypes), f"reason = {string(reason)}")
+    return "\n".join(("[[exclusions]]", *lines))
+
+
+def inline_exclusion(operators: Iterable[str], dtypes: Iterable[str], reason: str) -> str:
+    names, types = (", ".join(map(string, texts)) for texts in (operators, dtypes))
+    return f"{{ operators = [{names}], dtypes = [{types}], reason = {string(reason)} }}"

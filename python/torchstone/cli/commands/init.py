@@ -1,10 +1,11 @@
-"""`torchstone init`: probes a backend, and writes its first profile."""
+"""`torchstone init`: probes a backend, and writes its first profile or widens one."""
 
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from torchstone.cli.options import options_of
+from torchstone.cli.profile_update import update_profile
 from torchstone.core.errors import Exit, UnverifiedError, UsageError, printable
 from torchstone.core.vocabulary import Capability, Outcome
 from torchstone.profile import writing
@@ -17,10 +18,14 @@ _MOST_CASES, _MOST_NAMES = 5, 40
 
 
 def main(given: Namespace) -> Exit:
+    if given.update:
+        return update_profile(given)
     path = given.file
     if path.exists() or not path.parent.is_dir():
         raise UsageError(
-            f"{path} exists; name another file" if path.exists() else f"{path.parent} is no directory"
+            f"{path} exists; name another file, or widen it with --update"
+            if path.exists()
+            else f"{path.parent} is no directory"
         )
     options = options_of(given)
     from torchstone.cli.probing import survey
@@ -96,10 +101,4 @@ def _lines(found: "Survey") -> Iterator[str]:
     if found.flushes:
         yield from ("", "[numerics]", writing.comment(found.flushes[:200]), "flush_to_zero = true")
     for types, operators in found.gaps.items():
-        yield from (
-            "",
-            "[[exclusions]]",
-            writing.array("operators", operators),
-            writing.array("dtypes", types),
-        )
-        yield 'reason = "not implemented in these dtypes"'
+        yield from ("", writing.exclusion(operators, types, writing.NOT_IMPLEMENTED))
