@@ -31,7 +31,7 @@ need_venv() {
 }
 
 need_programs() {
-    local programs=(deadnix=1.3.1 shellcheck=0.11.0 statix=0.5.8 zstd=1.5.7)
+    local programs=(actionlint=1.7.12 deadnix=1.3.1 shellcheck=0.11.0 statix=0.5.8 zstd=1.5.7)
     provide programs "${programs[*]}" install_programs "${programs[@]}"
 }
 
