@@ -34,7 +34,7 @@ status = subprocess.run(command, env=environment, check=False).returncode
 
 def completed() -> bool:
     # Python also exits 1 on an uncaught exception, which must not be kept as a verdict.
-    if not all((out / name).is_file() for name in ("results.json", "summary.txt")):
+    if not all((out / name).is_file() for name in ("results.json", "summary.txt", "summary.json")):
         return False
     if status == NOTHING_VERIFIED and spec.get("is_shard"):  # its cases may all be outside the profile
         return bool(json.loads((out / "results.json").read_bytes())["verdict"] == "unverified")

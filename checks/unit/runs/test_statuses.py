@@ -28,12 +28,15 @@ def test_a_right_kernel_passes_and_the_verdict_is_partial(torchstone):
     assert run.results["counts"]["passed"] == len(run.cases)
     assert {control["outcome"] for control in run.results["controls"]} == {"passed"}
     assert sorted(path.name for path in run.out.iterdir()) == [
+        "details.txt",
         "junit.xml",
         "logs",
         "report.html",
         "results.json",
+        "summary.json",
         "summary.md",
         "summary.txt",
+        "supported.md",
     ]
 
 

@@ -2,13 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from torchstone.core.results import FOREIGN_SUITES, Failure, Record, Results
+from torchstone.core.results import FOREIGN_SUITES, Record, Results
+from torchstone.core.used_by_models import MODEL_OPERATORS
 from torchstone.core.vocabulary import Symptom
 from torchstone.profile import reader
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
+from torchstone.reports import missing_table, severity
+from torchstone.reports.severity import Fault, Severity
 
 _MOST_CONDITIONS = 3
 _UNPLACED = "the operand could not be placed"
@@ -17,7 +21,7 @@ _UNPLACED = "the operand could not be placed"
 @dataclass(frozen=True)
 class Cause:
     title: str
-    #: The one that shows it most plainly comes first.
+    #: Of those with the worst failure, the one that shows it most plainly comes first.
     records: list[Record]
     #: Its cases fail only as PyTorch's CPU backend is known to.
     is_known: bool
@@ -25,6 +29,10 @@ class Cause:
     @property
     def example(self) -> Record:
         return self.records[0]
+
+    @property
+    def is_missing(self) -> bool:
+        return severity.of_record(self.example) is Severity.MISSING
 
     @property
     def operators(self) -> list[str]:
@@ -46,8 +54,8 @@ class Cause:
     def other_conditions(self) -> list[str]:
         """What the other cases most often depend on, if that is not what the example does."""
         if self.title == _UNPLACED:
-            messages = Counter(record.failures[0].message for record in self.records)
-            del messages[self.example.failures[0].message]
+            texts = [worst.message for record in self.records if (worst := severity.worst(record))]
+            messages = Counter(text for text in texts if text != texts[0])
             return [text for text, _ in messages.most_common(_MOST_CONDITIONS)]
         found = Counter(
             "; ".join(record.explanation.conditions) for record in self.records if record.explanation
@@ -61,13 +69,8 @@ class Cause:
 
 def _kernel(record: Record) -> str | None:
     """`aten::add_.Tensor` and `aten::add.out` are most likely one kernel."""
-    name = record.explanation and record.explanation.kernel
+    name = record.explanation and severity.explains_worst(record) and record.explanation.kernel
     return re.sub(r"(?<!_)_$", "", name.partition(".")[0]) if name else None
-
-
-def _telling(record: Record) -> Failure:
-    """An operand that could not be placed must not hide that the operator failed on others."""
-    return min(record.failures, key=lambda failure: failure.unplaced)
 
 
 def _culprits(record: Record) -> list[str]:
@@ -76,10 +79,15 @@ def _culprits(record: Record) -> list[str]:
     return sorted({parts[1] if len(parts := case.split("/")) > 2 else case for case in after})
 
 
+def missing_title(record: Record) -> str:
+    return f"missing: {', '.join(missing_table.names(record)[:1]) or record.op or record.id}"
+
+
 def _title(record: Record, kernels: dict[str | None, str]) -> str:
-    if not record.failures:
+    if not (failure := severity.worst(record)):
         return record.id
-    failure = _telling(record)
+    if severity.of_failure(failure) is Severity.MISSING:
+        return missing_title(record)
     if failure.unplaced:
         return _UNPLACED
     if culprits := _culprits(record):
@@ -110,22 +118,29 @@ def _title(record: Record, kernels: dict[str | None, str]) -> str:
 
 def _plainness(record: Record) -> tuple[object, ...]:
     found = record.explanation
-    if not found:
-        return True, record.id
+    if not found or not severity.explains_worst(record):
+        return severity.of_record(record), True, record.id
     own = (_kernel(record) or "").endswith(f"::{(record.op or '').rpartition('.')[2]}")
     unusual = record.dtype != "float32", not record.id.endswith(("/typical", "/backward"))
     plain = not found.script, not own, record.suite != "ops", len(found.conditions), unusual
-    return False, plain, len(found.call), record.id
+    return severity.of_record(record), False, plain, len(found.call), record.id
+
+
+def _urgency(cause: Cause) -> tuple[object, ...]:
+    worst = severity.of_record(cause.example), -max(map(severity.digits_lost, cause.records))
+    is_rare = MODEL_OPERATORS.isdisjoint(cause.operators)
+    return cause.is_missing, cause.is_known, worst, -len(cause.records), is_rare, cause.title
 
 
 def causes(results: Results) -> list[Cause]:
-    """Those with the most cases come first, and PyTorch's own last."""
+    """The worst come first. Those that PyTorch's CPU shares come after the others, then missing kernels."""
     failing = [record for record in results.cases if record.outcome.fails_run]
     if not failing:
         return []
     known = Waivers(Profile(), results.environment, inherited=reader.shipped("cpu"))
     # A case whose kernel was not found goes with the one that most often fails its operator.
-    tally = Counter((record.op, kernel) for record in failing if record.op and (kernel := _kernel(record)))
+    wrong = (record for record in failing if severity.fault(record) is not Fault.MISSING)
+    tally = Counter((record.op, kernel) for record in wrong if record.op and (kernel := _kernel(record)))
     kernels: dict[str | None, str] = {op: kernel for (op, kernel), _ in reversed(tally.most_common())}
     groups = defaultdict(list)
     for record in failing:
@@ -134,4 +149,9 @@ def causes(results: Results) -> list[Cause]:
         title = _title(record, kernels) + (", intermittently" if is_intermittent else "")
         groups[title, is_known].append(record)
     found = [Cause(title, sorted(group, key=_plainness), flag) for (title, flag), group in groups.items()]
-    return sorted(found, key=lambda cause: (cause.is_known, -len(cause.records), cause.title))
+    return sorted(found, key=_urgency)
+
+
+def without_missing(results: Results, found: Sequence[Cause]) -> list[Cause]:
+    """The causes that reports show one by one. Missing kernels have a table instead."""
+    return [cause for cause in found if severity.fault_in(results, cause.example) is not Fault.MISSING]

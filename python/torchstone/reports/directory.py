@@ -14,9 +14,9 @@ import msgspec
 
 from torchstone.core.errors import TorchstoneError, UsageError
 from torchstone.core.results import Record, Results, encode
-from torchstone.reports import html, junit, markdown
+from torchstone.reports import details, html, junit, markdown, summary_json, supported
 from torchstone.reports.causes import Cause
-from torchstone.reports.loading import HEAD, JOURNAL, RESULTS, load
+from torchstone.reports.loading import HEAD, JOURNAL, RESULTS, directory_of, load
 
 SUMMARY, PREVIOUS = "summary.txt", "previous.json"
 #: Where a case's output and its script go.
@@ -25,7 +25,14 @@ LOG, SCRIPT = ("logs", ".case.log"), ("repro", ".repro.py")
 _JSON = b'{\n"format": '
 #: How each of Torchstone's files begins.
 _SIGNS = {RESULTS: _JSON, HEAD: _JSON, PREVIOUS: _JSON, SUMMARY: b"Torchstone ", JOURNAL: b'{"id":'}
-_PAGES = {"junit.xml": junit.SIGN, "summary.md": markdown.SIGN, "report.html": html.SIGN}
+_PAGES = {
+    "junit.xml": junit.SIGN,
+    "summary.md": markdown.SIGN,
+    "supported.md": markdown.SIGN,
+    "report.html": html.SIGN,
+    "summary.json": summary_json.SIGN,
+    details.DETAILS: details.SIGN,
+}
 
 
 def _is_foreign(path: Path, sign: bytes) -> bool:
@@ -53,16 +60,27 @@ def attachment(directory: Path, name: str | None, kind: tuple[str, str]) -> str 
     return None
 
 
-def write_pages(results: Results, causes: Sequence[Cause], source: Path, target: Path) -> None:
-    """The JUnit, Markdown and HTML reports. `source` has the logs and scripts."""
+def write_pages(
+    results: Results,
+    causes: Sequence[Cause],
+    source: Path,
+    target: Path,
+    options: Sequence[str] = (),
+    diagnosis: str | None = None,
+) -> None:
+    """Every report but summary.txt. `source` is the results or their directory, with the logs and scripts."""
+    directory = directory_of(source)
 
     def script(record: Record) -> str | None:
-        return attachment(source, record.script, SCRIPT)
+        return attachment(directory, record.script, SCRIPT)
 
     pages: dict[str, Callable[[], str]] = {
         "junit.xml": lambda: junit.render(results),
         "summary.md": lambda: markdown.render(results, causes),
         "report.html": lambda: html.render(results, causes, script),
+        "supported.md": lambda: supported.render(results),
+        "summary.json": lambda: summary_json.render(results, causes, source, options, diagnosis),
+        details.DETAILS: lambda: details.render(results, causes, options, diagnosis),
     }
     for name, render in pages.items():
         if _is_foreign(target / name, _PAGES[name].encode()):
@@ -166,8 +184,15 @@ class OutputDirectory:
             while line:
                 line = line[self._journal.write(line) :]
 
-    def finish(self, results: Results, causes: Sequence[Cause], summary: str) -> None:
+    def finish(
+        self,
+        results: Results,
+        causes: Sequence[Cause],
+        summary: str,
+        options: Sequence[str] = (),
+        diagnosis: str | None = None,
+    ) -> None:
         with self._writing():
             _write(self.path / SUMMARY, summary.encode())
-            write_pages(results, causes, self.path, self.path)
+            write_pages(results, causes, self.path, self.path, options, diagnosis)
             _write(self.results, encode(results))

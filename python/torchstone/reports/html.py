@@ -9,15 +9,20 @@ from typing import Any
 import msgspec
 
 from torchstone.core.errors import printable
-from torchstone.core.results import Record, Results
+from torchstone.core.results import MODELS, Record, Results
+from torchstone.core.used_by_models import MODEL_OPERATORS
 from torchstone.core.vocabulary import Outcome
-from torchstone.reports import wording
-from torchstone.reports.causes import Cause
+from torchstone.reports import limit_table, missing_table, ordering, severity, wording
+from torchstone.reports.causes import Cause, without_missing
+from torchstone.reports.model_verdicts import model_verdicts
+from torchstone.reports.severity import Fault
 
 SIGN = "<!doctype html>\n<!-- Torchstone -->\n"
 #: Past this many bytes of scripts, a failure names its file and no more. Each cause's example comes first.
 _MOST_SCRIPTS = 8 * 2**20
 _PAGE = Path(__file__).with_name("page")
+#: What the page shows of a case: its outcome, or the fault that says more.
+_STATES = [*Outcome, Fault.MISSING, Fault.REFUSED]
 
 
 def _scripts(causes: Sequence[Cause], read: Callable[[Record], str | None]) -> dict[str, str]:
@@ -28,19 +33,20 @@ def _scripts(causes: Sequence[Cause], read: Callable[[Record], str | None]) -> d
     return found
 
 
-def _case(record: Record) -> list[Any]:
-    """Its id, outcome, operator, dtype, errors in ULP and details; trailing blanks are left out."""
-    details = [*wording.failure(record), *filter(None, [record.reason])]
+def _case(results: Results, record: Record) -> list[Any]:
+    """Its id, state, operator, dtype, errors in ULP, details and severity; trailing blanks are left out."""
+    fault = severity.fault_in(results, record)
+    reason = missing_table.without_boilerplate(record.reason or "")
+    details = [wording.gist(record)] if fault is Fault.MISSING else []
+    details += [*wording.failure(record, most=1 if details else 3), *filter(None, [reason])]
     details += [f"waived: {x.subcase} [{x.symptom}]" for x in record.waived[:5]]
     if record.fallbacks:
         details.append(f"falls back to the CPU: {', '.join(record.fallbacks)}")
-    if record.log:
-        details.append(f"output: {record.log}")
-    if record.script:
-        details.append(f"script: {record.script}")
-    outcome = list(Outcome).index(record.outcome)
+    details += wording.files(record)
+    state = _STATES.index(fault if fault in (Fault.MISSING, Fault.REFUSED) else record.outcome)
     ulp = None if record.outcome.fails_run else record.ulp  # it is that of the elements that passed
-    row = [printable(record.id), outcome, record.op, record.dtype, ulp, list(map(printable, details))]
+    row = [printable(record.id), state, record.op, record.dtype, ulp, list(map(printable, details))]
+    row.append(severity.of_record(record) if fault else None)
     while row[-1] in (None, []):
         row.pop()
     return row
@@ -49,22 +55,37 @@ def _case(record: Record) -> list[Any]:
 def render(results: Results, causes: Sequence[Cause], script: Callable[[Record], str | None]) -> str:
     records = [*results.cases, *(x for x in results.controls if x.outcome is not Outcome.PASSED)]
     position = {record.id: index for index, record in enumerate(records)}
+    wrong, models = without_missing(results, causes), model_verdicts(results)
+    operators = sorted({x.op for x in records if x.op}, key=ordering.operator_key)
+    called = MODEL_OPERATORS | {x.op for x in records if x.suite == MODELS}
+    totals = [*wording.kernel(results), *wording.totals(results)]
+    totals += [f"{wording.LIMITS}: {limit_table.tally(results.limits)}"] if results.limits else []
     data = {
         "heading": wording.heading(results),
         "verdict": wording.verdict(results),
         "status": int(results.verdict.status),
-        "totals": list(map(printable, (*wording.totals(results), *wording.notes(results)))),
-        "limits": [[printable(wording.limit(x)), wording.reach(x)] for x in wording.limits(results)],
+        "totals": list(map(printable, totals)),
+        "notes": list(map(printable, (*wording.notes(results), *wording.lenience(results)))),
+        "limits": [
+            [printable(x.kind), printable(x.text), x.cases, [position[record.id] for record in reached]]
+            for x, reached in limit_table.reached(results)
+        ],
+        "missing": [[printable(x.text), x.cases] for x in missing_table.missing_table(results)],
+        "models": [[printable(x.model), x.verdict, wording.model_cases(x), x.cut_down] for x in models],
+        "replayed": wording.replayed(models[0].scope, 0) if models else "",
+        "operators": [[op, op in called] for op in operators],
+        "dtypes": sorted({x.dtype for x in records if x.dtype}, key=ordering.dtype_key),
         "facts": results.environment | {"contract": results.contract.digest},
-        "outcomes": list(Outcome),
-        "cases": list(map(_case, records)),
+        "states": _STATES,
+        "cases": [_case(results, record) for record in records],
         "causes": [
             {
                 "title": printable(cause.title) + " (as on PyTorch's CPU)" * cause.is_known,
+                "symptom": worst.symptom if (worst := severity.worst(cause.example)) else "",
                 "spread": list(map(printable, wording.spread(cause))),
                 "cases": [position[record.id] for record in cause.records],
             }
-            for cause in causes
+            for cause in wrong
         ],
         "scripts": _scripts(causes, script),
     }

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections import Counter
 from contextvars import ContextVar
 
 from rich.console import Console
@@ -11,14 +12,17 @@ from rich.table import Column
 
 from torchstone.core.errors import printable
 from torchstone.core.results import CONTROLS, EXTRA, Record
-from torchstone.reports import wording
+from torchstone.reports import severity, wording
+from torchstone.reports.fitting import clip
+from torchstone.reports.severity import Fault
 
 _BAR_SECONDS = 0.1
-LINE_SECONDS = 20
+#: In a log, each wait for a line is twice the last. Some CI services stop a job after 10 silent minutes.
+LINE_SECONDS, _LONGEST_SILENCE = 20, 480
 #: What has taken so long is named, on a terminal and in a log.
 _SLOW_ON_BAR, SLOW_IN_LOG = 2, 10
-#: So many failures, each of another operator, are shown as they come.
-_MOST_EARLY = 5
+#: So many wrong results, each of another operator, are shown as they come, and so many slow things.
+_MOST_EARLY = 3
 
 _current: ContextVar["ProgressReport | None"] = ContextVar("progress", default=None)
 
@@ -39,9 +43,17 @@ def pulse(activity: str, since: float) -> None:
 
 
 class ProgressReport:
-    def __init__(self, total: int | None, *, count_failures: bool = True, doing: str = "tracing") -> None:
-        self._count_failures, self._doing = count_failures, doing
-        self._total, self._done, self._failing = total, 0, 0
+    def __init__(
+        self,
+        total: int | None,
+        *,
+        count_failures: bool = True,
+        doing: str = "tracing",
+        is_check: bool = False,
+    ) -> None:
+        self._count_failures, self._doing, self._is_check = count_failures, doing, is_check
+        self._total, self._done, self._faults = total, 0, Counter[Fault]()
+        self._wait, self._slow_lines = LINE_SECONDS, 0
         self._started = self._shown = time.monotonic()
         self._told: set[str | None] = set()
         #: What is slow now, and when the last slow thing that a log has named began.
@@ -80,9 +92,10 @@ class ProgressReport:
 
     def advance(self, record: Record) -> None:
         self._done += record.suite not in (CONTROLS, EXTRA)
-        self._failing += record.outcome.fails_run
-        if record.outcome.fails_run and self._count_failures:
-            self._tell(record)
+        if self._count_failures and (fault := severity.fault(record, is_check=self._is_check)):
+            self._faults[fault] += 1
+            if fault is not Fault.MISSING:
+                self._tell(record)
         self._show()
 
     def pulse(self, activity: str, since: float) -> None:
@@ -91,13 +104,11 @@ class ProgressReport:
         self._slow = f"; {printable(activity)} ({now - since:.0f} s so far)" if is_slow else ""
         is_news = is_slow and since != self._named and now - self._shown >= SLOW_IN_LOG
         if is_news:
-            self._named = since
-        self._show(at_once=is_news)
+            self._named, self._slow_lines = since, self._slow_lines + 1
+        self._show(at_once=is_news and self._slow_lines <= _MOST_EARLY)
 
     def _show(self, *, at_once: bool = False) -> None:
-        if not at_once and time.monotonic() - self._shown < (
-            _BAR_SECONDS if self._terminal else LINE_SECONDS
-        ):
+        if not at_once and time.monotonic() - self._shown < (_BAR_SECONDS if self._terminal else self._wait):
             return
         self._shown = time.monotonic()
         if self._terminal:
@@ -105,16 +116,19 @@ class ProgressReport:
             self._bar.update(self._task, completed=self._done, description=text, refresh=True)
         else:
             self._print_line()
+            self._wait = self._wait if at_once else min(2 * self._wait, _LONGEST_SILENCE)
 
     def _tell(self, record: Record) -> None:
         if len(self._told) < _MOST_EARLY and record.op not in self._told:
             self._told.add(record.op)
-            lines = [f"{record.outcome.upper()} {record.id}", *(f"  {x}" for x in wording.failure(record))]
-            self.console.out("\n".join(map(printable, lines)), highlight=False)
+            headline = wording.headline(record, is_check=self._is_check)
+            self.console.out(f"{clip(headline, 120)}\n  {clip(wording.message(record), 90)}", highlight=False)
 
     @property
     def _state(self) -> str:
-        return f"{self._failing:,} failing" if self._count_failures else self._doing
+        if not self._count_failures:
+            return self._doing
+        return ", ".join(f"{self._faults[x]:,} {x}" for x in Fault if self._faults[x]) or "0 failing"
 
     def _print_line(self) -> None:
         seconds = time.monotonic() - self._started

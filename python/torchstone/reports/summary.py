@@ -1,76 +1,172 @@
-"""The plain-text summary of a run: failures first, and the verdict last, where a log's tail shows it."""
+"""What a run prints: the worst failures first, and the verdict last, where a log's tail shows it."""
 
 import shlex
-import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import groupby, islice
+from pathlib import Path
 
 from torchstone.core.errors import printable
-from torchstone.core.results import EXTRA, Record, Results
-from torchstone.core.vocabulary import Level, Outcome
-from torchstone.reports import wording
-from torchstone.reports.causes import Cause
+from torchstone.core.results import Record, Results
+from torchstone.core.vocabulary import Outcome
+from torchstone.reports import limit_table, reruns, severity, wording
+from torchstone.reports.causes import Cause, without_missing
+from torchstone.reports.details import DETAILS
+from torchstone.reports.fitting import Section, clip, first, share, size
+from torchstone.reports.missing_table import MissingKernel, missing_table
+from torchstone.reports.model_verdicts import ModelVerdict, model_verdicts
 
-_MOST_CAUSES = 40
-_MOST_WAIVERS = 12
-_MOST_LIMITS = 60
+#: With the progress of a run, this comes to under 4 KB.
+MOST_BYTES = 3000
+#: What stands for the output directory in summary.txt, which is the same wherever it lies.
+ANYWHERE = Path("DIR")
+
+#: So many causes are named before a second is shown in full.
+_NAMED_CAUSES = 10
+_MOST_KERNELS, _MOST_MODELS = 8, 4
+_LONGEST_LINE, _LONGEST_COMMAND, _LONGEST_PATH = 300, 600, 150
+_ORDER = ("heading", "causes", "known", "missing", "models", "limits", "notes", "rest", "totals")
+_LAST = ("kernel", "diagnosis", "verdict")
 
 
 def summarize(
-    results: Results, causes: Sequence[Cause], options: Sequence[str] = (), diagnosis: str | None = None
+    results: Results,
+    causes: Sequence[Cause],
+    options: Sequence[str] = (),
+    diagnosis: str | None = None,
+    *,
+    location: Path = ANYWHERE,
+    pages: Path | None = ANYWHERE,
 ) -> str:
-    """`options` are those that a rerun needs and the results do not hold, such as the profile's path."""
-    contract = results.contract
-    command = ["torchstone", "upstream" if contract.upstream else "run", "--backend", contract.backend]
-    command += [word for module in contract.imports for word in ("--import", module)]
-    command += [*options, "--level", "full"] if contract.selection.level is Level.FULL else options
-
-    lines = [wording.heading(results), ""]
-    for control in results.controls:
-        if control.outcome is not Outcome.PASSED:
-            lines += [*_failure(control), ""]
-    for cause in causes[:_MOST_CAUSES]:
-        lines += [*_failure(cause.example), *(f"  {line}" for line in wording.spread(cause))]
-        which = ["--suite", EXTRA] if cause.example.suite == EXTRA else cause.selection
-        lines += [f"  rerun: {shlex.join(command + which)}", ""]
-    if len(causes) > _MOST_CAUSES:
-        lines += [f"… and {len(causes) - _MOST_CAUSES:,} more causes, all in report.html", ""]
-    if known := sum(len(cause.records) for cause in causes if cause.is_known):
-        lines += [
-            f"Of the failing cases, the last {known:,} fail as PyTorch's CPU is known to.",
-            'A profile with inherit_waivers = "cpu" waives those.',
-            "",
-        ]
-    lines += [*_limits(results), *(line[:600] for line in wording.notes(results)), *wording.totals(results)]
-    if diagnosis:
-        lines += f"Given up: {diagnosis}".split("\n")
-    lines += [f"Verdict: {wording.verdict(results)}"]
-    return "".join(printable(line) + "\n" for line in lines)
+    """`location` has the results, and `pages` the other reports, if they were written."""
+    location, pages = _shown(location), pages and _shown(pages)
+    entries = _Entries(results, without_missing(results, causes), options)
+    given_up = f"Given up: {diagnosis}".split("\n") if diagnosis else []
+    known = list(wording.known(causes))
+    # In the order in which they get the room that is left over.
+    sections = {
+        "verdict": Section(_line(f"Verdict: {wording.verdict(results)}"), 260, 400),
+        "heading": Section(lambda room: [clip(wording.heading(results), room - 2), ""], 120, 300),
+        "rest": Section(_line(_rest(location, pages)), 250, 250),
+        "totals": Section(_lines(wording.totals(results)), 320, 600),
+        "kernel": Section(_lines(wording.kernel(results)), 250, 900),
+        "diagnosis": Section(_lines(given_up, 600), 250, 1000),
+        "known": Section(lambda _: [*known, ""] if known else [], 130, 130),
+        "notes": Section(_lines(wording.notes(results), 400), 150, 600),
+        "limits": Section(partial(_limits, results), 330, 650),
+        "missing": Section(partial(_missing, missing_table(results), location), 270, 500),
+        "models": Section(partial(_models, model_verdicts(results)), 170, 700),
+        "causes": Section(entries.render, 500, MOST_BYTES),
+    }
+    found = share(sections, MOST_BYTES)
+    return "".join(printable(line) + "\n" for name in (*_ORDER, *_LAST) for line in found[name])
 
 
-def _failure(record: Record) -> Iterator[str]:
-    yield f"{record.outcome.upper()} {record.id}"
-    yield from (f"  {line}" for line in wording.failure(record))
-    if len(subcases := dict.fromkeys(f"{x.subcase}[{x.symptom}]" for x in record.failures)) > 1:
-        yield textwrap.shorten(f"subcases: {' '.join(subcases)}", 160, initial_indent="  ", placeholder=" …")
-    if record.log:
-        yield f"  output: {record.log}"
-    if record.script:
-        yield f"  script: {record.script}"
+def _shown(path: Path) -> Path:
+    text = shlex.quote(str(path))
+    return path if text.isprintable() and size([text]) <= _LONGEST_PATH else ANYWHERE
 
 
-def _limits(results: Results) -> Iterator[str]:
-    if not results.limits:
-        return
-    yield "Declared limits that took effect:"
-    ordered = wording.limits(results)
-    waivers = [limit for limit in ordered if limit.kind == "waiver"]
-    others = sorted(ordered[: len(ordered) - len(waivers)], key=lambda x: (x.kind == "unclaimed", -x.cases))
-    for limits, most, noun in ((others, _MOST_LIMITS, "limits"), (waivers, _MOST_WAIVERS, "waivers")):
-        for limit in limits[:most]:
-            text = wording.limit(limit)
-            yield f"  {text if len(text) < 120 else text[:118] + '…'} ({wording.reach(limit)})"
-        if len(limits) > most:
-            yield f"  … and {len(limits) - most} more {noun}, all in results.json"
-    if waivers and not results.contract.strict_waivers:
-        yield "  The waivers were recorded in another environment, so here their subcases may also pass."
-    yield ""
+def _more(number: int) -> str:
+    return f"… and {number:,} more, in {DETAILS}"
+
+
+def _line(text: str) -> Callable[[int], list[str]]:
+    return lambda room: [clip(text, room - 1)]
+
+
+def _lines(texts: Iterable[str], longest: int = _LONGEST_LINE) -> Callable[[int], list[str]]:
+    lines = list(texts)
+    return lambda room: first([clip(x, min(longest, room - 40)) for x in lines], room, _more)
+
+
+def _rest(location: Path, pages: Path | None) -> str:
+    if pages:
+        return f"In full: {pages / DETAILS}, report.html and summary.json"
+    return f"In full: {shlex.join(['torchstone', 'report', reruns.argument(location), '--out', 'DIR'])}"
+
+
+class _Entries:
+    """The controls that did not hold and the causes: the first in full, and the next in a line each."""
+
+    def __init__(self, results: Results, causes: Sequence[Cause], options: Sequence[str]) -> None:
+        self._results, self._options = results, options
+        broken = [(x, None) for x in results.controls if x.outcome is not Outcome.PASSED]
+        self._all: list[tuple[Record, Cause | None]] = [*broken, *((x.example, x) for x in causes)]
+
+    def render(self, room: int) -> list[str]:
+        lines: list[str] = []
+        count = 0
+        for record, cause in self._all:
+            entry = self._whole(record, cause)
+            named = [self._brief(*x) for x in self._all[count + 1 : _NAMED_CAUSES]] if count else []
+            closing = [self._others(len(self._all)), ""] if count + 1 < len(self._all) else []
+            if size([*lines, *entry, *named, *closing]) > room:
+                break
+            lines, count = lines + entry, count + 1
+        if left := self._all[count:]:
+            briefs = [self._brief(*x) for x in left[:_NAMED_CAUSES]]
+            lines += [*first(briefs, room - size(lines) - 1, self._others, len(left)), ""]
+        return lines
+
+    @staticmethod
+    def _others(number: int) -> str:
+        return f"… and {wording.counted(number, 'more cause')}, in {DETAILS}"
+
+    def _headline(self, record: Record) -> str:
+        return clip(wording.headline(record, is_check=bool(self._results.contract.kernel)), 200)
+
+    def _whole(self, record: Record, cause: Cause | None) -> list[str]:
+        texts = [*islice(wording.failure(record, most=1), 10), *wording.files(record)]
+        texts += islice(wording.spread(cause, most=4), 1) if cause else ()
+        lines = [clip(text, _LONGEST_LINE) for text in texts]
+        if cause:
+            # A command is given whole or not at all.
+            command = shlex.join(reruns.rerun(self._results, cause, self._options))
+            fits = command.isprintable() and size([command]) <= _LONGEST_COMMAND
+            lines.append(f"rerun: {command}" if fits else f"the command that reruns it is in {DETAILS}")
+        return [self._headline(record), *(f"  {line}" for line in lines), ""]
+
+    def _brief(self, record: Record, cause: Cause | None) -> str:
+        failure = severity.worst(record)
+        what = [failure.symptom.value] if failure else []
+        if cause and len(cause.records) > 1:
+            what.append(wording.counted(len(cause.records), "case"))
+        return f"{self._headline(record)} [{', '.join(what) or record.outcome}]"
+
+
+def _missing(table: Sequence[MissingKernel], location: Path, room: int) -> list[str]:
+    if not table:
+        return []
+    command = f"  next: {shlex.join(reruns.todo(location))}"
+    for count in range(min(len(table), _MOST_KERNELS), 0, -1):
+        rows = [f"{row.cases:>7,}  {clip(row.text, 100)}" for row in table[:count]]
+        rows += [f"{'':9}… and {len(table) - count:,} more"] if count < len(table) else []
+        if size(lines := [wording.MISSING_KERNELS, *rows, command, ""]) <= room:
+            return lines
+    return [f"Missing kernels: {len(table):,}", command, ""]
+
+
+def _models(models: Sequence[ModelVerdict], room: int) -> list[str]:
+    """A line for each of a few models, and for each verdict of many."""
+    if not models:
+        return []
+    lines = [*(clip(wording.model(x), 200) for x in models[:_MOST_MODELS]), ""]
+    if len(models) <= _MOST_MODELS and size(lines) <= room:
+        return lines
+    groups = [(key, [x.model for x in group]) for key, group in groupby(models, lambda x: x.verdict)]
+    heading = f"Models ({wording.replayed(models[0].scope, sum(x.cut_down for x in models))}):"
+    for most in range(min(len(models), 64), 0, -1):
+        lines = [heading, *(f"  {key}: {wording.some(names, most)}" for key, names in groups), ""]
+        if size(lines) <= room:
+            return lines
+    return [clip(f"{heading} {', '.join(f'{len(x):,} {key}' for key, x in groups)}", room - 2), ""]
+
+
+def _limits(results: Results, room: int) -> list[str]:
+    if not (limits := limit_table.broadest_first(results)):
+        return []
+    head = clip(f"{wording.LIMITS}: {limit_table.tally(limits)}", 120)
+    tail = [*(f"  {line}" for line in wording.lenience(results)), ""]
+    lines = [f"  {clip(wording.limit(x), 100)} ({wording.reach(x)})" for x in limits]
+    return [head, *first(lines, room - size([head, *tail]), lambda n: f"  {_more(n)}"), *tail]

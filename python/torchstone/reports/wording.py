@@ -1,7 +1,7 @@
 """The sentences that every kind of report has."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from torchstone.core.errors import printable
 from torchstone.core.results import (
@@ -9,6 +9,7 @@ from torchstone.core.results import (
     FOREIGN_SUITES,
     LEFT_AT_IMPORT,
     UNWATCHED,
+    Failure,
     Limit,
     Record,
     Results,
@@ -18,9 +19,16 @@ from torchstone.core.vocabulary import OracleKind, Outcome
 from torchstone.profile import reader
 from torchstone.profile.model import release_of
 from torchstone.profile.waivers import overrun
+from torchstone.reports import missing_table, severity
 from torchstone.reports.assembly import profile_of
 from torchstone.reports.causes import Cause
 from torchstone.reports.exiting import EXIT
+from torchstone.reports.missing_table import without_boilerplate
+from torchstone.reports.model_verdicts import ModelVerdict, Scope
+from torchstone.reports.severity import Fault, Severity
+
+LIMITS = "Declared limits that took effect"
+MISSING_KERNELS = "Missing kernels, by the cases that need them:"
 
 _MEANINGS = {
     Verdict.CONFORMANT: "conformant",
@@ -29,6 +37,17 @@ _MEANINGS = {
     Verdict.NOT_CONFORMANT: "not conformant",
     Verdict.UNVERIFIED: "nothing was verified: no case passed or failed",
     Verdict.INCOMPLETE: "incomplete: the run was interrupted",
+}
+_FAULTS = {
+    Fault.WRONG: "wrong",
+    Fault.REFUSED: "refused",
+    Fault.OTHER: "with a stale waiver or an error in Torchstone",
+    Fault.MISSING: "missing a kernel",
+}
+_SCOPES = {
+    Scope.ALL: "all calls",
+    Scope.SLICE: "only a slice of the calls; --model replays all",
+    Scope.SELECTED: "only some of the calls",
 }
 
 
@@ -64,9 +83,48 @@ def verdict(results: Results) -> str:
         results.counts.get(x) for x in (Outcome.PASSED, Outcome.WAIVED)
     ):
         text = "nothing was verified: no case of an operator passed"
+    if results.verdict is Verdict.PARTIAL and results.not_run:
+        text = text.replace("what was selected", "what ran within the time limit")
+    found = severity.faults(results)
+    if results.verdict is Verdict.NOT_CONFORMANT and sum(found.values()) > found[Fault.WRONG]:
+        text = f"{text}: {faults(found)}"
+    if results.not_run and results.contract.selection.time_limit:
+        return (
+            f"{text}; {results.not_run:,} of {counted(len(results.cases) + results.not_run, 'case')} not run"
+        )
     if results.verdict in (Verdict.NOT_CONFORMANT, Verdict.INCOMPLETE) or not (share := claimed(results)):
         return text
     return f"{text}; {share}"
+
+
+def faults(found: Mapping[Fault, int]) -> str:
+    """Such as `3 cases wrong, 545 missing a kernel`. That none is wrong is said too."""
+    others = (f"{found[x]:,} {_FAULTS[x]}" for x in Fault if found.get(x) and x is not Fault.WRONG)
+    return ", ".join([f"{counted(found.get(Fault.WRONG, 0), 'case')} wrong", *others])
+
+
+def kernel_calls(results: Results) -> int:
+    return sum(record.kernel_calls for record in results.cases)
+
+
+def kernel(results: Results) -> Iterator[str]:
+    """What stands beside the verdict of `torchstone check`."""
+    if judged := results.contract.kernel:
+        yield from judged.lines()
+        yield f"The kernel was called {counted(kernel_calls(results), 'time')}"
+
+
+def replayed(scope: Scope, cut_down: int) -> str:
+    return _SCOPES[scope] + (f"; {counted(cut_down, 'call')} cut down" if cut_down else "")
+
+
+def model_cases(found: ModelVerdict) -> str:
+    return ", ".join(f"{number:,} {result}" for result, number in found.cases.items())
+
+
+def model(found: ModelVerdict) -> str:
+    basis = f"{replayed(found.scope, found.cut_down)}; cases: {model_cases(found)}"
+    return f"Model {found.model}: {found.verdict} ({basis})"
 
 
 def claimed(results: Results) -> str | None:
@@ -105,14 +163,28 @@ def reach(declared: Limit) -> str:
     return counted(declared.cases, "case") if declared.cases else "cases not counted"
 
 
+def lenience(results: Results) -> Iterator[str]:
+    if any(x.kind == "waiver" for x in results.limits) and not results.contract.strict_waivers:
+        yield "The waivers were recorded in another environment, so here their subcases may also pass."
+
+
+def known(causes: Sequence[Cause]) -> Iterator[str]:
+    if number := sum(len(cause.records) for cause in causes if cause.is_known and not cause.is_missing):
+        yield f"Of the failing cases, the last {number:,} fail as PyTorch's CPU is known to."
+        yield 'A profile with inherit_waivers = "cpu" waives those.'
+
+
 def totals(results: Results) -> Iterator[str]:
     controls = [control for control in results.controls if control.id != EXIT]
     held = sum(control.outcome is Outcome.PASSED for control in controls)
     yield f"Negative controls: {held} of {len(controls)} held"
-    yield from (
-        f"Exit: {x.message}" for record in results.controls if record.id == EXIT for x in record.failures
-    )
-    counts = [f"{number:,} {outcome}" for outcome, number in results.counts.items() if number]
+    found = severity.faults(results)
+    apart = " and ".join(f"{found[x]:,} {_FAULTS[x]}" for x in (Fault.REFUSED, Fault.MISSING) if found[x])
+    counts = [
+        f"{number:,} {outcome}" + (f" ({apart})" if apart and outcome is Outcome.FAILED else "")
+        for outcome, number in results.counts.items()
+        if number
+    ]
     if results.not_run:
         counts.append(f"{results.not_run:,} not run")
     checks = sum(record.checks for record in results.cases)
@@ -123,10 +195,14 @@ def totals(results: Results) -> Iterator[str]:
     if kinds := Counter(record.oracle for record in results.cases if record.oracle):
         shares = (f"{kinds[kind] / kinds.total():.1%} {kind}" for kind in OracleKind if kinds[kind])
         yield f"Oracles: {', '.join(shares)}"
+    yield from (
+        f"Exit: {x.message}" for record in results.controls if record.id == EXIT for x in record.failures
+    )
 
 
 def notes(results: Results) -> Iterator[str]:
     """What neither fails the run nor was declared."""
+    yield from newer_torch(results)
     if changed := results.environment.get(LEFT_AT_IMPORT):
         yield f"Left changed by the backend's import: {changed}"
     if leaks := sorted({text for x in (*results.controls, *results.cases) for text in x.left_changed}):
@@ -134,9 +210,10 @@ def notes(results: Results) -> Iterator[str]:
     if fallbacks := sorted({name for record in results.cases for name in record.fallbacks}):
         yield f"Seen to fall back to the CPU: {some(fallbacks, 12)}"
     if unwatched := [x for x in results.cases if any(key.startswith(UNWATCHED) for key in x.unverified)]:
-        names = some(sorted({record.op or record.id for record in unwatched}))
+        names = some(sorted({record.op or record.id for record in unwatched}), 4)
         yield f"Not watched for a fallback to the CPU: {counted(len(unwatched), 'case')} of {names}"
-    reasons = Counter(record.reason for record in results.cases if record.outcome is Outcome.UNVERIFIED)
+    given = (record.reason or "" for record in results.cases if record.outcome is Outcome.UNVERIFIED)
+    reasons = Counter(UNWATCHED.rstrip(": ") if x.startswith(UNWATCHED) else x for x in given)
     for reason, number in reasons.most_common(8):
         yield f"Unverified: {reason} ({counted(number, 'case')})"
     if len(reasons) > 8:
@@ -144,7 +221,6 @@ def notes(results: Results) -> Iterator[str]:
     passing = (x for x in results.cases if x.outcome in (Outcome.PASSED, Outcome.WAIVED))
     if inside := sum(n for x in passing for key, n in x.unverified.items() if not key.startswith(UNWATCHED)):
         yield f"Unverified inside passing cases: {counted(inside, 'subcase')}, with reasons in results.json"
-    yield from newer_torch(results)
 
 
 def newer_torch(results: Results) -> Iterator[str]:
@@ -154,28 +230,64 @@ def newer_torch(results: Results) -> Iterator[str]:
         return
     used = results.environment.get("torch", "")
     newest = reader.newest_torch(profile_of(results.contract), results.contract.backend)
-    if (known := release_of(newest or "")) and (release_of(used) or ()) > known:
+    if (last := release_of(newest or "")) and (release_of(used) or ()) > last:
         yield (
             f"Failures may be PyTorch's own: torch {used} is newer than {newest}, "
             "the last release whose defects are known."
         )
 
 
-def failure(record: Record) -> Iterator[str]:
-    """The call, what went wrong in it, and what that depends on."""
-    if found := record.explanation:
-        yield from (found.call, found.message, *found.conditions)
-        yield from overrun(record.failures)
-        return
-    for each in record.failures[:3]:
+def headline(record: Record, *, is_check: bool) -> str:
+    is_refusal = severity.fault(record, is_check=is_check and not record.is_control) is Fault.REFUSED
+    return f"{'REFUSED' if is_refusal else record.outcome.upper()} {record.id}"
+
+
+def message(record: Record) -> str:
+    """That of the worst failure of a case, or else its reason."""
+    return without_boilerplate(worst.message if (worst := severity.worst(record)) else record.reason or "")
+
+
+def gist(record: Record) -> str:
+    """Its message, or the kernels that it lacks."""
+    is_missing = severity.fault(record) is Fault.MISSING
+    return f"missing: {some(missing_table.names(record))}" if is_missing else message(record)
+
+
+def failure(record: Record, most: int = 3) -> Iterator[str]:
+    """The worst call, what went wrong in it, and what that depends on."""
+    ordered = sorted(record.failures, key=severity.rank)
+    found = record.explanation
+    is_explained = found and severity.explains_worst(record)
+    shown = ordered[: 1 if found else most]
+    for each in () if is_explained else shown:
         yield f"{each.subcase or 'the case'} [{each.symptom}] {each.call}".rstrip()
-        yield f"  {each.message}"
+        yield f"  {without_boilerplate(each.message)}"
+    if found:
+        yield found.call if is_explained else f"also: {found.call}"
+        yield from (without_boilerplate(found.message), *found.conditions)
+        yield from overrun(record.failures)
+    if found and (explained := severity.explained(record)):
+        shown = [explained] if is_explained else [*shown, explained]
+    if others := [x for x in _symptoms(ordered) if x not in _symptoms(shown)]:
+        yield f"other symptoms: {', '.join(others)}"
 
 
-def spread(cause: Cause) -> Iterator[str]:
+def _symptoms(failures: Sequence[Failure]) -> list[str]:
+    names = ("missing" if severity.of_failure(x) is Severity.MISSING else x.symptom.value for x in failures)
+    return list(dict.fromkeys(names))
+
+
+def files(record: Record) -> Iterator[str]:
+    if record.log:
+        yield f"output: {record.log}"
+    if record.script:
+        yield f"script: {record.script}"
+
+
+def spread(cause: Cause, most: int = 8) -> Iterator[str]:
     if len(cause.records) > 1:
-        where = [f"of {some(cause.operators)}"] if cause.operators else []
+        where = [f"of {some(cause.operators, most)}"] if cause.operators else []
         if cause.dtypes:
-            where.append(f"in {some(cause.dtypes)}")
+            where.append(f"in {some(cause.dtypes, most)}")
         yield " ".join([f"{cause.title}: {counted(len(cause.records), 'case')}", *where])
         yield from (f"others: {text}" for text in cause.other_conditions)

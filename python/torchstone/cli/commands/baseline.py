@@ -1,6 +1,7 @@
 """`torchstone baseline`: prints waivers for exactly the failures of a run, to append to its profile."""
 
 import re
+import shlex
 import sys
 from argparse import Namespace
 from collections import defaultdict
@@ -9,16 +10,20 @@ from dataclasses import dataclass, field
 
 import msgspec
 
+from torchstone.core import absence
 from torchstone.core.errors import Exit, UsageError
 from torchstone.core.extent import HEADROOM, Extent, total
 from torchstone.core.results import Failure, Record
 from torchstone.core.vocabulary import Symptom
 from torchstone.profile import reader, writing
 from torchstone.profile.waivers import WORSE
-from torchstone.reports import loading, wording
-from torchstone.reports.causes import Cause, causes
+from torchstone.reports import loading, reruns, severity, wording
+from torchstone.reports.causes import Cause, causes, missing_title, without_missing
 
 _MOST_IN_PATTERN = 1000
+_MISSING = (
+    "These are missing kernels, not wrong results. Leaving them unclaimed is shorter than waiving them."
+)
 
 
 @dataclass
@@ -32,10 +37,22 @@ class _Bug:
 
 
 def main(given: Namespace) -> Exit:
-    found = causes(loading.load(given.results))
-    text = "".join(f"\n{block}\n" for cause in found for block in _blocks(cause))
+    results = loading.load(given.results)
+    found = causes(results)
+    wrong = without_missing(results, found)
+    missing = found[len(wrong) :]
+    blocks = [block for cause in wrong for block in _blocks(cause)]
+    if missing:
+        blocks += [writing.comment(_MISSING), *(block for cause in missing for block in _blocks(cause))]
+    text = "".join(f"\n{block}\n" for block in blocks)
     print(text, end="")
-    print(f"{wording.counted(len(found), 'cause')}; read each reason before you keep it", file=sys.stderr)
+    print(f"{wording.counted(len(wrong), 'cause')}; read each reason before you keep it", file=sys.stderr)
+    if missing:
+        cases = wording.counted(sum(len(cause.records) for cause in missing), "case")
+        advice = (
+            f"Write those, which `{shlex.join(reruns.todo(given.results))}` ranks, or leave them unclaimed."
+        )
+        print(f"The last waivers are for {cases} with only missing kernels. {advice}", file=sys.stderr)
     try:
         reader.parse(text.encode(), "<stdout>", names=False)
     except UsageError as error:
@@ -49,19 +66,19 @@ def _blocks(cause: Cause) -> Iterator[str]:
         for failure in record.failures:
             if not _is_waivable(failure):
                 yield writing.comment(f"No waiver can cover {record.id}: {failure.message}")
+        # A cause's title is that of its cases' worst failures.
+        explained, worst = severity.explained(record), severity.worst(record)
         for kind, subcases in _kinds(record).items():
             first = next(iter(subcases.values()))[0]
-            explained = record.explanation and subcases.get(record.explanation.subcase)
-            # An explanation is of its subcase's first failure, and a cause's title of its case's.
-            if explained and explained[0] is next(
-                x for x in record.failures if x.subcase == explained[0].subcase
-            ):
-                first, explanation = explained[0], record.explanation
-            else:
-                explanation = None
+            explanation = None
+            if explained and any(x is explained for x in subcases.get(explained.subcase, ())):
+                first, explanation = explained, record.explanation
             verb = "raises" if first.symptom is Symptom.RAISED else "is wrong"
-            title = cause.title if first is record.failures[0] else f"{record.op or record.id} {verb}"
-            if explanation:
+            title = cause.title if first is worst else f"{record.op or record.id} {verb}"
+            if absence.is_absent(first):
+                title = missing_title(msgspec.structs.replace(record, failures=[first], missing=[]))
+                key = title, first.symptom, ""
+            elif explanation:
                 key = title, first.symptom, _without_numbers("\n".join(explanation.conditions))
             else:
                 key = title, first.symptom, f"{record.id.rpartition('/')[2]} {kind}"
