@@ -103,6 +103,7 @@ def test_a_wrong_kernel_fails_the_gate_and_the_error_says_where_the_logs_are(sha
     assert (report / "summary.txt").read_text().split("\n")[-2].strip() in error
     assert "failed" in {case["outcome"] for case in results(report)["cases"]}
     assert "got 42" in (report / "summary.txt").read_text()
+    assert "got 42" in (report / "summary.json").read_text()
     assert any("the wrong cosh ran" in log.read_text() for log in (report / "logs").rglob("*.log"))
 
 

@@ -140,6 +140,6 @@ def test_operands_that_could_not_be_placed_are_one_cause_and_are_not_shrunk():
     ]
     assert list(map(worth_checking, records)) == [None, None, wrong]
     first, second = causes(type("Results", (), {"cases": records, "environment": {}}))
-    assert (first.title, first.operators) == ("the operand could not be placed", ["cos", "sin"])
-    assert first.other_conditions == [records[1].failures[0].message]
-    assert second.title == "tan is wrong"
+    assert (second.title, second.operators) == ("the operand could not be placed", ["cos", "sin"])
+    assert second.other_conditions == [records[1].failures[0].message]
+    assert first.title == "tan is wrong"

@@ -175,7 +175,7 @@ def test_someone_elses_summary_json_is_left_alone(tmp_path, capsys):
 
 
 def test_reports_need_no_torch(tmp_path):
-    code = "import sys; sys.modules['torch'] = None; from torchstone.cli import main; sys.exit(main(sys.argv[1:]))"
+    code = "import sys; sys.modules['torch'] = None; from torchstone.cli import main; exit(main())"
     command = [sys.executable, "-c", code, "report", stored(run(case("abs")), tmp_path), "--out", tmp_path]
     assert subprocess.run(command, cwd=Path(__file__).parents[2] / "python", check=False).returncode == 0
     assert '["abs",true]' in (tmp_path / "report.html").read_text()
@@ -235,8 +235,8 @@ MODELS = (
         ({"suites": ("models",)}, "only a slice of the calls"),
         ({"level": Level.FULL}, "all calls"),
         ({"models": ("good",)}, "all calls"),
-        ({"models": ("good",), "ops": ("mm",)}, "only some of the calls"),
-        ({"level": Level.FULL, "not_run": 1}, "only some of the calls"),
+        ({"models": ("good",), "ops": ("mm",)}, "only the selected calls"),
+        ({"level": Level.FULL, "not_run": 1}, "only the selected calls"),
     ],
 )
 def test_each_model_has_a_verdict_that_says_what_was_replayed(selection, scope):

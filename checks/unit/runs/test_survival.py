@@ -15,7 +15,10 @@ SOME = (
 
 def files(directory):
     found = {path.relative_to(directory): path for path in directory.rglob("*") if path.is_file()}
-    return {name: path.read_bytes() for name, path in found.items() if name.name != "previous.json"}
+    # The commands of summary.json name its directory.
+    own = f'"{directory.name}"'.encode()
+    kept = (name for name in found if name.name != "previous.json")
+    return {name: found[name].read_bytes().replace(own, b"DIR") for name in kept}
 
 
 def test_a_hundred_crashes_and_three_hangs_cost_as_many_cases(torchstone):

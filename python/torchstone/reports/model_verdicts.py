@@ -17,7 +17,7 @@ class Scope(StrEnum):
     ALL = "all"
     #: The cheap ones, as in `standard`.
     SLICE = "slice"
-    #: Those that a selection, a shard or an early end left.
+    #: Those that a selection, a shard, a time limit or an early end left.
     SELECTED = "selected"
 
 
@@ -38,10 +38,11 @@ def model_of(record: Record) -> str | None:
 
 
 def is_narrowed(results: Results) -> bool:
-    """Whether only a part of some suite ran."""
+    """Whether cases may be absent from a suite that ran."""
     chosen = results.contract.selection
     is_shard = chosen.shard and chosen.shard[1] > 1
-    return bool(chosen.ops or chosen.dtypes or chosen.cases or chosen.hardware or is_shard or results.not_run)
+    is_cut_short = chosen.time_limit or results.not_run
+    return bool(chosen.ops or chosen.dtypes or chosen.cases or chosen.hardware or is_shard or is_cut_short)
 
 
 def _scope(results: Results) -> Scope:

@@ -12,7 +12,7 @@ def rerun(results: Results, cause: Cause, options: Sequence[str]) -> list[str]:
     """`options` are those that a rerun needs and the results do not hold, such as the profile's path."""
     contract = results.contract
     if contract.kernel:
-        command = ["torchstone", "check", contract.kernel.function]
+        command = ["torchstone", "check", *contract.kernel.arguments()]
     else:
         command = ["torchstone", "upstream" if contract.upstream else "run"]
     command += ["--backend", contract.backend]

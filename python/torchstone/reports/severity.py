@@ -105,7 +105,7 @@ def explained(record: Record) -> Failure | None:
 
 def _words(message: str) -> list[str]:
     """Without the numbers, and the operands, that shrinking changes."""
-    return re.findall("[a-z]+", message[:400].partition(";")[0])
+    return re.findall("[A-Za-z]+", message[:400].partition(";")[0])
 
 
 def explains_worst(record: Record) -> bool:

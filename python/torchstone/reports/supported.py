@@ -57,7 +57,7 @@ def _cautions(results: Results) -> Iterator[str]:
         yield "**Partial:** level `smoke` is only a first sample of each operator's cases."
     if is_narrowed(results) or selection.suites or selection.models or results.contract.upstream:
         left = f"; {wording.counted(results.not_run, 'case')} did not run" if results.not_run else ""
-        yield f"**Partial:** the marks rest only on the selected cases{left}."
+        yield f"**Partial:** the marks rest only on the selected cases that ran{left}."
     if not results.controls or any(x.outcome is not Outcome.PASSED for x in results.controls):
         yield "**Not every control held,** so a pass may mean nothing."
 

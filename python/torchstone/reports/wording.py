@@ -47,7 +47,7 @@ _FAULTS = {
 _SCOPES = {
     Scope.ALL: "all calls",
     Scope.SLICE: "only a slice of the calls; --model replays all",
-    Scope.SELECTED: "only some of the calls",
+    Scope.SELECTED: "only the selected calls that ran",
 }
 
 
@@ -83,7 +83,7 @@ def verdict(results: Results) -> str:
         results.counts.get(x) for x in (Outcome.PASSED, Outcome.WAIVED)
     ):
         text = "nothing was verified: no case of an operator passed"
-    if results.verdict is Verdict.PARTIAL and results.not_run:
+    if results.verdict is Verdict.PARTIAL and results.contract.selection.time_limit:
         text = text.replace("what was selected", "what ran within the time limit")
     found = severity.faults(results)
     if results.verdict is Verdict.NOT_CONFORMANT and sum(found.values()) > found[Fault.WRONG]:

@@ -128,7 +128,7 @@ function limitRows() {
 function drawLimits(all) {
   const words = wordsOf($("limit-search"));
   const rows = all.filter((row) => words.every((word) => row.words.includes(word)));
-  table($("limits"), ["Operator", "Limit", "Dtypes", "#Cases", "Reason"], rows, 12, (row) => {
+  table($("limits"), ["Operator", "Limit", "Dtypes", "#Cases", "Reason"], rows, 8, (row) => {
     const dtypes = new Set(row.own.map((c) => c.dtype));
     const name = place.has(row.name) ? make("code", "", row.name) : row.name;
     return [
