@@ -97,7 +97,8 @@ class Recording:
 
     def _take(self, stream: Records) -> bool:
         """Whether it was stopped at a failure."""
-        with closing(stream), ProgressReport(self._left() if self._due else None) as progress:
+        progress = ProgressReport(self._left() if self._due else None, is_check=bool(self._contract.kernel))
+        with closing(stream), progress:
             for record, output in stream:
                 before = self.records.get(record.id)
                 if before is None or (before.outcome is Outcome.PASSED and record.is_control):
@@ -136,8 +137,8 @@ def publish(
     carried: int = 0,
 ) -> Exit:
     found = causes(results)
-    summary = summarize(results, found, rerun, diagnosis)
-    directory.finish(results, found, summary)
+    directory.finish(results, found, summarize(results, found, rerun, diagnosis), rerun, diagnosis)
+    summary = summarize(results, found, rerun, diagnosis, location=directory.path, pages=directory.path)
     print(resuming.with_carried_over(summary, carried, results), end="", flush=True)
     print(f"Results: {directory.results}", file=sys.stderr)
     return results.verdict.status

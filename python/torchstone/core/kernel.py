@@ -9,3 +9,7 @@ class Kernel(msgspec.Struct, frozen=True, omit_defaults=True):
     def lines(self) -> list[str]:
         """What stands beside the verdict."""
         return [f"Kernel: {self.function}"]
+
+    def arguments(self) -> list[str]:
+        """Those that follow `torchstone check`."""
+        return [self.function]

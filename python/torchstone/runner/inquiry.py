@@ -15,6 +15,7 @@ from torchstone.explain.bisection import look_back, narrow
 from torchstone.explain.repeating import LOSSES, REPEAT, REPEATABLE, Rate
 from torchstone.judge.errands import Errand, Finding, Purpose
 from torchstone.judge.findings import Findings
+from torchstone.reports import severity
 from torchstone.runner.followups import Apart, Shared, Steps, ends_worker
 from torchstone.runner.replays import Replays, Subcase, changed, recurs, tasks_of
 from torchstone.runner.tasks import Done, Task
@@ -49,9 +50,9 @@ class Acquittal:
 
 
 def worth_checking(record: Record) -> Failure | None:
-    """The first failure that may be an operator's; if it can be, one of a call, which can be shrunk."""
+    """The worst failure that may be an operator's; of equals, one of a call, which can be shrunk."""
     failures = [x for x in record.failures if x.symptom in REPEATABLE | LOSSES and not x.unplaced]
-    return min(failures, key=lambda failure: not failure.call, default=None)
+    return min(failures, key=lambda failure: (severity.rank(failure), not failure.call), default=None)
 
 
 def _explanation(done: Done) -> Explanation | None:
