@@ -1,4 +1,4 @@
-"""Sorts a recording's calls into cases, one for each operator and dtype, and chooses the slice that is cheap."""
+"""Sorts a recording's calls into one case for each operator and dtype, and chooses a cheap slice."""
 
 import hashlib
 from collections import defaultdict
@@ -18,7 +18,7 @@ from torchstone.models.replay.aten_calls import AtenCall
 from torchstone.models.replay.overloads import replayable
 
 #: The `run_time` of all calls in one model's slice, and of any one of them.
-_SLICE_TIME, _SLICE_CALL_TIME = 2**26, 2**24
+_SLICE_TIME, _SLICE_CALL_TIME = 2**29, 2**26
 #: What a call takes whatever its size.
 _OVERHEAD = 2**18
 #: A case that has a call with more bytes runs beside no other.
@@ -55,7 +55,7 @@ def _label(recorded: RecordedCall, call: AtenCall | None) -> str:
 
 
 def _without_dropout(call: AtenCall) -> AtenCall:
-    """Attention's result would show nothing of its random mask, and so could not be judged."""
+    """Attention's result does not show its random mask, and so could not be judged."""
     return call.changed(lambda name, x: 0.0 if name == "dropout_p" else x)
 
 
