@@ -88,7 +88,7 @@ def test_a_profile_applies_to_any_recording(torchstone, recording):
         operators = ["tanh"]
         reason = "Not yet."
         [[waivers]]
-        ids = ["models/cosh/float32/mine"]
+        ids = ["models/cosh/float32/mine:*"]
         symptoms = ["value"]
         reason = "Known."
     """

@@ -89,7 +89,7 @@ def _save(observer: Observer, draft: Recording, path: Path, *, has_failed: bool)
         _tell(f"left out ({reason}): {_listing(counts)}")
     if not observer.elements:
         raise UnverifiedError(f"no ATen call was noted, so {path} was not written")
-    # Beside an accelerator, the CPU prepares data. The meta device may be the model's, or only its first stop.
+    # Beside an accelerator, the CPU prepares data. The meta device may be the model's, or its first stop.
     device = max(observer.elements, key=lambda x: (x not in ("cpu", "meta"), observer.elements[x]))
     for other in sorted(observer.elements.keys() - {device}):
         counts = Counter[str]()

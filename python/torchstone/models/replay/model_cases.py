@@ -61,7 +61,7 @@ def _without_dropout(call: AtenCall) -> AtenCall:
 
 @cache
 def cases_of(source: str) -> dict[str, ModelCase]:
-    """By id, for a file or the name of a shipped model. A call that stays on the host is not the backend's."""
+    """By id, for a file or a shipped model's name. A call that stays on the host is not the backend's."""
     recording, cases = recordings.load(source), dict[tuple[str, torch.dtype], ModelCase]()
     for recorded in recording.calls:
         call = AtenCall.of(recorded)

@@ -72,7 +72,7 @@ def _smaller(call: AtenCall) -> Iterator[AtenCall | None]:
 
 
 def cut_down(call: AtenCall, excess: Callable[[AtenCall], float]) -> AtenCall | None:
-    """Halves a small batch, and then the largest sizes, until the `excess` is at most 1. None if it cannot."""
+    """Halves a small batch, then the largest sizes, until the `excess` is at most 1. None if it cannot."""
     while (now := excess(call)) > 1:
         if not (smaller := next((x for x in _smaller(call) if x and excess(x) < now), None)):
             return None
