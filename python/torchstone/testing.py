@@ -4,18 +4,36 @@ A probe says False only for what is absent. What is there and broken raises, so 
 """
 
 from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from torchstone.core.errors import AbsentError
 from torchstone.device import gate
 from torchstone.device.lock import DeviceLock, run_with_gpu_lock
-from torchstone.support.kernel_check import KernelReport, check_kernel
+
+if TYPE_CHECKING:
+    from torchstone.models.recorder import record_calls
+    from torchstone.support.kernel_check import KernelReport, check_kernel
 
 __all__ = [
-    "DeviceLock", "KernelReport", "check_kernel", "has_cuda", "has_cuda_capability", "has_cudnn", "has_device", "has_gpu", "has_mps",
-    "has_nccl", "has_rocm", "has_several_gpus", "has_xpu", "run_with_gpu_lock",
+    "DeviceLock", "KernelReport", "check_kernel", "has_cuda", "has_cuda_capability", "has_cudnn",
+    "has_device", "has_gpu", "has_mps", "has_nccl", "has_rocm", "has_several_gpus", "has_xpu",
+    "record_calls", "run_with_gpu_lock",
 ]  # fmt: skip
+#: These load much of Torchstone, which a test that only probes a device should not wait for.
+_LAZY = {
+    "KernelReport": "support.kernel_check",
+    "check_kernel": "support.kernel_check",
+    "record_calls": "models.recorder",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"torchstone.{_LAZY[name]}"), name)
 
 
 @cache

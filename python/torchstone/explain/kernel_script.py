@@ -23,7 +23,10 @@ def statements(device: KernelDevice, run: Run, names: source.Names) -> list[str]
     if inputs:
         outputs = ", ".join(f"tree_leaves(result)[{n}]" for n in run.call.seeded)
         lines.append(f"result = gradients_of([{outputs}], {names.of(inputs)}, {names.of(seeds)})")
-    return ["with GuardedAllocations() as guards:", *(f"    {x}" for x in lines)] if device.is_guarded else lines
+    if not device.is_guarded:
+        return lines
+    guarded = ", ".join(map(names.of, device.guarded_inputs(run)))
+    return [f"with GuardedAllocations({guarded}) as guards:", *(f"    {x}" for x in lines)]
 
 
 def before_imports(device: KernelDevice) -> Iterator[str]:

@@ -105,8 +105,8 @@ class Axes:
     def _varied(
         self, base: Variations, change: Change, share: float, held: int | None = None, suffix: str = ""
     ) -> Iterator[Candidate]:
-        """With sizes cut until it costs this share of the limit, or failing that, all of it."""
-        for limit in (self._limit * share, self._limit):
+        """With sizes cut until it costs this share of the limit, or failing that, as little more as it can."""
+        for limit in sorted({self._limit * min(share * 2**n, 1) for n in range(6)} | {self._limit}):
             if (sizes := base.affordable(change.sizes, limit, held)) is not None:
                 yield from map(Candidate, self._inside(base.call(replace(change, sizes=sizes), suffix)))
                 return
@@ -131,7 +131,8 @@ class Axes:
     def typical(self) -> Iterator[Candidate]:
         """The example or the operator's typical calls, and each scalar and flag at another value."""
         if self._subject.kernel.example:
-            yield from (Candidate(call) for base in self._bases for call in self._inside(base.base))
+            examples = self._subject.own_calls("typical", self._dtype)
+            yield from (Candidate(call) for example in examples for call in self._inside(example))
 
         def others(base: Variations) -> Iterator[Candidate]:
             yield from self._varied(base, Change(), 1 / 4)
@@ -141,7 +142,8 @@ class Axes:
                 yield from self._varied(base, Change(scale=scale, kind="small"), 1 / 4)
                 yield from self._varied(base, Change(scale=scale), 1 / 4)
 
-        yield from in_turns(self._own("typical", "arguments"), self._each_base(others))
+        own = () if self._subject.kernel.example else self._own("typical", "arguments")
+        yield from in_turns(own, self._each_base(others))
 
     def _kinds(self, base: Variations, kinds: Sequence[str]) -> Iterator[Candidate]:
         leads = list(base.families)[:3] or [0]

@@ -87,7 +87,7 @@ def in_rank(call: Call, rank: int) -> Call:
         if can_merge and rank:
             return holding(x, x.data.reshape(math.prod(x.shape[: extra + 1]), *x.shape[extra + 1 :]))
         if not x.size:
-            raise OutsideDomainError("its rank is outside the domain")
+            raise OutsideDomainError("a rank outside the domain")
         return holding(x, np.asarray(x.data[(0,) * extra]))
 
     return call.mapped("", changed)
@@ -111,7 +111,7 @@ def wrapped(x: Array, shape: Iterable[int]) -> Array:
     for dim, size in enumerate(shape):
         if size != data.shape[dim]:
             if not data.shape[dim]:
-                raise OutsideDomainError("it has an empty tensor")
+                raise OutsideDomainError("an empty tensor")
             data = np.take(data, np.arange(size), dim, mode="wrap")
     return x if data is x.data else holding(x, data)
 

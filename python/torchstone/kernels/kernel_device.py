@@ -38,6 +38,9 @@ class KernelDevice(Device):
     def is_guarded(self) -> bool:
         return self.torch.type in _GUARDED
 
+    def guarded_inputs(self, run: Run) -> list[torch.Tensor]:
+        return [placed.tensor for placed in run.operands.values()] if self.is_guarded else []
+
     def wrappers(self, call: Call) -> list[Callable[[Any], Any]]:
         """From the innermost."""
         sparing = [procedures.sparing_inputs] if self.subject.domain.in_place else []
@@ -63,7 +66,7 @@ class KernelDevice(Device):
         for wrap in self.wrappers(run.call):
             kernel = wrap(kernel)
         args, kwargs, inputs, seeds = self.arguments(run)
-        guards = procedures.GuardedAllocations()
+        guards = procedures.GuardedAllocations(*self.guarded_inputs(run))
         self.overrun, self.has_returned, self.reused = "", False, []
         for x in inputs:
             x.requires_grad_()
@@ -84,7 +87,7 @@ class KernelDevice(Device):
         return procedures.gradients_of(outputs, inputs, seeds, self.reused)
 
     def without_gradient(self, call: Call) -> set[int]:
-        """The positions of the floating-point operands for which the kernel's backward pass gives None."""
+        """The positions of the tables: operands that get no gradient, nor does any other of their shape."""
         run = self.prepare(call)
         inputs = {
             n: placed.tensor.requires_grad_()
@@ -98,7 +101,8 @@ class KernelDevice(Device):
             seeds = [torch.ones_like(y) for y in outputs]
             found = torch.autograd.grad(outputs, list(inputs.values()), seeds, allow_unused=True)
         missing = {n for n, gradient in zip(inputs, found, strict=True) if gradient is None}
-        return missing if len(missing) < len(inputs) else set()
+        shapes = {x.shape for n, x in inputs.items() if n not in missing}
+        return {n for n in missing if shapes and inputs[n].shape not in shapes}
 
 
 def source_of(text: str) -> list[str]:

@@ -19,6 +19,7 @@ from torchstone.core.vocabulary import Capability, Level, Symptom
 from torchstone.device.device import Run
 from torchstone.judge.expect import Expect
 from torchstone.judge.inspection import Inspection
+from torchstone.kernels import refusals
 from torchstone.kernels.axes import AXES, BACKWARD, Axes, Candidate
 from torchstone.kernels.kernel_device import KernelDevice, NoBackwardError
 from torchstone.kernels.like_reference import LikeReference
@@ -88,14 +89,15 @@ class KernelExpect(Expect):
         return mismatches
 
     def _is_refusal(self, call: Call, error: Exception) -> bool:
-        """If so, it is counted. A backward pass cannot refuse what its forward pass took."""
+        """If so, it is counted. A backward pass refuses what its forward pass took only in so many words."""
         device, message = self.device, encodable(describe_exception(error))
         is_absent = isinstance(error, NoBackwardError) or _NO_FORMULA.search(message)
         if call.derived_from and (is_absent or (device.has_returned and type(error) is NotImplementedError)):
             leave_out(self, NO_BACKWARD)
             return True
         is_lost = not device.is_cpu and not device.works(self.claims.probe_dtype)
-        if device.has_returned or is_lost or device.subject.kernel.fail_on_refusal:
+        is_meant = refusals.is_stated(error) if device.has_returned else refusals.is_refusal(error)
+        if not is_meant or is_lost or device.subject.kernel.fail_on_refusal:
             return False
         self.refusal = Failure(call.label, Symptom.RAISED, message, repr(call))
         reason = REFUSED + re.sub(r"\b\d+\b", "N", message)[:160]

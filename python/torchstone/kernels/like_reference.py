@@ -13,6 +13,7 @@ from torchstone.accuracy.compare import compare
 from torchstone.accuracy.expected import Expected, Reference, Unverifiable, exact, within
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
+from torchstone.catalogue.family import Axis
 from torchstone.catalogue.operator import Operator
 from torchstone.core import dtypes, float_errors
 from torchstone.core.arrays import Array, array, leaves, map_leaves, read, tensor_of
@@ -26,6 +27,7 @@ from torchstone.kernels.binding import parameters_of
 from torchstone.kernels.fitting import Place, admits_layout, in_layout
 from torchstone.kernels.rounding_noise import PRODUCTS, InDouble, WithRoundings
 from torchstone.kernels.subject import Subject
+from torchstone.kernels.untying import untied
 
 #: So many runs with roundings are made, and a result may be off by so many times the most that it moved.
 _RUNS, _MARGIN = 8, 3
@@ -152,6 +154,10 @@ class LikeReference(Subject):
         except Exception as error:
             raise UsageError(f"on the example, the reference gives {describe_exception(error)}") from error
         self.is_tiled = any(name.endswith(PRODUCTS) or "attention" in name for name in names)
+        self._untied = untied(self._example, self._is_usable)
+
+    def _is_usable(self, call: Call) -> bool:
+        return all(self.domain.admits(n, *place) for n, place in self.places(call)) and self.is_valid(call)
 
     def _positions_of(self, names: Sequence[str]) -> list[int]:
         known = [x.name for x in parameters_of(self._reference) or ()]
@@ -162,19 +168,25 @@ class LikeReference(Subject):
         chosen = [x for name in names for x in leaves(named[name]) if isinstance(x, Array)]
         return list(map(self._example.operands.index, chosen))
 
+    def own_calls(self, axis: Axis, dtype: torch.dtype) -> Iterator[Call]:
+        return iter(self._in_dtype(self._example, dtype) if axis == "typical" else ())
+
     def bases(self, dtype: torch.dtype) -> list[Call]:
+        return self._in_dtype(self._untied, dtype)
+
+    def _in_dtype(self, call: Call, dtype: torch.dtype) -> list[Call]:
         """Tensors of another dtype than the first floating-point one keep theirs."""
         own = next((x.dtype for x in self._example.operands if x.dtype.is_floating_point), None)
         if own is None or not dtype.is_floating_point:
             first = dtypes.parse(self.domain.dtypes[0]) if self.domain.dtypes else torch.float32
-            return [self._example] if own is None and dtype == first else []
+            return [call] if own is None and dtype == first else []
 
         def converted(x: Any) -> Any:
             if isinstance(x, Array) and x.dtype == own:
                 return array(x.data, dtype)
             return dtype if x is own else x
 
-        return [self._example.mapped("", converted)]
+        return [call.mapped("", converted)]
 
     def kept(self, call: Call) -> list[Array]:
         return [call.operands[n] for n in self._kept]

@@ -88,12 +88,24 @@ def gradients_of(outputs: Any, inputs: Any, incoming: Any, reused: Any = None) -
     return gradients
 
 
-class GuardedAllocations(TorchDispatchMode):
-    """New tensors get guard bytes behind them, and those of `empty` are filled with huge numbers or NaN."""
+def guard_bytes(tensor: torch.Tensor) -> int:
+    row = tensor.shape[-1] if tensor.ndim else 1
+    return min(max(128 * row, 2**14), 2**20) * tensor.element_size()
 
-    def __init__(self) -> None:
+
+class GuardedAllocations(TorchDispatchMode):
+    """Puts NaN behind the inputs and guard bytes behind new tensors. `empty` gives huge numbers or NaN."""
+
+    def __init__(self, *inputs: torch.Tensor) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self.guards: list[tuple[torch.Tensor, torch.Size, torch.Tensor]] = []
+        self.guards: list[tuple[torch.Tensor, torch.Size, torch.Tensor, int]] = []
+        for x in inputs:
+            storage = x.untyped_storage()
+            if x.is_floating_point() and storage.resizable():
+                size = storage.nbytes()
+                storage.resize_(size + guard_bytes(x))
+                memory = torch.empty(0, dtype=torch.uint8, device=x.device).set_(storage)
+                self.guards.append((x, x.shape, memory[size:].fill_(0xFF), 0xFF))
 
     @classmethod
     def ignore_compile_internals(cls) -> bool:
@@ -109,18 +121,16 @@ class GuardedAllocations(TorchDispatchMode):
         if made.layout is not torch.strided or made.is_meta or not made.numel() or kwargs.get("pin_memory"):
             return made
         size = made.untyped_storage().nbytes()
-        row = made.shape[-1] if made.ndim else 1
-        spare = min(max(128 * row, 2**14), 2**20) * made.element_size()
-        memory = torch.full((size + spare,), 0x7F, dtype=torch.uint8, device=made.device)
+        memory = torch.full((size + guard_bytes(made),), 0x7F, dtype=torch.uint8, device=made.device)
         if kind == "zeros":
             memory[:size] = 0
         made.set_(memory.untyped_storage(), 0, made.shape, made.stride())
-        self.guards.append((made, made.shape, memory[size:]))
+        self.guards.append((made, made.shape, memory[size:], 0x7F))
         return made
 
     def overrun(self) -> str:
         """Says what was written past the end of a tensor, if anything was."""
-        for tensor, shape, guard in self.guards:
-            if tensor.shape == shape and (count := int((guard.cpu().numpy() != 0x7F).sum())):
-                return f"{count} bytes were written past the end of a new tensor of shape {list(shape)}"
+        for tensor, shape, guard, byte in self.guards:
+            if tensor.shape == shape and (count := int((guard.cpu().numpy() != byte).sum())):
+                return f"{count} bytes were written past the end of a tensor of shape {list(shape)}"
         return ""
