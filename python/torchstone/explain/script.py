@@ -98,8 +98,10 @@ def _storage(operand: Array, layout: Layout) -> str:
     return f"tile({period}, {shape}{view})"
 
 
-def _operand(name: str, placed: Placed, repeats: int, *, kept: bool, sliced: bool) -> Iterator[str]:
-    """`kept` leaves a copy on the host, to compare the memory with afterwards."""
+def _operand(
+    name: str, placed: Placed, repeats: int, *, kept: bool, sliced: bool, owned: bool
+) -> Iterator[str]:
+    """`kept` leaves a copy on the host, to compare the memory with afterwards. An `owned` storage can grow."""
     operand, layout = placed.operand, placed.layout
     values = _storage(operand, layout)
     if operand.batched and repeats > 1:
@@ -107,7 +109,7 @@ def _operand(name: str, placed: Placed, repeats: int, *, kept: bool, sliced: boo
     if kept:
         yield f"{name}_host = {values}"
         values = f"{name}_host"
-    copy = kept or isinstance(layout, Piece)  # whose parent is no view itself
+    copy = kept or owned or isinstance(layout, Piece)  # whose parent is no view itself
     moved = f"{values}{'.clone()' * copy}" if operand.host else f"{values}.to(device{', copy=True' * copy})"
     if layout is PLAIN:
         yield f"{name} = {moved}"
@@ -139,7 +141,8 @@ def _call(
         name = variables[id(placed)]
         names.bind(placed.tensor, name)
         sliced = device is not None and device.slices(placed.operand, placed.layout)
-        operands += _operand(name, placed, call.repeats, kept=f"{name}_host" in checks, sliced=sliced)
+        kept, owned = f"{name}_host" in checks, isinstance(device, KernelDevice)
+        operands += _operand(name, placed, call.repeats, kept=kept, sliced=sliced, owned=owned)
 
     def argument(x: Any) -> Any:
         return run.operands[x].tensor if isinstance(x, Array) else torch.device("cpu") if x is DEVICE else x

@@ -18,7 +18,7 @@ from torchstone.core.composed_layouts import composed
 from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.results import COMBINATIONS
 from torchstone.kernels import procedures
-from torchstone.kernels.contents import KINDS, ORDINARY, SMOOTH
+from torchstone.kernels.contents import ACROSS_BLOCKS, KINDS, ORDINARY, SMOOTH
 from torchstone.kernels.fitting import OutsideDomainError, admits_layout, in_layout
 from torchstone.kernels.subject import Subject
 from torchstone.kernels.variations import Change, Variations
@@ -28,8 +28,14 @@ BACKWARD = "backward"
 #: Tails, whole blocks, and sizes just past the usual blocks.
 _SIZES = (33, 129, 1, 64, 300, 1025, 17, 128, 2, 100, 256, 513, 65, 16, 1024, 3, 31, 257, 32, 781, 200, 7, 512)
 _LARGE_SIZES = (4099, 2049, 16_387, 65_539, 8193, 4096, 32_771, 131_075, 2**20 + 3, 2**22 + 1, 2**24 + 3)
+_HEADS = (16, 32, 64, 128, 80)
+_BACKWARD_SIZES = tuple(dict.fromkeys((33, 4099, 129, 1, 300, *_SIZES)))
 #: Several blocks of any usual size, and a tail.
 _BLOCKS = (70, 45, 133, 37)
+#: With a tail; past the usual tiles; and past the usual blocks of a row.
+_SHORT, _MIDDLING, _LONG = 37, 150, 2100
+#: A size, and by how much another exceeds it.
+_SQUARES = ((133, 0), (64, 0), (70, 63), (160, -90), (40, 0), (128, 0), (65, 1))
 _LAYOUTS = (
     layouts.TRANSPOSED, layouts.SLICED, layouts.STRIDED, layouts.MISALIGNED, layouts.BROADCAST,
     layouts.PERMUTED, layouts.OFFSET, layouts.CHANNELS_LAST,
@@ -106,15 +112,17 @@ class Axes:
         self, base: Variations, change: Change, share: float, held: int | None = None, suffix: str = ""
     ) -> Iterator[Candidate]:
         """With sizes cut until it costs this share of the limit, or failing that, as little more as it can."""
-        for limit in sorted({self._limit * min(share * 2**n, 1) for n in range(6)} | {self._limit}):
-            if (sizes := base.affordable(change.sizes, limit, held)) is not None:
+        limits = sorted({self._limit * min(share * 1.5**n, 1) for n in range(8)} | {self._limit})
+        has_strides = change.layouts or not change.sizes  # a dimension of size 1 has none
+        for smallest, limit in itertools.product((2, 1) if has_strides else (1,), limits):
+            if (sizes := base.affordable(change.sizes, limit, held, smallest=smallest)) is not None:
                 yield from map(Candidate, self._inside(base.call(replace(change, sizes=sizes), suffix)))
                 return
 
     def _each_base(self, generate: Callable[[Variations], Iterable[Candidate]]) -> Iterator[Candidate]:
-        """The first has every other turn."""
+        """The first has two turns in three."""
         first, *others = [iter(generate(base)) for base in self._bases] or [iter(())]
-        return in_turns(first, in_turns(*others))
+        return in_turns(first, first, in_turns(*others))
 
     def _layouts_of(self, x: Array) -> list[Layout]:
         heads = [layout] if x.ndim == 4 and (layout := composed("order0213", 4)) else []
@@ -122,11 +130,12 @@ class Axes:
         domain = self._subject.domain
         return [y for y in options if y.suits(x.shape, x.dtype) and admits_layout(domain, x, y)]
 
-    @staticmethod
-    def _blocks(base: Variations, turn: int = 0) -> dict[int, int]:
-        """The two or three innermost dimensions span several blocks."""
-        leads = list(base.families)[: 3 if len(base.base.operands) > 1 else 2]
-        return {lead: _BLOCKS[(n + turn) % len(_BLOCKS)] for n, lead in enumerate(leads)}
+    def _spanning(self, base: Variations) -> list[int]:
+        """The innermost dimensions, which a kernel cuts into blocks."""
+        return base.leads[: 3 if self._subject.is_tiled and not self._subject.has_heads else 2]
+
+    def _blocks(self, base: Variations, turn: int = 0) -> dict[int, int]:
+        return {lead: _BLOCKS[(n + turn) % len(_BLOCKS)] for n, lead in enumerate(self._spanning(base))}
 
     def typical(self) -> Iterator[Candidate]:
         """The example or the operator's typical calls, and each scalar and flag at another value."""
@@ -146,54 +155,92 @@ class Axes:
         yield from in_turns(own, self._each_base(others))
 
     def _kinds(self, base: Variations, kinds: Sequence[str]) -> Iterator[Candidate]:
-        leads = list(base.families)[:3] or [0]
-        for turn, target in enumerate([*base.free[:1], *base.free[:3], None, *base.free[:1], None]):
-            for number, kind in enumerate(kinds):
-                # In turn: short with a tail, longer than any block, and several blocks in each dimension.
+        """Each kind in short rows, in long ones, in all operands at once, and in each other operand."""
+        leads, is_tiled = base.leads[:3] or [0], self._subject.is_tiled
+        start = 7 * self._bases.index(base) % len(kinds)  # so that no two bases begin alike
+        kinds = [*kinds[start:], *kinds[:start]]
+
+        def each(target: int | None, size: int, turn: int, chosen: Sequence[str]) -> Iterator[Candidate]:
+            for number, kind in enumerate(chosen):
                 lead = leads[(number + turn) % len(leads)] if turn > 1 else leads[0]
-                size = (37, 2100 if not self._subject.is_tiled else 150, 150)[min(turn, 2)]
-                change = Change({lead: size}, kind, target, flags=number + turn)
-                yield from self._varied(base, change, 1 / 6, lead)
+                sizes = {lead: size}
+                if self._subject.has_heads:  # half of them have as many keys as queries
+                    sizes = dict.fromkeys(leads[:2], min(size, 70)) if number % 4 < 2 else sizes
+                change = Change(sizes, kind, target, flags=number + turn)
+                yield from self._varied(base, change, 0.3 if is_tiled else 1 / 8, lead)
+
+        first, others = next(iter(base.free), None), base.free[1:3]
+        across = [x for x in kinds if x in ACROSS_BLOCKS]
+        short = each(first, _SHORT, 0, kinds)
+        together = each(None, _MIDDLING if is_tiled else _SHORT, 1, kinds if others else ())
+        long = each(first, _MIDDLING if is_tiled else _LONG, 0, across)
+        if self._subject.has_heads and others:  # the keys decide how the maximum moves
+            long = each(others[0], _MIDDLING, 0, across)
+        apart = in_turns(*(each(n, _SHORT, 1, [*kinds[n:], *kinds[:n]]) for n in others))
+        yield from in_turns(short, together, long, short, apart)
+        for turn in (2, 3):
+            yield from in_turns(*(each(n, _MIDDLING, turn, kinds) for n in (None, first, *others)))
 
     def values(self) -> Iterator[Candidate]:
         """Special values, every magnitude, and rows that expose padding, a missing maximum or epsilon."""
-        kinds = self._each_base(lambda base: self._kinds(base, list(KINDS)[1:]))
-        return in_turns(kinds, self._own("values"), kinds)
+        first, *others = [self._kinds(base, list(KINDS)[1:]) for base in self._bases] or [iter(())]
+        return in_turns(first, first, self._own("values"), first, first, in_turns(*others))
 
     def _ladder(self, base: Variations, sizes: Sequence[int], share: float) -> Iterator[Candidate]:
         for number, size in enumerate(sizes):
             for depth, lead in enumerate(base.families):
-                if depth < 3 or size < 40:
+                if (depth < 3 or size < 40) and base.reaches(lead, size):
                     kind = (ORDINARY, "positive", "rising")[number % 3] if size > 1000 else ORDINARY
                     change = Change({lead: size}, kind, None if kind == "positive" else 0, flags=number)
                     yield from self._varied(base, change, share, lead)
             if number < len(_BLOCKS) and size < 2000:
-                yield from self._varied(base, Change(self._blocks(base, number), flags=number + 1), 1)
+                yield from self._varied(base, Change(self._blocks(base, number), flags=number + 1), min(8 * share, 1))
+
+    def _squares(self, base: Variations) -> Iterator[Candidate]:
+        """As many keys as queries, or a square matrix; and one a little longer than the other."""
+        leads = self._spanning(base)
+        for number, (size, more) in enumerate(_SQUARES if len(leads) > 1 else ()):
+            sizes = dict.fromkeys(leads, size) | {leads[-1]: size + more}
+            for flags in (1, 0) if base.flags and number < 2 else (1,):
+                yield from self._varied(base, Change(sizes, flags=flags), 1)
 
     def sizes(self) -> Iterator[Candidate]:
         """Each dimension at 1, at whole blocks, with a tail, and past each usual block."""
         ladders = self._each_base(lambda base: self._ladder(base, _SIZES, 1 / 8))
-        return in_turns(ladders, ladders, ladders, self._own("sizes"))
+        squares = self._squares(self._bases[0]) if self._bases and self._subject.is_tiled else ()
+        return in_turns(ladders, ladders, squares, ladders, self._own("sizes"))
+
+    def _longest(self, base: Variations) -> Iterator[Candidate]:
+        wanted = [(lead, 3075 if self._subject.has_heads else 4099, "positive") for lead in base.leads[:1]]
+        for lead in base.leads[:1] if not self._subject.is_tiled else ():
+            wanted += [(lead, 8197, "last-heavy"), (lead, 16_387, "falling"), (lead, 65_539, "last-heavy")]
+        for lead, size, kind in wanted:
+            if base.reaches(lead, size):
+                change = Change({lead: size}, kind, None if kind == "positive" else 0)
+                yield from self._varied(base, change, 1 / 8, lead)
+        yield from self._ladder(base, _LARGE_SIZES, 1 / 16)
+
+    def _broadest(self, base: Variations) -> Iterator[Candidate]:
+        """More programs than one group or wave has, with several along another dimension too."""
+        leads = self._spanning(base)
+        if self._subject.is_tiled:
+            for lead in leads[:-3:-1]:
+                sizes = dict.fromkeys(leads[-2:], 133) | {lead: 1100}
+                yield from self._varied(base, Change(sizes), 1, lead)
+            yield from self._varied(base, Change(dict.fromkeys(leads[-2:], 270), flags=1), 1 / 2)
+        for lead in base.leads[1:3]:
+            options = (x for x in (70_000, 1100, 530, 270) if base.affordable({lead: x}, self._limit, lead))
+            for size in itertools.islice(options, 1):
+                yield from self._varied(base, Change(self._blocks(base) | {lead: size}), 1 / 2, lead)
+        yield from self._varied(base, Change(dict.fromkeys(base.leads[:3], 2115)), 1 / 2)
 
     def large(self) -> Iterator[Candidate]:
         """Dimensions longer than any block or grid, sums of many like terms, and the sizes of models."""
-
-        def longest(base: Variations) -> Iterator[Candidate]:
-            for lead in list(base.families)[:3]:
-                yield from self._varied(base, Change({lead: 4099}, "positive", None), 1 / 8, lead)
-            yield from self._ladder(base, _LARGE_SIZES, 1 / 16)
-
-        def broadest(base: Variations) -> Iterator[Candidate]:
-            for lead in list(base.families)[1:3]:
-                sizes = (x for x in (70_000, 1100, 530, 270) if base.affordable({lead: x}, self._limit, lead))
-                for size in itertools.islice(sizes, 1):
-                    yield from self._varied(base, Change(self._blocks(base) | {lead: size}), 1 / 2, lead)
-            yield from self._varied(base, Change(dict.fromkeys(list(base.families)[:3], 2115)), 1 / 2)
-
         for base in self._bases[:1]:
-            yield from in_turns(ladder := longest(base), ladder, ladder, broadest(base))
+            longest = [self._longest(base)] * (1 if self._subject.is_tiled else 3)
+            yield from in_turns(*longest, self._broadest(base))
         corners = (x for n in range(24) for x in self._from_space(f"corner={n}", large=True))
-        others = in_turns(*(longest(base) for base in self._bases[1:]))
+        others = in_turns(*(self._longest(base) for base in self._bases[1:]))
         yield from in_turns(self._own("model-sizes"), corners, others)
 
     def _in_layouts(self, base: Variations) -> Iterator[Candidate]:
@@ -203,7 +250,8 @@ class Axes:
             {n: layout for n, x in enumerate(operands) if layout in self._layouts_of(x)}
             for layout in self._layouts_of(operands[0])
         ]
-        for sizes, share in (({}, 1 / 4), (self._blocks(base), 1)):
+        square = [(dict.fromkeys(base.leads[:2], 19), 1 / 4)] if self._subject.has_heads else []
+        for sizes, share in (({}, 1 / 4), *square, (self._blocks(base), 1)):
             for number, chosen in enumerate(in_turns(*options, alike)):
                 yield from self._varied(base, Change(sizes, layouts=chosen, flags=number), share)
 
@@ -216,7 +264,7 @@ class Axes:
         chosen += [procedures.after_other_scalars] if base.has_floats else []
         for number, procedure in enumerate(chosen * 2):
             # No other call has this shape, so a cache starts without it.
-            sizes = {lead: 19 + 2 * number for lead in list(base.families)[:1]}
+            sizes = dict.fromkeys(base.leads[: 2 if self._subject.has_heads else 1], 19 + 2 * number)
             kind = "small" if procedure is procedures.after_other_scalars and number < 3 else ORDINARY
             name = procedure.__name__.replace("_", "-")
             for found in self._varied(base, Change(sizes, kind), 1 / 3, next(iter(sizes), None), name):
@@ -245,7 +293,9 @@ class Axes:
             yield from self._from_space(name)
         elif self._bases:
             base = _any_of([self._bases[0], *self._bases], rng)
-            sizes = {lead: _any_of(_SIZES, rng) for lead in list(base.families)[:3]}
+            sizes = {lead: _any_of(_SIZES, rng) for lead in base.leads[:3]}
+            if self._subject.has_heads:
+                sizes |= {x: _any_of(_HEADS, rng) for x in base.families if x not in base.leads}
             operands = enumerate(base.base.operands)
             chosen = {n: _any_of([PLAIN, *self._layouts_of(x)], rng) for n, x in operands if rng.random() < 0.4}
             kind, target = _any_of(kinds, rng), _any_of([None, 0, *base.free], rng)
@@ -261,7 +311,7 @@ class Axes:
         """Gradients are right in all of the above, from any incoming gradient, and for each input alone."""
 
         def passes(base: Variations) -> Iterator[Candidate]:
-            for found in self._varied(base, Change(), 1 / 8):
+            for found in self._varied(base, Change(), 1 / 12):
                 yield found
                 for layout in (layouts.EXPANDED, layouts.TRANSPOSED, layouts.SLICED, layouts.STRIDED):
                     yield Candidate(found.call.variant(f"incoming={layout.name}"), incoming=layout)
@@ -272,7 +322,7 @@ class Axes:
 
         sources = [
             self._each_base(passes),
-            ladders := self._each_base(lambda base: self._ladder(base, (*_SIZES[:6], 4099, *_SIZES[6:]), 1 / 12)),
+            ladders := self._each_base(lambda base: self._ladder(base, _BACKWARD_SIZES, 1 / 20)),
             self._each_base(lambda base: self._kinds(base, SMOOTH[1:])),
             self._each_base(self._in_layouts),
             ladders,
@@ -292,8 +342,8 @@ AXES: dict[str, tuple[Callable[[Axes], Iterator[Candidate]], int, float]] = {
     "sizes": (Axes.sizes, 2000, 1 / 12),
     "layouts": (Axes.layouts, 900, 1 / 10),
     "large": (Axes.large, 2400, 1 / 4),
-    COMBINATIONS: (Axes.combinations, 1000, 1 / 8),
-    BACKWARD: (Axes.backward, 1500, 1 / 8),
+    COMBINATIONS: (Axes.combinations, 800, 1 / 8),
+    BACKWARD: (Axes.backward, 1800, 1 / 5.5),
 }
 
 

@@ -52,6 +52,8 @@ KINDS: dict[str, _Kind] = {
 }
 #: Those without ties and kinks, at which a gradient has one value.
 SMOOTH = (ORDINARY, "small", "wide", "negative", "uneven-rows", "rising", "large", "positive")
+#: Those that show a mistake in what is carried from one block of a row to the next.
+ACROSS_BLOCKS = ("negative", "large", "rising", "offset", "positive", "rising-rows", "last-heavy", "falling")
 #: A floating-point operand of so many elements or more with only two values is a mask.
 _LEAST_MASK = 8
 

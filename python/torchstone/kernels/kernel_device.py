@@ -86,6 +86,14 @@ class KernelDevice(Device):
             raise NoBackwardError
         return procedures.gradients_of(outputs, inputs, seeds, self.reused)
 
+    def takes(self, call: Call) -> bool:
+        """Whether the kernel returns."""
+        try:
+            self.execute(self.prepare(call))
+        except Exception:
+            return False
+        return True
+
     def without_gradient(self, call: Call) -> set[int]:
         """The positions of the tables: operands that get no gradient, nor does any other of their shape."""
         run = self.prepare(call)

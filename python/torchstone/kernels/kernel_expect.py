@@ -21,6 +21,7 @@ from torchstone.judge.expect import Expect
 from torchstone.judge.inspection import Inspection
 from torchstone.kernels import refusals
 from torchstone.kernels.axes import AXES, BACKWARD, Axes, Candidate
+from torchstone.kernels.fitting import OutsideDomainError
 from torchstone.kernels.kernel_device import KernelDevice, NoBackwardError
 from torchstone.kernels.like_reference import LikeReference
 from torchstone.kernels.subject import OVERHEAD, Subject, by_inputs
@@ -144,6 +145,25 @@ def _further(expect: Expect, axes: Axes) -> Iterator[Candidate]:
         yield from axes.drawn(name) if re.fullmatch(r"data=\d+-\d+", name) else ()
 
 
+def _find_table_dtype(device: KernelDevice, dtype: torch.dtype) -> None:
+    """A kernel for float16 may want its cosines or weights in float32, as the example has them."""
+    subject = device.subject
+    if not isinstance(subject, LikeReference):
+        return
+    options = []
+    with suppress(OutsideDomainError):
+        for keeps in (False, True):
+            subject.keeps_tables = keeps
+            options += map(subject.fitted, subject.bases(dtype))
+    is_choice = len({tuple(x.dtype for x in call.operands) for call in options}) == 2
+    with device.lock:
+        subject.keeps_tables = is_choice and not device.takes(options[0]) and device.takes(options[1])
+    if subject.keeps_tables:
+        subject.left_out = ["the kernel refuses tables in this dtype, so they keep the example's"]
+    else:
+        subject.left_out = []
+
+
 def _find_constants(expect: Expect, device: KernelDevice, dtype: torch.dtype) -> None:
     """If the example does not say which tensors need a gradient, the kernel does."""
     subject = device.subject
@@ -164,8 +184,9 @@ def run_case(expect: Expect, dtype: torch.dtype) -> None:
     more, larger = _LEVELS[Level(job.subject or Level.STANDARD)]
     is_first = dtype == torch.float32 or job.dtype in subject.domain.dtypes[:1]
     left = budget * more * (1 if is_first else _OTHER_DTYPES)
-    axes = Axes(subject, dtype, budget * share * larger, lambda why: outside.add(why))
     outside, seen = set[str](), set[str]()
+    _find_table_dtype(device, dtype)
+    axes = Axes(subject, dtype, budget * share * larger, outside.add)
     if job.axis == BACKWARD:
         _find_constants(expect, device, dtype)
 

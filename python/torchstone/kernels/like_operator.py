@@ -47,6 +47,8 @@ _CONSTANTS = ("attn_mask", "target")
 #: The keywords by which an oracle serves several operators.
 _INTERNAL = ("log", "safe", "subtract")
 _MOST_BASES = 4
+#: A head size that nearly every kernel of attention takes.
+_HEAD = 32
 #: What a call from a space may cost, in elements.
 _ORDINARY, _LARGE = 16_000, 400_000
 
@@ -73,7 +75,7 @@ def _operator_parameters(op: Operator, calls: Sequence[Call]) -> list[Parameter]
 class LikeOperator(Subject):
     def __init__(self, function: Callable[..., Any], kernel: Kernel, op: Operator) -> None:
         super().__init__(function, kernel, op)
-        self.is_tiled = op.name in _PRODUCTS
+        self.is_tiled, self.has_heads = op.name in _PRODUCTS, op.name == ATTENTION
         supported = op.dtypes("cpu") or op.dtypes("cuda")
         dtype = torch.float32 if torch.float32 in supported else supported[0]
         calls = [*op.calls("typical", dtype), *op.calls("arguments", dtype)]
@@ -231,6 +233,8 @@ class LikeOperator(Subject):
         for call in (x for axis in ("typical", "batched", "arguments") for x in self.own_calls(axis, dtype)):  # type: ignore[arg-type]
             try:
                 call = self._with_flags(self.adapted(call))
+                if self.has_heads:
+                    call = self._with_usual_heads(call)
                 if not self.is_valid(self.fitted(call)):
                     continue
             except OutsideDomainError:
@@ -241,8 +245,17 @@ class LikeOperator(Subject):
             if structure not in found or _richness(call) > _richness(found[structure]):
                 found[structure] = call
         ranked = sorted(found.values(), key=lambda x: (top_rank(x) != self._usual_rank, -len(x.operands)))
+        if self.has_heads:  # many kernels take no mask, or none with is_causal
+            ranked.sort(key=lambda x: (top_rank(x) != self._usual_rank, len(x.operands) > 3))
         firsts = list({top_rank(x): x for x in reversed(ranked)}.values())
         return sorted(ranked, key=lambda x: x not in firsts)[:_MOST_BASES]
+
+    @staticmethod
+    def _with_usual_heads(call: Call) -> Call:
+        if len({id(x) for x in call.args[:3]}) < 3:
+            raise OutsideDomainError("one tensor in several roles")
+        heads = {x: wrapped(x, (*x.shape[:-1], _HEAD)) for x in call.args[:3]}
+        return call.mapped("", lambda x: heads.get(x, x) if isinstance(x, Array) else x)
 
     @property
     def _usual_rank(self) -> int:

@@ -145,6 +145,8 @@ class LikeReference(Subject):
         self.marked = [operands.index(arrays[id(x)]) for x in tensors if x.requires_grad]
         #: Those that the kernel was seen to give none, when the example marks none.
         self.without_gradient: set[int] = set()
+        #: Whether tensors of a lower rank than the first keep the example's dtype, as tables often must.
+        self.keeps_tables = False
         try:
             with_stock_kernels(_Evaluation(reference, self._example.args).run)
             names, self._halved = with_stock_kernels(_Evaluation(reference, self._example.args).traced)
@@ -154,6 +156,7 @@ class LikeReference(Subject):
         except Exception as error:
             raise UsageError(f"on the example, the reference gives {describe_exception(error)}") from error
         self.is_tiled = any(name.endswith(PRODUCTS) or "attention" in name for name in names)
+        self.has_heads = self.is_tiled and any("attention" in x or "softmax" in x for x in names)
         self._untied = untied(self._example, self._is_usable)
 
     def _is_usable(self, call: Call) -> bool:
@@ -183,7 +186,8 @@ class LikeReference(Subject):
 
         def converted(x: Any) -> Any:
             if isinstance(x, Array) and x.dtype == own:
-                return array(x.data, dtype)
+                is_table = x.ndim < call.operands[0].ndim or x in self.kept(call)
+                return x if self.keeps_tables and is_table else array(x.data, dtype)
             return dtype if x is own else x
 
         return [call.mapped("", converted)]

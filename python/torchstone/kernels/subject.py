@@ -29,12 +29,14 @@ from torchstone.kernels.fitting import (
 
 #: The cost of any call. A unit is about what Triton's interpreter takes for one program.
 OVERHEAD = 8
-_TILE = 24
+_TILE = 32
 
 
 class Subject(ABC):
     #: Whether it multiplies matrices, so that a program takes a tile and not a row.
     is_tiled = False
+    #: Whether the last dimension is a head's, which a program takes whole, and which few kernels let vary.
+    has_heads = False
 
     def __init__(self, function: Callable[..., Any], kernel: Kernel, op: Operator) -> None:
         self.function, self.kernel, self.domain, self.op = function, kernel, kernel.domain, op
@@ -122,12 +124,13 @@ class Subject(ABC):
         """An estimate from the operands' shapes alone, so that every run makes the same calls."""
         elements = sum(map(math.prod, shapes))
         first, *others = [shape for shape in shapes if len(shape) > 1] or [(1, 1)]
+        others = others or ([first] if self.has_heads else [])
         programs = float(math.prod(first[:-1]))
         if self.is_tiled and others:
             rows, inner, columns = (-(-n // _TILE) for n in (*first[-2:], _outer(first, others[0])))
-            programs = 1.5 * math.prod(first[:-2]) * rows * max(inner, 2) * columns
+            programs = 1.5 * math.prod(first[:-2]) * rows * (2 if self.has_heads else max(inner, 2)) * columns
         if self.kernel.interpreted:
-            return OVERHEAD + programs + elements / 256
+            return OVERHEAD + programs + elements / (1024 if self.is_tiled else 256)
         return OVERHEAD + (programs / 16 if self.is_tiled else 0) + elements / 1024
 
     def remade(self, call: Call) -> tuple[Call, Reference] | None:

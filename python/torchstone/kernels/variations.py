@@ -38,6 +38,11 @@ class Change:
     flags: int = 0
 
 
+def _halved(size: int, least: int) -> int:
+    """An odd size stays odd, and so keeps its tail."""
+    return max(least, size // 2 | size % 2)
+
+
 class Variations:
     """Dimensions of equal size vary together, and so do those that are valid only in proportion."""
 
@@ -82,6 +87,15 @@ class Variations:
                 found[size] = family
         return found
 
+    @cached_property
+    def leads(self) -> list[int]:
+        """The sizes that vary together with values and layouts, from the innermost or the keys' number."""
+        if not self._subject.has_heads:
+            return list(self.families)
+        query, key = (*self.base.operands, *self.base.operands)[:2]
+        leads = [lead for lead in self.families if lead not in query.shape[-1:]]
+        return sorted(leads, key=lambda lead: lead not in key.shape[-2:-1])
+
     def _can_grow(self, family: tuple[int, ...]) -> bool:
         sizes = {n: n * _PROBE for n in family}
         if sum(map(math.prod, self._shapes(sizes))) > _MOST_PROBED:
@@ -111,20 +125,30 @@ class Variations:
     def _cost(self, wanted: Mapping[int, int]) -> float:
         return self._subject.cost(self._shapes(self._resolved(wanted)))
 
-    def affordable(self, wanted: Mapping[int, int], limit: float, held: int | None = None) -> Sizes | None:
-        """`wanted`, with sizes other than `held` halved until the call costs no more than `limit`."""
-        sizes = {lead: wanted.get(lead, lead) for lead in self.families}
-        for least in (3, 2, 1):
-            while self._cost(sizes) > limit:
-                options = [
-                    sizes | {lead: max(least, size // 2 | size % 2)}
-                    for lead, size in sizes.items()
-                    if lead != held and size > least and max(least, size // 2 | size % 2) < size
-                ]
-                if not options:
-                    break
+    def reaches(self, lead: int, size: int) -> bool:
+        """Whether the domain admits anything near this size."""
+        return 4 * self._resolved({lead: size}).get(lead, lead) > size
+
+    def affordable(
+        self, wanted: Mapping[int, int], limit: float, held: int | None = None, *, smallest: int = 1
+    ) -> Sizes | None:
+        """`wanted`, with sizes other than `held` halved until the call costs no more than `limit`.
+
+        Those that were not asked for go first, and a cut that turns out not to be needed is undone.
+        """
+        sizes = whole = {lead: wanted.get(lead, lead) for lead in self.families}
+        every = [lead for lead in self.families if lead != held and (lead in wanted or lead in self.leads)]
+        rest = [lead for lead in every if lead not in wanted]
+        for leads, least in itertools.product((rest, every), range(3, smallest - 1, -1)):
+            while self._cost(sizes) > limit and (longer := [x for x in leads if sizes[x] > least]):
+                options = [sizes | {x: _halved(sizes[x], least)} for x in longer]
                 sizes = min(options, key=lambda x: (self._cost(x), max(x.values())))
-        return sizes if self._cost(sizes) <= limit else None
+        if self._cost(sizes) > limit:
+            return None
+        for lead in every:
+            if sizes[lead] != whole[lead] and self._cost(restored := sizes | {lead: whole[lead]}) <= limit:
+                sizes = restored
+        return sizes
 
     def _built(self, label: str, sizes: Sizes, change: Change) -> Call:
         draw, made = Draw(f"{self.base.op}/{label}"), {}
