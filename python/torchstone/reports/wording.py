@@ -112,6 +112,8 @@ def kernel(results: Results) -> Iterator[str]:
     if judged := results.contract.kernel:
         yield from judged.lines()
         yield f"The kernel was called {counted(kernel_calls(results), 'time')}"
+        if reached := sum((Counter(record.overrides) for record in results.cases), Counter[str]()):
+            yield "Overrides that were reached: " + ", ".join(f"{x} ({n:,})" for x, n in reached.items())
 
 
 def replayed(scope: Scope, cut_down: int) -> str:

@@ -1,0 +1,323 @@
+"""`check_kernel` passes right kernels, catches the bugs that real ones have, and keeps to a declared domain."""
+
+import itertools
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from torchstone.core.errors import UsageError
+from torchstone.core.kernel import Domain, Kernel, domain_of, parse_domain
+from torchstone.kernels import refusals
+from torchstone.kernels.axes import AXES, Axes
+from torchstone.kernels.fitting import nearest_size
+from torchstone.kernels.opening import subject_of
+from torchstone.kernels.procedures import GuardedAllocations
+from torchstone.testing import check_kernel
+
+# Nothing here takes a backward pass before the tests that load devices have run: see conftest.py.
+ROWS = {"dtypes": "float32", "ranks": 2, "finite": True}
+ATTENTION = "nn.functional.scaled_dot_product_attention"
+
+
+def check(function, domain=ROWS, **how):
+    return check_kernel(function, domain=domain, level="smoke", **how)
+
+
+def softmax(x):
+    e = (x.float() - x.float().amax(-1, keepdim=True)).exp()
+    return (e / e.sum(-1, keepdim=True)).to(x.dtype)
+
+
+def swiglu(gate, up):
+    return F.silu(gate) * up
+
+
+def swiglu_example():
+    return torch.randn(4, 24), torch.randn(4, 24)
+
+
+def rope(x, cos, sin):
+    a, b = x.float().chunk(2, -1)
+    return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
+
+
+def rope_example():
+    angles = torch.arange(8.0)[:, None] * 0.5 ** torch.arange(8)
+    return torch.randn(2, 3, 8, 16), angles.cos(), angles.sin()
+
+
+def fused_swiglu(backward):
+    class Fused(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, gate, up):
+            ctx.save_for_backward(gate, up)
+            return (gate.float() / (1 + (-gate.float()).exp()) * up).to(gate.dtype)
+
+        @staticmethod
+        def backward(ctx, incoming):
+            gate, up = (x.float() for x in ctx.saved_tensors)
+            s = gate.sigmoid()
+            return backward(incoming, up * s * (1 + gate * (1 - s)), gate * s)
+
+    return Fused.apply
+
+
+def as_if_dense(x):
+    spare = torch.cat([x.as_strided([x.untyped_storage().nbytes() // 4], [1], 0), torch.zeros(x.numel())])
+    return spare[x.storage_offset() :][: x.numel()].view(x.shape)
+
+
+def cached():
+    known = {}
+    return lambda x: known.setdefault((x.data_ptr(), x.shape), softmax(x)).clone()
+
+
+def in_one_buffer():
+    known = {}
+    return lambda x: known.setdefault(x.shape, torch.empty(x.shape)).copy_(softmax(x))
+
+
+def past_the_end(x):
+    y = torch.empty(x.shape).copy_(softmax(x))
+    y.as_strided([1], [1], y.numel()).zero_()
+    return y
+
+
+def reading_on(x):
+    return softmax(x) + 0 * x.as_strided([1], [1], x.untyped_storage().nbytes() // 4 - 1)
+
+
+SOFTMAX_BUGS = {
+    "no maximum": (lambda x: x.exp() / x.exp().sum(-1, keepdim=True), "values"),
+    "padding of zeros": (lambda x: softmax(F.pad(x, (0, -x.shape[1] % 16)))[:, : x.shape[1]], "typical"),
+    "half precision": (lambda x: softmax(x).half().float(), "typical"),
+    "changed input": (lambda x: softmax(x.sub_(x.amax(-1, keepdim=True))), "typical"),
+    "ignored strides": (lambda x: softmax(as_if_dense(x)), "layouts"),
+    "one block": (lambda x: torch.cat([softmax(part) for part in x.split(1024, -1)], -1), "values"),
+    "cached": (cached(), "(typical|state)"),
+    "one buffer": (in_one_buffer(), "state"),
+    "write past the end": (past_the_end, "typical"),
+    "read past the end": (reading_on, "typical"),
+}
+
+
+def test_a_right_kernel_passes_and_is_seen_to_run():
+    calls = []
+    report = check(lambda x: calls.append(x.dtype) or softmax(x), {"ranks": 2}, like="softmax")
+    assert report.calls == len(calls) > 100
+    assert set(calls) == {torch.float32, torch.float16, torch.bfloat16}
+    assert {case.outcome for case in report.cases} == {"passed"}
+    assert "Domain: ranks=2" in str(report)
+
+
+@pytest.mark.parametrize("bug", SOFTMAX_BUGS)
+def test_a_bug_is_caught_by_the_axis_that_is_for_it(bug):
+    kernel, axis = SOFTMAX_BUGS[bug]
+    with pytest.raises(AssertionError, match=f"FAILED kernel/softmax/float32/{axis}"):
+        check(kernel, like="softmax")
+
+
+def test_parameters_are_matched_by_their_usual_names():
+    def norm(x, epsilon, beta, gamma):
+        return F.layer_norm(x.double(), x.shape[-1:], gamma.double(), beta.double(), epsilon).float()
+
+    def misplaced(x, weight, bias, eps):
+        x = x.double()
+        return ((x - x.mean(-1, True)) / (x.std(-1, False, True) + eps) * weight + bias).float()
+
+    assert check(norm, ROWS | {"no_backward": True}, like="layer_norm").checks > 30
+    with pytest.raises(AssertionError, match="FAILED"):
+        check(misplaced, like="layer_norm")
+
+
+def test_a_custom_operator_without_a_backward_pass_says_so():
+    @torch.library.custom_op("torchstone_checks::softmax", mutates_args=())
+    def custom(x: torch.Tensor) -> torch.Tensor:
+        return softmax(x)
+
+    assert "Left out: the kernel has no backward pass" in str(check(custom, like="softmax"))
+
+
+def test_a_reference_judges_both_passes():
+    kernel = fused_swiglu(lambda incoming, gate, up: (incoming * gate, incoming * up))
+    report = check(kernel, {"dtypes": ["float32", "float16"]}, reference=swiglu, example=swiglu_example)
+    assert {case.outcome for case in report.cases} == {"passed"}
+    assert report.cases[-1].id.endswith("float16/backward")
+    assert "swiglu in double precision" in str(report)
+
+
+@pytest.mark.parametrize(
+    "backward",
+    [
+        lambda incoming, gate, up: (incoming * gate * 1.001, incoming * up),
+        lambda incoming, gate, up: (incoming * gate, None),
+        lambda incoming, gate, up: (as_if_dense(incoming) * gate, incoming * up),
+    ],
+)
+def test_a_wrong_gradient_is_caught(backward):
+    with pytest.raises(AssertionError, match=r"FAILED \S+/float32/backward"):
+        check(fused_swiglu(backward), reference=swiglu, example=swiglu_example)
+
+
+def test_sizes_that_the_example_has_equal_by_chance_vary_apart_and_tables_may_stay_wide():
+    seen = set()
+
+    def kernel(x, cos, sin):
+        if cos.dtype != torch.float32:
+            raise ValueError("the tables must be float32")
+        seen.add(tuple(cos.shape))
+        return rope(x, cos, sin)
+
+    report = check(kernel, {"dtypes": "float16", "no_backward": True}, reference=rope, example=rope_example)
+    assert any(length > width for length, width in seen)
+    assert any(length < width for length, width in seen)
+    assert report.refusals == 0
+
+
+def narrow(x):
+    if x.shape[-1] > 40:
+        raise ValueError(f"{x.shape[-1]} is too wide")
+    return softmax(x)
+
+
+def test_a_refusal_is_no_wrong_answer():
+    report = check(narrow, like="softmax")
+    assert report.refusals > 0
+    assert "the kernel refused: ValueError: N is too wide" in str(report)
+    with pytest.raises(AssertionError, match="is too wide"):
+        check(narrow, like="softmax", fail_on_refusal=True)
+    assert check(narrow, ROWS | {"max_size": 40}, like="softmax", fail_on_refusal=True).refusals == 0
+
+
+@pytest.mark.parametrize("domain", [ROWS, {}])
+def test_a_kernel_that_refuses_everything_does_not_pass(domain):
+    def never(x):
+        raise NotImplementedError("to do")
+
+    with pytest.raises(AssertionError, match="to do"):
+        check(never, domain, like="relu")
+
+
+def stated():
+    raise TypeError("float64 is not supported")
+
+
+@pytest.mark.parametrize(
+    ("function", "is_refusal"),
+    [
+        (stated, True),
+        (lambda: int("x"), True),
+        (lambda: torch._check(False), True),
+        (lambda: torch.ones(2, 3).T.view(-1), False),
+        (lambda: torch.ones(2).stride(1), False),
+        (lambda: 1 // 0, False),
+    ],
+)
+def test_an_accident_is_no_refusal(function, is_refusal):
+    with pytest.raises(Exception) as caught, GuardedAllocations():  # noqa: B017, PT011
+        function()
+    assert refusals.is_refusal(caught.value) is is_refusal
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({}, "either like="),
+        ({"like": "softmax", "reference": swiglu, "example": swiglu_example}, "either like="),
+        ({"reference": swiglu}, "either like="),
+        ({"like": "sofmax"}, "softmax"),
+        ({"like": "softmax", "domain": {"rank": 2}}, "ranks"),
+        ({"like": "softmax", "domain": {"multiple_of": 0}}, "bad domain"),
+        ({"like": "softmax", "domain": {"dtypes": "int8"}}, "not defined for int8"),
+        ({"like": "softmax", "level": "quick"}, "quick"),
+        ({"like": "matmul"}, "no parameter for"),
+        ({"reference": swiglu, "example": lambda: torch.ones(3)}, "must be a tuple"),
+        ({"reference": swiglu, "example": (torch.ones(3),)}, "on the example, the reference gives TypeError"),
+        ({"reference": softmax, "example": (torch.ones(3),)}, "its own reference"),
+        ({"reference": 3, "example": (torch.ones(3),)}, "not callable"),
+    ],
+)
+def test_bad_arguments_are_explained(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        check_kernel(softmax, **arguments)
+
+
+@pytest.mark.parametrize("text", ["ranks=two", "multiple_of=16@x", "fixed=dim", "sizes=", "fast", "finite=2"])
+def test_a_bad_domain_is_refused(text):
+    with pytest.raises(UsageError):
+        parse_domain([text])
+
+
+sizes = st.integers(1, 64)
+by_dimension = st.dictionaries(st.integers(-2, -1), sizes, max_size=2)
+domains = st.builds(
+    Domain,
+    ranks=st.sampled_from([(), (2,), (2, 3)]),
+    contiguous=st.booleans(),
+    contiguous_rows=st.booleans(),
+    finite=st.booleans(),
+    multiple_of=by_dimension,
+    max_size=by_dimension.map(lambda table: {dim: 64 * size for dim, size in table.items()}),
+    power_of_two=st.sampled_from([(), (-1,)]),
+)
+
+
+@given(domains)
+def test_a_domain_is_read_back_from_its_words(domain):
+    assert parse_domain(domain.words()) == domain
+
+
+def test_both_spellings_of_a_domain_agree():
+    words = "dtypes=float16 ranks=4 sizes=32,64 multiple_of=16@-2 fixed=is_causal:True"
+    table = {"dtypes": torch.float16, "ranks": 4, "sizes": [32, 64], "multiple_of": {-2: 16}}
+    assert parse_domain([words]) == domain_of(table | {"fixed": {"is_causal": True}})
+
+
+@given(domains, st.integers(1, 5000))
+def test_the_nearest_size_is_admitted_and_none_is_nearer(domain, size):
+    admitted = (n for n in range(size, 8193) if domain.admits(n, 1, 2))
+    found = nearest_size(domain, size, [(1, 2)])
+    assert found is None or domain.admits(found, 1, 2)
+    assert found == next(admitted, found)
+
+
+def calls_of(function, kernel, axis, count):
+    subject, (generate, budget, share) = subject_of(kernel, function), AXES[axis]
+    candidates = generate(Axes(subject, torch.float32, budget * share, lambda why: None))
+    return [x.call for x in itertools.islice(candidates, count)]
+
+
+@settings(max_examples=15)
+@given(domains, st.sampled_from(["typical", "values", "sizes", "layouts", "combinations"]))
+def test_every_call_is_inside_the_domain_and_the_same_each_time(domain, axis):
+    kernel = Kernel("a:b", "softmax", domain=domain)
+    if nearest_size(domain, 1, [(1, 2)]) is None:
+        return
+    first, second = (calls_of(softmax, kernel, axis, 6) for _ in range(2))
+    assert first
+    for call, again in zip(first, second, strict=True):
+        (x,), (y,) = call.operands, again.operands
+        assert (call.label, x.bits.tobytes()) == (again.label, y.bits.tobytes())
+        assert x.ndim in (domain.ranks or [x.ndim])
+        assert all(domain.admits(size, dim, x.ndim) for dim, size in enumerate(x.shape))
+        tensor = torch.empty_strided(x.shape, call.layout_of(x).strides(x.shape))
+        assert tensor.is_contiguous() or not domain.contiguous
+
+
+def test_an_interpreted_attention_gets_several_tiles_and_every_stride():
+    kernel = Kernel("a:b", ATTENTION, domain=Domain(ranks=(4,)), interpreted=True)
+
+    def attention(q, k, v, causal=False):
+        raise NotImplementedError
+
+    causal = [x for x in calls_of(attention, kernel, "sizes", 30) if x.kwargs.get("is_causal")]
+    lengths = {(x.args[0].shape[2], x.args[1].shape[2]) for x in causal}
+    assert any(queries == keys > 128 for queries, keys in lengths)
+    assert any(queries > keys > 64 for queries, keys in lengths)
+    assert any(keys > queries > 64 for queries, keys in lengths)
+    varied = [x for x in calls_of(attention, kernel, "layouts", 16) if "=" in x.label.rpartition("+")[2]]
+    assert len(varied) > 6
+    assert all(min(x.args[0].shape) > 1 for x in varied)
