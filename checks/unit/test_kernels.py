@@ -17,9 +17,13 @@ from torchstone.kernels.opening import subject_of
 from torchstone.kernels.procedures import GuardedAllocations
 from torchstone.testing import check_kernel
 
-# Nothing here takes a backward pass before the tests that load devices have run: see conftest.py.
 ROWS = {"dtypes": "float32", "ranks": 2, "finite": True}
 ATTENTION = "nn.functional.scaled_dot_product_attention"
+
+
+@pytest.fixture(autouse=True)
+def no_interpreter(monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
 
 
 def check(function, domain=ROWS, **how):
@@ -192,13 +196,13 @@ def test_a_refusal_is_no_wrong_answer():
     assert check(narrow, ROWS | {"max_size": 40}, like="softmax", fail_on_refusal=True).refusals == 0
 
 
-@pytest.mark.parametrize("domain", [ROWS, {}])
+@pytest.mark.parametrize("domain", [ROWS, {"no_backward": True}])
 def test_a_kernel_that_refuses_everything_does_not_pass(domain):
     def never(x):
         raise NotImplementedError("to do")
 
     with pytest.raises(AssertionError, match="to do"):
-        check(never, domain, like="relu")
+        check(never, domain, like="signbit")
 
 
 def stated():
@@ -217,7 +221,7 @@ def stated():
     ],
 )
 def test_an_accident_is_no_refusal(function, is_refusal):
-    with pytest.raises(Exception) as caught, GuardedAllocations():  # noqa: B017, PT011
+    with pytest.raises(Exception) as caught, GuardedAllocations():  # noqa: PT011
         function()
     assert refusals.is_refusal(caught.value) is is_refusal
 

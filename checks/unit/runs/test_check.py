@@ -41,7 +41,8 @@ QUICK = "--level smoke -n 1 --dtype float32"
 
 
 @pytest.fixture(autouse=True)
-def kernels(tmp_path):
+def kernels(tmp_path, monkeypatch):
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     (tmp_path / "mine.py").write_text(KERNELS)
 
 
@@ -73,8 +74,7 @@ def test_a_wrong_gradient_against_a_reference_gets_a_script(torchstone):
     (failed,) = (case for case in run.cases.values() if case["outcome"] != "passed")
     assert (run.status, failed["id"]) == (1, "kernel/mine.Square.apply/float32/backward")
     assert "your mine:square in double precision" in run.stdout
-    assert "independent" not in failed["oracles"]
-    assert "AssertionError" not in run.stderr
+    assert failed["oracle"] == "wider"
     assert torchstone.script(run.out / failed["explanation"]["script"]) == 1
 
 

@@ -19,7 +19,10 @@ def statements(device: KernelDevice, run: Run, names: source.Names) -> list[str]
     for wrap in device.wrappers(run.call):
         kernel = f"{wrap.__name__}({kernel})"
     args, kwargs, inputs, seeds = device.arguments(run)
-    lines = [*(f"{names.of(x)}.requires_grad_()" for x in inputs), f"result = {names.call(kernel, args, dict(kwargs))}"]
+    lines = [
+        *(f"{names.of(x)}.requires_grad_()" for x in inputs),
+        f"result = {names.call(kernel, args, dict(kwargs))}",
+    ]
     if inputs:
         outputs = ", ".join(f"tree_leaves(result)[{n}]" for n in run.call.seeded)
         lines.append(f"result = gradients_of([{outputs}], {names.of(inputs)}, {names.of(seeds)})")

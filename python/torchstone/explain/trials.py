@@ -188,7 +188,11 @@ class KernelTrials(Trials):
     def _try_if_valid(self, call: Call, is_valid: bool) -> Finding:
         with without_modes():
             remade = self._subject.remade(call) if self._affords(call) else None
-        return self._try(*remade) if remade and not isinstance(remade[1].result, Unverifiable) else Finding.NOTHING
+        return (
+            self._try(*remade)
+            if remade and not isinstance(remade[1].result, Unverifiable)
+            else Finding.NOTHING
+        )
 
 
 class Retrace:

@@ -26,7 +26,31 @@ from torchstone.kernels.variations import Change, Variations
 _T = TypeVar("_T")
 BACKWARD = "backward"
 #: Tails, whole blocks, and sizes just past the usual blocks.
-_SIZES = (33, 129, 1, 64, 300, 1025, 17, 128, 2, 100, 256, 513, 65, 16, 1024, 3, 31, 257, 32, 781, 200, 7, 512)
+_SIZES = (
+    33,
+    129,
+    1,
+    64,
+    300,
+    1025,
+    17,
+    128,
+    2,
+    100,
+    256,
+    513,
+    65,
+    16,
+    1024,
+    3,
+    31,
+    257,
+    32,
+    781,
+    200,
+    7,
+    512,
+)
 _LARGE_SIZES = (4099, 2049, 16_387, 65_539, 8193, 4096, 32_771, 131_075, 2**20 + 3, 2**22 + 1, 2**24 + 3)
 _HEADS = (16, 32, 64, 128, 80)
 _BACKWARD_SIZES = tuple(dict.fromkeys((33, 4099, 129, 1, 300, *_SIZES)))
@@ -194,7 +218,9 @@ class Axes:
                     change = Change({lead: size}, kind, None if kind == "positive" else 0, flags=number)
                     yield from self._varied(base, change, share, lead)
             if number < len(_BLOCKS) and size < 2000:
-                yield from self._varied(base, Change(self._blocks(base, number), flags=number + 1), min(8 * share, 1))
+                yield from self._varied(
+                    base, Change(self._blocks(base, number), flags=number + 1), min(8 * share, 1)
+                )
 
     def _squares(self, base: Variations) -> Iterator[Candidate]:
         """As many keys as queries, or a square matrix; and one a little longer than the other."""
@@ -297,7 +323,9 @@ class Axes:
             if self._subject.has_heads:
                 sizes |= {x: _any_of(_HEADS, rng) for x in base.families if x not in base.leads}
             operands = enumerate(base.base.operands)
-            chosen = {n: _any_of([PLAIN, *self._layouts_of(x)], rng) for n, x in operands if rng.random() < 0.4}
+            chosen = {
+                n: _any_of([PLAIN, *self._layouts_of(x)], rng) for n, x in operands if rng.random() < 0.4
+            }
             kind, target = _any_of(kinds, rng), _any_of([None, 0, *base.free], rng)
             change = Change(sizes, kind, target, chosen, _any_of((1, 1, *_SCALES), rng), index_below(8, rng))
             for found in self._varied(base, change, rng.random() / 2, _any_of([None, *sizes], rng), name):

@@ -55,7 +55,11 @@ class KernelDevice(Device):
         call = run.call
         args, kwargs, seeds = call.args if call.derived_from else (call.args, call.kwargs, [])
         inputs = [argument(call.operands[n]) for n in call.differentiated]
-        return *self.subject.for_kernel(*map_leaves(argument, (args, kwargs))), inputs, map_leaves(argument, seeds)
+        return (
+            *self.subject.for_kernel(*map_leaves(argument, (args, kwargs))),
+            inputs,
+            map_leaves(argument, seeds),
+        )
 
     def _counted(self, *args: Any, **kwargs: Any) -> Any:
         self.calls += 1

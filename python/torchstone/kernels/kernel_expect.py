@@ -33,6 +33,8 @@ _LEVELS = {Level.SMOKE: (1 / 6, 1 / 2), Level.STANDARD: (1.0, 1.0), Level.FULL: 
 _OTHER_DTYPES = 0.5
 #: A case ends once so many subcases have failed, and gives no more than so many reasons for refusals.
 _MOST_FAILURES, _MOST_REASONS = 4, 3
+#: It ends too if the kernel has refused so many calls and answered none.
+_MOST_REFUSALS = 60
 NO_BACKWARD = "the kernel has no backward pass"
 _NO_FORMULA = re.compile(r"no autograd formula|derivative for .* is not implemented|requires grad", re.I)
 _REUSED = "inputs, which the backward pass overwrites with their gradients"
@@ -193,7 +195,9 @@ def run_case(expect: Expect, dtype: torch.dtype) -> None:
     def is_over() -> bool:
         failed = {failure.subcase for failure in findings.failures}
         is_absent = findings.unclaimed.get(NO_BACKWARD, 0) >= _MOST_FAILURES and not findings.checks
-        return len(failed) >= _MOST_FAILURES or is_absent
+        refused = sum(n for why, n in findings.unclaimed.items() if why.startswith(REFUSED))
+        is_refused = refused >= _MOST_REFUSALS and not getattr(expect, "answered", 0)
+        return len(failed) >= _MOST_FAILURES or is_absent or is_refused
 
     is_named = bool(job.only) and all(name.startswith("data=") for name in job.only or ())
     for candidate in () if is_named else generate(axes):
@@ -203,8 +207,10 @@ def run_case(expect: Expect, dtype: torch.dtype) -> None:
         seen.add(label)
         before = getattr(expect, "answered", 0)
         _make(expect, subject, candidate)
-        cost = subject.cost([x.shape for x in candidate.call.operands]) * (2 if candidate.call.procedure else 1)
-        left -= cost if getattr(expect, "answered", 0) > before else OVERHEAD / 4 + cost / 32
+        cost = subject.cost([x.shape for x in candidate.call.operands]) * (
+            2 if candidate.call.procedure else 1
+        )
+        left -= cost if getattr(expect, "answered", 0) > before else OVERHEAD / 2 + cost / 32
         if is_over() or (seen >= set(job.only) if job.only else left <= 0):
             break
     for candidate in _further(expect, axes) if job.axis == COMBINATIONS else ():

@@ -152,7 +152,9 @@ class LikeOperator(Subject):
         if shape and len(shape) > 1 and (is_reshaped or "normalized_shape" in self._binding.lacking):
             for key, y in named.items():
                 if isinstance(y, Array):
-                    changes.setdefault(key, holding(y, y.data.reshape(*y.shape[: -len(shape)], math.prod(shape))))
+                    changes.setdefault(
+                        key, holding(y, y.data.reshape(*y.shape[: -len(shape)], math.prod(shape)))
+                    )
         call = self._with(call, changes)
         call = in_rank(call, rank) if rank != top_rank(call) else call
         if not shape:

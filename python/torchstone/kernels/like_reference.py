@@ -102,7 +102,9 @@ class _Evaluation:
         pairs = zip(leaves(narrow), leaves(result), strict=True)
         if any(isinstance(want, Expected) and compare(got, want) for got, want in pairs):
             name = dtypes.name_of(dtype)
-            return Unverifiable(f"the reference in {name} is itself outside the bound: it overflows, or is random")
+            return Unverifiable(
+                f"the reference in {name} is itself outside the bound: it overflows, or is random"
+            )
         return result
 
 
@@ -127,15 +129,21 @@ class LikeReference(Subject):
         self, function: Callable[..., Any], kernel: Kernel, reference: Callable[..., Any], example: Any
     ) -> None:
         super().__init__(function, kernel, stand_in(kernel))
+        if not callable(reference):
+            raise UsageError(f"the reference is not callable: it is of type {type(reference).__name__}")
         if reference is function:
             raise UsageError("the kernel is its own reference, which would verify nothing")
         tensors = [x for x in leaves(example) if isinstance(x, torch.Tensor)]
         if not isinstance(example, tuple | list) or not tensors:
             raise UsageError(f"the example must be a tuple of arguments with a tensor, not {example!r:.60}")
         if sum(x.numel() for x in tensors) > MOST_EXAMPLE_ELEMENTS:
-            raise UsageError(f"the example has more than {MOST_EXAMPLE_ELEMENTS:,} elements; give a small one")
+            raise UsageError(
+                f"the example has more than {MOST_EXAMPLE_ELEMENTS:,} elements; give a small one"
+            )
         if any(x.is_complex() or x.layout is not torch.strided or x.is_meta for x in tensors):
-            raise UsageError("the example's tensors must be dense and real; pass complex ones with view_as_real")
+            raise UsageError(
+                "the example's tensors must be dense and real; pass complex ones with view_as_real"
+            )
         self._reference = reference
         arrays = {id(x): read(x) for x in tensors}
         self._example = self.op.bind(Call("example", *map_leaves(lambda x: arrays.get(id(x), x), example)))

@@ -3,7 +3,6 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
@@ -31,7 +30,9 @@ def operator_named(name: str) -> str:
         return name
     found = resolve(name)
     last = name.removeprefix("aten::").rpartition(".")[2].lower()
-    return min(found, key=lambda op: (op.full_name.rpartition(".")[2].lower() != last, bool(op.aten))).full_name
+    return min(
+        found, key=lambda op: (op.full_name.rpartition(".")[2].lower() != last, bool(op.aten))
+    ).full_name
 
 
 def operator_of(kernel: Kernel) -> Operator:
@@ -81,14 +82,12 @@ def imported(path: str) -> Any:
     return found
 
 
-def subject_of(
-    kernel: Kernel, function: Any, reference: Callable[..., Any] | None = None, example: Any = None
-) -> Subject:
+def subject_of(kernel: Kernel, function: Any, reference: Any = None, example: Any = None) -> Subject:
     if not callable(function):
         raise UsageError(f"{kernel.function} is not callable: it is of type {type(function).__name__}")
     if type(function).__module__.startswith("triton."):
         raise UsageError(f"{kernel.function} needs a grid; check the Python function that launches it")
-    if not reference:
+    if kernel.like:
         load_oracles()
         return LikeOperator(function, kernel, operator_of(kernel))
     try:

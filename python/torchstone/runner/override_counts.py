@@ -25,7 +25,14 @@ def _is_pytorchs_import() -> bool:
 class OverrideCounts:
     def __init__(self, device_type: str) -> None:
         key = device_type.upper()
-        keys = (key, f"Autograd{key}", "Autograd", "CompositeImplicitAutograd", "CompositeExplicitAutograd", "")
+        keys = (
+            key,
+            f"Autograd{key}",
+            "Autograd",
+            "CompositeImplicitAutograd",
+            "CompositeExplicitAutograd",
+            "",
+        )
         self._keys = keys if device_type in _STOCK_DEVICES else ()
         #: The overloads that were overridden from Python.
         self.names: set[str] = set()

@@ -76,7 +76,9 @@ def _path(function: Any) -> str:
 def _own_settings(device: torch.device, declared: numerics.Numerics) -> Iterator[None]:
     """The caller's generators and modes are as before afterwards."""
     has_state = hasattr(getattr(torch, device.type, None), "get_rng_state")
-    generators = torch.random.fork_rng([device] if has_state else [], device_type=device.type if has_state else "cpu")
+    generators = torch.random.fork_rng(
+        [device] if has_state else [], device_type=device.type if has_state else "cpu"
+    )
     token = numerics.declared.set(declared)
     try:
         with generators, torch.inference_mode(False), torch.enable_grad(), float_errors.ignoring():
@@ -85,7 +87,9 @@ def _own_settings(device: torch.device, declared: numerics.Numerics) -> Iterator
         numerics.declared.reset(token)
 
 
-def _explanation(job: Job, case: Case, device: KernelDevice, claims: Claims, out: Path | None) -> Explanation | None:
+def _explanation(
+    job: Job, case: Case, device: KernelDevice, claims: Claims, out: Path | None
+) -> Explanation | None:
     assert case.dtype is not None
     explaining = Explaining(job, device, claims, lambda name: None, gate.imported)
     with suppress(Stop):
