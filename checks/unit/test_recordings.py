@@ -11,7 +11,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from torchstone.cli.commands.schema import schema
 from torchstone.core import dtypes
 from torchstone.core.errors import UsageError
 from torchstone.models import format, recordings
@@ -190,9 +189,8 @@ def test_an_unknown_name_suggests_shipped_ones():
         recordings.load("x")
 
 
-def test_the_format_has_our_dtypes_and_its_schema_is_current():
+def test_the_format_has_our_dtypes():
     assert tuple(map(dtypes.name_of, dtypes.ALL)) == format.DTYPES
-    assert (DOCS / "schemas" / "recording.json").read_text() == schema("recording")
 
 
 def test_shipped_models_are_documented_and_call_overloads_by_their_schemas():

@@ -87,6 +87,6 @@ def test_damaged_results_are_read_or_refused_but_never_crash(start, length, inse
         assert loading.decode(RESULTS[:start] + insert + RESULTS[start + length :], "r.json").format == 1
 
 
-@pytest.mark.parametrize("kind", ["profile", "results"])
+@pytest.mark.parametrize("kind", ["profile", "results", "recording", "summary"])
 def test_the_published_schema_is_current(kind):
     assert (Path(__file__).parents[2] / "docs" / "schemas" / f"{kind}.json").read_text() == schema(kind)

@@ -379,9 +379,3 @@ def test_the_summaries_fit_whatever_the_results(drawn, gives_up):
     assert (
         counts.total == counts.passed + counts.failed + counts.unclaimed + counts.unverified + counts.not_run
     )
-
-
-def test_the_published_schema_is_current():
-    published = json.loads((Path(__file__).parents[2] / "docs" / "schemas" / "summary.json").read_text())
-    del published["$schema"]
-    assert published == msgspec.json.schema(summary_json.Summary)

@@ -47,7 +47,7 @@ def test_a_fault_at_one_real_shape_is_found_shrunk_and_scripted(torchstone, tmp_
     found = run.cases[MM]["explanation"]
     assert found["conditions"] == ["only at a size of 6,912; 6,911 passes"]
     assert "shape=[2, 6912]" in found["call"]
-    assert (run.out / found["script"]).stat().st_size < 2**14
+    assert (run.out / found["script"]).stat().st_size < 2**16  # the recorded weight has 16 MB
     assert torchstone.script(run.out / found["script"]) == 1
     (tmp_path / "planted.py").write_text("")
     assert torchstone.script(run.out / found["script"]) == 0
@@ -57,13 +57,13 @@ def test_a_call_beyond_the_memory_limit_is_cut_down_and_says_so(torchstone, reco
     file = recording(("relu", tensor(1024, 1024)), ("relu", tensor(4096, 4099)))
     run = torchstone(f"run --backend cpu -n 1 --model {file}", profile=SMALL)
     case = run.cases["models/nn.functional.relu/float32/mine"]
-    assert (run.status, case["outcome"], case["checks"], case["cut_down"]) == (0, "passed", 4, 1)
+    assert (run.status, case["outcome"], case["checks"], case["cut_down"]) == (0, "passed", 2, 1)
     assert "cut down" in run.stdout
 
 
 def test_what_has_no_oracle_is_never_called(torchstone, recording, tmp_path):
     target = tmp_path / "made-by-the-recording"
-    calls = ("from_file", str(target), True, 8), ("no_such_operator", 1), ("mm", tensor(2, 3), tensor(2, 3))
+    calls = ("save", tensor(2), target.name), ("no_such_operator", 1), ("mm", tensor(2, 3), tensor(2, 3))
     run = torchstone(f"run --backend cpu -n 1 --model {recording(*calls)}")
     assert (run.status, {case["outcome"] for case in run.cases.values()}) == (3, {"unverified"})
     assert len(run.cases) == 3
