@@ -1,4 +1,4 @@
-"""`check_kernel` passes right kernels, catches the bugs that real ones have, and keeps to a declared domain."""
+"""`check_kernel` passes right kernels, catches the bugs that real ones have, and keeps to a domain."""
 
 import itertools
 

@@ -101,7 +101,7 @@ def _storage(operand: Array, layout: Layout) -> str:
 def _operand(
     name: str, placed: Placed, repeats: int, *, kept: bool, sliced: bool, owned: bool
 ) -> Iterator[str]:
-    """`kept` leaves a copy on the host, to compare the memory with afterwards. An `owned` storage can grow."""
+    """`kept` leaves a copy on the host, to compare the memory with later. An `owned` storage can grow."""
     operand, layout = placed.operand, placed.layout
     values = _storage(operand, layout)
     if operand.batched and repeats > 1:

@@ -135,7 +135,7 @@ class Axes:
     def _varied(
         self, base: Variations, change: Change, share: float, held: int | None = None, suffix: str = ""
     ) -> Iterator[Candidate]:
-        """With sizes cut until it costs this share of the limit, or failing that, as little more as it can."""
+        """With sizes cut until it costs this share of the limit, or else as little more as it can."""
         limits = sorted({self._limit * min(share * 1.5**n, 1) for n in range(8)} | {self._limit})
         has_strides = change.layouts or not change.sizes  # a dimension of size 1 has none
         for smallest, limit in itertools.product((2, 1) if has_strides else (1,), limits):

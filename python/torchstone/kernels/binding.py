@@ -56,7 +56,7 @@ def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
 
 
 class Binding:
-    """By name or synonym first. Parameters without a default then take what is left in order, tensors first."""
+    """By name or synonym. Parameters without a default then take what is left in order, tensors first."""
 
     def __init__(
         self, kernel: list[Parameter], operator: list[Parameter], tensors: Collection[str], name: str

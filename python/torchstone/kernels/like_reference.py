@@ -1,7 +1,7 @@
 """A kernel that is judged by the user's own reference, on variations of one example."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
@@ -73,7 +73,7 @@ class _Evaluation:
         inputs = [tensors[x].requires_grad_() for x in self.inputs]
         seeds = [tensor(x) for _, x in self.seeds]
         given = {x: value.clone() for x, value in tensors.items()}  # the reference may work in place
-        with torch.set_grad_enabled(bool(inputs)), mode or suppress():
+        with torch.set_grad_enabled(bool(inputs)), mode or nullcontext():
             result = self.reference(*map_leaves(lambda x: given[x] if isinstance(x, Array) else x, self.args))
             if inputs:
                 outputs = [list(leaves(result))[n] for n, _ in self.seeds]

@@ -19,9 +19,13 @@ from torchstone.core.dtypes import Data
 #: The roundings of one step in the type that is computed in. It covers the budget of any usual function.
 _ROUNDINGS = 16
 #: These move, choose or compare values.
-_EXACT = frozenset(
-    ["_to_copy", "_unsafe_view", "abs", "amax", "amin", "argmax", "argmin", "cat", "clamp", "clamp_max", "clamp_min", "clone", "constant_pad_nd", "copy", "embedding", "eq", "fill", "flip", "gather", "ge", "gt", "index", "index_put", "index_select", "le", "lt", "masked_fill", "max", "maximum", "min", "minimum", "ne", "neg", "relu", "repeat", "roll", "scatter", "select_backward", "sign", "slice_backward", "sort", "stack", "threshold_backward", "topk", "tril", "triu", "where", "zero"]
-)
+_EXACT = {
+    "_to_copy", "_unsafe_view", "abs", "amax", "amin", "argmax", "argmin", "cat", "clamp", "clamp_max",
+    "clamp_min", "clone", "constant_pad_nd", "copy", "embedding", "eq", "fill", "flip", "gather", "ge",
+    "gt", "index", "index_put", "index_select", "le", "lt", "masked_fill", "max", "maximum", "min",
+    "minimum", "ne", "neg", "relu", "repeat", "roll", "scatter", "select_backward", "sign",
+    "slice_backward", "sort", "stack", "threshold_backward", "topk", "tril", "triu", "where", "zero",
+}  # fmt: skip
 _FACTORIES = ("empty", "zeros", "ones", "full", "new_", "arange", "scalar_tensor", "lift_fresh")
 #: Their usual formulas subtract from 1, so that a tiny result has the error of a number near 1.
 _FROM_ONE = (
