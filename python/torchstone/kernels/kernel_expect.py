@@ -152,7 +152,7 @@ def _find_table_dtype(device: KernelDevice, dtype: torch.dtype) -> None:
     subject = device.subject
     if not isinstance(subject, LikeReference):
         return
-    options = []
+    options: list[Call] = []
     with suppress(OutsideDomainError):
         for keeps in (False, True):
             subject.keeps_tables = keeps

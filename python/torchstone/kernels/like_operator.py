@@ -232,7 +232,7 @@ class LikeOperator(Subject):
     def bases(self, dtype: torch.dtype) -> list[Call]:
         """Those with the most tensors and the most sizes, and no two of one structure."""
         found: dict[object, Call] = {}
-        for call in (x for axis in ("typical", "batched", "arguments") for x in self.own_calls(axis, dtype)):  # type: ignore[arg-type]
+        for call in (x for axis in ("typical", "batched", "arguments") for x in self.own_calls(axis, dtype)):
             try:
                 call = self._with_flags(self.adapted(call))
                 if self.has_heads:

@@ -110,7 +110,7 @@ class Variations:
 
     def _resolved(self, wanted: Mapping[int, int]) -> Sizes:
         """The nearest sizes that keep the proportions, and that the domain admits."""
-        found = {}
+        found: Sizes = {}
         for lead, family in self.families.items():
             step = lead // math.gcd(*family)
             is_halved = any(n in self._even and (n * step // lead) % 2 for n in family)

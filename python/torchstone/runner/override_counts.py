@@ -50,7 +50,7 @@ class OverrideCounts:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """For the imports. Every way to register a kernel from Python ends in `Library.impl`."""
-        register = torch.library.Library.impl
+        register: Any = torch.library.Library.impl
 
         def impl(library: Any, op_name: Any, fn: Any, dispatch_key: str = "", **options: Any) -> Any:
             name = op_name if isinstance(op_name, str) else op_name.name()
