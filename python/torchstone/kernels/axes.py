@@ -156,7 +156,10 @@ class Axes:
 
     def _spanning(self, base: Variations) -> list[int]:
         """The innermost dimensions, which a kernel cuts into blocks."""
-        return base.leads[: 3 if self._subject.is_tiled and not self._subject.has_heads else 2]
+        if self._subject.has_heads:
+            lengths = [n for x in base.base.operands[:2] for n in x.shape[-2:-1]]
+            return [lead for lead in base.leads if lead in lengths] or base.leads[:1]
+        return base.leads[: 3 if self._subject.is_tiled else 2]
 
     def _blocks(self, base: Variations, turn: int = 0) -> dict[int, int]:
         return {lead: _BLOCKS[(n + turn) % len(_BLOCKS)] for n, lead in enumerate(self._spanning(base))}
@@ -189,7 +192,7 @@ class Axes:
                 lead = leads[(number + turn) % len(leads)] if turn > 1 else leads[0]
                 sizes = {lead: size}
                 if self._subject.has_heads:  # half of them have as many keys as queries
-                    sizes = dict.fromkeys(leads[:2], min(size, 70)) if number % 4 < 2 else sizes
+                    sizes = dict.fromkeys(self._spanning(base), min(size, 70)) if number % 4 < 2 else sizes
                 change = Change(sizes, kind, target, flags=number + turn)
                 yield from self._varied(base, change, 0.3 if is_tiled else 1 / 8, lead)
 
@@ -276,7 +279,7 @@ class Axes:
             {n: layout for n, x in enumerate(operands) if layout in self._layouts_of(x)}
             for layout in self._layouts_of(operands[0])
         ]
-        square = [(dict.fromkeys(base.leads[:2], 19), 1 / 4)] if self._subject.has_heads else []
+        square = [(dict.fromkeys(self._spanning(base), 19), 1 / 4)] if self._subject.has_heads else []
         for sizes, share in (({}, 1 / 4), *square, (self._blocks(base), 1)):
             for number, chosen in enumerate(in_turns(*options, alike)):
                 yield from self._varied(base, Change(sizes, layouts=chosen, flags=number), share)
@@ -290,7 +293,7 @@ class Axes:
         chosen += [procedures.after_other_scalars] if base.has_floats else []
         for number, procedure in enumerate(chosen * 2):
             # No other call has this shape, so a cache starts without it.
-            sizes = dict.fromkeys(base.leads[: 2 if self._subject.has_heads else 1], 19 + 2 * number)
+            sizes = dict.fromkeys(self._spanning(base)[: 1 + self._subject.has_heads], 19 + 2 * number)
             kind = "small" if procedure is procedures.after_other_scalars and number < 3 else ORDINARY
             name = procedure.__name__.replace("_", "-")
             for found in self._varied(base, Change(sizes, kind), 1 / 3, next(iter(sizes), None), name):

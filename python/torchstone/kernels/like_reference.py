@@ -207,9 +207,11 @@ class LikeReference(Subject):
         return self._halved
 
     def places(self, call: Call) -> Iterator[tuple[int, Place]]:
-        """Where the example broadcasts, and in its constants, any size is right."""
+        """Any size is right where the example broadcasts, in its constants, and in a table for half a row."""
+        width = self._example.operands[0].shape[-1:]
         for position, (x, given) in enumerate(zip(call.operands, self._example.operands, strict=True)):
-            if position not in self._kept:
+            is_table = given.ndim and not self.is_tiled and (2 * given.shape[-1],) == width
+            if position not in self._kept and not is_table:
                 yield from ((n, (dim, x.ndim)) for dim, n in enumerate(x.shape) if given.shape[dim] != 1)
 
     def is_valid(self, call: Call, *, finite: bool = False) -> bool:
