@@ -181,6 +181,24 @@ def test_sizes_that_the_example_has_equal_by_chance_vary_apart_and_tables_may_st
     assert report.refusals == 0
 
 
+def test_a_weights_gradient_that_is_summed_in_half_precision_is_caught():
+    class Scale(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, weight):
+            ctx.save_for_backward(x, weight)
+            return x * weight
+
+        @staticmethod
+        def backward(ctx, incoming):
+            x, weight = ctx.saved_tensors
+            return incoming * weight, sum(incoming * x)
+
+    example = torch.randn(4, 24), torch.randn(24)
+    domain = {"dtypes": "float16", "contiguous": True}
+    with pytest.raises(AssertionError, match=r"FAILED \S+/float16/backward"):
+        check(Scale.apply, domain, reference=torch.mul, example=example)
+
+
 def narrow(x):
     if x.shape[-1] > 40:
         raise ValueError(f"{x.shape[-1]} is too wide")

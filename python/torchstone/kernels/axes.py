@@ -351,8 +351,16 @@ class Axes:
             for scale in _SCALES[:2] if base.has_floats else ():
                 yield from self._varied(base, Change(scale=scale, flags=1), 1 / 8)
 
+        def summed(base: Variations) -> Iterator[Candidate]:
+            """A weight's gradient as a sum of equal terms, whose roundings in 16 bits do not cancel."""
+            is_summed = len({x.shape for x in base.base.operands}) > 1 and self._dtype in dtypes.HALVES
+            for lead in base.leads[1:2] if is_summed else ():
+                for found in self._varied(base, Change({lead: 300}, "equal-rows"), 1 / 2, lead):
+                    yield replace(found, incoming=layouts.EXPANDED)
+
         sources = [
             self._each_base(passes),
+            in_turns(*map(summed, self._bases[:1])),
             ladders := self._each_base(lambda base: self._ladder(base, _BACKWARD_SIZES, 1 / 20)),
             self._each_base(lambda base: self._kinds(base, SMOOTH[1:])),
             self._each_base(self._in_layouts),

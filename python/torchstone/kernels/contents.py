@@ -48,10 +48,11 @@ KINDS: dict[str, _Kind] = {
     "falling": lambda x, half: x - 120 * _ramp(x, -1),
     "lowest": lambda x, half: 0 * x - (2**15 if half else 2**40),
     "tiny": lambda x, half: x / (2**12 if half else 2**20),
+    "equal-rows": lambda x, half: 0 * x + 2 * x[(0,) * (x.ndim - 1)],
     "whole": lambda x, half: np.round(3 * x),
 }
 #: Those without ties and kinks, at which a gradient has one value.
-SMOOTH = (ORDINARY, "small", "wide", "negative", "uneven-rows", "rising", "large", "positive")
+SMOOTH = (ORDINARY, "large", "small", "wide", "negative", "uneven-rows", "rising", "positive")
 #: Those that show a mistake in what is carried from one block of a row to the next.
 ACROSS_BLOCKS = ("negative", "large", "rising", "offset", "positive", "rising-rows", "last-heavy", "falling")
 #: A floating-point operand of so many elements or more with only two values is a mask.

@@ -29,9 +29,8 @@ from torchstone.kernels.binding import EMPTY, Binding, parameters_of
 from torchstone.kernels.fitting import (
     OutsideDomainError,
     Place,
-    admits_layout,
+    as_incoming,
     holding,
-    in_layout,
     in_rank,
     top_rank,
     wrapped,
@@ -302,9 +301,9 @@ class LikeOperator(Subject):
 
     def backward(self, call: Call, incoming: Layout = PLAIN) -> Call | None:
         def laid_out(seed: Array) -> tuple[Array, int]:
-            if not admits_layout(self.domain, seed, incoming) or (incoming.overlaps and not seed.data.all()):
+            if incoming.overlaps and not seed.data.all():
                 return seed, 1
-            return in_layout(seed, incoming), seed.size if incoming.overlaps else 1
+            return as_incoming(self.domain, seed, incoming), seed.size if incoming.overlaps else 1
 
         if not self.forward(call) or not (found := first_pass(call, laid_out)):
             return None

@@ -24,7 +24,7 @@ from torchstone.core.kernel import Kernel
 from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.vocabulary import OracleKind
 from torchstone.kernels.binding import parameters_of
-from torchstone.kernels.fitting import Place, admits_layout, in_layout
+from torchstone.kernels.fitting import Place, as_incoming
 from torchstone.kernels.rounding_noise import PRODUCTS, InDouble, WithRoundings
 from torchstone.kernels.subject import Subject
 from torchstone.kernels.untying import untied
@@ -242,7 +242,7 @@ class LikeReference(Subject):
         for n, y in enumerate(results):
             if isinstance(y, Array) and y.dtype.is_floating_point:
                 seed = draw.magnitudes(y.shape, y.dtype, -2, 1)
-                seeds[n] = in_layout(seed, incoming if admits_layout(self.domain, seed, incoming) else PLAIN)
+                seeds[n] = as_incoming(self.domain, seed, incoming)
         floats = [n for n, x in enumerate(call.operands) if x.dtype.is_floating_point]
         inputs = [n for n in self.marked or floats if n not in (*self._kept, *self.without_gradient)]
         operands = [call.operands[n] for n in inputs]
