@@ -124,6 +124,20 @@ def test_a_bug_is_caught_by_the_axis_that_is_for_it(bug):
         check(kernel, like="softmax")
 
 
+@pytest.mark.parametrize(
+    ("like", "kernel"),
+    [
+        ("add", lambda x, y: x + y),
+        ("cross_entropy", lambda logits, labels: F.cross_entropy(logits, labels)),
+        ("embedding", lambda table, rows, sparse=False, norm_type=2.0: F.embedding(rows, table)),
+    ],
+)
+def test_operators_that_broadcast_index_or_give_a_scalar_can_be_checked(like, kernel):
+    report = check(kernel, {"dtypes": "float32", "finite": True}, like=like)
+    assert report.cases[-1].id.endswith("backward")
+    assert report.cases[-1].checks > 5
+
+
 def test_parameters_are_matched_by_their_usual_names():
     def norm(x, epsilon, beta, gamma):
         return F.layer_norm(x.double(), x.shape[-1:], gamma.double(), beta.double(), epsilon).float()

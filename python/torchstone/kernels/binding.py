@@ -26,6 +26,15 @@ _SYNONYMS = {
 _VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
 
+class _Unknown:
+    def __repr__(self) -> str:
+        return "its default"
+
+
+#: The default of a keyword that only the operator's calls show. The kernel's own default then holds.
+UNKNOWN = _Unknown()
+
+
 def parameters_of(function: Callable[..., Any]) -> list[Parameter] | None:
     """None if it does not name them, as a function of C++ or a wrapper with `*args` does not."""
     found: Any = getattr(function, "_opoverload", function)
@@ -96,7 +105,8 @@ class Binding:
     def for_kernel(self, args: Any, kwargs: Mapping[str, Any]) -> tuple[list[Any], dict[str, Any]]:
         """The operator's defaults are spelled out, since the kernel's may be others."""
         named = self.defaults | self.named(args, kwargs)
-        values = {x.name: named[key] for key, x in self.taken.items() if named[key] is not EMPTY}
+        given = {key: x for key, x in named.items() if x is not EMPTY and x is not UNKNOWN}
+        values = {x.name: given[key] for key, x in self.taken.items() if key in given}
         positional = [x for x in self._kernel if x.kind is not Parameter.KEYWORD_ONLY]
         while positional and positional[-1].name not in values:
             positional.pop()

@@ -58,9 +58,9 @@ def admits_layout(domain: Domain, x: Array, layout: Layout) -> bool:
 def as_incoming(domain: Domain, gradient: Array, layout: Layout) -> Array:
     """Outside the domain, it has the values that this layout would give it, and is contiguous."""
     changed = in_layout(gradient, layout)
-    return (
-        changed if admits_layout(domain, gradient, layout) else holding(changed, changed.data).laid_out(PLAIN)
-    )
+    if admits_layout(domain, changed, changed.layout):
+        return changed
+    return holding(changed, changed.data).laid_out(PLAIN)
 
 
 def with_admitted_layouts(domain: Domain, call: Call) -> Call:

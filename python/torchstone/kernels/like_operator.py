@@ -25,7 +25,7 @@ from torchstone.core.errors import UsageError, unknown
 from torchstone.core.kernel import Kernel
 from torchstone.core.layouts import PLAIN, Layout
 from torchstone.kernels.allowances import ATTENTION, for_a_kernel
-from torchstone.kernels.binding import EMPTY, Binding, parameters_of
+from torchstone.kernels.binding import EMPTY, UNKNOWN, Binding, parameters_of
 from torchstone.kernels.fitting import (
     OutsideDomainError,
     Place,
@@ -67,7 +67,7 @@ def _operator_parameters(op: Operator, calls: Sequence[Call]) -> list[Parameter]
             Parameter(f"argument{n + 1}", kind, default=EMPTY if n < min(counts) else None)
             for n in range(max(counts, default=0))
         ),
-        *(Parameter(key, Parameter.KEYWORD_ONLY, default=None) for key in keywords),
+        *(Parameter(key, Parameter.KEYWORD_ONLY, default=UNKNOWN) for key in keywords),
     ]
 
 
@@ -167,6 +167,8 @@ class LikeOperator(Subject):
         for key, parameter in self._binding.taken.items():
             if key in self._tensors and type(named[key]) in (bool, int, float, complex) and self._is_bound:
                 raise OutsideDomainError("a number in the place of a tensor")
+            if named[key] is UNKNOWN and parameter.default is EMPTY:
+                raise OutsideDomainError(f"no {key}")
             if named[key] is not None or parameter.default is None or key in self.domain.fixed:
                 continue
             x = call.operands[0] if call.operands else None
@@ -185,7 +187,10 @@ class LikeOperator(Subject):
         if self.domain.broadcasts or len(operands) < 2:
             return call
         if self.op.traits.elementwise:
-            shape = np.broadcast_shapes(*(x.shape for x in operands))
+            try:
+                shape = np.broadcast_shapes(*(x.shape for x in operands))
+            except ValueError:
+                raise OutsideDomainError("shapes that do not broadcast") from None
             full = {x: holding(x, np.broadcast_to(x.data, shape)) for x in operands if x.shape != shape}
             return call.mapped("", lambda x: full.get(x, x) if isinstance(x, Array) else x) if full else call
         if self.op.name == "matmul" and (min(x.ndim for x in operands) < 2 or _batches(call.args, 2) > 1):
