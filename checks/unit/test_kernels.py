@@ -12,7 +12,7 @@ from torchstone.core.errors import UsageError
 from torchstone.core.kernel import Domain, Kernel, domain_of, parse_domain
 from torchstone.kernels import refusals
 from torchstone.kernels.axes import AXES, Axes
-from torchstone.kernels.fitting import nearest_size
+from torchstone.kernels.into_domain import nearest_size
 from torchstone.kernels.opening import subject_of
 from torchstone.kernels.procedures import GuardedAllocations
 from torchstone.testing import check_kernel

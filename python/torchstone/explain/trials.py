@@ -11,7 +11,7 @@ from torchstone.device.device import Device, Run
 from torchstone.device.modes import without_modes
 from torchstone.judge.errands import Finding
 from torchstone.judge.inspection import Inspection
-from torchstone.kernels.fitting import admits_layout
+from torchstone.kernels.into_domain import admits_layout
 from torchstone.kernels.kernel_device import KernelDevice
 from torchstone.kernels.kernel_expect import inspected
 from torchstone.kernels.subject import OVERHEAD, Subject

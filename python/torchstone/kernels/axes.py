@@ -19,7 +19,7 @@ from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.results import COMBINATIONS
 from torchstone.kernels import procedures
 from torchstone.kernels.contents import ACROSS_BLOCKS, KINDS, ORDINARY, SMOOTH
-from torchstone.kernels.fitting import OutsideDomainError, admits_layout, in_layout
+from torchstone.kernels.into_domain import OutsideDomainError, admits_layout, in_layout
 from torchstone.kernels.subject import Subject
 from torchstone.kernels.variations import Change, Variations
 

@@ -11,7 +11,7 @@ from torchstone.core import dtypes
 from torchstone.core.arrays import Array
 from torchstone.core.dtypes import Data
 from torchstone.core.layouts import Shape
-from torchstone.kernels.fitting import holding, wrapped
+from torchstone.kernels.into_domain import holding, wrapped
 
 #: Takes values that are uniform from −1 to 1, and whether the dtype has 16 bits.
 _Kind = Callable[[Data, bool], Data]

@@ -21,7 +21,7 @@ from torchstone.judge.expect import Expect
 from torchstone.judge.inspection import Inspection
 from torchstone.kernels import refusals
 from torchstone.kernels.axes import AXES, BACKWARD, Axes, Candidate
-from torchstone.kernels.fitting import OutsideDomainError
+from torchstone.kernels.into_domain import OutsideDomainError
 from torchstone.kernels.kernel_device import KernelDevice, NoBackwardError
 from torchstone.kernels.like_reference import LikeReference
 from torchstone.kernels.subject import OVERHEAD, Subject, by_inputs

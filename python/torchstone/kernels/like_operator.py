@@ -26,7 +26,7 @@ from torchstone.core.kernel import Kernel
 from torchstone.core.layouts import PLAIN, Layout
 from torchstone.kernels.allowances import ATTENTION, for_a_kernel
 from torchstone.kernels.binding import EMPTY, UNKNOWN, Binding, parameters_of
-from torchstone.kernels.fitting import (
+from torchstone.kernels.into_domain import (
     OutsideDomainError,
     Place,
     as_incoming,

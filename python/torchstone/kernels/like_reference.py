@@ -24,7 +24,7 @@ from torchstone.core.kernel import Kernel
 from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.vocabulary import OracleKind
 from torchstone.kernels.binding import parameters_of
-from torchstone.kernels.fitting import Place, as_incoming
+from torchstone.kernels.into_domain import Place, as_incoming
 from torchstone.kernels.rounding_noise import PRODUCTS, InDouble, WithRoundings
 from torchstone.kernels.subject import Subject
 from torchstone.kernels.untying import untied

@@ -16,7 +16,7 @@ from torchstone.catalogue.operator import Operator
 from torchstone.core.arrays import Array
 from torchstone.core.kernel import Kernel
 from torchstone.core.layouts import PLAIN, Layout, Shape
-from torchstone.kernels.fitting import (
+from torchstone.kernels.into_domain import (
     OutsideDomainError,
     Place,
     admits_layout,

@@ -5,7 +5,7 @@ from typing import Any
 
 from torchstone.catalogue.calls import Call
 from torchstone.core.arrays import Array, leaves
-from torchstone.kernels.fitting import wrapped
+from torchstone.kernels.into_domain import wrapped
 
 _FACTORS = (2, 4, 8)
 #: An example grows to no more than so many elements.

@@ -15,7 +15,7 @@ from torchstone.core import dtypes
 from torchstone.core.arrays import Array, leaves
 from torchstone.core.layouts import PLAIN, Layout, Shape
 from torchstone.kernels.contents import ORDINARY, Contents, is_mask
-from torchstone.kernels.fitting import OutsideDomainError, in_layout, nearest_size, resized_argument
+from torchstone.kernels.into_domain import OutsideDomainError, in_layout, nearest_size, resized_argument
 from torchstone.kernels.subject import Subject
 
 #: The new size for each size of the first call.
