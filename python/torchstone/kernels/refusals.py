@@ -1,10 +1,13 @@
 """Tells an exception by which a kernel declines a call from one that is an accident."""
 
 import dis
+import re
 from types import TracebackType
 
 #: What Python's conventions reserve for arguments that a function is not for.
 _DELIBERATE = (ValueError, AssertionError, NotImplementedError)
+#: A static assertion, or a block that is too large for Triton or for the device.
+_TRITONS = re.compile("AssertionFailure|exceeds triton maximum|OutOfResources")
 _RAISE = dis.opmap["RAISE_VARARGS"]
 
 
@@ -26,7 +29,7 @@ def is_stated(error: BaseException) -> bool:
 def is_refusal(error: BaseException) -> bool:
     """A RuntimeError is how `TORCH_CHECK` refuses, unless one of PyTorch's own kernels threw it."""
     if type(error).__module__.startswith("triton."):
-        return isinstance(error.__cause__, AssertionError) or "Assertion" in type(error).__name__
+        return isinstance(error.__cause__, AssertionError) or bool(_TRITONS.search(repr(error)))
     if isinstance(error, _DELIBERATE) or is_stated(error):
         return True
     frames = [x.tb_frame for x in _steps(error) if x.tb_frame.f_code.co_name == "__torch_dispatch__"]

@@ -132,7 +132,7 @@ def model(found: ModelVerdict) -> str:
 def claimed(results: Results) -> str | None:
     """The share of the cases that the profile claims. A profile's own tests are no part of the contract."""
     cases = [record for record in results.cases if record.suite != EXTRA]
-    if not cases or results.not_run:
+    if not cases or results.not_run or results.contract.kernel:
         return None
     inside = [record for record in cases if record.outcome is not Outcome.UNCLAIMED]
     parts = {
