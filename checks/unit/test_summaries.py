@@ -196,7 +196,7 @@ def test_baseline_keeps_missing_kernels_apart(tmp_path, capsys):
 
 
 def test_in_a_check_an_exception_is_a_refusal():
-    kernel = Kernel("mine:softmax")
+    kernel = Kernel("mine:softmax", like="softmax")
     records = case("softmax", RAISES, axis="a"), case("softmax", absent("x"), axis="b")
     found = run(*records, case("softmax", RAISES, STRIDES, axis="c", kernel_calls=7), kernel=kernel)
     text = printed(found)
