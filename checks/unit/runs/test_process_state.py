@@ -88,9 +88,10 @@ def test_a_kernel_that_leaves_a_setting_changed_fails_its_own_case_alone(torchst
     later = ["ops/tan/float32/values", "ops/tan/int32/typical", "training/nn.Linear/float32/modules"]
     cases = [f"ops/{op}/float32/typical" for op in LEAKS] + later
     run = torchstone(f"{SIM} --case {' --case '.join(cases)}", backend=backend)
+    details = (run.out / "details.txt").read_text()
     for op, (_, text) in LEAKS.items():
         case = run.cases[f"ops/{op}/float32/typical"]
-        assert (case.get("left_changed"), text in run.stdout) == ([text], True), case
+        assert (case.get("left_changed"), text in details) == ([text], True), case
         assert {x["symptom"] for x in case.get("failures", [])} == (
             set() if op == "sin" else {"process-state"}
         )
