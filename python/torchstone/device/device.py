@@ -92,6 +92,18 @@ class Device:
         finally:
             self.torch = own
 
+    @contextmanager
+    def unobserved(self) -> Iterator[None]:
+        """Meanwhile no call is traced and no upload noted, and what is learnt of the device is forgotten."""
+        own = dict(vars(self))
+        self.watcher = self.tracer = nullcontext()
+        self.uploads, self._needs_slices = deque(maxlen=0), False
+        try:
+            yield
+        finally:
+            vars(self).clear()
+            vars(self).update(own)
+
     def holds(self, tensor: torch.Tensor) -> bool:
         found = tensor.device
         if found == self.torch:  # quicker than asking for its type

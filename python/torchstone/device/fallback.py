@@ -18,7 +18,7 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def _with_tensors(func: Any, args: Any) -> list[Any]:
+def with_tensors(func: Any, args: Any) -> list[Any]:
     """A mode is given the 2 of `x * 2` as a number, but `redispatch` wants the tensor that the schema has."""
     return [
         torch.tensor(x) if isinstance(x, int | float | complex) and formal.type == _C.TensorType.get() else x
@@ -67,7 +67,7 @@ class _Watcher(TorchDispatchMode):
             return func(*args, **kwargs)
 
     def _watched(self, func: Any, args: Any, kwargs: dict[str, Any], size: int) -> Any:
-        args = _with_tensors(func, args)
+        args = with_tensors(func, args)
         self._open.append([0, False])
         try:
             with self:

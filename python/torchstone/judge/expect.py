@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,16 +14,17 @@ import torch
 from torchstone.accuracy.expected import Expected, Mismatch, Raises, Reference, Unverifiable
 from torchstone.accuracy.sharpness import bluntness
 from torchstone.catalogue.calls import Call, Form
-from torchstone.core import dtypes, ids
+from torchstone.core import absence, dtypes, ids
 from torchstone.core.errors import describe_exception
 from torchstone.core.immutable import immutable
-from torchstone.core.results import CONTROLS, THEN, Failure
+from torchstone.core.results import CONTROLS, MODELS, THEN, Failure
 from torchstone.core.vocabulary import Capability, OracleKind, Symptom
 from torchstone.device import instruments, workspace
 from torchstone.device.arrival import misplacement, misreading
 from torchstone.device.device import Device, Run
 from torchstone.judge.findings import Findings, Job
 from torchstone.judge.inspection import Inspection, SuiteError
+from torchstone.judge.rehearsal import Rehearsals
 from torchstone.profile.claims import Claims
 
 #: Only so many of a case's exceptions have their stack printed.
@@ -174,13 +176,39 @@ class Expect:
         unplaced = self._misplacement(results if any(m.symptom in _OF_VALUES for m in mismatches) else ())
         if unplaced:  # the symptoms stay, since waivers name them
             mismatches = [replace(m, message=f"{unplaced}{THEN}{m.message}") for m in mismatches]
-        self._announce("")
-        self.findings.failures += [
+        failures = [
             Failure(
                 name, m.symptom, m.message, str(subject), m.magnitudes, m.excess, m.extent, bool(unplaced)
             )
             for m in mismatches
         ]
+        if absence.is_absent(failures[-1]):
+            self._note_missing(failures[-1], subject, judge, results)
+        self._announce("")
+        self.findings.failures += failures
+
+    @cached_property
+    def _rehearsals(self) -> Rehearsals:
+        return Rehearsals(self._job, self.device, self.claims.probe_dtype)
+
+    def _note_missing(
+        self,
+        failure: Failure,
+        subject: object,
+        judge: Callable[[], Iterable[Mismatch]],
+        results: Sequence[Expected],
+    ) -> None:
+        """Whatever else the rehearsal finds or counts is thrown away."""
+        findings, self.findings = self.findings, Findings(ran=[failure.subcase])
+        try:
+            if isinstance(subject, Call):
+                is_owed = not self._may_lack(subject, NotImplementedError())
+                is_owed = is_owed and not any(x.may_be_refused for x in results)
+                findings.missing |= self._rehearsals.of_call(failure, subject, results, is_owed=is_owed)
+            else:
+                findings.missing |= self._rehearsals.of_steps(failure, lambda: list(judge()))
+        finally:
+            self.findings = findings
 
     def _misplacement(self, results: Sequence[Expected]) -> str | None:
         """If the kernel has left the device unusable, nothing can be placed, and the kernel is to blame."""
@@ -253,10 +281,15 @@ class Expect:
         self.findings.oracles.add(OracleKind.INDEPENDENT)
         return mismatches
 
+    def _may_lack(self, call: Call, error: Exception) -> bool:
+        """Whether the error only says that a kernel is missing which a backend need not have."""
+        aten, form = call.op.aten, Form.OUT if "out" in call.kwargs else call.origin.form
+        is_optional = self._job.suite != MODELS  # what a model calls, it needs
+        return bool(aten and is_optional and aten.is_missing(error, form, self.device.torch.type))
+
     def _lacks_kernel(self, call: Call, error: Exception) -> bool:
         """If the operator is one that a backend need not have, and this one does not, that is noted."""
-        aten, form = call.op.aten, Form.OUT if "out" in call.kwargs else call.origin.form
-        if lacks := bool(aten and aten.is_missing(error, form, self.device.torch.type)):
+        if lacks := self._may_lack(call, error):
             self.unverified(_NO_KERNEL)
         return lacks
 

@@ -1,0 +1,38 @@
+"""Where the dispatcher sends an overload on a type of device."""
+
+from enum import Enum, auto
+from typing import Any
+
+import torch
+
+_C: Any = torch._C
+#: In the dispatcher's order of preference.
+_COMPOSITES = (
+    "CompositeExplicitAutogradNonFunctional",
+    "CompositeExplicitAutograd",
+    "CompositeImplicitAutograd",
+)
+#: Like views, their composites work on a tensor's memory or metadata without asking the dispatcher.
+_DIRECT = frozenset({"copy_", "_to_copy", "_unsafe_view", "_lazy_clone", "lift_fresh", "detach_"})
+
+
+class Route(Enum):
+    #: The backend has registered a kernel for it.
+    OWN = auto()
+    #: PyTorch makes it of other operators, or wraps the `out=` kernel of its structured group.
+    COMPOSITE = auto()
+    #: The backend's fallback has it, or a composite that cannot be watched. Only a trial shows more.
+    OPAQUE = auto()
+    NONE = auto()
+
+
+def route_of(overload: Any, device_type: str) -> tuple[Route, Any]:
+    """With the dispatch key of the kernel, for `OWN` and `COMPOSITE`. A backend may register one at any time."""
+    name, own = overload.name(), getattr(_C.DispatchKey, _C._dispatch_key_for_device(device_type))
+    if _C._dispatch_has_kernel_for_dispatch_key(name, own):
+        return Route.OWN, own
+    keys = (getattr(_C.DispatchKey, key) for key in _COMPOSITES)
+    if key := next((x for x in keys if _C._dispatch_has_kernel_for_dispatch_key(name, x)), None):
+        is_direct = overload.is_view or overload._opname in _DIRECT or torch.Tag.inplace_view in overload.tags
+        return (Route.OPAQUE, None) if is_direct else (Route.COMPOSITE, key)
+    return Route.OPAQUE if _C._dispatch_has_backend_fallback(own) else Route.NONE, None
