@@ -42,7 +42,9 @@ class Availability:
         named = absence.overload_in(error)
         if named and absence.is_from_dispatcher(error):
             return Missing(named)
-        if not named and any(x not in given and not self.holds(x) for x in _dtypes(result, Phantom)):
+        # Then it may be the result's dtype that was refused, or the real numbers in the place of complex ones.
+        is_unfair = any(x not in given and not self.holds(x) for x in _dtypes(result, Phantom))
+        if not named and (is_unfair or any(x.is_complex for x in casts)):
             return None
         for dtype in given:
             others = (x for x in _USUAL if x != casts.get(dtype, dtype) and self.holds(x))
@@ -62,8 +64,6 @@ class Availability:
         """For a phantom, a copy on the device with its strides."""
         if isinstance(x, torch.dtype):
             return casts.get(x, x)
-        if isinstance(x, complex) and any(dtype.is_complex for dtype in casts):
-            return x.real
         if not isinstance(x, Phantom):
             return _cast(x, casts) if isinstance(x, torch.Tensor) else x
         host = x.host

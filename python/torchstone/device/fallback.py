@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -20,10 +21,13 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
 
 def with_tensors(func: Any, args: Any) -> list[Any]:
     """A mode is given the 2 of `x * 2` as a number, but `redispatch` wants the tensor that the schema has."""
-    return [
-        torch.tensor(x) if isinstance(x, int | float | complex) and formal.type == _C.TensorType.get() else x
-        for x, formal in zip(args, func._schema.arguments, strict=False)
-    ]
+    pairs = zip(args, _takes_tensors(func), strict=False)
+    return [torch.tensor(x) if takes and isinstance(x, int | float | complex) else x for x, takes in pairs]
+
+
+@cache
+def _takes_tensors(func: Any) -> list[bool]:
+    return [formal.type == _C.TensorType.get() for formal in func._schema.arguments]
 
 
 @dataclass

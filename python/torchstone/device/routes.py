@@ -1,6 +1,7 @@
 """Where the dispatcher sends an overload on a type of device."""
 
 from enum import Enum, auto
+from functools import cache
 from typing import Any
 
 import torch
@@ -27,12 +28,27 @@ class Route(Enum):
 
 
 def route_of(overload: Any, device_type: str) -> tuple[Route, Any]:
-    """With the dispatch key of the kernel, for `OWN` and `COMPOSITE`. A backend may register one at any time."""
-    name, own = overload.name(), getattr(_C.DispatchKey, _C._dispatch_key_for_device(device_type))
-    if _C._dispatch_has_kernel_for_dispatch_key(name, own):
+    """With the kernel's dispatch key, for `OWN` and `COMPOSITE`. A backend may register one at any time."""
+    own = _key_of(device_type)
+    if _C._dispatch_has_kernel_for_dispatch_key(overload.name(), own):
         return Route.OWN, own
-    keys = (getattr(_C.DispatchKey, key) for key in _COMPOSITES)
-    if key := next((x for x in keys if _C._dispatch_has_kernel_for_dispatch_key(name, x)), None):
-        is_direct = overload.is_view or overload._opname in _DIRECT or torch.Tag.inplace_view in overload.tags
-        return (Route.OPAQUE, None) if is_direct else (Route.COMPOSITE, key)
+    if key := composite_key(overload):
+        return (Route.OPAQUE, None) if is_direct(overload) else (Route.COMPOSITE, key)
     return Route.OPAQUE if _C._dispatch_has_backend_fallback(own) else Route.NONE, None
+
+
+@cache
+def _key_of(device_type: str) -> Any:
+    return getattr(_C.DispatchKey, _C._dispatch_key_for_device(device_type))
+
+
+@cache
+def composite_key(overload: Any) -> Any:
+    """That of PyTorch's kernel for every device, if it has one."""
+    keys = (getattr(_C.DispatchKey, key) for key in _COMPOSITES)
+    return next((x for x in keys if _C._dispatch_has_kernel_for_dispatch_key(overload.name(), x)), None)
+
+
+@cache
+def is_direct(overload: Any) -> bool:
+    return overload.is_view or overload._opname in _DIRECT or torch.Tag.inplace_view in overload.tags

@@ -63,6 +63,8 @@ class StandIn(_Mode):
             return _FAILED
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if func is _aten._to_copy.default and self._is_upload(args[0], kwargs):
+            return self._phantom(args[0].clone(), kwargs["device"])
         if not torch._C._should_allow_numbers_as_tensors(func._opname):
             args = with_tensors(func, args)
         given = list(leaves((args, kwargs)))
@@ -87,6 +89,16 @@ class StandIn(_Mode):
         if route in (Route.OWN, Route.OPAQUE):
             self._try(func, args, kwargs, result, key)
         return result
+
+    def _is_upload(self, x: torch.Tensor, options: dict[str, Any]) -> bool:
+        """Most calls are, and they need nothing but the dtype."""
+        is_plain = x.is_cpu and options.get("dtype") in (None, x.dtype) and not options.get("memory_format")
+        return is_plain and options.get("device", x.device).type == self._type
+
+    def _phantom(self, x: torch.Tensor, device: torch.device) -> Phantom:
+        if not self.availability.holds(x.dtype):
+            self.missing.add(Missing("", dtypes.name_of(x.dtype)))
+        return Phantom.of(x, self._device if device.index is None else device)
 
     def _is_real(self, x: Any) -> bool:
         return isinstance(x, torch.Tensor) and not isinstance(x, Phantom) and x.device.type == self._type
@@ -121,9 +133,7 @@ class StandIn(_Mode):
         def placed(x: Any) -> Any:
             if not isinstance(x, torch.Tensor) or id(x) in written or device.type != self._type:
                 return written.get(id(x), x)
-            if not self.availability.holds(x.dtype):
-                self.missing.add(Missing("", dtypes.name_of(x.dtype)))
-            return Phantom.of(x, self._device if device.index is None else device)
+            return self._phantom(x, device)
 
         return map_leaves(placed, result)
 

@@ -2,6 +2,7 @@
 
 import math
 import traceback
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
@@ -53,7 +54,8 @@ class Expect:
         instruments.announcer.set(lambda text: announce(text or "".join(self.findings.ran[-1:])))
         self._job, self._announce = job, announce
         self._names: set[str] = set()
-        self._stacks = 0
+        #: How many exceptions it has met, by whether they say "not implemented".
+        self._stacks = Counter[bool]()
 
     def __call__(self, call: Call) -> "_Subject":
         return _Subject(self, call)
@@ -167,9 +169,7 @@ class Expect:
             raise
         except BaseException as error:  # a kernel that exits or skips has failed like any other
             mismatches.append(Mismatch(Symptom.RAISED, describe_exception(error)))
-            self._stacks += 1
-            if self._stacks <= _MOST_STACKS:
-                print(f"In subcase {name}:\n{traceback.format_exc()}", flush=True)
+            self._print_stack(name, mismatches[-1].message)
         if not mismatches:
             self._announce("")
             return
@@ -186,6 +186,15 @@ class Expect:
             self._note_missing(failures[-1], subject, judge, results)
         self._announce("")
         self.findings.failures += failures
+
+    def _print_stack(self, name: str, message: str) -> None:
+        """A missing kernel's stack says little, and must not crowd out that of a bug."""
+        is_absent = absence.says_absent(message)
+        if is_absent and absence.is_from_dispatcher(message):
+            return
+        self._stacks[is_absent] += 1
+        if self._stacks[is_absent] <= (1 if is_absent else _MOST_STACKS):
+            print(f"In subcase {name}:\n{traceback.format_exc()}", flush=True)
 
     @cached_property
     def _rehearsals(self) -> Rehearsals:

@@ -67,8 +67,9 @@ class Rehearsals:
         if self._job.suite in _SUITES:
             with _without_trace(), self._device.unobserved(), suppress(BaseException), self._stand_in:
                 steps()
-        elif self._job.dtype and not availability.holds(dtypes.parse(self._job.dtype)):
-            self._stand_in.missing.add(Missing("", self._job.dtype))
+        dtype = self._job.dtype
+        if dtype and not self._stand_in.missing and not availability.holds(dtypes.parse(dtype)):
+            self._stand_in.missing.add(Missing("", dtype))
         if availability.has_erred and not self._device.works(self._probe_dtype):
             os._exit(1)  # as if the instrument had crashed: the case runs again without
         availability.has_erred = False
