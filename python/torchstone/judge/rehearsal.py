@@ -4,6 +4,7 @@ Nothing that a rehearsal computes is looked at.
 """
 
 import os
+import re
 import warnings
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -54,22 +55,23 @@ class Rehearsals:
             with instruments.running(), self._device.lock:
                 # A backend that works by modes has no kernels in the dispatcher's table.
                 if modes.count() == (0, 0):
-                    copy_context().run(self._rehearse, steps)
+                    copy_context().run(self._rehearse, failure, steps)
         named = absence.named_by(failure)
         # A mode makes PyTorch take another path in a few operators, so the first error is the surer guide.
         is_sure = not found or absence.is_from_dispatcher(failure.own_message)
         return found | {named} if named and is_sure else found
 
-    def _rehearse(self, steps: Callable[[], object]) -> None:
+    def _rehearse(self, failure: Failure, steps: Callable[[], object]) -> None:
         instruments.allowed.set(False)
         host.current.set(host.Host(stock=_no_reference))
         availability = self._stand_in.availability
         if self._job.suite in _SUITES:
             with _without_trace(), self._device.unobserved(), suppress(BaseException), self._stand_in:
                 steps()
-        dtype = self._job.dtype
-        if dtype and not self._stand_in.missing and not availability.holds(dtypes.parse(dtype)):
-            self._stand_in.missing.add(Missing("", dtype))
+        if not self._stand_in.missing:  # it never came to a phantom, as when `torch.tensor` is refused
+            words = {*re.findall(r"\w+", failure.message), self._job.dtype}
+            unheld = (x for x in dtypes.ALL if dtypes.name_of(x) in words and not availability.holds(x))
+            self._stand_in.missing.update(Missing("", dtypes.name_of(x)) for x in unheld)
         if availability.has_erred and not self._device.works(self._probe_dtype):
             os._exit(1)  # as if the instrument had crashed: the case runs again without
         availability.has_erred = False

@@ -1,0 +1,144 @@
+"""Traces which operators, or else which suites, reach each ATen operator: `python checks/aten_reach.py`.
+
+It writes the table by which `--op` takes ATen's names. That takes about three minutes.
+"""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import torch
+from torch.autograd import forward_ad, profiler_legacy
+
+from torchstone.catalogue.calls import DEVICE, Call
+from torchstone.catalogue.operator import Operator
+from torchstone.core.arrays import Array, leaves, map_leaves
+from torchstone.core.results import Selection
+from torchstone.device.device import Device
+from torchstone.operators import aten_names, catalogue
+from torchstone.runner.execution import Execution, Options
+
+#: A name selects at most so many operators, of those that do least besides reaching it.
+MOST = 6
+SUITES = ("kinds", "memory", "random", "runtime", "serialization", "training")
+SIM_PROFILE = Path(__file__).parents[1] / "python" / "torchstone" / "sim" / "profile.toml"
+_LARGEST = 20_000
+
+
+def profiled(function: Callable[[], object]) -> set[str]:
+    """Unlike a dispatch mode, the profiler sees composites and the calls inside kernels. Empty if it raises."""
+    torch.autograd._enable_profiler_legacy(profiler_legacy.profile().config())
+    returned = False
+    with suppress(Exception):
+        function()
+        returned = True
+    names = {event.name() for thread in torch.autograd._disable_profiler_legacy() for event in thread}
+    return {name.removeprefix("aten::") for name in names if name.startswith("aten::") and returned}
+
+
+def _is_inexact(x: object) -> bool:
+    return isinstance(x, torch.Tensor) and (x.is_floating_point() or x.is_complex())
+
+
+def _made(call: Call, function: Callable[..., object], wrap: Callable[..., object] = lambda x: x) -> Callable:
+    """The call, with its operands placed already."""
+    cpu = Device("cpu")
+    placed = {x: cpu.upload(x) for x in call.operands}
+    placed = {x: wrap(tensor) if _is_inexact(tensor) else tensor for x, tensor in placed.items()}
+    args, kwargs = map_leaves(
+        lambda x: placed[x] if isinstance(x, Array) else cpu.torch if x is DEVICE else x, (call.args, call.kwargs)
+    )
+    return partial(function, *args, **kwargs)
+
+
+def _derivatives(call: Call) -> Iterator[set[str]]:
+    made = _made(call, call.function, torch.Tensor.requires_grad_)
+    results: list[object] = []
+    yield profiled(lambda: results.append(made()))
+    inputs = [x for x in leaves((made.args, made.keywords)) if _is_inexact(x)]
+    for _ in range(2 if call.op.info.supports_gradgrad else 1):
+        outputs = [x for x in leaves(results) if _is_inexact(x) and x.requires_grad]
+        seeds = [torch.ones_like(x, requires_grad=True) for x in outputs]
+        backward = partial(torch.autograd.grad, outputs, inputs, seeds, retain_graph=True, allow_unused=True)
+        yield profiled(backward)
+        results.clear()
+        yield profiled(lambda backward=backward: results.append(backward(create_graph=True)))
+    if call.op.info.supports_forward_ad:
+        with forward_ad.dual_level():
+            yield profiled(_made(call, call.function, lambda x: forward_ad.make_dual(x, torch.ones_like(x))))
+
+
+def traces(op: Operator) -> Iterator[set[str]]:
+    """Those of its small calls on the CPU, with their in-place forms and derivatives."""
+    supported = op.dtypes("cpu")
+    main = [torch.float32] if torch.float32 in supported else supported[:1]
+    for dtype in (*main, *(x for x in (torch.complex64, torch.int64) if x in supported and x not in main)):
+        calls = list(op.calls("typical", dtype))
+        if dtype in main:
+            calls += [*islice(op.calls("arguments", dtype), 24), *op.samples(dtype)[:24]]
+        seen = []
+        for call in (call for call in calls if sum(x.size for x in call.operands) <= _LARGEST):
+            yield (trace := profiled(_made(call, call.function)))
+            if trace and trace not in seen:
+                seen.append(trace)
+                if "inplace" in call.forms:
+                    yield profiled(_made(call, call.forms["inplace"]))
+                if op.has_derivatives(dtype):
+                    with suppress(RuntimeError):  # not every operand can have a gradient or a tangent
+                        yield from _derivatives(call)
+
+
+def chosen(packet: str, sizes: dict[str, int]) -> list[str]:
+    """Of the operators that reach it, each with its shortest such trace: its namesakes, or the shortest."""
+    words = f"_{packet.strip('_')}_"
+    alike = {name: len(x) for name in sizes if f"_{(x := name.rpartition('.')[2].strip('_'))}_" in words}
+    names = [name for name, length in alike.items() if length == max(alike.values())] or list(sizes)
+    shortest = min(sizes[name] for name in names)
+    near = sorted((sizes[name], name) for name in names if sizes[name] <= shortest * 3 / 2 + 1)
+    return sorted(name for _, name in near[:MOST])
+
+
+def of_operators() -> dict[str, list[str]]:
+    """Only those that need a table: the rules and `resolve` do not lead to an operator that reaches them."""
+    sizes: dict[str, dict[str, int]] = defaultdict(dict)
+    for op in catalogue().values():
+        for trace in () if op.exclusion_reason("cpu") else traces(op):
+            for packet in trace:
+                sizes[packet][op.name] = min(len(trace), sizes[packet].get(op.name, len(trace)))
+
+    def is_named(packet: str) -> bool:
+        named = aten_names.known(f"aten::{packet}") or aten_names.known(f"aten::{packet.removesuffix('_')}")
+        return bool(aten_names.by_rule(packet)) or any(op.aten or op.name in sizes[packet] for op in named)
+
+    return {packet: chosen(packet, sizes[packet]) for packet in sizes if not is_named(packet)}
+
+
+def of_suite(suite: str) -> set[str]:
+    """What its cases that are about no operator reach on the simulated device."""
+    execution = Execution(Options("sim", profile=str(SIM_PROFILE), selection=Selection(suites=(suite,))))
+    cases = [x for x in execution.cases if not x.op and x.dtype in (None, torch.float32)]
+    list(execution.records(cases, trace=True))
+    return {name.removeprefix("aten::").partition(".")[0] for name in execution.reached if "aten::" in name}
+
+
+def main() -> None:
+    torch.set_num_threads(1)
+    warnings.simplefilter("ignore")
+    # Workers are forked, and so come before autograd has started its threads here.
+    suites = {suite: of_suite(suite) for suite in SUITES}
+    operators = of_operators()
+    rows = [(packet, "operators", names) for packet, names in operators.items()]
+    aten_names.TABLE.write_text("", encoding="utf-8")
+    for packet in set().union(*suites.values()) - set(operators):
+        if not aten_names.about(packet):
+            rows.append((packet, "suites", [suite for suite in SUITES if packet in suites[suite]]))
+    lines = (f"{packet}\t{kind}\t{' '.join(names)}\n" for packet, kind, names in sorted(rows))
+    aten_names.TABLE.write_text("".join(lines), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

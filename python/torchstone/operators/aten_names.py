@@ -1,0 +1,93 @@
+"""The operators that `--op` selects: by any name that a profile takes, and by any name of ATen's."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchstone.catalogue.accelerator_kernels import reason_for
+from torchstone.catalogue.operator import Operator
+from torchstone.core.errors import UsageError
+from torchstone.operators.names import resolve
+
+#: What `checks/aten_reach.py` has traced: an ATen operator, `operators` or `suites`, and those that reach it.
+TABLE = Path(__file__).with_suffix(".tsv")
+
+_CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
+#: Where a trace on the CPU is no guide: nearly every case reaches these, or only another device's cases do.
+BY_RULE = {
+    "copy copy_ _to_copy _copy_from _copy_from_and_resize _to_cpu alias detach detach_ lift_fresh": "to",
+    "lift_fresh_copy": "to",
+    "_local_scalar_dense": "item",
+    "_unsafe_view": "view reshape matmul",
+    "_reshape_alias": "reshape",
+    "convolution*_overrideable *_convolution_transpose* cudnn_convolution miopen_convolution": _CONVOLUTIONS,
+    "miopen_depthwise_convolution _mps_convolution mps_convolution_backward": _CONVOLUTIONS,
+    "cudnn_batch_norm* miopen_batch_norm*": "nn.functional.batch_norm",
+    "_cudnn_ctc_loss _use_cudnn_ctc_loss": "nn.functional.ctc_loss",
+    "cudnn_grid_sampler*": "nn.functional.grid_sample",
+    "cudnn_affine_grid_generator*": "nn.functional.affine_grid",
+    "_scaled_dot_product_fused_attention_overrideable* _scaled_dot_product_attention_math_for_mps": (
+        "nn.functional.scaled_dot_product_attention"
+    ),
+}
+_SPELLING = re.compile(r"(torch\.ops\.aten\.|aten::|aten\.)?(\w+)(?:\.(\w+))?", re.ASCII)
+
+
+def selected_by(name: str) -> list[Operator]:
+    """`resolve`'s operators; and for `aten::_softmax` or `add_.Tensor`, those whose cases are about it."""
+    found = _SPELLING.fullmatch(name.strip())
+    if not found or not _exists(found[2], found[3]):
+        return resolve(name)
+    prefix, packet, overload = found.groups()
+    named = known(name)
+    if named and not prefix:  # `unfold` is the public operator, whatever ATen has of that name
+        return named
+    if operators := [*named, *about(packet)]:
+        return list(dict.fromkeys(operators))
+    raise UsageError(_why_none(packet, overload))
+
+
+def about(packet: str) -> list[Operator]:
+    """Any overload of an ATen operator stands for all of them, and an in-place form for its function."""
+    function = packet if packet.endswith("__") else packet.removesuffix("_")
+    names = by_rule(packet) or _traced().get((packet, "operators"))
+    if not names and function != packet:
+        return known(f"aten::{function}") or about(function)
+    return [op for name in names or () for op in known(name)] or known(f"aten::{packet}")
+
+
+def by_rule(packet: str) -> list[str]:
+    rules = (names for globs, names in BY_RULE.items() if any(fnmatchcase(packet, x) for x in globs.split()))
+    return next(rules, "").split()
+
+
+def known(name: str) -> list[Operator]:
+    """Another release of torch has other operators."""
+    try:
+        return resolve(name)
+    except UsageError:
+        return []
+
+
+def _exists(packet: str, overload: str | None) -> bool:
+    found: Any = getattr(torch.ops.aten, packet, None)
+    return hasattr(found, "overloads") and (overload is None or overload in found.overloads())
+
+
+@cache
+def _traced() -> dict[tuple[str, str], list[str]]:
+    rows = (line.split("\t") for line in TABLE.read_text(encoding="utf-8").splitlines())
+    return {(packet, kind): names.split() for packet, kind, names in rows}
+
+
+def _why_none(packet: str, overload: str | None) -> str:
+    name = packet if overload in (None, "default") else f"{packet}.{overload}"
+    text = f"aten::{name} exists, but no operator's case is known to reach it"
+    if suites := _traced().get((packet, "suites")):
+        return f"{text}; the cases of {' and of '.join(f'--suite {x}' for x in suites)} do"
+    reason = reason_for(name) or reason_for(packet)
+    return f"{text}: {reason}" if reason else text
