@@ -1,11 +1,11 @@
-"""Traces which operators, or else which suites, reach each ATen operator: `python checks/aten_reach.py`.
+"""Traces which operators, or else which other cases, reach each ATen operator: `python checks/aten_reach.py`.
 
 It writes the table by which `--op` takes ATen's names. That takes about three minutes.
 """
 
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import islice
@@ -17,10 +17,15 @@ from torch.autograd import forward_ad, profiler_legacy
 from torchstone.catalogue.calls import DEVICE, Call
 from torchstone.catalogue.operator import Operator
 from torchstone.core.arrays import Array, leaves, map_leaves
-from torchstone.core.results import Selection
+from torchstone.core.results import Record, Selection
 from torchstone.device.device import Device
+from torchstone.judge.findings import Findings
 from torchstone.operators import aten_names, catalogue
 from torchstone.runner.execution import Execution, Options
+from torchstone.runner.followups import Steps
+from torchstone.runner.plan import Case
+from torchstone.runner.tasks import Done
+from torchstone.runner.watching import Watching
 
 #: A name selects at most so many operators, of those that do least besides reaching it.
 MOST = 6
@@ -110,32 +115,50 @@ def of_operators() -> dict[str, list[str]]:
             for packet in trace:
                 sizes[packet][op.name] = min(len(trace), sizes[packet].get(op.name, len(trace)))
 
-    def is_named(packet: str) -> bool:
-        named = aten_names.known(f"aten::{packet}") or aten_names.known(f"aten::{packet.removesuffix('_')}")
-        return bool(aten_names.by_rule(packet)) or any(op.aten or op.name in sizes[packet] for op in named)
-
-    return {packet: chosen(packet, sizes[packet]) for packet in sizes if not is_named(packet)}
+    return {packet: chosen(packet, sizes[packet]) for packet in sizes if not is_named(packet, sizes[packet])}
 
 
-def of_suite(suite: str) -> set[str]:
-    """What its cases that are about no operator reach on the simulated device."""
-    execution = Execution(Options("sim", profile=str(SIM_PROFILE), selection=Selection(suites=(suite,))))
-    cases = [x for x in execution.cases if not x.op and x.dtype in (None, torch.float32)]
-    list(execution.records(cases, trace=True))
-    return {name.removeprefix("aten::").partition(".")[0] for name in execution.reached if "aten::" in name}
+def is_named(packet: str, reaching: Collection[str] | None = None) -> bool:
+    """Whether it needs no table to find an operator, or one of these."""
+    named = aten_names.known(f"aten::{packet}") or aten_names.known(f"aten::{aten_names.function_of(packet)}")
+    fits = (reaching is None or op.aten or op.name in reaching for op in named)
+    return bool(aten_names.by_rule(packet)) or any(fits)
+
+
+class Tracing(Execution):
+    """Keeps apart what each case reaches."""
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.by_case: dict[str, set[str]] = {}
+
+    def _judge(self, case: Case, done: Done, watching: Watching) -> Steps[Record]:
+        if isinstance(done.result, Findings):
+            self.by_case[case.id] = done.result.reached
+        return super()._judge(case, done, watching)
+
+
+def of_other_cases() -> dict[str, list[str]]:
+    """Of the cases that have no operator, those with the shortest traces on the simulated device."""
+    execution = Tracing(Options("sim", profile=str(SIM_PROFILE), selection=Selection(suites=SUITES)))
+    list(execution.records([x for x in execution.cases if not x.op and x.dtype in (None, torch.float32)], trace=True))
+    found = defaultdict(list)
+    for case, names in sorted(execution.by_case.items(), key=lambda item: (len(item[1]), item[0])):
+        for packet in {x.removeprefix("aten::").partition(".")[0] for x in names if x.startswith("aten::")}:
+            found[packet].append(case)
+    return {packet: sorted(cases[:MOST]) for packet, cases in found.items()}
 
 
 def main() -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     # Workers are forked, and so come before autograd has started its threads here.
-    suites = {suite: of_suite(suite) for suite in SUITES}
+    cases = of_other_cases()
     operators = of_operators()
     rows = [(packet, "operators", names) for packet, names in operators.items()]
-    aten_names.TABLE.write_text("", encoding="utf-8")
-    for packet in set().union(*suites.values()) - set(operators):
-        if not aten_names.about(packet):
-            rows.append((packet, "suites", [suite for suite in SUITES if packet in suites[suite]]))
+    for packet in cases.keys() - operators.keys():
+        if not is_named(packet) and aten_names.function_of(packet) not in operators:
+            rows.append((packet, "cases", cases[packet]))
     lines = (f"{packet}\t{kind}\t{' '.join(names)}\n" for packet, kind, names in sorted(rows))
     aten_names.TABLE.write_text("".join(lines), encoding="utf-8")
 

@@ -209,6 +209,8 @@ def _add_reading_commands(command: _Command) -> None:
     add("--profile", metavar="FILE", help=for_reruns)
     todo = command("todo", "rank the missing kernels by what each unlocks", results)
     todo.add_argument("--model", metavar="FILE-OR-NAME", help="only those that this model needs")
+    todo.add_argument("--all", action="store_true", help="give the schema and a command for every one")
+    todo.add_argument("--profile", metavar="FILE", help=for_reruns)
     command("baseline", "propose waivers for the failures of a run", results)
     old, new = partial(results, name="old"), partial(results, name="new")
     add = command("diff", "fail if a case got worse or a claim shrank", old, new).add_argument

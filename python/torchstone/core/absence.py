@@ -80,10 +80,10 @@ def is_from_dispatcher(message: str) -> bool:
     return bool(_NO_ENTRY.search(message)) or "_overrideable" in message
 
 
-def other_layout(message: str) -> str | None:
-    """The dispatch key that lacks a kernel, if it is not the one for dense tensors."""
+def other_layout(message: str) -> tuple[str, str] | None:
+    """The overload and the dispatch key that lacks it, if that is not the one for dense tensors."""
     found = _NO_ENTRY.search(message)
-    return found[2] if found and _OTHER_LAYOUT.match(found[2]) else None
+    return (found[1], found[2]) if found and _OTHER_LAYOUT.match(found[2]) else None
 
 
 def overload_in(message: str) -> str | None:

@@ -1,19 +1,20 @@
 """The operators that `--op` selects: by any name that a profile takes, and by any name of ATen's."""
 
 import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from torchstone.catalogue.accelerator_kernels import reason_for
 from torchstone.catalogue.operator import Operator
-from torchstone.core.errors import UsageError
+from torchstone.core.errors import UsageError, suggestion
 from torchstone.operators.names import resolve
 
-#: What `checks/aten_reach.py` has traced: an ATen operator, `operators` or `suites`, and those that reach it.
+#: What `checks/aten_reach.py` has traced: an ATen operator, `operators` or `cases`, and those that reach it.
 TABLE = Path(__file__).with_suffix(".tsv")
 
 _CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d"
@@ -37,27 +38,41 @@ BY_RULE = {
 _SPELLING = re.compile(r"(torch\.ops\.aten\.|aten::|aten\.)?(\w+)(?:\.(\w+))?", re.ASCII)
 
 
-def selected_by(name: str) -> list[Operator]:
+class Named(NamedTuple):
+    operators: list[Operator]
+    #: The ids of cases that have no operator, for a name that only they reach, such as `aten::_to_sparse`.
+    cases: Sequence[str] = ()
+    #: `add_`, for `aten::add_.Tensor`. None if ATen has no such name.
+    packet: str | None = None
+
+
+def selected_by(name: str) -> Named:
     """`resolve`'s operators; and for `aten::_softmax` or `add_.Tensor`, those whose cases are about it."""
     found = _SPELLING.fullmatch(name.strip())
-    if not found or not _exists(found[2], found[3]):
-        return resolve(name)
-    prefix, packet, overload = found.groups()
     named = known(name)
+    if not found or not _exists(found[2], found[3]):
+        if found and not named and (advice := _near(*found.groups())):
+            raise UsageError(f"unknown operator {name!r}{advice}")
+        return Named(named or resolve(name))
+    prefix, packet, _ = found.groups()
     if named and not prefix:  # `unfold` is the public operator, whatever ATen has of that name
-        return named
-    if operators := [*named, *about(packet)]:
-        return list(dict.fromkeys(operators))
-    raise UsageError(_why_none(packet, overload))
+        return Named(named, packet=packet)
+    operators = list(dict.fromkeys([*named, *about(packet)]))
+    return Named(operators, () if operators else _traced().get((packet, "cases"), ()), packet)
 
 
 def about(packet: str) -> list[Operator]:
     """Any overload of an ATen operator stands for all of them, and an in-place form for its function."""
-    function = packet if packet.endswith("__") else packet.removesuffix("_")
+    function = function_of(packet)
     names = by_rule(packet) or _traced().get((packet, "operators"))
     if not names and function != packet:
         return known(f"aten::{function}") or about(function)
     return [op for name in names or () for op in known(name)] or known(f"aten::{packet}")
+
+
+def function_of(packet: str) -> str:
+    """`add`, for `add_`."""
+    return packet if packet.endswith("__") else packet.removesuffix("_")
 
 
 def by_rule(packet: str) -> list[str]:
@@ -73,9 +88,24 @@ def known(name: str) -> list[Operator]:
         return []
 
 
-def _exists(packet: str, overload: str | None) -> bool:
+def _overloads(packet: str) -> list[str]:
     found: Any = getattr(torch.ops.aten, packet, None)
-    return hasattr(found, "overloads") and (overload is None or overload in found.overloads())
+    return found.overloads() if isinstance(found, torch._ops.OpOverloadPacket) else []
+
+
+def _exists(packet: str, overload: str | None) -> bool:
+    return overload in _overloads(packet) if overload else bool(_overloads(packet))
+
+
+def _near(prefix: str | None, packet: str, overload: str | None) -> str:
+    """Advice for a name that is meant to be one of ATen's."""
+    if overloads := _overloads(packet) if prefix else []:
+        return f"; aten::{packet} has the overloads {', '.join(sorted(overloads))}"
+    if not prefix and not packet.startswith("_"):
+        return ""
+    dispatcher: Any = torch._C
+    names = (x.partition(".")[0].partition("::") for x in dispatcher._dispatch_get_all_op_names())
+    return suggestion(packet, {name for namespace, _, name in names if namespace == "aten"})
 
 
 @cache
@@ -84,10 +114,11 @@ def _traced() -> dict[tuple[str, str], list[str]]:
     return {(packet, kind): names.split() for packet, kind, names in rows}
 
 
-def _why_none(packet: str, overload: str | None) -> str:
-    name = packet if overload in (None, "default") else f"{packet}.{overload}"
-    text = f"aten::{name} exists, but no operator's case is known to reach it"
-    if suites := _traced().get((packet, "suites")):
-        return f"{text}; the cases of {' and of '.join(f'--suite {x}' for x in suites)} do"
-    reason = reason_for(name) or reason_for(packet)
-    return f"{text}: {reason}" if reason else text
+def unreached(name: str) -> UsageError:
+    """For a name of ATen's that selects nothing."""
+    found = _SPELLING.fullmatch(name.strip())
+    assert found
+    _, packet, overload = found.groups()
+    full = packet if overload in (None, "default") else f"{packet}.{overload}"
+    reason = reason_for(full) or reason_for(packet)
+    return UsageError(f"aten::{full} exists, but no case is known to reach it{f': {reason}' if reason else ''}")

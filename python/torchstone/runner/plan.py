@@ -19,8 +19,8 @@ from torchstone.judge.scope import Scope
 from torchstone.models import recordings
 from torchstone.models.replay.model_cases import cases_of, slices_of
 from torchstone.operators.families import catalogue
-from torchstone.operators.names import resolve
 from torchstone.profile.claims import Claims
+from torchstone.runner.op_filter import OpFilter
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,18 +117,23 @@ def _model_cases(sources: Sequence[str], *, sliced: bool) -> list[Case]:
     return list(cases.values())
 
 
-def _cases(backend: str, listed: Sequence[Test], operators: Collection[Operator] | None) -> list[Case]:
+def _cases(backend: str, listed: Sequence[Test], wanted: OpFilter | None) -> list[Case]:
     """Each operator's cases lie together, and the others follow, the slowest first."""
     device_type = backend.partition(":")[0]
     listed = [test for test in listed if test.suite != CONTROLS and test.scope.exists_on(device_type)]
     cases: list[Case] = []
     for op in catalogue().values():
-        if (operators is None or op in operators) and not op.exclusion_reason(device_type):
+        if (wanted is None or op in wanted.operators) and not op.exclusion_reason(device_type):
             supported, differentiable = op.dtypes(device_type), op.backward_dtypes(device_type)
             for test in listed:
                 cases += _cases_of(test, op, differentiable if test.suite == "gradients" else supported)
-    if operators is not None:
-        return cases
+    if wanted is None:
+        return cases + _without_operator(listed)
+    return cases + [x for x in _without_operator(listed if wanted.cases else ()) if x.id in wanted.cases]
+
+
+def _without_operator(listed: Sequence[Test]) -> list[Case]:
+    cases: list[Case] = []
     for test in sorted(listed, key=lambda test: -test.scope.timeout_factor):
         if test.scope.subjects:
             cases += [
@@ -159,7 +164,7 @@ def select(backend: str, selection: Selection, batch_invariant: Collection[str] 
     for name in selection.suites:
         if name not in suites:
             raise unknown("suite", name, suites)
-    operators = {op for name in selection.ops for op in resolve(name)}
+    wanted = OpFilter(selection.ops) if selection.ops else None
     types = set(map(dtypes.parse, selection.dtypes))
     patterns = case_patterns(selection)
     named = {pattern.case.partition("/")[0] for pattern in patterns}
@@ -172,13 +177,16 @@ def select(backend: str, selection: Selection, batch_invariant: Collection[str] 
         and (not selection.hardware or test.scope.hardware.intersection(selection.hardware))
         and (not patterns or test.suite in named or any("*" in name for name in named))
     ]
-    cases = [] if selection.models else _cases(backend, listed, operators or None)
+    cases = [] if selection.models else _cases(backend, listed, wanted)
     if selection.models and selection.level is Level.SMOKE:
         raise UsageError("--model replays all of a model's calls, so it does not go with --level smoke")
+    sources = selection.models or recordings.shipped_names()
     if any(test.scope.of_models for test in listed):
         sliced = not selection.models and selection.level is not Level.FULL
-        replayed = _model_cases(selection.models or recordings.shipped_names(), sliced=sliced)
-        cases += [case for case in replayed if not operators or _is_about(case, operators)]
+        recorded = wanted.recorded(sources, beneath=bool(selection.models)) if wanted else None
+        cases += [x for x in _model_cases(sources, sliced=sliced) if recorded is None or x.id in recorded]
+    elif wanted and wanted.needs_models:
+        wanted.recorded(sources, beneath=False)  # which refuses a name that no case reaches
     chosen = [
         case
         for case in cases
@@ -189,11 +197,6 @@ def select(backend: str, selection: Selection, batch_invariant: Collection[str] 
     ]
     index, count = selection.shard or (1, 1)
     return chosen[index - 1 :: count]
-
-
-def _is_about(case: Case, operators: Collection[Operator]) -> bool:
-    """One operator judges the recorded calls of all its variants, such as those of `div`."""
-    return case.op is not None and any(op.name == case.op.name for op in operators)
 
 
 def case_patterns(selection: Selection) -> ids.Patterns:

@@ -16,9 +16,9 @@ def main(given: Namespace) -> Exit:
     """One line for each case and each gap: a name, a word and a reason, separated by tabs."""
     options = options_of(given)
     from torchstone.operators.families import catalogue
-    from torchstone.operators.names import resolve
     from torchstone.operators.references import oracle_of
     from torchstone.runner.execution import Execution
+    from torchstone.runner.op_filter import OpFilter
 
     execution, selection = Execution(options), options.selection
     for case in execution.cases:
@@ -28,7 +28,7 @@ def main(given: Namespace) -> Exit:
     narrowed = (
         selection.suites or selection.dtypes or selection.cases or selection.shard or selection.hardware
     )
-    asked = {op for name in selection.ops for op in resolve(name)} or (
+    asked = OpFilter(selection.ops).operators or (
         () if narrowed else catalogue().values()
     )
     selected = {case.op for case in execution.cases}

@@ -1,0 +1,75 @@
+"""Estimates what a model's calls need, from a run that did not replay them.
+
+A call needs the kernels beneath it that the run found missing, unless the run shows that the backend has a
+kernel of its own further up: one that has `add.Tensor` can add without `add.out`.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from torchstone.cli.needs import Need, needs_of
+from torchstone.core import absence
+from torchstone.core.results import MODELS, Failure, Record, Results
+from torchstone.core.vocabulary import Capability, Outcome
+from torchstone.models.replay.model_cases import ModelCase
+from torchstone.operators import aten_names
+from torchstone.reports.assembly import profile_of
+from torchstone.runner.kernel_trees import Node, trees_of
+
+
+class Estimate:
+    def __init__(self, results: Results) -> None:
+        self._has_in_place = profile_of(results.contract).capabilities.get(Capability.INPLACE, True)
+        #: By overload, or under the empty name for the dtypes that the device cannot hold.
+        self._missing: dict[str, set[Need]] = defaultdict(set)
+        #: By operator, the cases with ordinary calls that ran.
+        self._records: dict[str | None, list[Record]] = defaultdict(list)
+        for record in results.cases:
+            for missing in absence.missing_kernels(record):
+                self._missing[missing.overload].add(Need.of(missing))
+            is_ordinary = record.suite == MODELS or (record.suite == "ops" and record.id.endswith("/typical"))
+            if is_ordinary and record.outcome is not Outcome.UNCLAIMED:
+                self._records[record.op].append(record)
+
+    def needs(self, case: ModelCase) -> set[Need]:
+        found = {need for tree in trees_of(case) for need in self._beneath(tree)}
+        blocked = (x for x in self._alike(case) if not x.checks)
+        return found or {need for record in blocked for need in needs_of(record) if need.words}
+
+    def was_tried(self, case: ModelCase) -> bool:
+        """Whether the run called its operator in its dtype."""
+        return bool(self._alike(case))
+
+    def _alike(self, case: ModelCase) -> list[Record]:
+        records = self._records[case.op.name] if case.op else []
+        return [x for x in records if x.dtype == case.id.split("/")[2]]
+
+    def _beneath(self, node: Node) -> set[Need]:
+        own = {x for x in self._missing[node.overload] | self._missing[""] if x.dtype in ("", *node.dtypes)}
+        below = {need for part in node.parts for need in self._beneath(part)}
+        return own if below and self._has_own_kernel(node, below) else own | below
+
+    def _has_own_kernel(self, node: Node, below: set[Need]) -> bool:
+        function = aten_names.function_of(node.packet)
+        form = "function" if function == node.packet else "inplace"
+        names = {op.name for op in aten_names.about(node.packet)}
+        records = [record for name in names for record in self._records[name]]
+        if not any(x.checks for x in records) or (form == "inplace" and not self._has_in_place):
+            return False
+        absent = [(x, failure) for x in records for failure in x.failures if absence.is_absent(failure)]
+        alike = [(x, failure) for x, failure in absent if _form(failure) == form]
+        lacked = {x.overload for x in below if x.overload}
+        if lacked and lacked <= {x.overload for x in node.parts if x.packet == function}:
+            # It wraps its `out=` kernel, which is then the first to raise.
+            named = _named(failure for _, failure in absent)
+            return lacked.isdisjoint(_named(failure for _, failure in alike)) and (not named or lacked <= named)
+        return below.isdisjoint(need for record, _ in alike for need in needs_of(record))
+
+
+def _form(failure: Failure) -> str:
+    variants = (x.partition("=")[0] for x in failure.subcase.split("@")[1:])
+    return next((x for x in variants if x in ("inplace", "out")), "function")
+
+
+def _named(failures: Iterable[Failure]) -> set[str]:
+    return {name for x in failures if (name := absence.overload_in(x.own_message))}

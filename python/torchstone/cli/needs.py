@@ -1,0 +1,77 @@
+"""What each failed case needs of the backend, and the order in which to supply it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Set
+from typing import NamedTuple
+
+from torchstone.core import absence
+from torchstone.core.results import Missing, Record
+from torchstone.reports.missing_table import without_boilerplate
+
+
+class Need(NamedTuple):
+    """An overload, an overload in one dtype, a dtype, or else what the backend said."""
+
+    overload: str = ""
+    dtype: str = ""
+    #: The dispatch key, if it is not the one for dense tensors.
+    key: str = ""
+    words: str = ""
+
+    @classmethod
+    def of(cls, missing: Missing) -> "Need":
+        return cls(missing.overload, missing.dtype)
+
+    @property
+    def is_dtype(self) -> bool:
+        return bool(self.dtype) and not self.overload
+
+    def __str__(self) -> str:
+        if self.is_dtype:
+            return f"{self.dtype} tensors"
+        where = f" in {self.dtype}" if self.dtype else f" for {self.key}" if self.key else ""
+        return self.overload + where if self.overload else f'"{self.words}"'
+
+
+class Step(NamedTuple):
+    need: Need
+    #: The cases that lack nothing more, once the backend has this and what the earlier steps name.
+    unlocks: list[str]
+    needed_by: list[str]
+
+
+def needs_of(record: Record) -> set[Need]:
+    found = set(map(Need.of, absence.missing_kernels(record)))
+    said = {x.own_message for x in record.failures if absence.is_absent(x)}
+    found |= {Need(entry[0], key=entry[1]) for entry in map(absence.other_layout, said) if entry}
+    return found or {Need(words=without_boilerplate(x.partition(": ")[2] or x)) for x in said}
+
+
+def ranked(cases: Mapping[str, Set[Need]], wanted: Callable[[Need], bool] = bool) -> Iterator[Step]:
+    """Each step unlocks the most cases; or else it brings the most nearer to that.
+
+    A need that is not `wanted` is never met, so its cases stay locked.
+    """
+    left = {case: set(needs) for case, needs in cases.items()}
+    needing = defaultdict(list)
+    for case, needs in cases.items():
+        for need in filter(wanted, needs):
+            needing[need].append(case)
+    #: For each need, how many of its cases lack one thing, two things, and so on.
+    tallies = {need: Counter(len(left[x]) for x in ids) for need, ids in needing.items()}
+
+    def priority(need: Need) -> tuple[int, float, Need]:
+        return -tallies[need][1], -round(sum(n / size for size, n in tallies[need].items()), 6), need
+
+    priorities = {need: priority(need) for need in tallies}
+    while priorities:
+        best = min(priorities.values())[-1]
+        del priorities[best]
+        changed = set()
+        for case in needing[best]:
+            left[case].remove(best)
+            for other in left[case] & priorities.keys():
+                tallies[other].update({len(left[case]) + 1: -1, len(left[case]): 1})
+                changed.add(other)
+        priorities.update((need, priority(need)) for need in changed)
+        yield Step(best, [case for case in needing[best] if not left[case]], needing[best])
