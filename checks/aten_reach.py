@@ -55,7 +55,8 @@ def _made(call: Call, function: Callable[..., object], wrap: Callable[..., objec
     placed = {x: cpu.upload(x) for x in call.operands}
     placed = {x: wrap(tensor) if _is_inexact(tensor) else tensor for x, tensor in placed.items()}
     args, kwargs = map_leaves(
-        lambda x: placed[x] if isinstance(x, Array) else cpu.torch if x is DEVICE else x, (call.args, call.kwargs)
+        lambda x: placed[x] if isinstance(x, Array) else cpu.torch if x is DEVICE else x,
+        (call.args, call.kwargs),
     )
     return partial(function, *args, **kwargs)
 
@@ -97,10 +98,15 @@ def traces(op: Operator) -> Iterator[set[str]]:
                         yield from _derivatives(call)
 
 
+def namesakes(packet: str, operators: Collection[str]) -> dict[str, int]:
+    """With the length of what each shares with its name: `select` is one of `select_backward`."""
+    words = f"_{packet.strip('_')}_"
+    return {name: len(x) for name in operators if f"_{(x := name.rpartition('.')[2].strip('_'))}_" in words}
+
+
 def chosen(packet: str, sizes: dict[str, int]) -> list[str]:
     """Of the operators that reach it, each with its shortest such trace: its namesakes, or the shortest."""
-    words = f"_{packet.strip('_')}_"
-    alike = {name: len(x) for name in sizes if f"_{(x := name.rpartition('.')[2].strip('_'))}_" in words}
+    alike = namesakes(packet, sizes)
     names = [name for name, length in alike.items() if length == max(alike.values())] or list(sizes)
     shortest = min(sizes[name] for name in names)
     near = sorted((sizes[name], name) for name in names if sizes[name] <= shortest * 3 / 2 + 1)
@@ -138,10 +144,14 @@ class Tracing(Execution):
         return super()._judge(case, done, watching)
 
 
-def of_other_cases() -> dict[str, list[str]]:
-    """Of the cases that have no operator, those with the shortest traces on the simulated device."""
-    execution = Tracing(Options("sim", profile=str(SIM_PROFILE), selection=Selection(suites=SUITES)))
-    list(execution.records([x for x in execution.cases if not x.op and x.dtype in (None, torch.float32)], trace=True))
+def of_other_cases(backend: str, profile: str | None, suites: tuple[str, ...]) -> dict[str, list[str]]:
+    """Of the cases that have no operator, those with the shortest traces."""
+    execution = Tracing(Options(backend, profile=profile, selection=Selection(suites=suites)))
+    list(
+        execution.records(
+            [x for x in execution.cases if not x.op and x.dtype in (None, torch.float32)], trace=True
+        )
+    )
     found = defaultdict(list)
     for case, names in sorted(execution.by_case.items(), key=lambda item: (len(item[1]), item[0])):
         for packet in {x.removeprefix("aten::").partition(".")[0] for x in names if x.startswith("aten::")}:
@@ -153,11 +163,12 @@ def main() -> None:
     torch.set_num_threads(1)
     warnings.simplefilter("ignore")
     # Workers are forked, and so come before autograd has started its threads here.
-    cases = of_other_cases()
+    # The simulated device has no sparse or quantized tensors.
+    cases = of_other_cases("cpu", None, ("kinds",)) | of_other_cases("sim", str(SIM_PROFILE), SUITES)
     operators = of_operators()
     rows = [(packet, "operators", names) for packet, names in operators.items()]
-    for packet in cases.keys() - operators.keys():
-        if not is_named(packet) and aten_names.function_of(packet) not in operators:
+    for packet in cases:
+        if not is_named(packet) and not namesakes(packet, operators.get(packet, ())):
             rows.append((packet, "cases", cases[packet]))
     lines = (f"{packet}\t{kind}\t{' '.join(names)}\n" for packet, kind, names in sorted(rows))
     aten_names.TABLE.write_text("".join(lines), encoding="utf-8")

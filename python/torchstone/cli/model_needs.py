@@ -5,7 +5,6 @@ kernel of its own further up: one that has `add.Tensor` can add without `add.out
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from torchstone.cli.needs import Need, needs_of
 from torchstone.core import absence
@@ -13,6 +12,7 @@ from torchstone.core.results import MODELS, Failure, Record, Results
 from torchstone.core.vocabulary import Capability, Outcome
 from torchstone.models.replay.model_cases import ModelCase
 from torchstone.operators import aten_names
+from torchstone.operators.families import catalogue
 from torchstone.reports.assembly import profile_of
 from torchstone.runner.kernel_trees import Node, trees_of
 
@@ -24,12 +24,17 @@ class Estimate:
         self._missing: dict[str, set[Need]] = defaultdict(set)
         #: By operator, the cases with ordinary calls that ran.
         self._records: dict[str | None, list[Record]] = defaultdict(list)
+        #: The overloads that it lacks without failing, since only a model that calls them needs them.
+        self._optional: set[str] = set()
         for record in results.cases:
             for missing in absence.missing_kernels(record):
                 self._missing[missing.overload].add(Need.of(missing))
             is_ordinary = record.suite == MODELS or (record.suite == "ops" and record.id.endswith("/typical"))
             if is_ordinary and record.outcome is not Outcome.UNCLAIMED:
                 self._records[record.op].append(record)
+                op = catalogue().get(record.op or "")
+                if op and op.aten and absence.NO_KERNEL in record.unverified and not record.checks:
+                    self._optional.update(x.name() for x in op.aten.overloads.values())
 
     def needs(self, case: ModelCase) -> set[Need]:
         found = {need for tree in trees_of(case) for need in self._beneath(tree)}
@@ -46,6 +51,8 @@ class Estimate:
 
     def _beneath(self, node: Node) -> set[Need]:
         own = {x for x in self._missing[node.overload] | self._missing[""] if x.dtype in ("", *node.dtypes)}
+        if node.overload in self._optional and not node.parts:
+            own.add(Need(node.overload))
         below = {need for part in node.parts for need in self._beneath(part)}
         return own if below and self._has_own_kernel(node, below) else own | below
 
@@ -61,15 +68,10 @@ class Estimate:
         lacked = {x.overload for x in below if x.overload}
         if lacked and lacked <= {x.overload for x in node.parts if x.packet == function}:
             # It wraps its `out=` kernel, which is then the first to raise.
-            named = _named(failure for _, failure in absent)
-            return lacked.isdisjoint(_named(failure for _, failure in alike)) and (not named or lacked <= named)
+            return lacked.isdisjoint(absence.overload_in(failure.own_message) for _, failure in alike)
         return below.isdisjoint(need for record, _ in alike for need in needs_of(record))
 
 
 def _form(failure: Failure) -> str:
     variants = (x.partition("=")[0] for x in failure.subcase.split("@")[1:])
     return next((x for x in variants if x in ("inplace", "out")), "function")
-
-
-def _named(failures: Iterable[Failure]) -> set[str]:
-    return {name for x in failures if (name := absence.overload_in(x.own_message))}

@@ -48,29 +48,30 @@ def needs_of(record: Record) -> set[Need]:
 
 
 def ranked(cases: Mapping[str, Set[Need]], wanted: Callable[[Need], bool] = bool) -> Iterator[Step]:
-    """Each step unlocks the most cases; or else it brings the most nearer to that.
+    """Each step does most for the cases that are left. One that lacks three things counts a third for each.
 
-    A need that is not `wanted` is never met, so its cases stay locked.
+    A need that is not `wanted` is never met, so its cases stay locked, and only break ties.
     """
     left = {case: set(needs) for case, needs in cases.items()}
     needing = defaultdict(list)
     for case, needs in cases.items():
         for need in filter(wanted, needs):
             needing[need].append(case)
+    within_reach = {case for case, needs in cases.items() if all(map(wanted, needs))}
     #: For each need, how many of its cases lack one thing, two things, and so on.
-    tallies = {need: Counter(len(left[x]) for x in ids) for need, ids in needing.items()}
+    tallies = {need: Counter(len(left[x]) for x in ids if x in within_reach) for need, ids in needing.items()}
 
-    def priority(need: Need) -> tuple[int, float, Need]:
-        return -tallies[need][1], -round(sum(n / size for size, n in tallies[need].items()), 6), need
+    def priority(need: Need) -> tuple[float, int, Need]:
+        return -round(sum(n / size for size, n in tallies[need].items()), 6), -len(needing[need]), need
 
     priorities = {need: priority(need) for need in tallies}
     while priorities:
         best = min(priorities.values())[-1]
         del priorities[best]
         changed = set()
-        for case in needing[best]:
+        for case in within_reach.intersection(needing[best]):
             left[case].remove(best)
-            for other in left[case] & priorities.keys():
+            for other in left[case]:
                 tallies[other].update({len(left[case]) + 1: -1, len(left[case]): 1})
                 changed.add(other)
         priorities.update((need, priority(need)) for need in changed)

@@ -6,11 +6,16 @@ from functools import lru_cache
 from torchstone.core.results import THEN, Failure, Missing, Record
 from torchstone.core.vocabulary import Symptom
 
+#: The reason in `Record.unverified` for an overload that no public operator has to end in.
+NO_KERNEL = "the backend has no kernel for this overload, and need not have one"
+
 _DTYPE = (
     r"\b(b?float\d+(_\w+)?|u?int\d+|(bf|fp?)(16|32|64)|complex(\d+|half|float|double)?"
     r"|half|double|float|long|bool|d(ata ?)?types?|scalar ?types?)\b"
 )
-_TYPES = re.compile(r"NotImplemented|Unimplemented|Unsupported(?!Operation$)|NotSupported|Op(erator)?NotFound")
+_TYPES = re.compile(
+    r"NotImplemented|Unimplemented|Unsupported(?!Operation$)|NotSupported|Op(erator)?NotFound"
+)
 _WORDS = re.compile(
     r"(not|n't) (yet |currently |been )*(implement|support)|no support|unimplemented"
     r"|unsupported(?! operation:)|Could not run '|not linked with support|has not registered"

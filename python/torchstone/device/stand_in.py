@@ -110,7 +110,9 @@ class StandIn(_Mode):
     def _refuses(self, func: Any, args: Any, kwargs: Any) -> bool:
         """Whether a composite refuses the device, and not the arguments."""
         try:
-            copies = map_leaves(lambda x: x.host.clone() if isinstance(x, Phantom) else on_host(x), (args, kwargs))
+            copies = map_leaves(
+                lambda x: x.host.clone() if isinstance(x, Phantom) else on_host(x), (args, kwargs)
+            )
             _ON_CPU.get(func, func)(*copies[0], **copies[1])
         except Exception:
             return False
@@ -174,7 +176,9 @@ def _on_cpu(func: Any, args: Any, kwargs: Any) -> Any:
     try:
         return _ON_CPU.get(func, func)(*args, **kwargs)
     except NotImplementedError:
-        args, kwargs = map_leaves(lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x, (args, kwargs))
+        args, kwargs = map_leaves(
+            lambda x: x.to("meta") if isinstance(x, torch.Tensor) else x, (args, kwargs)
+        )
         return map_leaves(
             lambda x: torch.zeros_like(x, device="cpu") if isinstance(x, torch.Tensor) else x,
             func(*args, **kwargs),

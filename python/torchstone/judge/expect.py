@@ -34,7 +34,6 @@ _MOST_STACKS = 3
 _MEASURED = ("typical", "values", "every-value")
 #: A kernel may take this many times the memory of its call's tensors: an int64 sort of bytes takes 24.
 _MOST_WORKSPACE = 32
-_NO_KERNEL = "the backend has no kernel for this overload, and need not have one"
 _OF_VALUES = (Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.FINITE, Symptom.ZERO_SIGN)
 
 
@@ -299,7 +298,7 @@ class Expect:
     def _lacks_kernel(self, call: Call, error: Exception) -> bool:
         """If the operator is one that a backend need not have, and this one does not, that is noted."""
         if lacks := self._may_lack(call, error):
-            self.unverified(_NO_KERNEL)
+            self.unverified(absence.NO_KERNEL)
         return lacks
 
     def _must_match(self, call: Call, reference: Reference, tensors: list[Expected]) -> list[Mismatch]:
@@ -308,7 +307,7 @@ class Expect:
         if reference.kind is OracleKind.CPU and self.device.is_cpu:
             reference = Reference(Unverifiable("no oracle, and the only reference is this very kernel"))
         if call.op.aten and call.op.aten.has_stand_in(self.device.torch.type):
-            self.unverified(_NO_KERNEL)
+            self.unverified(absence.NO_KERNEL)
             return []
         run = self.device.prepare(call, tensors)
         try:

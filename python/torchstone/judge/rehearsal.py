@@ -36,7 +36,9 @@ class Rehearsals:
         self._stand_in = StandIn(device)
         self._made: set[Hashable] = set()
 
-    def of_call(self, failure: Failure, call: Call, results: Sequence[Expected], *, is_owed: bool) -> set[Missing]:
+    def of_call(
+        self, failure: Failure, call: Call, results: Sequence[Expected], *, is_owed: bool
+    ) -> set[Missing]:
         """A call that is like an earlier one adds nothing. One that is not owed needs only its operands."""
         if (kind := (failure.own_message, _kind(call))) in self._made:
             return set()

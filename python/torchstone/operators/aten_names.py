@@ -22,12 +22,16 @@ _CONVOLUTIONS = "conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_tra
 BY_RULE = {
     "copy copy_ _to_copy _copy_from _copy_from_and_resize _to_cpu alias detach detach_ lift_fresh": "to",
     "lift_fresh_copy": "to",
+    "__iand__": "bitwise_and",
+    "__ior__": "bitwise_or",
+    "__ixor__": "bitwise_xor",
+    "rand": "rand_like",
     "_local_scalar_dense": "item",
     "_unsafe_view": "view reshape matmul",
     "_reshape_alias": "reshape",
     "convolution*_overrideable *_convolution_transpose* cudnn_convolution miopen_convolution": _CONVOLUTIONS,
     "miopen_depthwise_convolution _mps_convolution mps_convolution_backward": _CONVOLUTIONS,
-    "cudnn_batch_norm* miopen_batch_norm*": "nn.functional.batch_norm",
+    "cudnn_batch_norm* miopen_batch_norm* batch_norm_backward _batch_norm_no_update": "nn.functional.batch_norm",
     "_cudnn_ctc_loss _use_cudnn_ctc_loss": "nn.functional.ctc_loss",
     "cudnn_grid_sampler*": "nn.functional.grid_sample",
     "cudnn_affine_grid_generator*": "nn.functional.affine_grid",
@@ -40,7 +44,7 @@ _SPELLING = re.compile(r"(torch\.ops\.aten\.|aten::|aten\.)?(\w+)(?:\.(\w+))?", 
 
 class Named(NamedTuple):
     operators: list[Operator]
-    #: The ids of cases that have no operator, for a name that only they reach, such as `aten::_to_sparse`.
+    #: The ids of cases that have no operator, for a name such as `aten::_to_sparse`.
     cases: Sequence[str] = ()
     #: `add_`, for `aten::add_.Tensor`. None if ATen has no such name.
     packet: str | None = None
@@ -57,17 +61,23 @@ def selected_by(name: str) -> Named:
     prefix, packet, _ = found.groups()
     if named and not prefix:  # `unfold` is the public operator, whatever ATen has of that name
         return Named(named, packet=packet)
-    operators = list(dict.fromkeys([*named, *about(packet)]))
-    return Named(operators, () if operators else _traced().get((packet, "cases"), ()), packet)
+    cases = [case for form in _forms(packet) for case in _traced().get((form, "cases"), ())]
+    return Named(list(dict.fromkeys([*named, *about(packet)])), cases, packet)
 
 
 def about(packet: str) -> list[Operator]:
-    """Any overload of an ATen operator stands for all of them, and an in-place form for its function."""
-    function = function_of(packet)
-    names = by_rule(packet) or _traced().get((packet, "operators"))
-    if not names and function != packet:
-        return known(f"aten::{function}") or about(function)
-    return [op for name in names or () for op in known(name)] or known(f"aten::{packet}")
+    """Any overload of an ATen operator stands for all of them, and one of its forms for the others."""
+    for form in _forms(packet):
+        names = by_rule(form) or _traced().get((form, "operators"), ())
+        if found := [op for name in names for op in known(name)] or known(f"aten::{form}"):
+            return found
+    return []
+
+
+def _forms(packet: str) -> list[str]:
+    """Itself, then its function and its form in place. Functionalization adds `_copy` and `_functional`."""
+    function = function_of(packet).removesuffix("_functional").removesuffix("_copy")
+    return list(dict.fromkeys((packet, function_of(packet), function, f"{function}_")))
 
 
 def function_of(packet: str) -> str:
@@ -121,4 +131,6 @@ def unreached(name: str) -> UsageError:
     _, packet, overload = found.groups()
     full = packet if overload in (None, "default") else f"{packet}.{overload}"
     reason = reason_for(full) or reason_for(packet)
-    return UsageError(f"aten::{full} exists, but no case is known to reach it{f': {reason}' if reason else ''}")
+    return UsageError(
+        f"aten::{full} exists, but no case is known to reach it{f': {reason}' if reason else ''}"
+    )

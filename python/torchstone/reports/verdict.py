@@ -102,6 +102,6 @@ def contract_digest() -> str:
     digest = hashlib.sha256()
     for name, path in sorted(files.items()):
         is_model = name.startswith("models/shipped/") and path.suffix == ".json"
-        if is_model or (path.suffix in (".py", ".toml") and not name.startswith("sim/")):
+        if is_model or (path.suffix in (".py", ".toml", ".tsv") and not name.startswith("sim/")):
             digest.update(name.encode() + b"\0" + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()

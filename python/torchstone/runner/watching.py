@@ -7,6 +7,7 @@ nothing by it. What could not be watched is counted among the case's unverified 
 from collections import defaultdict
 from dataclasses import replace
 
+from torchstone.core.absence import NO_KERNEL
 from torchstone.core.results import UNWATCHED, Failure
 from torchstone.core.vocabulary import Symptom
 from torchstone.explain.repeating import LOSSES
@@ -34,6 +35,8 @@ class Watching:
         """Adds what it sees to `findings`."""
         job = task.job
         if not (self._enabled and job.op and job.axis in _AXES):
+            return
+        if NO_KERNEL in findings.unverified and not findings.checks:
             return
         failed = {x.subcase for x in findings.failures if x.symptom in _DID_NOT_RETURN or x.unplaced}
         if not (returned := tuple(name for name in findings.ran if name not in failed)):

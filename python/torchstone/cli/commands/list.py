@@ -28,9 +28,7 @@ def main(given: Namespace) -> Exit:
     narrowed = (
         selection.suites or selection.dtypes or selection.cases or selection.shard or selection.hardware
     )
-    asked = OpFilter(selection.ops).operators or (
-        () if narrowed else catalogue().values()
-    )
+    asked = OpFilter(selection.ops).operators or (() if narrowed else catalogue().values())
     selected = {case.op for case in execution.cases}
     operators = [op for op in catalogue().values() if op in selected or op in asked]
     for op in operators:

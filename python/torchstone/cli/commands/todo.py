@@ -137,7 +137,16 @@ class _Page:
             is_wrong = bool(record and record.failures and not absence.is_only_missing(record))
             is_other = op.removeprefix("nn.functional.").partition(".")[0] != packet
             needs = len(self._cases.needs[case])
-            return is_wrong, suite != "ops", is_other, axis != "typical", needs, dtype_key(dtype), len(case), case
+            return (
+                is_wrong,
+                suite != "ops",
+                is_other,
+                axis != "typical",
+                needs,
+                dtype_key(dtype),
+                len(case),
+                case,
+            )
 
         return min(step.unlocks or step.needed_by, key=plainness)
 
@@ -160,7 +169,16 @@ class _Page:
     def _replay(self, model: str) -> list[str]:
         contract = self._results.contract
         imports = [word for module in contract.imports for word in ("--import", module)]
-        return ["torchstone", "run", "--backend", contract.backend, *imports, *self._options, "--model", model]
+        return [
+            "torchstone",
+            "run",
+            "--backend",
+            contract.backend,
+            *imports,
+            *self._options,
+            "--model",
+            model,
+        ]
 
     def _dtypes(self) -> Iterator[str]:
         steps = list(ranked(self._cases.needs, lambda need: need.is_dtype))
@@ -189,7 +207,9 @@ class _Page:
         if cases.estimated:
             yield f"An estimate: the run did not replay {counted(len(cases.estimated), 'case')} in full. This does:"
             yield f"  {shlex.join(self._replay(self._given.model))}"
-        elif self._results.not_run or (cases.subject and not self._given.model and is_narrowed(self._results)):
+        elif self._results.not_run or (
+            cases.subject and not self._given.model and is_narrowed(self._results)
+        ):
             yield "The run left out some cases, which may need more."
 
 
