@@ -147,11 +147,10 @@ class Tracing(Execution):
 def of_other_cases(backend: str, profile: str | None, suites: tuple[str, ...]) -> dict[str, list[str]]:
     """Of the cases that have no operator, those with the shortest traces."""
     execution = Tracing(Options(backend, profile=profile, selection=Selection(suites=suites)))
-    list(
-        execution.records(
-            [x for x in execution.cases if not x.op and x.dtype in (None, torch.float32)], trace=True
-        )
-    )
+    firsts: dict[tuple[object, ...], Case] = {}
+    for case in sorted((x for x in execution.cases if not x.op), key=lambda x: x.dtype != torch.float32):
+        firsts.setdefault((case.test, case.subject), case)
+    list(execution.records(list(firsts.values()), trace=True))
     found = defaultdict(list)
     for case, names in sorted(execution.by_case.items(), key=lambda item: (len(item[1]), item[0])):
         for packet in {x.removeprefix("aten::").partition(".")[0] for x in names if x.startswith("aten::")}:

@@ -34,7 +34,6 @@ BY_RULE = {
     "cudnn_batch_norm* miopen_batch_norm* batch_norm_backward _batch_norm_no_update": "nn.functional.batch_norm",
     "_cudnn_ctc_loss _use_cudnn_ctc_loss": "nn.functional.ctc_loss",
     "cudnn_grid_sampler*": "nn.functional.grid_sample",
-    "cudnn_affine_grid_generator*": "nn.functional.affine_grid",
     "_scaled_dot_product_fused_attention_overrideable* _scaled_dot_product_attention_math_for_mps": (
         "nn.functional.scaled_dot_product_attention"
     ),
