@@ -21,6 +21,7 @@ from torchstone.core.results import Record, Selection
 from torchstone.device.device import Device
 from torchstone.judge.findings import Findings
 from torchstone.operators import aten_names, catalogue
+from torchstone.operators.names import known
 from torchstone.runner.execution import Execution, Options
 from torchstone.runner.followups import Steps
 from torchstone.runner.plan import Case
@@ -126,7 +127,7 @@ def of_operators() -> dict[str, list[str]]:
 
 def is_named(packet: str, reaching: Collection[str] | None = None) -> bool:
     """Whether it needs no table to find an operator, or one of these."""
-    named = aten_names.known(f"aten::{packet}") or aten_names.known(f"aten::{aten_names.function_of(packet)}")
+    named = known(f"aten::{packet}") or known(f"aten::{aten_names.function_of(packet)}")
     fits = (reaching is None or op.aten or op.name in reaching for op in named)
     return bool(aten_names.by_rule(packet)) or any(fits)
 

@@ -7,7 +7,7 @@ from torchstone.core.results import Selection
 from torchstone.models import recordings
 from torchstone.models.replay.model_cases import cases_of
 from torchstone.operators import aten_names, catalogue
-from torchstone.operators.names import resolve
+from torchstone.operators.names import known, resolve
 from torchstone.runner import plan
 from torchstone.runner.kernel_trees import trees_of
 
@@ -32,7 +32,7 @@ def selected(name, **selection):
         ("aten::add.Tensor", "add"),
         ("add_", "add"),
         ("aten::add_.Scalar", "add"),
-        ("aten::_softmax_backward_data.out", "aten._softmax_backward_data"),
+        ("aten::_softmax_backward_data.out", "_softmax_backward_data"),
         ("aten::select_backward", "select"),
         ("aten::convolution_overrideable", "nn.functional.conv2d"),
         ("aten::_to_copy", "to"),
@@ -45,10 +45,9 @@ def test_a_name_selects_the_operator_that_ends_in_it(name, operator):
 
 
 def test_no_name_selects_less_than_in_a_profile():
-    for name in {x for op in catalogue().values() for x in (op.name, op.full_name, f"aten::{op.name}")}:
-        assert set(aten_names.known(name)) <= set(
-            aten_names.selected_by(name).operators if aten_names.known(name) else ()
-        )
+    names = {x for op in catalogue().values() for x in (op.name, op.full_name, f"aten::{op.name}")}
+    for name in filter(known, names):
+        assert set(known(name)) <= set(aten_names.selected_by(name).operators)
     assert aten_names.selected_by("unfold").operators == resolve("unfold")
 
 
@@ -64,9 +63,9 @@ def test_the_table_has_all_that_the_shipped_models_call_and_end_in():
 def test_the_table_names_nothing_that_is_gone():
     ids = {case.id for case in plan.all_cases("sim")}
     for packet, kind, names in (line.split("\t") for line in aten_names.TABLE.read_text().splitlines()):
-        exists = ids.__contains__ if kind == "cases" else aten_names.known
+        exists = ids.__contains__ if kind == "cases" else known
         assert any(map(exists, names.split())), f"{packet}: {STALE}"
-    assert all(aten_names.known(name) for names in aten_names.BY_RULE.values() for name in names.split())
+    assert all(known(name) for names in aten_names.BY_RULE.values() for name in names.split())
 
 
 def test_a_kernel_of_no_operator_selects_the_cases_that_reach_it():

@@ -114,6 +114,16 @@ def test_older_results_give_what_their_errors_name(todo):
     assert "only the first kernel" in text
 
 
+def test_in_older_results_a_refused_dtype_is_one_in_which_nothing_ran(todo):
+    text = todo(
+        case("neg", raised("there is no torch.float64"), dtype="float64"),
+        case("mm", raised("mm has no float16"), dtype="float16"),
+        case("neg", checks=1, dtype="float16"),
+    )
+    assert names(text) == {'"mm has no float16"'}
+    assert ["float64", "1", "1"] in [line.split() for line in text.splitlines()]
+
+
 @pytest.mark.parametrize("rehearsed", [True, False])
 def test_a_model_needs_what_lies_beneath_its_own_calls(todo, rehearsed):
     def lacking(op, name, subcase="a", checks=0):

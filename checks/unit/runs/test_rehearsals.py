@@ -17,14 +17,15 @@ def backend(*names, more=""):
 
 def test_what_todo_lists_takes_a_bare_device_to_a_passing_model(torchstone, monkeypatch):
     line = f"{RUN} --model llama-tiny.infer"
-    first = torchstone(line, backend=backend())
+    first = torchstone(line, backend=backend("add.Tensor"))
     assert "0 cases wrong" in first.stdout
     listed = re.findall(r"^\d+\. (aten::[\w.]+):", torchstone("todo torchstone-logs --all").stdout, re.M)
     assert {"aten::mm.out", "aten::isneginf.out", "aten::arange.start_out", "aten::resize_"} <= set(listed)
+    assert "aten::add.out" in listed  # attention adds its mask in place, but not under a dispatch mode
     assert not {"aten::mm", "aten::embedding", "aten::_safe_softmax"} & set(listed)  # PyTorch composes these
 
     monkeypatch.delattr(Rehearsals, "__init__")  # a passing run has no rehearsal
-    second = torchstone(line, backend=backend(*listed))
+    second = torchstone(line, backend=backend("add.Tensor", *listed))
     assert {case["outcome"] for case in second.cases.values()} == {"passed"}, second.stdout
     assert torchstone("todo torchstone-logs").stdout.startswith("No kernel or dtype is missing")
 

@@ -6,9 +6,9 @@ kernel of its own further up: one that has `add.Tensor` can add without `add.out
 
 from collections import defaultdict
 
-from torchstone.cli.needs import Need, needs_of
+from torchstone.cli.needs import Need, is_ordinary, needs_by_case
 from torchstone.core import absence
-from torchstone.core.results import MODELS, Failure, Record, Results
+from torchstone.core.results import Failure, Record, Results
 from torchstone.core.vocabulary import Capability, Outcome
 from torchstone.models.replay.model_cases import ModelCase
 from torchstone.operators import aten_names
@@ -19,6 +19,7 @@ from torchstone.runner.kernel_trees import Node, trees_of
 
 class Estimate:
     def __init__(self, results: Results) -> None:
+        self._needs = needs_by_case(results.cases)
         self._has_in_place = profile_of(results.contract).capabilities.get(Capability.INPLACE, True)
         #: By overload, or under the empty name for the dtypes that the device cannot hold.
         self._missing: dict[str, set[Need]] = defaultdict(set)
@@ -27,10 +28,10 @@ class Estimate:
         #: The overloads that it lacks without failing, since only a model that calls them needs them.
         self._optional: set[str] = set()
         for record in results.cases:
-            for missing in absence.missing_kernels(record):
-                self._missing[missing.overload].add(Need.of(missing))
-            is_ordinary = record.suite == MODELS or (record.suite == "ops" and record.id.endswith("/typical"))
-            if is_ordinary and record.outcome is not Outcome.UNCLAIMED:
+            for need in self._needs.get(record.id, ()):
+                if not need.key and not need.words:
+                    self._missing[need.overload].add(need)
+            if is_ordinary(record) and record.outcome is not Outcome.UNCLAIMED:
                 self._records[record.op].append(record)
                 op = catalogue().get(record.op or "")
                 if op and op.aten and absence.NO_KERNEL in record.unverified and not record.checks:
@@ -39,7 +40,7 @@ class Estimate:
     def needs(self, case: ModelCase) -> set[Need]:
         found = {need for tree in trees_of(case) for need in self._beneath(tree)}
         blocked = (x for x in self._alike(case) if not x.checks)
-        return found or {need for record in blocked for need in needs_of(record) if need.words}
+        return found or {need for record in blocked for need in self._needs.get(record.id, ()) if need.words}
 
     def was_tried(self, case: ModelCase) -> bool:
         """Whether the run called its operator in its dtype."""
@@ -69,7 +70,7 @@ class Estimate:
         if lacked and lacked <= {x.overload for x in node.parts if x.packet == function}:
             # It wraps its `out=` kernel, which is then the first to raise.
             return lacked.isdisjoint(absence.overload_in(failure.own_message) for _, failure in alike)
-        return below.isdisjoint(need for record, _ in alike for need in needs_of(record))
+        return below.isdisjoint(need for record, _ in alike for need in self._needs.get(record.id, ()))
 
 
 def _form(failure: Failure) -> str:

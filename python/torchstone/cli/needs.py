@@ -1,11 +1,13 @@
 """What each failed case needs of the backend, and the order in which to supply it."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from torchstone.core import absence
-from torchstone.core.results import Missing, Record
+from torchstone.core.results import MODELS, Record
+from torchstone.models.format import DTYPES
 from torchstone.reports.missing_table import without_boilerplate
 
 
@@ -17,10 +19,6 @@ class Need(NamedTuple):
     #: The dispatch key, if it is not the one for dense tensors.
     key: str = ""
     words: str = ""
-
-    @classmethod
-    def of(cls, missing: Missing) -> "Need":
-        return cls(missing.overload, missing.dtype)
 
     @property
     def is_dtype(self) -> bool:
@@ -40,10 +38,24 @@ class Step(NamedTuple):
     needed_by: list[str]
 
 
-def needs_of(record: Record) -> set[Need]:
-    found = set(map(Need.of, absence.missing_kernels(record)))
+def needs_by_case(records: Sequence[Record]) -> dict[str, set[Need]]:
+    """Of the cases that lack something."""
+    unheld = set(DTYPES) - {x.dtype for x in records if x.checks and is_ordinary(x)}
+    return {record.id: needs for record in records if (needs := _needs(record, unheld))}
+
+
+def is_ordinary(record: Record) -> bool:
+    """Whether its calls are valid and usual, so that it shows whether the backend has the operator."""
+    return record.suite == MODELS or (record.suite == "ops" and record.id.endswith("/typical"))
+
+
+def _needs(record: Record, unheld: Set[str]) -> set[Need]:
+    found = {Need(x.overload, x.dtype) for x in absence.missing_kernels(record)}
     said = {x.own_message for x in record.failures if absence.is_absent(x)}
     found |= {Need(entry[0], key=entry[1]) for entry in map(absence.other_layout, said) if entry}
+    if not record.missing:  # so only its errors can say that a dtype was refused
+        words = {word for x in said if "aten::" not in x for word in re.findall(r"\w+", x)}
+        found |= {Need(dtype=name) for name in words & unheld}
     return found or {Need(words=without_boilerplate(x.partition(": ")[2] or x)) for x in said}
 
 

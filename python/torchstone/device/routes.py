@@ -15,6 +15,8 @@ _COMPOSITES = (
 )
 #: Like views, their composites work on a tensor's memory or metadata without asking the dispatcher.
 _DIRECT = frozenset({"copy_", "_to_copy", "_unsafe_view", "_lazy_clone", "lift_fresh", "detach_"})
+#: These composites add a mask or a bias with `add_`, but with `add` while any dispatch mode looks on.
+ADDING_IN_PLACE = frozenset({"scaled_dot_product_attention", "linear"})
 
 
 class Route(Enum):

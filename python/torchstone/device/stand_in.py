@@ -55,9 +55,13 @@ class StandIn(_Mode):
         self.availability = Availability(device)
         self._device, self._type = device.torch, device.torch.type
         self._tried: set[Hashable] = set()
+        #: The code would call `add_` for each `add`, if this were no mode.
+        self.adds_in_place = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         try:
+            if self.adds_in_place and func is _aten.add.Tensor and isinstance(args[0], Phantom):
+                func, args = _aten.add_.Tensor, (Phantom.of(args[0].host.clone(), args[0].device), *args[1:])
             return self.call(func, args, kwargs or {})
         except Exception:
             return _FAILED

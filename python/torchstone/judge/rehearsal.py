@@ -21,6 +21,7 @@ from torchstone.core.layouts import PLAIN
 from torchstone.core.results import MODELS, Failure, Missing
 from torchstone.device import instruments, modes
 from torchstone.device.device import Device
+from torchstone.device.routes import ADDING_IN_PLACE
 from torchstone.device.stand_in import StandIn
 from torchstone.judge.findings import Job
 
@@ -34,6 +35,7 @@ class Rehearsals:
     def __init__(self, job: Job, device: Device, probe_dtype: torch.dtype) -> None:
         self._job, self._device, self._probe_dtype = job, device, probe_dtype
         self._stand_in = StandIn(device)
+        self._stand_in.adds_in_place = (job.op or "").rpartition(".")[2] in ADDING_IN_PLACE
         self._made: set[Hashable] = set()
 
     def of_call(

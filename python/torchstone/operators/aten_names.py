@@ -12,7 +12,7 @@ import torch
 from torchstone.catalogue.accelerator_kernels import reason_for
 from torchstone.catalogue.operator import Operator
 from torchstone.core.errors import UsageError, suggestion
-from torchstone.operators.names import resolve
+from torchstone.operators.names import known, resolve
 
 #: What `checks/aten_reach.py` has traced: an ATen operator, `operators` or `cases`, and those that reach it.
 TABLE = Path(__file__).with_suffix(".tsv")
@@ -58,7 +58,9 @@ def selected_by(name: str) -> Named:
             raise UsageError(f"unknown operator {name!r}{advice}")
         return Named(named or resolve(name))
     prefix, packet, _ = found.groups()
-    if named and not prefix:  # `unfold` is the public operator, whatever ATen has of that name
+    if not prefix and not all(
+        op.aten for op in named
+    ):  # `unfold` is the public operator, whatever ATen has of that name
         return Named(named, packet=packet)
     cases = [case for form in _forms(packet) for case in _traced().get((form, "cases"), ())]
     return Named(list(dict.fromkeys([*named, *about(packet)])), cases, packet)
@@ -69,8 +71,16 @@ def about(packet: str) -> list[Operator]:
     for form in _forms(packet):
         names = by_rule(form) or _traced().get((form, "operators"), ())
         if found := [op for name in names for op in known(name)] or known(f"aten::{form}"):
-            return found
+            return found + _served(form, found)
     return []
+
+
+def _served(packet: str, found: list[Operator]) -> list[Operator]:
+    """An overload such as `_softmax.out` is an operator only where the public one has the default's cases."""
+    kernels = [op.aten for op in found if op.aten and op.aten.overload.startswith(f"{packet}.")]
+    if len(kernels) < len(found) or "default" not in _overloads(packet):
+        return []
+    return [op for kernel in kernels for name in kernel.of for op in known(name)]
 
 
 def _forms(packet: str) -> list[str]:
@@ -87,14 +97,6 @@ def function_of(packet: str) -> str:
 def by_rule(packet: str) -> list[str]:
     rules = (names for globs, names in BY_RULE.items() if any(fnmatchcase(packet, x) for x in globs.split()))
     return next(rules, "").split()
-
-
-def known(name: str) -> list[Operator]:
-    """Another release of torch has other operators."""
-    try:
-        return resolve(name)
-    except UsageError:
-        return []
 
 
 def _overloads(packet: str) -> list[str]:

@@ -51,6 +51,13 @@ def resolve(name: str) -> list[Operator]:
 
     The ATen kernels that serve them follow: `gelu` also means `aten.gelu_backward`.
     """
+    if found := known(name):
+        return found
+    raise unknown("operator", name, {n for op in catalogue().values() for n in (op.name, op.full_name)})
+
+
+def known(name: str) -> list[Operator]:
+    """The same, and empty for an unknown name."""
     text = bare = name.strip()
     for prefix in ("torch.ops.aten.", "aten::", "aten.", "torch.Tensor.", "Tensor.", "torch."):
         if bare.lower().startswith(prefix.lower()):
@@ -58,9 +65,9 @@ def resolve(name: str) -> list[Operator]:
             break
     public = _public(text, bare)
     serving = [x for op in public for key in (op.name, op.full_name) for x in _serving().get(key, ())]
-    if found := [*public, *_kernels().get(bare.lower().removesuffix(".default"), ()), *serving]:
-        return list(dict.fromkeys(found))
-    raise unknown("operator", name, {n for op in catalogue().values() for n in (op.name, op.full_name)})
+    return list(
+        dict.fromkeys([*public, *_kernels().get(bare.lower().removesuffix(".default"), ()), *serving])
+    )
 
 
 def _public(text: str, bare: str) -> list[Operator]:

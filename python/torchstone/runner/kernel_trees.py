@@ -15,10 +15,11 @@ from torchstone.catalogue.calls import DEVICE
 from torchstone.core import dtypes, layouts
 from torchstone.core.arrays import leaves, map_leaves
 from torchstone.device.fallback import with_tensors
-from torchstone.device.routes import composite_key, is_direct
+from torchstone.device.routes import ADDING_IN_PLACE, composite_key, is_direct
 from torchstone.models.replay.aten_calls import AtenCall, TensorSpec
 from torchstone.models.replay.model_cases import ModelCase
 
+_aten: Any = torch.ops.aten
 _META = torch.device("meta")
 
 
@@ -57,7 +58,7 @@ def _kind(call: AtenCall) -> Hashable:
 
 def _tree(call: AtenCall) -> Node:
     """A call that the meta device refuses, such as `nonzero`, has the parts that it got to."""
-    tracer = _Tracer()
+    tracer = _Tracer(adds_in_place=call.packet in ADDING_IN_PLACE)
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         made = call.with_tensors({x: _tensor(x) for x in call.tensors})
         args, kwargs = map_leaves(lambda x: _META if x is DEVICE else x, (made.args, made.kwargs))
@@ -79,12 +80,15 @@ def _tensor(x: TensorSpec) -> torch.Tensor:
 
 
 class _Tracer(TorchDispatchMode):
-    def __init__(self) -> None:
+    def __init__(self, *, adds_in_place: bool = False) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.found: list[Node] = []
+        self._adds_in_place = adds_in_place
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if self._adds_in_place and func is _aten.add.Tensor:
+            func, args = _aten.add_.Tensor, (args[0].clone(), *args[1:])
         given = list(leaves((args, kwargs)))
         tensors = [x for x in given if isinstance(x, torch.Tensor) and x.is_meta]
         if not tensors and not any(isinstance(x, torch.device) and x == _META for x in given):

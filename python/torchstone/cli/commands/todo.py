@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from torchstone.cli.needs import Need, Step, needs_of, ranked
+from torchstone.cli.needs import Need, Step, needs_by_case, ranked
 from torchstone.cli.options import import_torch
 from torchstone.core import absence
 from torchstone.core.errors import Exit, UsageError, printable
@@ -55,7 +55,7 @@ def main(given: Namespace) -> Exit:
 
 def _of_run(results: Results) -> _Cases:
     names = sorted({model_of(x) or "" for x in results.cases}) if results.contract.selection.models else []
-    needs = {x.id: found for x in results.cases if (found := needs_of(x))}
+    needs = needs_by_case(results.cases)
     return _Cases(some(names, 3), len(results.cases), {x.id: x for x in results.cases}, needs)
 
 
@@ -68,9 +68,10 @@ def _of_model(results: Results, source: str, name: str) -> _Cases:
         ":" in pattern for pattern in selection.cases
     )
     records = {x.id: x for x in results.cases if model_of(x) == name}
+    replayed = needs_by_case(results.cases)
     found = _Cases(name, len(cases_of(source)), records, {})
     for case in cases_of(source).values():
-        needs = needs_of(records[case.id]) if case.id in records else set()
+        needs = replayed.get(case.id, set())
         if not is_replayed or case.id not in records:
             needs |= estimate.needs(case)
             found.estimated.append(case.id)
