@@ -36,7 +36,7 @@ _LARGEST = 20_000
 
 
 def profiled(function: Callable[[], object]) -> set[str]:
-    """Unlike a dispatch mode, the profiler sees composites and the calls inside kernels. Empty if it raises."""
+    """Unlike a dispatch mode, the profiler sees composites and calls inside kernels. Empty if it raises."""
     torch.autograd._enable_profiler_legacy(profiler_legacy.profile().config())
     returned = False
     with suppress(Exception):

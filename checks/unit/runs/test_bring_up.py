@@ -14,8 +14,14 @@ ROOT = Path(__file__).parents[3]
 @pytest.mark.parametrize(
     ("end", "statuses"),
     [
-        pytest.param("$ torchstone run --profile young.toml --out", [0, 0, 1, 1, 0], id="up to whole runs"),
-        pytest.param(None, [0, 0, 1, 1, 0, 0, 0, 0, 0], id="all", marks=pytest.mark.release),
+        pytest.param(
+            "$ torchstone run --profile young.toml --out",
+            [0, 1, 0, 1, 1, 0, 0, 1, 1, 0],
+            id="up to whole runs",
+        ),
+        pytest.param(
+            None, [0, 1, 0, 1, 1, 0, 0, 1, 1, 0, 0, 0, 0, 0, 0], id="all", marks=pytest.mark.release
+        ),
     ],
 )
 def test_the_guide(torchstone, tmp_path, monkeypatch, end, statuses):

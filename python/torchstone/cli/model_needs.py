@@ -9,18 +9,16 @@ from collections import defaultdict
 from torchstone.cli.needs import Need, is_ordinary, needs_by_case
 from torchstone.core import absence
 from torchstone.core.results import Failure, Record, Results
-from torchstone.core.vocabulary import Capability, Outcome
+from torchstone.core.vocabulary import Outcome
 from torchstone.models.replay.model_cases import ModelCase
 from torchstone.operators import aten_names
 from torchstone.operators.families import catalogue
-from torchstone.reports.assembly import profile_of
 from torchstone.runner.kernel_trees import Node, trees_of
 
 
 class Estimate:
     def __init__(self, results: Results) -> None:
         self._needs = needs_by_case(results.cases)
-        self._has_in_place = profile_of(results.contract).capabilities.get(Capability.INPLACE, True)
         #: By overload, or under the empty name for the dtypes that the device cannot hold.
         self._missing: dict[str, set[Need]] = defaultdict(set)
         #: By operator, the cases with ordinary calls that ran.
@@ -58,21 +56,19 @@ class Estimate:
         return own if below and self._has_own_kernel(node, below) else own | below
 
     def _has_own_kernel(self, node: Node, below: set[Need]) -> bool:
-        function = aten_names.function_of(node.packet)
-        form = "function" if function == node.packet else "inplace"
+        """Ordinary calls do not show that of a form in place."""
         names = {op.name for op in aten_names.about(node.packet)}
         records = [record for name in names for record in self._records[name]]
-        if not any(x.checks for x in records) or (form == "inplace" and not self._has_in_place):
+        if not any(x.checks for x in records) or aten_names.function_of(node.packet) != node.packet:
             return False
-        absent = [(x, failure) for x in records for failure in x.failures if absence.is_absent(failure)]
-        alike = [(x, failure) for x, failure in absent if _form(failure) == form]
+        refused = [(x, failure) for x in records for failure in x.failures if _refuses_function(failure)]
         lacked = {x.overload for x in below if x.overload}
-        if lacked and lacked <= {x.overload for x in node.parts if x.packet == function}:
+        if lacked and lacked <= {x.overload for x in node.parts if x.packet == node.packet}:
             # It wraps its `out=` kernel, which is then the first to raise.
-            return lacked.isdisjoint(absence.overload_in(failure.own_message) for _, failure in alike)
-        return below.isdisjoint(need for record, _ in alike for need in self._needs.get(record.id, ()))
+            return lacked.isdisjoint(absence.overload_in(failure.own_message) for _, failure in refused)
+        return below.isdisjoint(need for record, _ in refused for need in self._needs.get(record.id, ()))
 
 
-def _form(failure: Failure) -> str:
-    variants = (x.partition("=")[0] for x in failure.subcase.split("@")[1:])
-    return next((x for x in variants if x in ("inplace", "out")), "function")
+def _refuses_function(failure: Failure) -> bool:
+    variants = {x.partition("=")[0] for x in failure.subcase.split("@")[1:]}
+    return absence.is_absent(failure) and variants.isdisjoint(("inplace", "out"))

@@ -30,7 +30,8 @@ _SLIPS = re.compile(
 )
 #: With such words PyTorch, NumPy or a driver refuses what a kernel has done. No new kernel would help.
 _MISUSES = re.compile(
-    r"out of meta tensor|cannot be called on meta tensors|negative strides are not|operator, (with .* )?is not"
+    r"out of meta tensor|cannot be called on meta tensors|negative strides are not"
+    r"|operator, (with .* )?is not"
     r"|on a bool tensor is not|\.numpy\(\) is not supported|ufunc '|unsupported operand|can't convert np\."
     r"|not supported between instances|object does not support|\b(CUDA|HIP) error:"
 )

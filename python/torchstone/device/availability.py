@@ -42,7 +42,7 @@ class Availability:
         named = absence.overload_in(error)
         if named and absence.is_from_dispatcher(error):
             return Missing(named)
-        # Then it may be the result's dtype that was refused, or the real numbers in the place of complex ones.
+        # Then it may be the result's dtype that was refused, or real numbers in the place of complex ones.
         is_unfair = any(x not in given and not self.holds(x) for x in _dtypes(result, Phantom))
         if not named and (is_unfair or any(x.is_complex for x in casts)):
             return None

@@ -31,7 +31,8 @@ BY_RULE = {
     "_reshape_alias": "reshape",
     "convolution*_overrideable *_convolution_transpose* cudnn_convolution miopen_convolution": _CONVOLUTIONS,
     "miopen_depthwise_convolution _mps_convolution mps_convolution_backward": _CONVOLUTIONS,
-    "cudnn_batch_norm* miopen_batch_norm* batch_norm_backward _batch_norm_no_update": "nn.functional.batch_norm",
+    "cudnn_batch_norm* miopen_batch_norm*": "nn.functional.batch_norm",
+    "batch_norm_backward _batch_norm_no_update": "nn.functional.batch_norm",
     "_cudnn_ctc_loss _use_cudnn_ctc_loss": "nn.functional.ctc_loss",
     "cudnn_grid_sampler*": "nn.functional.grid_sample",
     "_scaled_dot_product_fused_attention_overrideable* _scaled_dot_product_attention_math_for_mps": (

@@ -19,7 +19,7 @@ class OpFilter:
     def recorded(self, sources: Sequence[str], *, beneath: bool) -> set[str]:
         """The ids of these models' cases.
 
-        With `beneath`, an overload that they never call themselves selects the calls that PyTorch makes of it.
+        With `beneath`, an overload that they never call selects the calls that PyTorch makes of it.
         """
         cases = [case for source in sources for case in cases_of(source).values()]
         chosen: set[str] = set()

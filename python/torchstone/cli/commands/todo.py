@@ -196,8 +196,8 @@ class _Page:
         if unclaimed := [x.id for x in records if x.outcome is Outcome.UNCLAIMED]:
             which = f" ({_operators(unclaimed)})" if cases.subject else ""
             yield from _wrapped(
-                f"Not tried, since the profile does not claim them: {counted(len(unclaimed), 'case')}{which}. "
-                "A run that claims them shows what they lack."
+                f"Not tried, since the profile does not claim them: {counted(len(unclaimed), 'case')}"
+                f"{which}. A run that claims them shows what they lack."
             )
         if any(map(absence.missing_kernels, self._results.cases)) and not any(
             x.missing for x in self._results.cases
@@ -206,7 +206,8 @@ class _Page:
         if cases.untried:
             yield from _wrapped(f"The run says nothing about {_operators(cases.untried)}.")
         if cases.estimated:
-            yield f"An estimate: the run did not replay {counted(len(cases.estimated), 'case')} in full. This does:"
+            number = counted(len(cases.estimated), "case")
+            yield f"An estimate: the run did not replay {number} in full. This does:"
             yield f"  {shlex.join(self._replay(self._given.model))}"
         elif self._results.not_run or (
             cases.subject and not self._given.model and is_narrowed(self._results)
