@@ -13,6 +13,8 @@ OPERATORS = {"abs", "add", "div", "exp", "maximum", "mm", "mul", "neg", "relu", 
 PLUMBING = {"_local_scalar_dense", "_reshape_alias", "as_strided", "copy", "empty", "empty_strided", "fill"}
 PLUMBING |= {"is_set_to", "record_stream", "resize", "set", "view", "zero"}
 
+#: The backward kernel of `relu`.
+OPERATORS |= {"threshold_backward"}
 #: Its next release has one more.
 OPERATORS |= {"sin"} if os.environ.get("YOUNG_RELEASE") == "2" else set()
 

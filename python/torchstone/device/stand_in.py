@@ -189,7 +189,7 @@ def _on_cpu(func: Any, args: Any, kwargs: Any) -> Any:
         )
 
 
-def _kind(x: Any) -> Hashable:
+def _kind(x: Any) -> object:
     """What about an argument may make a kernel refuse it."""
     if isinstance(x, torch.Tensor):
         return x.dtype, x.ndim, x.is_cpu, x.is_contiguous()

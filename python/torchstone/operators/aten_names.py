@@ -70,7 +70,7 @@ def selected_by(name: str) -> Named:
 def about(packet: str) -> list[Operator]:
     """Any overload of an ATen operator stands for all of them, and one of its forms for the others."""
     for form in _forms(packet):
-        names = by_rule(form) or _traced().get((form, "operators"), ())
+        names = by_rule(form) or _traced().get((form, "operators"), [])
         if found := [op for name in names for op in known(name)] or known(f"aten::{form}"):
             return found + _served(form, found)
     return []
