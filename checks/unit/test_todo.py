@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from torchstone.cli import main
 from torchstone.cli.arguments import parser
+from torchstone.cli.case_needs import Need, ranked
 from torchstone.cli.commands import todo as command
-from torchstone.cli.needs import Need, ranked
 from torchstone.core import absence
 from torchstone.core.results import Failure, Missing, Record, Selection, encode
 from torchstone.core.vocabulary import Outcome, Symptom
@@ -132,7 +132,7 @@ def test_a_model_needs_what_lies_beneath_its_own_calls(todo, rehearsed):
     text = todo(
         lacking("cos", "cos.out"),
         lacking("isneginf", "isneginf.out"),  # in attention
-        lacking("add", "add.out", "a@out", checks=3),  # it has add.Tensor
+        lacking("mul", "mul.out", "a@out", checks=3),  # it has mul.Tensor
         lacking("flip", "flip"),
         case("neg", checks=1),
         options=["--model", MODEL],

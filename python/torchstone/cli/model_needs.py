@@ -6,7 +6,7 @@ kernel of its own further up: one that has `add.Tensor` can add without `add.out
 
 from collections import defaultdict
 
-from torchstone.cli.needs import Need, is_ordinary, needs_by_case
+from torchstone.cli.case_needs import Need, is_ordinary, needs_by_case
 from torchstone.core import absence
 from torchstone.core.results import Failure, Record, Results
 from torchstone.core.vocabulary import Outcome

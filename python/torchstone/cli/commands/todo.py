@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from torchstone.cli.needs import Need, Step, needs_by_case, ranked
+from torchstone.cli.case_needs import Need, Step, needs_by_case, ranked
 from torchstone.cli.options import import_torch
 from torchstone.core import absence
 from torchstone.core.errors import Exit, UsageError, printable
