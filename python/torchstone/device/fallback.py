@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import torch
@@ -18,12 +19,15 @@ def _tensors(tree: Any) -> list[torch.Tensor]:
     return [leaf for leaf in leaves(tree) if isinstance(leaf, torch.Tensor)]
 
 
-def _with_tensors(func: Any, args: Any) -> list[Any]:
+def with_tensors(func: Any, args: Any) -> list[Any]:
     """A mode is given the 2 of `x * 2` as a number, but `redispatch` wants the tensor that the schema has."""
-    return [
-        torch.tensor(x) if isinstance(x, int | float | complex) and formal.type == _C.TensorType.get() else x
-        for x, formal in zip(args, func._schema.arguments, strict=False)
-    ]
+    pairs = zip(args, _takes_tensors(func), strict=False)
+    return [torch.tensor(x) if takes and isinstance(x, int | float | complex) else x for x, takes in pairs]
+
+
+@cache
+def _takes_tensors(func: Any) -> list[bool]:
+    return [formal.type == _C.TensorType.get() for formal in func._schema.arguments]
 
 
 @dataclass
@@ -67,7 +71,7 @@ class _Watcher(TorchDispatchMode):
             return func(*args, **kwargs)
 
     def _watched(self, func: Any, args: Any, kwargs: dict[str, Any], size: int) -> Any:
-        args = _with_tensors(func, args)
+        args = with_tensors(func, args)
         self._open.append([0, False])
         try:
             with self:
