@@ -1,6 +1,7 @@
-"""Runs `torchstone check` on the Triton sample, in the interpreter: `python checks/kernels/score.py [NAME]...`.
+"""Runs `torchstone check` on the Triton sample: `python checks/kernels/score.py [NAME]...`.
 
-Each correct kernel must pass, and 95% of the broken versions must fail. A name may have a `*`.
+In Triton's interpreter, each correct kernel must pass and 95% of the broken versions must fail.
+A name may have a `*`.
 """
 
 import json
@@ -31,7 +32,7 @@ KERNELS = {
 
 
 def check(kernel, module, directory):
-    """The exit status and summary.json of a check, up to its first failure, of `kernel` as `module` has it."""
+    """The exit status and summary.json for `kernel` as `module` has it, up to its first failure."""
     truth, domain = KERNELS[kernel]
     if isinstance(truth, str):
         judge = ["--like", truth]
@@ -78,9 +79,7 @@ def main(patterns):
             if chosen(name):
                 module = write_broken(name, directory).stem
                 caught.append(fails(name, f"{entry['kernel']}:{entry['kernel']}", module, directory))
-    print(
-        f"{sum(alarms)} of {len(alarms)} correct kernels fail; {sum(caught)} of {len(caught)} broken ones fail"
-    )
+    print(f"{sum(alarms)} of {len(alarms)} correct kernels fail, and {sum(caught)} of {len(caught)} broken")
     return any(alarms) or not (alarms or caught) or sum(caught) < LEAST_CAUGHT * len(caught)
 
 

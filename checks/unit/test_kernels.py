@@ -228,6 +228,16 @@ def test_a_refusal_is_no_wrong_answer():
     assert check(narrow, ROWS | {"max_size": 40}, like="softmax", fail_on_refusal=True).refusals == 0
 
 
+def test_only_a_refusal_is_called_one():
+    def clumsy(x):
+        return softmax(x) if x.shape[-1] <= 40 else x[0, 0, 0, 0, 0]
+
+    with pytest.raises(AssertionError, match="REFUSED kernel/softmax"):
+        check(narrow, like="softmax", fail_on_refusal=True)
+    with pytest.raises(AssertionError, match="FAILED kernel/softmax"):
+        check(clumsy, like="softmax", fail_on_refusal=True)
+
+
 @pytest.mark.parametrize("domain", [ROWS, {"no_backward": True}])
 def test_a_kernel_that_refuses_everything_does_not_pass(domain):
     def never(x):

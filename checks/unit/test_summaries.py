@@ -195,10 +195,11 @@ def test_baseline_keeps_missing_kernels_apart(tmp_path, capsys):
     assert (err.startswith("2 causes;"), "501 cases with only missing kernels" in err) == (True, True)
 
 
-def test_in_a_check_an_exception_is_a_refusal():
+def test_in_a_check_a_refusal_is_told_from_an_accident():
     kernel = Kernel("mine:softmax", like="softmax")
-    records = case("softmax", RAISES, axis="a"), case("softmax", absent("x"), axis="b")
-    found = run(*records, case("softmax", RAISES, STRIDES, axis="c", kernel_calls=7), kernel=kernel)
+    refusal, absence = (msgspec.structs.replace(x, refusal=True) for x in (RAISES, absent("x")))
+    records = case("softmax", refusal, axis="a"), case("softmax", absence, axis="b")
+    found = run(*records, case("softmax", RAISES, axis="c", kernel_calls=7), kernel=kernel)
     text = printed(found)
     assert re.findall(r"^([A-Z]+) ops/\S+/(\w)", text, re.M) == [
         ("FAILED", "c"),

@@ -102,7 +102,7 @@ class Recording:
 
     def _take(self, stream: Records) -> bool:
         """Whether it was stopped at a failure."""
-        progress = ProgressReport(self._left() if self._due else None, is_check=bool(self._contract.kernel))
+        progress = ProgressReport(self._left() if self._due else None)
         with closing(stream), progress:
             for record, output in stream:
                 before = self.records.get(record.id)

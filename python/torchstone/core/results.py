@@ -42,6 +42,8 @@ class Failure(msgspec.Struct, frozen=True, omit_defaults=True):
     extent: Extent | None = None
     #: An operand did not reach the device as intended, so the operator is not to blame.
     unplaced: bool = False
+    #: In `torchstone check`, the kernel raised on purpose.
+    refusal: bool = False
 
     @property
     def own_message(self) -> str:

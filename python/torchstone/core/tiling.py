@@ -54,6 +54,6 @@ class Tiled(Array):
         return math.prod(self.whole)
 
     @property
-    def bits(self) -> Data:  # type: ignore[override]
+    def bits(self) -> Data:
         period = encode(self.data, self.dtype)
         return fill(np.empty(self.whole, period.dtype), period)

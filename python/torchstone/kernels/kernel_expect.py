@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+import msgspec
 import torch
 
 from torchstone.accuracy.expected import Expected, Mismatch, Reference, Unverifiable
@@ -60,7 +61,10 @@ class KernelExpect(Expect):
         tensors = [x for x in reference.outputs if isinstance(x, Expected)]
         unclaimed = self._unclaimed_reason(call, tensors) if self.claims.limit_calls else None
         if self._begin(call.label, unclaimed):
+            earlier, failures = self.refusal, self.findings.failures
             self._attempt(call.label, call, lambda: self._judged(call, reference), tensors)
+            if self.device.subject.kernel.fail_on_refusal and self.refusal is not earlier:
+                failures[-1] = msgspec.structs.replace(failures[-1], refusal=not failures[-1].unplaced)
 
     def _judged(self, call: Call, reference: Reference) -> list[Mismatch]:
         device, findings = self.device, self.findings
@@ -100,9 +104,11 @@ class KernelExpect(Expect):
             return True
         is_lost = not device.is_cpu and not device.works(self.claims.probe_dtype)
         is_meant = refusals.is_stated(error) if device.has_returned else refusals.is_refusal(error)
-        if not is_meant or is_lost or device.subject.kernel.fail_on_refusal:
+        if not is_meant or is_lost:
             return False
-        self.refusal = Failure(call.label, Symptom.RAISED, message, repr(call))
+        self.refusal = Failure(call.label, Symptom.RAISED, message, repr(call), refusal=True)
+        if device.subject.kernel.fail_on_refusal:
+            return False
         reason = REFUSED + re.sub(r"\b\d+\b", "N", message)[:160]
         known = [x for x in self.findings.unclaimed if x.startswith(REFUSED)]
         leave_out(self, reason if reason in known or len(known) < _MOST_REASONS else _OTHER_REFUSALS)
@@ -224,7 +230,7 @@ def run_case(expect: Expect, dtype: torch.dtype) -> None:
 def _conclude(expect: KernelExpect, subject: Subject, outside: list[str]) -> None:
     job, findings = expect.job, expect.findings
     is_declared = job.dtype in subject.domain.dtypes and job.axis == "typical" and job.only is None
-    if is_declared and expect.refusal and not expect.answered:
+    if is_declared and expect.refusal and not expect.answered and not subject.kernel.fail_on_refusal:
         findings.failures.append(expect.refusal)
     for reason in (*subject.left_out, *(f"calls with {why}" for why in outside)) if findings.checks else ():
         leave_out(expect, reason)

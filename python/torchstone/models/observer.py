@@ -52,6 +52,11 @@ def _is_setting_up() -> bool:
     return False
 
 
+def _metadata(node: Any) -> dict[str, bool]:
+    """PyTorch's stubs call it a method."""
+    return node.metadata
+
+
 class _ThreadState(threading.local):
     is_hidden = False
 
@@ -60,7 +65,7 @@ class Observer(TorchDispatchMode):
     supports_higher_order_operators = True
 
     def __init__(self, *, setup: bool) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.tallies = defaultdict[str, Tally](Tally)
         #: For each type of device, the elements of its calls' tensors.
         self.elements = Counter[str]()
@@ -128,7 +133,7 @@ class Observer(TorchDispatchMode):
     def _is_noting(self) -> bool:
         if self._thread.is_hidden or not self._is_open:
             return False
-        if (node := torch._C._current_autograd_node()) is not None and node.metadata.get(_HIDDEN):
+        if (node := torch._C._current_autograd_node()) is not None and _metadata(node).get(_HIDDEN):
             return False
         return self._setup or not _is_setting_up()
 
@@ -225,8 +230,8 @@ class Observer(TorchDispatchMode):
             metadata[_HIDDEN] = False
 
         for node in own_nodes(results, args, kwargs):
-            node.register_prehook(partial(enter, node.metadata))
-            node.register_hook(partial(leave, node.metadata))
+            node.register_prehook(partial(enter, _metadata(node)))
+            node.register_hook(partial(leave, _metadata(node)))
         return result
 
     def _dropout_backward(self, mask: torch.Tensor, scale: float, gradients: Sequence[Any]) -> None:

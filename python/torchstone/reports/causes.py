@@ -154,4 +154,4 @@ def causes(results: Results) -> list[Cause]:
 
 def without_missing(results: Results, found: Sequence[Cause]) -> list[Cause]:
     """The causes that reports show one by one. Missing kernels have a table instead."""
-    return [cause for cause in found if severity.fault_in(results, cause.example) is not Fault.MISSING]
+    return [cause for cause in found if severity.fault(cause.example) is not Fault.MISSING]

@@ -42,7 +42,7 @@ def render(
 
 
 def _failure(results: Results, record: Record) -> Iterator[str]:
-    yield wording.headline(record, is_check=bool(results.contract.kernel))
+    yield wording.headline(record)
     yield from (f"  {line}" for line in wording.failure(record))
     if len(subcases := dict.fromkeys(f"{x.subcase}[{x.symptom}]" for x in record.failures)) > 1:
         yield textwrap.shorten(f"subcases: {' '.join(subcases)}", 160, initial_indent="  ", placeholder=" …")

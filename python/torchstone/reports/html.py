@@ -35,7 +35,7 @@ def _scripts(causes: Sequence[Cause], read: Callable[[Record], str | None]) -> d
 
 def _case(results: Results, record: Record) -> list[Any]:
     """Its id, state, operator, dtype, errors in ULP, details and severity; trailing blanks are left out."""
-    fault = severity.fault_in(results, record)
+    fault = severity.fault(record)
     reason = missing_table.without_boilerplate(record.reason or "")
     details = [wording.gist(record)] if fault is Fault.MISSING else []
     details += [*wording.failure(record, most=1 if details else 3), *filter(None, [reason])]

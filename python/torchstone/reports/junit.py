@@ -64,7 +64,7 @@ def render(results: Results) -> str:
     for name, records in suites.items():
         suite = SubElement(root, "testsuite", name=printable(name))
         for record in records:
-            _add_case(suite, record, severity.fault_in(results, record), cautions)
+            _add_case(suite, record, severity.fault(record), cautions)
     for element in (*root, root):
         tags = Counter(each.tag for each in element.iter())
         element.attrib |= {key: str(tags[tag]) for key, tag in ({"tests": "testcase"} | _COUNTS).items()}

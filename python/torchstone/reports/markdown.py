@@ -39,7 +39,7 @@ def _causes(results: Results, causes: Sequence[Cause]) -> Iterator[str]:
     yield from (f"### {wording.faults(found)}, with {wording.counted(len(causes), 'cause')}", "")
     for cause in causes[:_MOST_CAUSES]:
         details = (*wording.failure(cause.example), *wording.spread(cause))
-        headline = wording.headline(cause.example, is_check=bool(results.contract.kernel))
+        headline = wording.headline(cause.example)
         yield from block([headline, *(f"  {x}" for x in details)])
     if len(causes) > _MOST_CAUSES:
         yield from ("The other causes are in report.html.", "")

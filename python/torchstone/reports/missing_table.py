@@ -50,7 +50,7 @@ def missing_table(results: Results) -> list[MissingKernel]:
     """Those that the most cases need come first. A case that is also wrong counts too."""
     cases, dtypes = Counter[str](), defaultdict(set)
     for record in results.cases:
-        kind = severity.fault_in(results, record)
+        kind = severity.fault(record)
         if kind is Fault.MISSING or (kind and not results.contract.kernel):
             needs = _needs(record)
             cases.update({x.overload for x in needs})

@@ -49,9 +49,8 @@ class ProgressReport:
         *,
         count_failures: bool = True,
         doing: str = "tracing",
-        is_check: bool = False,
     ) -> None:
-        self._count_failures, self._doing, self._is_check = count_failures, doing, is_check
+        self._count_failures, self._doing = count_failures, doing
         self._total, self._done, self._faults = total, 0, Counter[Fault]()
         self._wait, self._slow_lines = LINE_SECONDS, 0
         self._started = self._shown = time.monotonic()
@@ -92,7 +91,7 @@ class ProgressReport:
 
     def advance(self, record: Record) -> None:
         self._done += record.suite not in (CONTROLS, EXTRA)
-        if self._count_failures and (fault := severity.fault(record, is_check=self._is_check)):
+        if self._count_failures and (fault := severity.fault(record)):
             self._faults[fault] += 1
             if fault is not Fault.MISSING:
                 self._tell(record)
@@ -121,7 +120,7 @@ class ProgressReport:
     def _tell(self, record: Record) -> None:
         if len(self._told) < _MOST_EARLY and record.op not in self._told:
             self._told.add(record.op)
-            headline = wording.headline(record, is_check=self._is_check)
+            headline = wording.headline(record)
             self.console.out(f"{clip(headline, 120)}\n  {clip(wording.message(record), 90)}", highlight=False)
 
     @property

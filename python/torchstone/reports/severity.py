@@ -50,7 +50,7 @@ class Fault(StrEnum):
     """Why a case fails, by its worst failure."""
 
     WRONG = "wrong"
-    #: In `torchstone check`, the kernel raised and gave no wrong answer.
+    #: In `torchstone check`, the kernel refused calls that it must take, and gave no wrong answer.
     REFUSED = "refused"
     #: A stale waiver, or an error in Torchstone.
     OTHER = "other"
@@ -114,22 +114,17 @@ def explains_worst(record: Record) -> bool:
     return not failure or not top or rank(failure) == rank(top)
 
 
-def fault(record: Record, *, is_check: bool = False) -> Fault | None:
+def fault(record: Record) -> Fault | None:
     """None if the case does not fail."""
     if not record.outcome.fails_run:
         return None
-    failure = worst(record)
-    if is_check and failure and failure.symptom is Symptom.RAISED and not failure.unplaced:
+    if record.failures and all(failure.refusal for failure in record.failures):
         return Fault.REFUSED
     if absence.is_only_missing(record):
         return Fault.MISSING
     return Fault.OTHER if of_record(record) is Severity.NOT_THE_BACKEND else Fault.WRONG
 
 
-def fault_in(results: Results, record: Record) -> Fault | None:
-    return fault(record, is_check=bool(results.contract.kernel) and not record.is_control)
-
-
 def faults(results: Results) -> dict[Fault, int]:
-    found = Counter(fault_in(results, record) for record in results.cases)
+    found = Counter(fault(record) for record in results.cases)
     return {kind: found[kind] for kind in Fault}

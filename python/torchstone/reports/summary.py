@@ -114,7 +114,7 @@ class _Entries:
         return f"… and {wording.counted(number, 'more cause')}, in {DETAILS}"
 
     def _headline(self, record: Record) -> str:
-        return clip(wording.headline(record, is_check=bool(self._results.contract.kernel)), 200)
+        return clip(wording.headline(record), 200)
 
     def _whole(self, record: Record, cause: Cause | None) -> list[str]:
         texts = [*islice(wording.failure(record, most=1), 10), *wording.files(record)]

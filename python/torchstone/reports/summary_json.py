@@ -155,7 +155,7 @@ def _cause(results: Results, cause: Cause, options: Sequence[str]) -> CauseSumma
     record, failure = cause.example, severity.worst(cause.example)
     return CauseSummary(
         _text(cause.title),
-        severity.fault_in(results, record) or Fault.WRONG,
+        severity.fault(record) or Fault.WRONG,
         failure.symptom if failure else None,
         len(cause.records),
         cause.is_known,
@@ -170,7 +170,7 @@ def _relay(results: Results, counts: Counts, status: Exit, causes: Sequence[Caus
     controls = [x for x in results.controls if x.outcome is not Outcome.PASSED]
     failed, total = counts.failed + len(controls), counts.total + len(controls)
     numbers = {"passed": counts.passed, "failed": failed, "skipped": total - counts.passed - failed}
-    missing = (x for x in results.cases if severity.fault_in(results, x) is Fault.MISSING)
+    missing = (x for x in results.cases if severity.fault(x) is Fault.MISSING)
     shown = [(x.id, wording.gist(x)) for x in controls[:_MOST_LINES]]
     shown += [(x.example, "; ".join(x.lines)) for x in causes]
     shown += [(x.id, wording.gist(x)) for x in islice(missing, _MOST_CAUSES - len(causes))]

@@ -33,7 +33,7 @@ _ABSENT = {Mark.MISSING, Mark.UNCLAIMED, Mark.UNVERIFIED}
 
 def mark(results: Results, records: Sequence[Record]) -> Mark:
     """That of the cases of one operator in one dtype."""
-    faults = {severity.fault_in(results, record) for record in records}
+    faults = {severity.fault(record) for record in records}
     outcomes = {record.outcome for record in records}
     if Fault.WRONG in faults:
         return Mark.WRONG

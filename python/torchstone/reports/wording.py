@@ -239,8 +239,8 @@ def newer_torch(results: Results) -> Iterator[str]:
         )
 
 
-def headline(record: Record, *, is_check: bool) -> str:
-    is_refusal = severity.fault(record, is_check=is_check and not record.is_control) is Fault.REFUSED
+def headline(record: Record) -> str:
+    is_refusal = severity.fault(record) is Fault.REFUSED
     return f"{'REFUSED' if is_refusal else record.outcome.upper()} {record.id}"
 
 

@@ -26,6 +26,7 @@ from torchstone.kernels.opening import is_interpreted, operator_named, subject_o
 from torchstone.profile import reader
 from torchstone.profile.claims import Claims
 from torchstone.profile.waivers import Waivers
+from torchstone.reports.wording import headline
 from torchstone.runner.adapting import adapt
 from torchstone.runner.inquiry import worth_checking
 from torchstone.runner.kernel_execution import kernel_cases, profile_for_a_kernel
@@ -58,7 +59,7 @@ class KernelReport:
         for case in (x for x in self.cases if x.failures):
             first, found = case.failures[0], case.explanation
             shown = (found.call, found.message, *found.conditions) if found else (first.call, first.message)
-            lines += [f"FAILED {case.id}:{(found or first).subcase}", *(f"  {line}" for line in shown)]
+            lines += [f"{headline(case)}:{(found or first).subcase}", *(f"  {line}" for line in shown)]
             lines += [f"  script: {case.script}"] if case.script else []
         lines += self.kernel.lines()
         lines += (f"Left out: {why}" for why in sorted({why for x in self.cases for why in x.unclaimed}))

@@ -112,7 +112,8 @@ class Replay:
     def _whole_reference(self, answer: Reference, tiles: _Tiles, period: Period) -> Reference | None:
         if period.is_whole:
             return answer
-        results, shapes = list(leaves(answer.result)), [x and x.shape for x in self.call.results or ()]
+        results = list(leaves(answer.result))
+        shapes = [x.shape if x else None for x in self.call.results or ()]
         if any(isinstance(x, Satisfies) for x in (*results, *answer.updates.values())):
             return None
         if len(results) < len(shapes):
