@@ -199,7 +199,8 @@ def test_in_a_check_a_refusal_is_told_from_an_accident():
     kernel = Kernel("mine:softmax", like="softmax")
     refusal, absence = (msgspec.structs.replace(x, refusal=True) for x in (RAISES, absent("x")))
     records = case("softmax", refusal, axis="a"), case("softmax", absence, axis="b")
-    found = run(*records, case("softmax", RAISES, axis="c", kernel_calls=7), kernel=kernel)
+    accident = Failure("b", Symptom.RAISED, "IndexError: too many indices", "f(y)")
+    found = run(*records, case("softmax", accident, axis="c", kernel_calls=7), kernel=kernel)
     text = printed(found)
     assert re.findall(r"^([A-Z]+) ops/\S+/(\w)", text, re.M) == [
         ("FAILED", "c"),

@@ -194,7 +194,7 @@ class Explaining(Expect):
         """In elements. A user's kernel may be interpreted, and is repeated as if it were far larger."""
         if not self._subject:
             return elements(call)
-        return round(2**17 * self._subject.cost([x.shape for x in call.operands]))
+        return round(2**17 * self._subject.cost(call))
 
     def _rate(self, first: Witness, earlier: Sequence[Call] = (), *, thorough: bool = False) -> Rate:
         return measure(

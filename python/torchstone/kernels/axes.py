@@ -112,9 +112,6 @@ class Axes:
         except OutsideDomainError as error:
             self._note(str(error))
 
-    def _cost(self, call: Call) -> float:
-        return self._subject.cost([x.shape for x in call.operands])
-
     def _own(self, *axes: Axis) -> Iterator[Candidate]:
         """The operator's calls. Next comes the one that has the most that is new, for its cost."""
         calls = [
@@ -124,7 +121,7 @@ class Axes:
             if sum(x.size for x in given.operands) < 2048 * self._limit
             for call in self._inside(given)
         ]
-        waiting = [(x, _features(x), cost) for x in calls if (cost := self._cost(x)) <= self._limit]
+        waiting = [(x, _features(x), cost) for x in calls if (cost := self._subject.cost(x)) <= self._limit]
         seen = Counter[object]()
         while waiting:
             scores = [sum(4.0 ** -min(seen[x], 16) for x in found) / cost**0.5 for _, found, cost in waiting]
@@ -311,7 +308,7 @@ class Axes:
                 x: in_layout(x, _any_of([PLAIN, *(y for y in self._layouts_of(x) if not y.overlaps)], rng))
                 for x in movable
             }
-            if self._cost(call) <= self._limit:
+            if self._subject.cost(call) <= self._limit:
                 laid_out = call.mapped("", lambda x, new=chosen: new.get(x, x) if isinstance(x, Array) else x)  # type: ignore[misc]
                 yield Candidate(laid_out, is_varied=False)
 

@@ -213,9 +213,7 @@ def run_case(expect: Expect, dtype: torch.dtype) -> None:
         seen.add(label)
         before = getattr(expect, "answered", 0)
         _make(expect, subject, candidate)
-        cost = subject.cost([x.shape for x in candidate.call.operands]) * (
-            2 if candidate.call.procedure else 1
-        )
+        cost = subject.cost(candidate.call) * (2 if candidate.call.procedure else 1)
         left -= cost if getattr(expect, "answered", 0) > before else OVERHEAD / 2 + cost / 32
         if is_over() or (seen >= set(job.only) if job.only else left <= 0):
             break

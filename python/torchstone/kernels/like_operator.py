@@ -216,6 +216,12 @@ class LikeOperator(Subject):
         mask = self._named(call).get("attn_mask")
         return ((n, (dim, x.ndim)) for x in call.operands if x is not mask for dim, n in enumerate(x.shape))
 
+    def row_dim(self, call: Call) -> int:
+        if call.derived_from or not call.operands:
+            return -1
+        dim, rank = self._named(call).get("dim"), call.operands[0].ndim
+        return dim if type(dim) is int and -rank <= dim < rank else -1
+
     def kept(self, call: Call) -> list[Array]:
         named = self._named(call)
         return [x for key in (*_CONSTANTS, *self.domain.constants) if isinstance(x := named.get(key), Array)]

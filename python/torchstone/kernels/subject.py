@@ -120,12 +120,18 @@ class Subject(ABC):
         if domain.finite and not all(np.isfinite(x.data).all() for x in operands):
             raise OutsideDomainError("NaN or an infinity")
 
-    def cost(self, shapes: Sequence[Shape]) -> float:
-        """An estimate from the operands' shapes alone, so that every run makes the same calls."""
+    def row_dim(self, call: Call) -> int:
+        """The dimension of the first operand along which a program takes a row."""
+        return -1
+
+    def cost(self, call: Call, shapes: Sequence[Shape] = ()) -> float:
+        """An estimate from its operands' shapes, or these, so that every run makes the same calls."""
+        shapes = shapes or [x.shape for x in call.operands]
         elements = sum(map(math.prod, shapes))
         first, *others = [shape for shape in shapes if len(shape) > 1] or [(1, 1)]
         others = others or ([first] if self.has_heads else [])
-        programs = float(math.prod(first[:-1]))
+        row = self.row_dim(call) % len(first) if shapes and first is shapes[0] else len(first) - 1
+        programs = float(math.prod(n for dim, n in enumerate(first) if dim != row))
         if self.is_tiled and others:
             rows, inner, columns = (-(-n // _TILE) for n in (*first[-2:], _outer(first, others[0])))
             programs = 1.5 * math.prod(first[:-2]) * rows * (2 if self.has_heads else max(inner, 2)) * columns

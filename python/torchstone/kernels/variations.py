@@ -89,9 +89,11 @@ class Variations:
 
     @cached_property
     def leads(self) -> list[int]:
-        """The sizes that vary together with values and layouts, from the innermost or the keys' number."""
+        """The sizes that vary together with values and layouts, from a row's length or the keys' number."""
         if not self._subject.has_heads:
-            return list(self.families)
+            dim = self._subject.row_dim(self.base)
+            row = self.base.operands[0].shape[dim] if dim != -1 else None
+            return sorted(self.families, key=lambda lead: lead != row)
         query, key = (*self.base.operands, *self.base.operands)[:2]
         leads = [lead for lead in self.families if lead not in query.shape[-1:]]
         return sorted(leads, key=lambda lead: lead not in key.shape[-2:-1])
@@ -123,7 +125,7 @@ class Variations:
         return found
 
     def _cost(self, wanted: Mapping[int, int]) -> float:
-        return self._subject.cost(self._shapes(self._resolved(wanted)))
+        return self._subject.cost(self.base, self._shapes(self._resolved(wanted)))
 
     def reaches(self, lead: int, size: int) -> bool:
         """Whether the domain admits anything near this size."""

@@ -23,6 +23,7 @@ class Severity(IntEnum):
     STRIDES = auto()
     BEHAVIOUR = auto()
     EXCEPTION = auto()
+    REFUSAL = auto()
     NOT_THE_BACKEND = auto()
     MISSING = auto()
 
@@ -64,6 +65,8 @@ def _error(failure: Failure) -> float:
 
 
 def of_failure(failure: Failure) -> Severity:
+    if failure.refusal:
+        return Severity.REFUSAL
     if absence.is_absent(failure):
         return Severity.MISSING
     if failure.symptom in (Symptom.VALUE, Symptom.PROPERTY) and _error(failure) <= MOST_FACTOR:
