@@ -173,7 +173,7 @@ class KernelTrials(Trials):
         self._most = max(_KERNEL_COST, 6 * self._cost(first.call))
 
     def _cost(self, call: Call) -> float:
-        return self._subject.cost([x.shape for x in call.operands]) + (OVERHEAD if call.derived_from else 0)
+        return self._subject.cost(call) + (OVERHEAD if call.derived_from else 0)
 
     def _affords(self, call: Call) -> bool:
         self._spent += self._cost(call)

@@ -219,7 +219,10 @@ class LikeOperator(Subject):
     def row_dim(self, call: Call) -> int:
         if call.derived_from or not call.operands:
             return -1
-        dim, rank = self._named(call).get("dim"), call.operands[0].ndim
+        try:
+            dim, rank = self._named(call).get("dim"), call.operands[0].ndim
+        except OutsideDomainError:  # the shrinker asks before it knows whether a call is valid
+            return -1
         return dim if type(dim) is int and -rank <= dim < rank else -1
 
     def kept(self, call: Call) -> list[Array]:

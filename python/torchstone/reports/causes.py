@@ -100,6 +100,8 @@ def _title(record: Record, kernels: dict[str | None, str]) -> str:
             else f"{test} fails"
         )
     place = _kernel(record) or kernels.get(record.op) or record.op or record.id
+    if failure.refusal:
+        return f"{place} refuses calls"
     if failure.symptom is Symptom.RAISED:
         if missing := re.search(r"aten::\w+", failure.message):
             return f"{missing[0].removesuffix('_')} raises"
@@ -152,6 +154,6 @@ def causes(results: Results) -> list[Cause]:
     return sorted(found, key=_urgency)
 
 
-def without_missing(results: Results, found: Sequence[Cause]) -> list[Cause]:
+def without_missing(found: Sequence[Cause]) -> list[Cause]:
     """The causes that reports show one by one. Missing kernels have a table instead."""
     return [cause for cause in found if severity.fault(cause.example) is not Fault.MISSING]

@@ -22,7 +22,7 @@ def render(
     for control in results.controls:
         if control.outcome is not Outcome.PASSED:
             lines += [*_failure(results, control), ""]
-    for cause in without_missing(results, causes):
+    for cause in without_missing(causes):
         lines += [*_failure(results, cause.example), *(f"  {line}" for line in wording.spread(cause))]
         lines += [f"  rerun: {shlex.join(reruns.rerun(results, cause, options))}", ""]
     if known := list(wording.known(causes)):

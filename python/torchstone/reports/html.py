@@ -55,7 +55,7 @@ def _case(results: Results, record: Record) -> list[Any]:
 def render(results: Results, causes: Sequence[Cause], script: Callable[[Record], str | None]) -> str:
     records = [*results.cases, *(x for x in results.controls if x.outcome is not Outcome.PASSED)]
     position = {record.id: index for index, record in enumerate(records)}
-    wrong, models = without_missing(results, causes), model_verdicts(results)
+    wrong, models = without_missing(causes), model_verdicts(results)
     operators = sorted({x.op for x in records if x.op}, key=ordering.operator_key)
     called = MODEL_OPERATORS | {x.op for x in records if x.suite == MODELS}
     totals = [*wording.kernel(results), *wording.totals(results)]

@@ -69,7 +69,7 @@ def render(results: Results, causes: Sequence[Cause]) -> str:
     lines += block([wording.heading(results), *facts])
     if broken := [x for x in results.controls if x.outcome is not Outcome.PASSED and x.id != EXIT]:
         lines += ["### Negative controls that did not hold", "", *block(control.id for control in broken)]
-    if wrong := without_missing(results, causes):
+    if wrong := without_missing(causes):
         lines += _causes(results, wrong)
     lines += [*_missing(results), *_models(results)]
     if limits := wording.limits(results):

@@ -40,7 +40,7 @@ def summarize(
 ) -> str:
     """`location` has the results, and `pages` the other reports, if they were written."""
     location, pages = _shown(location), pages and _shown(pages)
-    entries = _Entries(results, without_missing(results, causes), options)
+    entries = _Entries(results, without_missing(causes), options)
     given_up = f"Given up: {diagnosis}".split("\n") if diagnosis else []
     known = list(wording.known(causes))
     # In the order in which they get the room that is left over.

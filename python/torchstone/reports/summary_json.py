@@ -188,7 +188,7 @@ def _relay(results: Results, counts: Counts, status: Exit, causes: Sequence[Caus
 def _summary(
     results: Results, causes: Sequence[Cause], location: Path, options: Sequence[str], diagnosis: str | None
 ) -> Summary:
-    wrong, table, models = without_missing(results, causes), missing_table(results), model_verdicts(results)
+    wrong, table, models = without_missing(causes), missing_table(results), model_verdicts(results)
     limits, notes = limit_table.broadest_first(results), list(wording.notes(results))
     shown = [_cause(results, cause, options) for cause in wrong[:_MOST_CAUSES]]
     commands = {

@@ -39,7 +39,7 @@ class _Bug:
 def main(given: Namespace) -> Exit:
     results = loading.load(given.results)
     found = causes(results)
-    wrong = without_missing(results, found)
+    wrong = without_missing(found)
     missing = found[len(wrong) :]
     blocks = [block for cause in wrong for block in _blocks(cause)]
     if missing:
