@@ -213,6 +213,55 @@ def test_a_weights_gradient_that_is_summed_in_half_precision_is_caught():
         check(Scale.apply, domain, reference=torch.mul, example=example)
 
 
+def test_a_backward_pass_may_not_overwrite_the_result():
+    class Exp(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            ctx.save_for_backward(y := x.exp())
+            return y
+
+        @staticmethod
+        def backward(ctx, incoming):
+            return ctx.saved_tensors[0].detach().mul_(incoming)
+
+    with pytest.raises(AssertionError, match="overwrote the forward pass's result"):
+        check(lambda x: Exp.apply(x), like="exp")
+
+
+def test_a_table_does_not_repeat_with_the_examples_length():
+    def restarting(x, cos, sin):
+        return rope(x, *(table[torch.arange(len(table)) % 32] for table in (cos, sin)))
+
+    def example():
+        angles = torch.outer(torch.arange(16.0), torch.rand(4)).repeat(1, 2)
+        return torch.randn(2, 3, 16, 8), angles.cos(), angles.sin()
+
+    domain = {"dtypes": "float32", "constants": ["cos", "sin"]}
+    assert check(lambda x, cos, sin: rope(x, cos, sin), domain, reference=rope, example=example).checks > 30
+    with pytest.raises(AssertionError, match="FAILED"):
+        check(restarting, domain, reference=rope, example=example)
+
+
+def test_attention_gets_values_of_another_width_unless_its_domain_says_not():
+    def attention(q, k, v):
+        result = F.scaled_dot_product_attention(q.double(), k.double(), v.double()).float()
+        return result * (torch.arange(v.shape[-1]) < q.shape[-1])
+
+    domain = {"dtypes": "float32", "ranks": 4, "finite": True, "no_backward": True}
+    assert check(attention, domain | {"same_width": True}, like=ATTENTION).checks > 10
+    with pytest.raises(AssertionError, match="FAILED"):
+        check(attention, domain, like=ATTENTION)
+
+
+def test_a_whole_block_of_a_row_is_masked():
+    def online(x):
+        is_lost = (x[:, :1024] == -torch.inf).all(-1, keepdim=True) & (x.shape[-1] > 1024)
+        return torch.where(is_lost, torch.nan, softmax(x))
+
+    with pytest.raises(AssertionError, match=r"FAILED \S+/values:\S+padded-left"):
+        check(online, {"dtypes": "float32", "ranks": 2}, like="softmax")
+
+
 def narrow(x):
     if x.shape[-1] > 40:
         raise ValueError(f"{x.shape[-1]} is too wide")

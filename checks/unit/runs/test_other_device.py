@@ -27,7 +27,7 @@ def test_every_axis_passes_on_a_right_device(torchstone, device):
 def test_without_the_inherited_waivers_the_defects_of_the_cpu_show(torchstone):
     run = torchstone(f"{SIM} --case ops/sinh/bfloat16/every-value")
     assert run.status == 1
-    assert "the last 1 fail as PyTorch's CPU is known to" in run.stdout
+    assert "the last one fails as PyTorch's CPU is known to" in run.stdout
 
 
 def test_a_dtype_in_which_nothing_defines_the_result_is_unverified(torchstone):

@@ -36,6 +36,7 @@ class Domain(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     sizes: dict[int, Annotated[tuple[_Size, ...], msgspec.Meta(min_length=1)]] = {}
     power_of_two: tuple[int, ...] = ()
     same_shape: bool = False
+    same_width: bool = False
     finite: bool = False
     in_place: bool = False
     no_backward: bool = False

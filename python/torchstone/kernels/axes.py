@@ -18,7 +18,7 @@ from torchstone.core.composed_layouts import composed
 from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.results import COMBINATIONS
 from torchstone.kernels import procedures
-from torchstone.kernels.contents import ACROSS_BLOCKS, KINDS, ORDINARY, SMOOTH
+from torchstone.kernels.contents import ACROSS_BLOCKS, KINDS, MASKED, ORDINARY, SMOOTH
 from torchstone.kernels.into_domain import OutsideDomainError, admits_layout, in_layout
 from torchstone.kernels.subject import Subject
 from torchstone.kernels.variations import Change, Variations
@@ -205,10 +205,16 @@ class Axes:
         for turn in (2, 3):
             yield from in_turns(*(each(n, _MIDDLING, turn, kinds) for n in (None, first, *others)))
 
+    def _masked(self) -> Iterator[Candidate]:
+        bases = (x for x in self._bases if self._subject.takes_masks and x.leads)
+        rows = (x for x in bases if self._subject.row_dim(x.base) in (-1, x.base.operands[0].ndim - 1))
+        for base, size, kind in itertools.product(itertools.islice(rows, 1), (2 * _LONG, _SHORT), MASKED):
+            yield from self._varied(base, Change({base.leads[0]: size}, kind), 1 / 8, base.leads[0])
+
     def values(self) -> Iterator[Candidate]:
         """Special values, every magnitude, and rows that expose padding, a missing maximum or epsilon."""
         first, *others = [self._kinds(base, list(KINDS)[1:]) for base in self._bases] or [iter(())]
-        return in_turns(first, first, self._own("values"), first, first, in_turns(*others))
+        return in_turns(self._masked(), first, first, self._own("values"), first, first, in_turns(*others))
 
     def _ladder(self, base: Variations, sizes: Sequence[int], share: float) -> Iterator[Candidate]:
         for number, size in enumerate(sizes):
@@ -230,11 +236,17 @@ class Axes:
             for flags in (1, 0) if base.flags and number < 2 else (1,):
                 yield from self._varied(base, Change(sizes, flags=flags), 1)
 
+    def _widths(self) -> Iterator[Candidate]:
+        for base in self._bases[:1]:
+            for found in self._varied(base, Change(), 1 / 8):
+                for call in self._subject.other_widths(found.call):
+                    yield from map(Candidate, self._inside(call))
+
     def sizes(self) -> Iterator[Candidate]:
         """Each dimension at 1, at whole blocks, with a tail, and past each usual block."""
         ladders = self._each_base(lambda base: self._ladder(base, _SIZES, 1 / 8))
         squares = self._squares(self._bases[0]) if self._bases and self._subject.is_tiled else ()
-        return in_turns(ladders, ladders, squares, ladders, self._own("sizes"))
+        return in_turns(self._widths(), ladders, ladders, squares, ladders, self._own("sizes"))
 
     def _longest(self, base: Variations) -> Iterator[Candidate]:
         wanted = [(lead, 3075 if self._subject.has_heads else 4099, "positive") for lead in base.leads[:1]]

@@ -51,8 +51,13 @@ KINDS: dict[str, _Kind] = {
     "equal-rows": lambda x, half: 0 * x + 2 * x[(0,) * (x.ndim - 1)],
     "whole": lambda x, half: np.round(3 * x),
 }
+#: For the operators that take −inf as a mask: whole blocks of it before, or after, what counts.
+MASKED: dict[str, _Kind] = {
+    "padded-left": lambda x, half: np.where(_ramp(x, -1) < 0.7, -np.inf, 2 * x),
+    "padded-right": lambda x, half: np.where(_ramp(x, -1) > 0.3, -np.inf, 2 * x),
+}
 #: Those without ties and kinks, at which a gradient has one value.
-SMOOTH = (ORDINARY, "large", "small", "wide", "negative", "uneven-rows", "rising", "positive")
+SMOOTH = (ORDINARY, "large", "small", "wide", "negative", "offset", "uneven-rows", "rising", "positive")
 #: Those that show a mistake in what is carried from one block of a row to the next.
 ACROSS_BLOCKS = ("negative", "large", "rising", "offset", "positive", "rising-rows", "last-heavy", "falling")
 #: A floating-point operand of so many elements or more with only two values is a mask.
@@ -103,7 +108,8 @@ class Contents:
             data = wrapped(x, shape).data
         else:
             uniform = draw.ordinary(shape, torch.complex128 if x.dtype.is_complex else torch.float64, -1, 1)
-            data = KINDS[ORDINARY if x.dtype.is_complex else kind](uniform.data, x.dtype in dtypes.HALVES)
+            values = (KINDS | MASKED)[ORDINARY if x.dtype.is_complex else kind]
+            data = values(uniform.data, x.dtype in dtypes.HALVES)
             data = x.with_values(np.abs(data) + 2**-10 if self.is_positive else data).data
         if self.repeats_halves:
             data = np.take(data, np.arange(shape[-1]) % max(shape[-1] // 2, 1), -1)

@@ -113,14 +113,19 @@ def nearest_size(domain: Domain, size: int, places: Iterable[Place]) -> int | No
     return next((n for n in admitted if n >= size), admitted[-1] if admitted else None)
 
 
+def _rotating(size: int, period: int) -> Data:
+    index = np.arange(size)
+    return (index + (index // period * 2654435761 >> 16)) % period
+
+
 def wrapped(x: Array, shape: Iterable[int]) -> Array:
-    """`x` cut or repeated to this shape."""
+    """`x` cut or repeated to this shape. Each repeat is rotated, so that an index which wraps shows."""
     data = x.data
     for dim, size in enumerate(shape):
         if size != data.shape[dim]:
             if not data.shape[dim]:
                 raise OutsideDomainError("an empty tensor")
-            data = np.take(data, np.arange(size), dim, mode="wrap")
+            data = np.take(data, _rotating(size, data.shape[dim]), dim)
     return x if data is x.data else holding(x, data)
 
 

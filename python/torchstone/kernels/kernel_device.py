@@ -29,7 +29,7 @@ class KernelDevice(Device):
         self.subject = subject
         #: How often the kernel has been entered.
         self.calls = 0
-        #: Of the latest run: what it wrote out of bounds, and whether its forward pass returned.
+        #: Of the latest run: what it wrote where it may not, and whether its forward pass returned.
         self.overrun, self.has_returned = "", False
         #: The inputs whose memory the latest backward pass used for their gradients.
         self.reused: list[int] = []
@@ -72,23 +72,26 @@ class KernelDevice(Device):
         args, kwargs, inputs, seeds = self.arguments(run)
         guards = procedures.GuardedAllocations(*self.guarded_inputs(run))
         self.overrun, self.has_returned, self.reused = "", False, []
+        spoiled: list[str] = []
         for x in inputs:
             x.requires_grad_()
         with self.watcher, heap.poisoned, guards if self.is_guarded else nullcontext():
             run.result = kernel(*args, **kwargs)
             self.has_returned = True
             if inputs:
-                run.result = self._gradients(run, inputs, seeds)
+                run.result = self._gradients(run, inputs, seeds, spoiled)
             self.barrier()
-        self.overrun = guards.overrun()
+        self.overrun = guards.overrun() or next(iter(spoiled), "")
         return run.result
 
-    def _gradients(self, run: Run, inputs: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor]) -> Any:
+    def _gradients(
+        self, run: Run, inputs: Sequence[torch.Tensor], seeds: Sequence[torch.Tensor], spoiled: list[str]
+    ) -> Any:
         results = list(leaves(run.result))
         outputs = [results[n] for n in run.call.seeded]
         if not any(y.requires_grad for y in outputs):
             raise NoBackwardError
-        return procedures.gradients_of(outputs, inputs, seeds, self.reused)
+        return procedures.gradients_of(outputs, inputs, seeds, self.reused, spoiled)
 
     def takes(self, call: Call) -> bool:
         """Whether the kernel returns."""

@@ -75,6 +75,7 @@ class LikeOperator(Subject):
     def __init__(self, function: Callable[..., Any], kernel: Kernel, op: Operator) -> None:
         super().__init__(function, kernel, op)
         self.is_tiled, self.has_heads = op.name in _PRODUCTS, op.name == ATTENTION
+        self.takes_masks = op.name in ("softmax", "log_softmax", "logsumexp") and not self.domain.finite
         supported = op.dtypes("cpu") or op.dtypes("cuda")
         dtype = torch.float32 if torch.float32 in supported else supported[0]
         calls = [*op.calls("typical", dtype), *op.calls("arguments", dtype)]
@@ -134,7 +135,8 @@ class LikeOperator(Subject):
             raise OutsideDomainError("another form of the operator")
         ranks = self.domain.ranks
         rank = min(ranks, key=lambda n: abs(n - top_rank(call))) if ranks else top_rank(call)
-        return self.in_one_shape(self._unbroadcast(self._completed(self._in_rank(call, rank))))
+        call = self._unbroadcast(self._completed(self._in_rank(call, rank)))
+        return self.in_one_shape(self._in_one_width(call))
 
     def _in_rank(self, call: Call, rank: int) -> Call:
         """Lines that the kernel takes to be rows are moved there first."""
@@ -195,13 +197,24 @@ class LikeOperator(Subject):
             return call.mapped("", lambda x: full.get(x, x) if isinstance(x, Array) else x) if full else call
         if self.op.name == "matmul" and (min(x.ndim for x in operands) < 2 or _batches(call.args, 2) > 1):
             raise OutsideDomainError("broadcasting")
-        if self.op.name == ATTENTION:
-            query, _, value = call.args[:3]
-            if _batches(call.args[:3], 3 if self._named(call).get("enable_gqa") else 2) > 1:
-                raise OutsideDomainError("broadcasting")
-            if value.shape[-1] != query.shape[-1]:
-                return self._with(call, {"value": wrapped(value, (*value.shape[:-1], query.shape[-1]))})
+        if self.has_heads and _batches(call.args[:3], 3 if self._named(call).get("enable_gqa") else 2) > 1:
+            raise OutsideDomainError("broadcasting")
         return call
+
+    def _in_one_width(self, call: Call) -> Call:
+        return self._with_value_width(call, call.args[0].shape[-1]) if self._has_one_width else call
+
+    @property
+    def _has_one_width(self) -> bool:
+        return self.has_heads and (self.domain.same_width or self.domain.same_shape)
+
+    def _with_value_width(self, call: Call, width: int) -> Call:
+        value = call.args[2]
+        return self._with(call, {"value": wrapped(value, (*value.shape[:-1], width))})
+
+    def other_widths(self, call: Call) -> Iterator[Call]:
+        widths = (2 * _HEAD, _HEAD // 2) if self.has_heads and not self._has_one_width else ()
+        return (self._with_value_width(call, n).variant("", label=f"{call.label}+values={n}") for n in widths)
 
     def require_inside(self, call: Call) -> None:
         super().require_inside(call)

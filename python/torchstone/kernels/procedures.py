@@ -72,8 +72,12 @@ def sparing_inputs(kernel: Any) -> Any:
     return call
 
 
-def gradients_of(outputs: Any, inputs: Any, incoming: Any, reused: Any = None) -> Any:
-    """A backward pass may overwrite the incoming gradients, and put an input's gradient in its place."""
+def gradients_of(outputs: Any, inputs: Any, incoming: Any, reused: Any = None, spoiled: Any = None) -> Any:
+    """A backward pass may overwrite the incoming gradients, and put an input's gradient in its place.
+
+    It may not overwrite an output, which the caller still has. That fails here, or is listed in `spoiled`.
+    """
+    before = [y.detach().cpu().clone() for y in outputs]
     saved = [x.detach().clone() for x in (*inputs, *incoming)]
     pairs = [(y, seed) for y, seed in zip(outputs, incoming, strict=True) if y.requires_grad]
     found = torch.autograd.grad([y for y, _ in pairs], inputs, [x for _, x in pairs], materialize_grads=True)
@@ -85,6 +89,11 @@ def gradients_of(outputs: Any, inputs: Any, incoming: Any, reused: Any = None) -
             overwrite(x, values)
             if reused is not None:
                 reused.append(number)
+    for y, values in zip(outputs, before, strict=True):
+        if not torch.allclose(y.detach().cpu(), values, rtol=0, atol=0, equal_nan=True):
+            message = f"the backward pass overwrote the forward pass's result, of shape {list(y.shape)}"
+            assert spoiled is not None, message
+            spoiled.append(message)
     return gradients
 
 

@@ -37,6 +37,8 @@ class Subject(ABC):
     is_tiled = False
     #: Whether the last dimension is a head's, which a program takes whole, and which few kernels let vary.
     has_heads = False
+    #: Whether −inf in its first operand is a mask.
+    takes_masks = False
 
     def __init__(self, function: Callable[..., Any], kernel: Kernel, op: Operator) -> None:
         self.function, self.kernel, self.domain, self.op = function, kernel, kernel.domain, op
@@ -61,6 +63,10 @@ class Subject(ABC):
 
     def own_calls(self, axis: Axis, dtype: torch.dtype) -> Iterator[Call]:
         """Those that an operator has for this axis."""
+        return iter(())
+
+    def other_widths(self, call: Call) -> Iterator[Call]:
+        """Attention with values that are wider, or narrower, than its queries."""
         return iter(())
 
     def drawn(self, dtype: torch.dtype, rng: Random, name: str, *, large: bool = False) -> Call | None:

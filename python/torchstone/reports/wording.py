@@ -172,7 +172,8 @@ def lenience(results: Results) -> Iterator[str]:
 
 def known(causes: Sequence[Cause]) -> Iterator[str]:
     if number := sum(len(cause.records) for cause in causes if cause.is_known and not cause.is_missing):
-        yield f"Of the failing cases, the last {number:,} fail as PyTorch's CPU is known to."
+        last = "one fails" if number == 1 else f"{number:,} fail"
+        yield f"Of the failing cases, the last {last} as PyTorch's CPU is known to."
         yield 'A profile with inherit_waivers = "cpu" waives those.'
 
 
