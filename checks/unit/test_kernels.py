@@ -233,7 +233,7 @@ def test_a_table_does_not_repeat_with_the_examples_length():
         return rope(x, *(table[torch.arange(len(table)) % 32] for table in (cos, sin)))
 
     def example():
-        angles = torch.outer(torch.arange(16.0), torch.rand(4)).repeat(1, 2)
+        angles = torch.outer(torch.arange(16.0), 0.5 ** torch.arange(4))
         return torch.randn(2, 3, 16, 8), angles.cos(), angles.sin()
 
     domain = {"dtypes": "float32", "constants": ["cos", "sin"]}
