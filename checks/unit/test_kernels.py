@@ -262,6 +262,42 @@ def test_a_whole_block_of_a_row_is_masked():
         check(online, {"dtypes": "float32", "ranks": 2}, like="softmax")
 
 
+def test_only_a_kernel_that_says_so_may_overwrite_the_incoming_gradient():
+    class Twice(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 2)
+        backward = staticmethod(lambda ctx, dy: dy * 2 if 0 in dy.stride() else dy.mul_(2))
+
+    how = {"reference": lambda x: x + x, "example": (torch.randn(4, 8),)}
+    assert check(lambda x: Twice.apply(x), ROWS | {"in_place": True}, **how).cases[-1].checks > 5
+    with pytest.raises(AssertionError, match="declare in_place"):
+        check(lambda x: Twice.apply(x), **how)
+
+
+def test_a_default_of_the_kernels_own_is_caught():
+    def norm(x, weight, eps=None):
+        eps = 1e-6 if eps is None else eps
+        return F.rms_norm(x.double(), x.shape[-1:], weight.double(), eps).float()
+
+    with pytest.raises(AssertionError, match=r"FAILED \S+/typical:\S+without-eps"):
+        check(norm, like="rms_norm")
+
+
+def test_each_dimension_is_empty_in_turn_and_each_head_size_is_causal():
+    shapes, heads = set(), set()
+
+    def attention(q, k, v, is_causal=False):
+        heads.add((q.shape[-1], is_causal, min(q.shape[-2], k.shape[-2]) > 32))
+        return F.scaled_dot_product_attention(q.double(), k.double(), v.double(), is_causal=is_causal).float()
+
+    domain = {"dtypes": "float32", "finite": True, "no_backward": True}
+    check_kernel(
+        lambda x: shapes.add(x.shape) or x.softmax(-1), like="softmax", domain=ROWS | {"empty": True}
+    )
+    assert {tuple(n == 0 for n in shape) for shape in shapes} >= {(True, False), (False, True)}
+    check_kernel(attention, like=ATTENTION, domain=domain | {"ranks": 4})
+    assert heads >= {(size, True, True) for size in (16, 32, 64, 80, 128)}
+
+
 def narrow(x):
     if x.shape[-1] > 40:
         raise ValueError(f"{x.shape[-1]} is too wide")
@@ -402,13 +438,29 @@ def test_every_call_is_inside_the_domain_and_the_same_each_time(domain, axis):
         assert tensor.is_contiguous() or not domain.contiguous
 
 
+@pytest.mark.parametrize("axis", ["sizes", "layouts", "values"])
+def test_calls_stay_valid_where_sizes_and_flags_depend_on_each_other(axis):
+    def attention(q, k, v, is_causal=False, enable_gqa=False):
+        raise NotImplementedError
+
+    def norm(x, num_groups, weight=None, bias=None):
+        raise NotImplementedError
+
+    for function, like in ((attention, ATTENTION), (norm, "nn.functional.group_norm")):
+        kernel = Kernel("a:b", like, domain=Domain(ranks=(4,)), interpreted=True)
+        is_valid = subject_of(kernel, function).is_valid
+        varied = [x for x in calls_of(function, kernel, axis, 25) if not x.label.startswith(f"{axis}/")]
+        assert len(varied) > 15
+        assert [x.label for x in varied if not is_valid(x)] == []
+
+
 def test_an_interpreted_attention_gets_several_tiles_and_every_stride():
     kernel = Kernel("a:b", ATTENTION, domain=Domain(ranks=(4,)), interpreted=True)
 
     def attention(q, k, v, causal=False):
         raise NotImplementedError
 
-    causal = [x for x in calls_of(attention, kernel, "sizes", 30) if x.kwargs.get("is_causal")]
+    causal = [x for x in calls_of(attention, kernel, "sizes", 36) if x.kwargs.get("is_causal")]
     lengths = {(x.args[0].shape[2], x.args[1].shape[2]) for x in causal}
     assert any(queries == keys > 128 for queries, keys in lengths)
     assert any(queries > keys > 64 for queries, keys in lengths)

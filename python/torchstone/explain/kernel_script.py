@@ -25,7 +25,8 @@ def statements(device: KernelDevice, run: Run, names: source.Names) -> list[str]
     ]
     if inputs:
         outputs = ", ".join(f"tree_leaves(result)[{n}]" for n in run.call.seeded)
-        lines.append(f"result = gradients_of([{outputs}], {names.of(inputs)}, {names.of(seeds)})")
+        rest = f"{names.of(inputs)}, {names.of(seeds)}, in_place={device.subject.domain.in_place}"
+        lines.append(f"result = gradients_of([{outputs}], {rest})")
     if not device.is_guarded:
         return lines
     guarded = ", ".join(map(names.of, device.guarded_inputs(run)))

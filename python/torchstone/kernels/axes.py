@@ -19,7 +19,7 @@ from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.results import COMBINATIONS
 from torchstone.kernels import procedures
 from torchstone.kernels.contents import ACROSS_BLOCKS, KINDS, MASKED, ORDINARY, SMOOTH
-from torchstone.kernels.into_domain import OutsideDomainError, admits_layout, in_layout
+from torchstone.kernels.into_domain import OutsideDomainError, admits_layout, in_layout, resized
 from torchstone.kernels.subject import Subject
 from torchstone.kernels.variations import Change, Variations
 
@@ -147,7 +147,10 @@ class Axes:
 
     def _layouts_of(self, x: Array) -> list[Layout]:
         heads = [layout] if x.ndim == 4 and (layout := composed("order0213", 4)) else []
-        options = [] if self._subject.op.traits.layout_sensitive else [*heads, *_LAYOUTS]
+        # Some of the heads or channels of a larger tensor, and the filled part of a cache.
+        cut = filter(None, [composed(f"half{dim}", x.ndim) for dim in range(1, min(x.ndim - 1, 3))])
+        is_fixed = self._subject.op.traits.layout_sensitive
+        options = [] if is_fixed else [*heads, *_LAYOUTS[:3], *cut, *_LAYOUTS[3:]]
         domain = self._subject.domain
         return [y for y in options if y.suits(x.shape, x.dtype) and admits_layout(domain, x, y)]
 
@@ -176,7 +179,17 @@ class Axes:
                 yield from self._varied(base, Change(scale=scale), 1 / 4)
 
         own = () if self._subject.kernel.example else self._own("typical", "arguments")
-        yield from in_turns(own, self._each_base(others))
+        whole = (x for base in self._bases[1:3] for x in self._varied(base, Change(), 1))
+        yield from in_turns(own, whole, self._each_base(others), self._with_defaults())
+
+    def _with_defaults(self) -> Iterator[Candidate]:
+        """Small values show a default epsilon."""
+        for base, kind in itertools.product(self._bases[:1], ("small", ORDINARY)):
+            for found in self._varied(base, Change(kind=kind), 1 / 8):
+                yield from self._by_default(found.call)
+
+    def _by_default(self, call: Call, only: Sequence[str] = ()) -> list[Candidate]:
+        return [Candidate(x) for made in self._subject.with_defaults(call, only) for x in self._inside(made)]
 
     def _kinds(self, base: Variations, kinds: Sequence[str]) -> Iterator[Candidate]:
         """Each kind in short rows, in long ones, in all operands at once, and in each other operand."""
@@ -242,11 +255,26 @@ class Axes:
                 for call in self._subject.other_widths(found.call):
                     yield from map(Candidate, self._inside(call))
 
+    def _head_sizes(self) -> Iterator[Candidate]:
+        """Each has tiles of its own, so it gets several, with and without a causal mask."""
+        for base in self._bases[:1] if self._subject.has_heads else ():
+            for flags, head in ((1, 128), (1, 64), (0, 128), (1, 80), (1, 16)):
+                sizes = dict.fromkeys(self._spanning(base), 70) | {base.base.operands[0].shape[-1]: head}
+                for found in self._varied(base, Change(sizes, flags=flags), 2 / 3, next(reversed(sizes))):
+                    yield from self._by_default(found.call, ["scale"]) or [found]
+
+    def _empty(self) -> Iterator[Candidate]:
+        for base in self._bases[:3] if self._subject.domain.empty else ():
+            for size in base.families:
+                call = resized(base.base, {size: 0}).variant("", label=f"{base.base.label}+{size}=0")
+                yield from map(Candidate, self._inside(call))
+
     def sizes(self) -> Iterator[Candidate]:
         """Each dimension at 1, at whole blocks, with a tail, and past each usual block."""
         ladders = self._each_base(lambda base: self._ladder(base, _SIZES, 1 / 8))
         squares = self._squares(self._bases[0]) if self._bases and self._subject.is_tiled else ()
-        return in_turns(self._widths(), ladders, ladders, squares, ladders, self._own("sizes"))
+        rare = itertools.chain(self._widths(), self._empty())
+        return in_turns(rare, ladders, self._head_sizes(), ladders, squares, ladders, self._own("sizes"))
 
     def _longest(self, base: Variations) -> Iterator[Candidate]:
         wanted = [(lead, 3075 if self._subject.has_heads else 4099, "positive") for lead in base.leads[:1]]
@@ -387,8 +415,8 @@ AXES: dict[str, tuple[Callable[[Axes], Iterator[Candidate]], int, float]] = {
     "typical": (Axes.typical, 450, 1 / 4),
     "state": (Axes.state, 300, 1 / 3),
     "values": (Axes.values, 1700, 1 / 10),
-    "sizes": (Axes.sizes, 2000, 1 / 12),
-    "layouts": (Axes.layouts, 900, 1 / 10),
+    "sizes": (Axes.sizes, 2300, 1 / 13),
+    "layouts": (Axes.layouts, 1100, 1 / 12),
     "large": (Axes.large, 2400, 1 / 4),
     COMBINATIONS: (Axes.combinations, 800, 1 / 8),
     BACKWARD: (Axes.backward, 1800, 1 / 5.5),

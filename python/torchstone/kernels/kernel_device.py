@@ -31,8 +31,6 @@ class KernelDevice(Device):
         self.calls = 0
         #: Of the latest run: what it wrote where it may not, and whether its forward pass returned.
         self.overrun, self.has_returned = "", False
-        #: The inputs whose memory the latest backward pass used for their gradients.
-        self.reused: list[int] = []
 
     @property
     def is_guarded(self) -> bool:
@@ -71,7 +69,7 @@ class KernelDevice(Device):
             kernel = wrap(kernel)
         args, kwargs, inputs, seeds = self.arguments(run)
         guards = procedures.GuardedAllocations(*self.guarded_inputs(run))
-        self.overrun, self.has_returned, self.reused = "", False, []
+        self.overrun, self.has_returned = "", False
         spoiled: list[str] = []
         for x in inputs:
             x.requires_grad_()
@@ -91,7 +89,7 @@ class KernelDevice(Device):
         outputs = [results[n] for n in run.call.seeded]
         if not any(y.requires_grad for y in outputs):
             raise NoBackwardError
-        return procedures.gradients_of(outputs, inputs, seeds, self.reused, spoiled)
+        return procedures.gradients_of(outputs, inputs, seeds, self.subject.domain.in_place, spoiled)
 
     def takes(self, call: Call) -> bool:
         """Whether the kernel returns."""

@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import msgspec
 import torch
@@ -38,7 +39,7 @@ _MOST_FAILURES, _MOST_REASONS = 4, 3
 _MOST_REFUSALS = 60
 NO_BACKWARD = "the kernel has no backward pass"
 _NO_FORMULA = re.compile(r"no autograd formula|derivative for .* is not implemented|requires grad", re.I)
-_REUSED = "inputs, which the backward pass overwrites with their gradients"
+_IN_PLACE = "; if that is meant, declare in_place in the domain"
 _OTHER_REFUSALS = f"{REFUSED}with other messages"
 
 
@@ -48,7 +49,11 @@ def inspected(
     """A kernel chooses its results' strides."""
     inspection = Inspection(device, run, claims.disclaimed | {Capability.MEMORY_FORMAT}, measure=True)
     overrun = [Mismatch(Symptom.OUTSIDE_VIEW, device.overrun)] if device.overrun else []
-    return inspection, [*inspection.mismatches(answer), *overrun]
+    found = (
+        replace(x, message=x.message + _IN_PLACE) if x.symptom is Symptom.INPUT_CHANGED else x
+        for x in inspection.mismatches(answer)
+    )
+    return inspection, [*found, *overrun]
 
 
 class KernelExpect(Expect):
@@ -80,8 +85,6 @@ class KernelExpect(Expect):
         finally:
             findings.kernel_calls += device.calls - before
         self.answered += 1
-        if device.reused and _REUSED not in findings.left_changed:
-            findings.left_changed.append(_REUSED)
         inspection, mismatches = inspected(device, self.claims, run, reference)
         if isinstance(reference.result, Unverifiable):
             self.unverified(reference.result.reason)

@@ -212,6 +212,12 @@ class LikeOperator(Subject):
         value = call.args[2]
         return self._with(call, {"value": wrapped(value, (*value.shape[:-1], width))})
 
+    def with_defaults(self, call: Call, only: Sequence[str] = ()) -> Iterator[Call]:
+        for key in (x for x in self._binding.taken if x not in self.domain.fixed and x in (only or [x])):
+            default = self._binding.defaults[key]
+            if default is not EMPTY and (made := self._with(call, {key: default})) is not call:
+                yield made.variant("", label=f"{call.label}+without-{key}")
+
     def other_widths(self, call: Call) -> Iterator[Call]:
         widths = (2 * _HEAD, _HEAD // 2) if self.has_heads and not self._has_one_width else ()
         return (self._with_value_width(call, n).variant("", label=f"{call.label}+values={n}") for n in widths)
@@ -269,11 +275,13 @@ class LikeOperator(Subject):
                 continue
             named = self._named(call)
             dim = named["dim"] % max(top_rank(call), 1) if type(named.get("dim")) is int else None
-            structure = tuple((x.ndim, x.dtype) for x in call.operands), dim, repr(named.get("dtype"))
+            words = [repr(named.get(key) or None) for key in ("dtype", "reduction", "enable_gqa")]
+            structure = tuple((x.ndim, x.dtype) for x in call.operands), dim, *words
             if structure not in found or _richness(call) > _richness(found[structure]):
                 found[structure] = call
         ranked = sorted(found.values(), key=lambda x: (top_rank(x) != self._usual_rank, -len(x.operands)))
-        if self.has_heads:  # many kernels take no mask, or none with is_causal
+        if self.has_heads:  # many kernels take no mask, or none with is_causal; and one head costs less
+            ranked.sort(key=lambda x: x.args[0].shape[:-2] != x.args[1].shape[:-2])
             ranked.sort(key=lambda x: (top_rank(x) != self._usual_rank, len(x.operands) > 3))
         firsts = list({top_rank(x): x for x in reversed(ranked)}.values())
         return sorted(ranked, key=lambda x: x not in firsts)[:_MOST_BASES]
@@ -322,7 +330,9 @@ class LikeOperator(Subject):
             if is_varied:
                 return None
             raise
-        if isinstance(answer.result, Raises) or (is_varied and not _agrees_with_double(call, answer)):
+        # Double precision has another default epsilon, and so says nothing.
+        is_checked = is_varied and (self._binding.defaults | self._named(call)).get("eps", 0) is not None
+        if isinstance(answer.result, Raises) or (is_checked and not _agrees_with_double(call, answer)):
             return None
         return for_a_kernel(call, answer)
 

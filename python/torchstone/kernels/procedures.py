@@ -72,23 +72,18 @@ def sparing_inputs(kernel: Any) -> Any:
     return call
 
 
-def gradients_of(outputs: Any, inputs: Any, incoming: Any, reused: Any = None, spoiled: Any = None) -> Any:
-    """A backward pass may overwrite the incoming gradients, and put an input's gradient in its place.
+def gradients_of(outputs: Any, inputs: Any, incoming: Any, in_place: bool, spoiled: Any = None) -> Any:
+    """For a kernel that may work in place, the incoming gradients get their values back.
 
-    It may not overwrite an output, which the caller still has. That fails here, or is listed in `spoiled`.
+    No kernel may overwrite an output, which the caller still has. That fails here, or is listed in `spoiled`.
     """
     before = [y.detach().cpu().clone() for y in outputs]
-    saved = [x.detach().clone() for x in (*inputs, *incoming)]
+    saved = [(x, x.clone()) for x in incoming] if in_place else []
     pairs = [(y, seed) for y, seed in zip(outputs, incoming, strict=True) if y.requires_grad]
     found = torch.autograd.grad([y for y, _ in pairs], inputs, [x for _, x in pairs], materialize_grads=True)
     gradients = tuple(x.clone() for x in found)
-    for number, (x, values) in enumerate(zip((*inputs, *incoming), saved, strict=True)):
-        if number >= len(inputs):
-            overwrite(x, values)
-        elif any(torch._C._is_alias_of(x, gradient) for gradient in found):  # type: ignore[attr-defined]
-            overwrite(x, values)
-            if reused is not None:
-                reused.append(number)
+    for x, values in saved:
+        overwrite(x, values)
     for y, values in zip(outputs, before, strict=True):
         if not torch.allclose(y.detach().cpu(), values, rtol=0, atol=0, equal_nan=True):
             message = f"the backward pass overwrote the forward pass's result, of shape {list(y.shape)}"

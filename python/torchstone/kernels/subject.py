@@ -65,6 +65,10 @@ class Subject(ABC):
         """Those that an operator has for this axis."""
         return iter(())
 
+    def with_defaults(self, call: Call, only: Sequence[str] = ()) -> Iterator[Call]:
+        """With each optional argument, or each of these, left out in turn."""
+        return iter(())
+
     def other_widths(self, call: Call) -> Iterator[Call]:
         """Attention with values that are wider, or narrower, than its queries."""
         return iter(())

@@ -61,7 +61,9 @@ class Variations:
             n for n, x in enumerate(self._contents) if dtypes.is_inexact(x.operand.dtype) and not x.is_kept
         ]
         scalars = list(leaves((base.args, base.kwargs)))
-        self.flags = sum(type(x) is bool for x in scalars)
+        #: Of its booleans, in order, those that can be turned.
+        self._flags = [n for n in range(sum(type(x) is bool for x in scalars)) if self._can_turn(n)]
+        self.flags = len(self._flags)
         self.has_floats = any(type(x) is float and x for x in scalars) and not base.op.traits.fixed_scalars
 
     def _must_be_positive(self, x: Array) -> bool:
@@ -69,6 +71,11 @@ class Variations:
             return False
         negated = self.base.mapped("", lambda y: x.with_values(-x.data) if y is x else y)
         return not self._subject.is_valid(negated, finite=True)
+
+    def _can_turn(self, flag: int) -> bool:
+        count = itertools.count()
+        turned = self.base.mapped("", lambda x: x != (next(count) == flag) if type(x) is bool else x)
+        return self._subject.is_valid(turned)
 
     @cached_property
     def families(self) -> dict[int, tuple[int, ...]]:
@@ -85,7 +92,26 @@ class Variations:
             family = next(filter(self._can_grow, groups), None)
             if family and set(family) not in map(set, found.values()):
                 found[size] = family
-        return found
+        # The heads of queries, which must stay a multiple of those of keys, vary only with them.
+        shared = {n for family in found.values() for n in family[1:]}
+        return {
+            lead: family
+            for lead, family in found.items()
+            if len(family) > 1 or lead not in shared or self._step(family) == 1
+        }
+
+    @cached_property
+    def _steps(self) -> dict[int, int]:
+        return {lead: self._step(family) for lead, family in self.families.items()}
+
+    def _step(self, family: tuple[int, ...]) -> int:
+        """What the first size must stay a multiple of, as channels must of the number of groups."""
+        lead = family[0]
+        least = lead // math.gcd(*family)
+        least *= 2 if any(n in self._even and (n * least // lead) % 2 for n in family) else 1
+        steps = (step for step in range(least, lead, least) if lead % step == 0)
+        valid = (step for step in steps if self._is_valid_at({n: n * (lead + step) // lead for n in family}))
+        return next(valid, max(lead, least))
 
     @cached_property
     def leads(self) -> list[int]:
@@ -102,6 +128,9 @@ class Variations:
         sizes = {n: n * _PROBE for n in family}
         if sum(map(math.prod, self._shapes(sizes))) > _MOST_PROBED:
             sizes = {n: n // 2 for n in family}
+        return self._is_valid_at(sizes)
+
+    def _is_valid_at(self, sizes: Sizes) -> bool:
         try:
             return self._subject.is_valid(self._subject.adapted(self._built("probe", sizes, Change())))
         except OutsideDomainError:
@@ -114,9 +143,7 @@ class Variations:
         """The nearest sizes that keep the proportions, and that the domain admits."""
         found: Sizes = {}
         for lead, family in self.families.items():
-            step = lead // math.gcd(*family)
-            is_halved = any(n in self._even and (n * step // lead) % 2 for n in family)
-            step *= 2 if is_halved else 1
+            step = self._steps[lead]
             size = -(-wanted.get(lead, lead) // step) * step
             places = [place for n, place in self._subject.places(self.base) if n == lead]
             size = nearest_size(self._subject.domain, size, places) or size
@@ -157,13 +184,13 @@ class Variations:
         for n, (contents, shape) in enumerate(zip(self._contents, self._shapes(sizes), strict=True)):
             x = contents.made(shape, change.kind if change.target in (n, None) else ORDINARY, draw)
             made[contents.operand] = in_layout(x, change.layouts.get(n, PLAIN))
-        bits = itertools.count()
+        count, turned = itertools.count(), [n for bit, n in enumerate(self._flags) if change.flags >> bit & 1]
 
         def changed(x: Any) -> Any:
             if isinstance(x, Array):
                 return made[x]
             if type(x) is bool:
-                return x != bool(change.flags >> next(bits) & 1)
+                return x != (next(count) in turned)
             return x * change.scale if type(x) is float and self.has_floats else resized_argument(x, sizes)
 
         return self.base.mapped("", changed).variant("", label=label, layouts={})
