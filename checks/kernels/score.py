@@ -43,12 +43,12 @@ SAMPLES = {
         "add_layer_norm:add_layer_norm": (("reference", "example"), "finite max_size=16384"),
     },
     "triton_sample_3": {
-        "log_softmax:log_softmax": ("log_softmax", "empty"),
+        "log_softmax:log_softmax": ("log_softmax", "empty huge_offsets"),
         "group_norm:group_norm": ("group_norm", "finite"),
         "bmm:bmm": ("bmm", "finite empty"),
         "mean:mean": ("mean", "empty"),
         "attention:attention": ("scaled_dot_product_attention", "finite ranks=4 max_size=128 same_width"),
-        "rotary:rotary": (("reference", "example"), "finite max_size=512 constants=cos,sin"),
+        "rotary:rotary": (("reference", "example"), "finite max_size=512 constants=cos,sin broadcasts"),
     },
 }
 

@@ -298,6 +298,51 @@ def test_each_dimension_is_empty_in_turn_and_each_head_size_is_causal():
     assert heads >= {(size, True, True) for size in (16, 32, 64, 80, 128)}
 
 
+def test_offsets_past_32_bits_are_reached_on_request():
+    def wrapping(x):
+        starts = (torch.arange(len(x)) * x.stride(0)).int() + torch.tensor(x.storage_offset())
+        return softmax(torch.stack([x.as_strided(x.shape[1:], x.stride()[1:], n) for n in starts.tolist()]))
+
+    domain = ROWS | {"no_backward": True}
+    assert check(wrapping, domain, like="softmax").checks > 30
+    assert check(lambda x: softmax(x), domain | {"huge_offsets": True}, like="softmax").checks > 30
+    with pytest.raises(AssertionError, match=r"FAILED \S+/large:\S+far-apart"):
+        check(wrapping, domain | {"huge_offsets": True}, like="softmax")
+
+
+def test_a_size_that_may_outgrow_its_partner_does_and_operands_broadcast_on_request():
+    seen = set()
+
+    def partial_rope(x, cos, sin):
+        width = 2 * cos.shape[-1]
+        return torch.cat([rope(x[..., :width], cos, sin), x[..., width:]], -1)
+
+    def kernel(x, cos, sin):
+        seen.add((x.shape[-1] > 4 * cos.shape[-1], len(cos) < len(sin)))
+        return partial_rope(x, cos, sin)
+
+    domain = {"dtypes": "float32", "no_backward": True, "broadcasts": True}
+    check_kernel(kernel, reference=partial_rope, example=rope_example, domain=domain)
+    assert seen >= {(True, False), (False, True)}
+
+
+@pytest.mark.parametrize("how", ["like", "reference"])
+def test_indices_follow_the_size_that_they_index(how):
+    seen = set()
+
+    def loss(logits, labels):
+        if labels.is_floating_point():
+            raise ValueError("no probabilities")
+        seen.add((logits.shape[1], int(labels.max())))
+        return F.cross_entropy(logits.double(), labels).float()
+
+    example = torch.randn(5, 40), torch.tensor([39, 30, -100, 35, 20])
+    truth = {"like": "cross_entropy"} if how == "like" else {"reference": F.cross_entropy, "example": example}
+    check(loss, ROWS | {"no_backward": True}, **truth)
+    assert any(classes > 1000 and last == classes - 1 for classes, last in seen)
+    assert any(classes < 20 for classes, _ in seen)
+
+
 def narrow(x):
     if x.shape[-1] > 40:
         raise ValueError(f"{x.shape[-1]} is too wide")

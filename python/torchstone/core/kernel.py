@@ -47,6 +47,7 @@ class Domain(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fie
     broadcasts: bool = False
     mixed_dtypes: bool = False
     empty: bool = False
+    huge_offsets: bool = False
 
     def words(self) -> list[str]:
         """What `parse_domain` reads."""

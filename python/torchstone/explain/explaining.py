@@ -37,6 +37,7 @@ _PROCEDURES: dict[object, str] = {
     procedures.after_other_data: "after a call with other values in the same tensors",
     procedures.after_other_scalars: "after a call with other scalars",
     procedures.before_other_data: "followed by a call with other tensors",
+    procedures.far_apart: "with rows that span over 2^31 elements",
 }
 
 

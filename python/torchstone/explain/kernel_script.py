@@ -34,7 +34,8 @@ def statements(device: KernelDevice, run: Run, names: source.Names) -> list[str]
 
 
 def before_imports(device: KernelDevice) -> Iterator[str]:
-    yield from ("import os", "import sys", "from pkgutil import resolve_name", "from typing import Any", "")
+    yield from ("import mmap", "import os", "import sys", "import tempfile")
+    yield from ("from pkgutil import resolve_name", "from typing import Any", "")
     yield "sys.path.append(os.getcwd())"
     if device.subject.kernel.interpreted:
         yield 'os.environ.setdefault("TRITON_INTERPRET", "1")'

@@ -151,11 +151,13 @@ class Shrinker:
         flat = len({x.shape for x in call.operands}) == 1 and call.operands[0].ndim > 1
         if flat and call.op.traits.elementwise and all(call.layout_of(x) is PLAIN for x in call.operands):
             self._trials.other_arguments(_holding(call, lambda x: x.data.reshape(-1)))
+        needed: set[int] = set()
         for size in sorted({n for x in self._call.operands for n in x.shape if n > 1}, reverse=True):
-            if any(size in x.shape for x in self._call.operands):
-                yield from self._size(size)
+            # One that has shrunk to this size would shrink along, and its limit be laid to another dimension.
+            if size not in needed and any(size in x.shape for x in self._call.operands):
+                yield from self._size(size, needed)
 
-    def _size(self, size: int) -> Iterator[str]:
+    def _size(self, size: int, needed: set[int]) -> Iterator[str]:
         call = self._call
         dims = [
             (position, dim)
@@ -184,6 +186,7 @@ class Shrinker:
                 passing = least_failing(half, count, lambda n, start=start: window(start, n))  # type: ignore[misc]
                 position, dim = dims[0]
                 if (count := self._call.operands[position].shape[dim]) > 2:
+                    needed.add(count)
                     has_several = call.operands[position].ndim > 1
                     where = f" along dimension {dim} of {_name(call, position)}" if has_several else ""
                     yield f"from {count:,} elements{where}; {passing:,} pass"

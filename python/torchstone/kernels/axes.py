@@ -2,7 +2,7 @@
 
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, TypeVar
@@ -19,7 +19,7 @@ from torchstone.core.layouts import PLAIN, Layout
 from torchstone.core.results import COMBINATIONS
 from torchstone.kernels import procedures
 from torchstone.kernels.contents import ACROSS_BLOCKS, KINDS, MASKED, ORDINARY, SMOOTH
-from torchstone.kernels.into_domain import OutsideDomainError, admits_layout, in_layout, resized
+from torchstone.kernels.into_domain import OutsideDomainError, admits_layout, in_layout, resized, wrapped
 from torchstone.kernels.subject import Subject
 from torchstone.kernels.variations import Change, Variations
 
@@ -87,6 +87,10 @@ def in_turns(*sources: Iterable[_T]) -> Iterator[_T]:
 
 def _any_of(options: Sequence[_T], rng: Random) -> _T:
     return options[index_below(len(options), rng)]
+
+
+def _with_operands(call: Call, new: Mapping[Array, Array]) -> Call:
+    return call.mapped("", lambda x: new.get(x, x) if isinstance(x, Array) else x)
 
 
 def _features(call: Call) -> set[object]:
@@ -269,12 +273,24 @@ class Axes:
                 call = resized(base.base, {size: 0}).variant("", label=f"{base.base.label}+{size}=0")
                 yield from map(Candidate, self._inside(call))
 
+    def _broadcast(self) -> Iterator[Candidate]:
+        """Each dimension of each operand at 1. An operator's own calls have these already."""
+        is_wanted = self._subject.domain.broadcasts and self._subject.kernel.example
+        for base in self._bases[:1] if is_wanted else ():
+            for found in self._varied(base, Change(), 1 / 8):
+                for n, x in enumerate(found.call.operands):
+                    for dim in (d for d in range(x.ndim) if x.shape[d] > 1):
+                        cut = {x: wrapped(x, (*x.shape[:dim], 1, *x.shape[dim + 1 :]))}
+                        call = _with_operands(found.call, cut)
+                        yield from map(Candidate, self._inside(call.variant(f"{n}=broadcast{dim}")))
+
     def sizes(self) -> Iterator[Candidate]:
         """Each dimension at 1, at whole blocks, with a tail, and past each usual block."""
         ladders = self._each_base(lambda base: self._ladder(base, _SIZES, 1 / 8))
         squares = self._squares(self._bases[0]) if self._bases and self._subject.is_tiled else ()
         rare = itertools.chain(self._widths(), self._empty())
-        return in_turns(rare, ladders, self._head_sizes(), ladders, squares, ladders, self._own("sizes"))
+        yield from self._broadcast()
+        yield from in_turns(rare, ladders, self._head_sizes(), ladders, squares, ladders, self._own("sizes"))
 
     def _longest(self, base: Variations) -> Iterator[Candidate]:
         wanted = [(lead, 3075 if self._subject.has_heads else 4099, "positive") for lead in base.leads[:1]]
@@ -300,8 +316,18 @@ class Axes:
                 yield from self._varied(base, Change(self._blocks(base) | {lead: size}), 1 / 2, lead)
         yield from self._varied(base, Change(dict.fromkeys(base.leads[:3], 2115)), 1 / 2)
 
+    def _far_apart(self) -> Iterator[Candidate]:
+        """Offsets that 32 bits do not hold, in each dimension that can be long but the last."""
+        domain = self._subject.domain
+        for base in self._bases[:2] if domain.huge_offsets and not domain.contiguous else ():
+            for lead in base.leads[1:4] if base.free else ():
+                sizes = dict.fromkeys(base.leads[1:], 2) | {lead: 3}
+                for found in self._varied(base, Change(sizes), 1 / 4, lead, "far-apart"):
+                    yield Candidate(found.call.variant("", procedure=procedures.far_apart))
+
     def large(self) -> Iterator[Candidate]:
         """Dimensions longer than any block or grid, sums of many like terms, and the sizes of models."""
+        yield from self._far_apart()
         for base in self._bases[:1]:
             longest = [self._longest(base)] * (1 if self._subject.is_tiled else 3)
             yield from in_turns(*longest, self._broadest(base))
@@ -349,8 +375,7 @@ class Axes:
                 for x in movable
             }
             if self._subject.cost(call) <= self._limit:
-                laid_out = call.mapped("", lambda x, new=chosen: new.get(x, x) if isinstance(x, Array) else x)  # type: ignore[misc]
-                yield Candidate(laid_out, is_varied=False)
+                yield Candidate(_with_operands(call, chosen), is_varied=False)
 
     def drawn(self, name: str, kinds: Sequence[str] = tuple(KINDS)) -> Iterator[Candidate]:
         """At most one call, which depends on its name alone."""

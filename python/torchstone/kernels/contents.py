@@ -72,6 +72,8 @@ class Contents:
     #: Its values are only repeated: it is a table, a mask or a declared constant.
     is_kept: bool
     is_positive: bool = False
+    #: The size of the dimension that its integers index, if they do.
+    indexes: int = 0
 
     @property
     def repeats_halves(self) -> bool:
@@ -116,6 +118,19 @@ class Contents:
         elif self.repeats_pairs:
             data = np.take(data, np.arange(shape[-1]) // 2 * 2, -1)
         return holding(x, np.asarray(data))
+
+    def within(self, made: Array, count: int, draw: Draw) -> Array:
+        """Indices into `count` places. Every other one is new, and the first is the last place.
+
+        The others may be those to ignore, and a negative one always stays.
+        """
+        old = np.where(made.data < 0, made.data, made.data % count)
+        if self.is_kept or self.is_positions:
+            return made.with_values(old)
+        new = draw.integers(made.shape, torch.int64, 0, count - 1).data.copy()
+        new.flat[:1] = count - 1
+        is_new = (np.arange(made.size).reshape(made.shape) % 2 == 0) & (old >= 0)
+        return made.with_values(np.where(is_new, new, old))
 
 
 def _is_integer(x: Array) -> bool:

@@ -75,6 +75,7 @@ class LikeOperator(Subject):
     def __init__(self, function: Callable[..., Any], kernel: Kernel, op: Operator) -> None:
         super().__init__(function, kernel, op)
         self.is_tiled, self.has_heads = op.name in _PRODUCTS, op.name == ATTENTION
+        self.has_channels = op.name.endswith(("group_norm", "batch_norm", "instance_norm"))
         self.takes_masks = op.name in ("softmax", "log_softmax", "logsumexp") and not self.domain.finite
         supported = op.dtypes("cpu") or op.dtypes("cuda")
         dtype = torch.float32 if torch.float32 in supported else supported[0]
@@ -295,7 +296,7 @@ class LikeOperator(Subject):
 
     @property
     def _usual_rank(self) -> int:
-        return 4 if self.op.name == ATTENTION else 2
+        return 4 if self.has_heads or self.has_channels or self.op.name.endswith("2d") else 2
 
     def _with_flags(self, call: Call) -> Call:
         """Spelled out, they can be turned."""

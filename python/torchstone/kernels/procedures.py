@@ -1,5 +1,7 @@
-"""The ways in which a kernel is called. Scripts hold copies of these, so they use nothing but torch."""
+"""The ways in which a kernel is called. Scripts hold copies of these, so they use no Torchstone."""
 
+import mmap
+import tempfile
 from typing import Any
 
 import torch
@@ -52,6 +54,33 @@ def before_other_data(kernel: Any) -> Any:
         result = kernel(*args, **kwargs)
         kernel(*other_args, **other_kwargs)
         return result
+
+    return call
+
+
+def far_apart(kernel: Any) -> Any:
+    """Calls the kernel on views whose rows span over 2^31 elements. An offset that wraps finds zeros."""
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        first = floats_in((args, kwargs))[0]
+        size = (2**32 + 2**26) * first.element_size()
+        if first.is_cpu:  # only the pages that are touched take memory
+            with tempfile.TemporaryFile() as file:
+                file.truncate(size)
+                storage = torch.frombuffer(
+                    mmap.mmap(file.fileno(), size), dtype=torch.uint8
+                ).untyped_storage()
+        else:
+            storage = torch.zeros(size, dtype=torch.uint8, device=first.device).untyped_storage()
+        moved, offset = {}, 2**31
+        for x in floats_in((args, kwargs)):
+            if x.dtype == first.dtype and (dims := [d for d in range(x.ndim - 1) if x.shape[d] > 2]):
+                strides = list(x.contiguous().stride())
+                strides[dims[0]] = (2**25 // (x.shape[dims[0]] - 1) + 1) * 64
+                moved[id(x)] = x.new_empty(0).set_(storage, offset, x.shape, strides).copy_(x)
+                offset += (x.numel() // 64 + 1) * 64
+        args, kwargs = tree_map_only(torch.Tensor, lambda x: moved.get(id(x), x), (args, kwargs))
+        return kernel(*args, **kwargs)
 
     return call
 

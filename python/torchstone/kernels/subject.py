@@ -37,6 +37,8 @@ class Subject(ABC):
     is_tiled = False
     #: Whether the last dimension is a head's, which a program takes whole, and which few kernels let vary.
     has_heads = False
+    #: Whether a program takes a channel of a sample, as in `group_norm`.
+    has_channels = False
     #: Whether −inf in its first operand is a mask.
     takes_masks = False
 
@@ -142,6 +144,8 @@ class Subject(ABC):
         others = others or ([first] if self.has_heads else [])
         row = self.row_dim(call) % len(first) if shapes and first is shapes[0] else len(first) - 1
         programs = float(math.prod(n for dim, n in enumerate(first) if dim != row))
+        if self.has_channels:
+            programs = float(math.prod(first[:2]))
         if self.is_tiled and others:
             rows, inner, columns = (-(-n // _TILE) for n in (*first[-2:], _outer(first, others[0])))
             programs = 1.5 * math.prod(first[:-2]) * rows * (2 if self.has_heads else max(inner, 2)) * columns

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.draw import Draw
@@ -53,6 +54,8 @@ class Variations:
         for n, contents in enumerate(self._contents):
             if dtypes.is_inexact(contents.operand.dtype) and not contents.is_kept:
                 self._contents[n] = replace(contents, is_positive=self._must_be_positive(contents.operand))
+            elif contents.operand.dtype in (torch.int32, torch.int64) and not contents.is_offsets:
+                self._contents[n] = replace(contents, indexes=self._indexed_size(contents.operand))
         self._even = subject.even_sizes() | {
             x.operand.shape[-1] for x in self._contents if x.repeats_halves or x.repeats_pairs
         }
@@ -71,6 +74,16 @@ class Variations:
             return False
         negated = self.base.mapped("", lambda y: x.with_values(-x.data) if y is x else y)
         return not self._subject.is_valid(negated, finite=True)
+
+    def _indexed_size(self, x: Array) -> int:
+        """The size of another operand's dimension, if `x` may hold any less but not that. Otherwise 0."""
+
+        def may_hold(value: int) -> bool:
+            full = x.with_values(np.full(x.shape, value))
+            return self._subject.is_valid(self.base.mapped("", lambda y: full if y is x else y))
+
+        sizes = {n for y in self.base.operands if y is not x for n in y.shape if n > x.data.max(initial=0)}
+        return next((n for n in sorted(sizes) if may_hold(n - 1) and not may_hold(n)), 0)
 
     def _can_turn(self, flag: int) -> bool:
         count = itertools.count()
@@ -93,12 +106,8 @@ class Variations:
             if family and set(family) not in map(set, found.values()):
                 found[size] = family
         # The heads of queries, which must stay a multiple of those of keys, vary only with them.
-        shared = {n for family in found.values() for n in family[1:]}
-        return {
-            lead: family
-            for lead, family in found.items()
-            if len(family) > 1 or lead not in shared or self._step(family) == 1
-        }
+        pairs = {(n, lead) for lead, family in found.items() for n in family[1:]}
+        return {lead: x for lead, x in found.items() if len(x) > 1 or (lead, self._step(x)) not in pairs}
 
     @cached_property
     def _steps(self) -> dict[int, int]:
@@ -142,14 +151,18 @@ class Variations:
     def _resolved(self, wanted: Mapping[int, int]) -> Sizes:
         """The nearest sizes that keep the proportions, and that the domain admits."""
         found: Sizes = {}
+        #: How far a size outgrows its proportion, as a head does the part of it that is rotated.
+        beyond: Sizes = {}
         for lead, family in self.families.items():
             step = self._steps[lead]
             size = -(-wanted.get(lead, lead) // step) * step
             places = [place for n, place in self._subject.places(self.base) if n == lead]
             size = nearest_size(self._subject.domain, size, places) or size
-            if size != lead:
+            if len(family) == 1 and any(lead in other[1:] for other in self.families.values()):
+                beyond[lead] = max(size - lead, 0)
+            elif size != lead:
                 found |= {n: max(n * size // lead, 1) for n in family}
-        return found
+        return found | {lead: found.get(lead, lead) + more for lead, more in beyond.items() if more}
 
     def _cost(self, wanted: Mapping[int, int]) -> float:
         return self._subject.cost(self.base, self._shapes(self._resolved(wanted)))
@@ -183,6 +196,8 @@ class Variations:
         draw, made = Draw(f"{self.base.op}/{label}"), {}
         for n, (contents, shape) in enumerate(zip(self._contents, self._shapes(sizes), strict=True)):
             x = contents.made(shape, change.kind if change.target in (n, None) else ORDINARY, draw)
+            if contents.indexes:
+                x = contents.within(x, sizes.get(contents.indexes, contents.indexes), draw)
             made[contents.operand] = in_layout(x, change.layouts.get(n, PLAIN))
         count, turned = itertools.count(), [n for bit, n in enumerate(self._flags) if change.flags >> bit & 1]
 

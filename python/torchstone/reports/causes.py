@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from torchstone.core.kernel import KERNEL
 from torchstone.core.results import FOREIGN_SUITES, Record, Results
 from torchstone.core.used_by_models import MODEL_OPERATORS
 from torchstone.core.vocabulary import Symptom
@@ -124,7 +125,8 @@ def _plainness(record: Record) -> tuple[object, ...]:
         return severity.of_record(record), True, record.id
     own = (_kernel(record) or "").endswith(f"::{(record.op or '').rpartition('.')[2]}")
     unusual = record.dtype != "float32", not record.id.endswith(("/typical", "/backward"))
-    plain = not found.script, not own, record.suite != "ops", len(found.conditions), unusual
+    is_derived = record.suite not in ("ops", KERNEL) or record.id.endswith("/backward")
+    plain = not found.script, not own, is_derived, len(found.conditions), unusual
     return severity.of_record(record), False, plain, len(found.call), record.id
 
 
