@@ -1,88 +1,41 @@
 """The calls of each case of a kernel, the most telling first. A case makes as many as its budget allows."""
 
 import itertools
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from random import Random
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.covering import index_below
-from torchstone.catalogue.family import Axis
 from torchstone.core import dtypes, ids, layouts
-from torchstone.core.arrays import Array, leaves
-from torchstone.core.composed_layouts import composed
-from torchstone.core.layouts import PLAIN, Layout
+from torchstone.core.arrays import Array
+from torchstone.core.layouts import PLAIN
 from torchstone.core.results import COMBINATIONS
 from torchstone.kernels import procedures
+from torchstone.kernels.candidates import BLOCKS, Candidate, Candidates, in_turns
 from torchstone.kernels.contents import ACROSS_BLOCKS, KINDS, MASKED, ORDINARY, SMOOTH
-from torchstone.kernels.into_domain import OutsideDomainError, admits_layout, in_layout, resized, wrapped
-from torchstone.kernels.subject import Subject
+from torchstone.kernels.into_domain import in_layout, resized, wrapped
 from torchstone.kernels.variations import Change, Variations
 
 _T = TypeVar("_T")
 BACKWARD = "backward"
 #: Tails, whole blocks, and sizes just past the usual blocks.
 _SIZES = (
-    33,
-    129,
-    1,
-    64,
-    300,
-    1025,
-    17,
-    128,
-    2,
-    100,
-    256,
-    513,
-    65,
-    16,
-    1024,
-    3,
-    31,
-    257,
-    32,
-    781,
-    200,
-    7,
-    512,
-)
+    33, 129, 1, 64, 300, 1025, 17, 128, 2, 100, 256, 513, 65, 16, 1024, 3, 31, 257, 32, 781, 200, 7, 512,
+)  # fmt: skip
 _LARGE_SIZES = (4099, 2049, 16_387, 65_539, 8193, 4096, 32_771, 131_075, 2**20 + 3, 2**22 + 1, 2**24 + 3)
 _HEADS = (16, 32, 64, 128, 80)
 _BACKWARD_SIZES = tuple(dict.fromkeys((33, 4099, 129, 1, 300, *_SIZES)))
-#: Several blocks of any usual size, and a tail.
-_BLOCKS = (70, 45, 133, 37)
 #: With a tail; past the usual tiles; and past the usual blocks of a row.
 _SHORT, _MIDDLING, _LONG = 37, 150, 2100
 #: A size, and by how much another exceeds it.
 _SQUARES = ((133, 0), (64, 0), (70, 63), (160, -90), (40, 0), (128, 0), (65, 1))
-_LAYOUTS = (
-    layouts.TRANSPOSED, layouts.SLICED, layouts.STRIDED, layouts.MISALIGNED, layouts.BROADCAST,
-    layouts.PERMUTED, layouts.OFFSET, layouts.CHANNELS_LAST,
-)  # fmt: skip
 _SCALES = (64, 2**-4, 1 - 2**-10)
 #: How many calls are drawn at most. A kernel that refuses most of them still gets some.
 _MOST_DRAWN = 4000
-
-
-@dataclass(frozen=True)
-class Candidate:
-    call: Call
-    #: Whether its values are new, and not those of the operator's family.
-    is_varied: bool = True
-    #: For a backward pass, the layout of the incoming gradients.
-    incoming: Layout | None = None
-    #: The one input that needs a gradient, counted among those that can have one.
-    only: int | None = None
-
-
-def in_turns(*sources: Iterable[_T]) -> Iterator[_T]:
-    gap: Any = object()
-    return (x for turn in itertools.zip_longest(*sources, fillvalue=gap) for x in turn if x is not gap)
 
 
 def _any_of(options: Sequence[_T], rng: Random) -> _T:
@@ -93,81 +46,7 @@ def _with_operands(call: Call, new: Mapping[Array, Array]) -> Call:
     return call.mapped("", lambda x: new.get(x, x) if isinstance(x, Array) else x)
 
 
-def _features(call: Call) -> set[object]:
-    found: set[object] = {word.strip("0123456789x") for word in call.label.split("+")}
-    for n, x in enumerate(call.operands[:4]):
-        found |= {(n, x.layout.name), (n, x.ndim)}
-        found |= {(n, dim, size.bit_length(), size % 16 == 0) for dim, size in enumerate(x.shape[::-1])}
-    return found | {repr(x) for x in leaves((call.args, call.kwargs)) if not isinstance(x, Array)}
-
-
-class Axes:
-    """`limit` is the most that one call may cost. `note` is told why one was left out."""
-
-    def __init__(
-        self, subject: Subject, dtype: torch.dtype, limit: float, note: Callable[[str], None]
-    ) -> None:
-        self._subject, self._dtype, self._limit, self._note = subject, dtype, limit, note
-        self._bases = [Variations(subject, base) for base in subject.bases(dtype)]
-
-    def _inside(self, call: Call | None) -> Iterator[Call]:
-        try:
-            yield from [self._subject.fitted(call)] if call else []
-        except OutsideDomainError as error:
-            self._note(str(error))
-
-    def _own(self, *axes: Axis) -> Iterator[Candidate]:
-        """The operator's calls. Next comes the one that has the most that is new, for its cost."""
-        calls = [
-            call.variant("", label=f"{axis}/{call.label}")
-            for axis in axes
-            for given in self._subject.own_calls(axis, self._dtype)
-            if sum(x.size for x in given.operands) < 2048 * self._limit
-            for call in self._inside(given)
-        ]
-        waiting = [(x, _features(x), cost) for x in calls if (cost := self._subject.cost(x)) <= self._limit]
-        seen = Counter[object]()
-        while waiting:
-            scores = [sum(4.0 ** -min(seen[x], 16) for x in found) / cost**0.5 for _, found, cost in waiting]
-            call, found, _ = waiting.pop(scores.index(max(scores)))
-            seen.update(found)
-            yield Candidate(call, is_varied=False)
-
-    def _varied(
-        self, base: Variations, change: Change, share: float, held: int | None = None, suffix: str = ""
-    ) -> Iterator[Candidate]:
-        """With sizes cut until it costs this share of the limit, or else as little more as it can."""
-        limits = sorted({self._limit * min(share * 1.5**n, 1) for n in range(8)} | {self._limit})
-        has_strides = change.layouts or not change.sizes  # a dimension of size 1 has none
-        for smallest, limit in itertools.product((2, 1) if has_strides else (1,), limits):
-            if (sizes := base.affordable(change.sizes, limit, held, smallest=smallest)) is not None:
-                yield from map(Candidate, self._inside(base.call(replace(change, sizes=sizes), suffix)))
-                return
-
-    def _each_base(self, generate: Callable[[Variations], Iterable[Candidate]]) -> Iterator[Candidate]:
-        """The first has two turns in three."""
-        first, *others = [iter(generate(base)) for base in self._bases] or [iter(())]
-        return in_turns(first, first, in_turns(*others))
-
-    def _layouts_of(self, x: Array) -> list[Layout]:
-        heads = [layout] if x.ndim == 4 and (layout := composed("order0213", 4)) else []
-        # Some of the heads or channels of a larger tensor, and the filled part of a cache.
-        cut = filter(None, [composed(f"half{dim}", x.ndim) for dim in range(1, min(x.ndim - 1, 3))])
-        is_fixed = self._subject.op.traits.layout_sensitive
-        options = [] if is_fixed else [*heads, *_LAYOUTS[:3], *cut, *_LAYOUTS[3:]]
-        domain = self._subject.domain
-        return [y for y in options if y.suits(x.shape, x.dtype) and admits_layout(domain, x, y)]
-
-    def _spanning(self, base: Variations) -> list[int]:
-        """The innermost dimensions, which a kernel cuts into blocks."""
-        if self._subject.has_heads:
-            lengths = [n for x in base.base.operands[:2] for n in x.shape[-2:-1]]
-            return [lead for lead in base.leads if lead in lengths] or base.leads[:1]
-        return base.leads[: 3 if self._subject.is_tiled else 2]
-
-    def _blocks(self, base: Variations, turn: int = 0) -> dict[int, int]:
-        return {lead: _BLOCKS[(n + turn) % len(_BLOCKS)] for n, lead in enumerate(self._spanning(base))}
-
+class Axes(Candidates):
     def typical(self) -> Iterator[Candidate]:
         """The example or the operator's typical calls, and each scalar and flag at another value."""
         if self._subject.kernel.example:
@@ -240,7 +119,7 @@ class Axes:
                     kind = (ORDINARY, "positive", "rising")[number % 3] if size > 1000 else ORDINARY
                     change = Change({lead: size}, kind, None if kind == "positive" else 0, flags=number)
                     yield from self._varied(base, change, share, lead)
-            if number < len(_BLOCKS) and size < 2000:
+            if number < len(BLOCKS) and size < 2000:
                 yield from self._varied(
                     base, Change(self._blocks(base, number), flags=number + 1), min(8 * share, 1)
                 )

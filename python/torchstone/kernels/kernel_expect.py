@@ -22,7 +22,8 @@ from torchstone.device.device import Run
 from torchstone.judge.expect import Expect
 from torchstone.judge.inspection import Inspection
 from torchstone.kernels import refusals
-from torchstone.kernels.axes import AXES, BACKWARD, Axes, Candidate
+from torchstone.kernels.axes import AXES, BACKWARD, Axes
+from torchstone.kernels.candidates import Candidate
 from torchstone.kernels.into_domain import OutsideDomainError
 from torchstone.kernels.kernel_device import KernelDevice, NoBackwardError
 from torchstone.kernels.like_reference import LikeReference
