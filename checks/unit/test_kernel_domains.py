@@ -104,11 +104,12 @@ def test_an_interpreted_attention_gets_several_tiles_and_every_stride():
     def attention(q, k, v, causal=False):
         raise NotImplementedError
 
-    causal = [x for x in calls_of(attention, kernel, "sizes", 36) if x.kwargs.get("is_causal")]
+    causal = [x for x in calls_of(attention, kernel, "sizes", 40) if x.kwargs.get("is_causal")]
     lengths = {(x.args[0].shape[2], x.args[1].shape[2]) for x in causal}
     assert any(queries == keys > 128 for queries, keys in lengths)
     assert any(queries > keys > 64 for queries, keys in lengths)
     assert any(keys > queries > 64 for queries, keys in lengths)
+    assert any(keys > queries == 1 for queries, keys in lengths)
     varied = [x for x in calls_of(attention, kernel, "layouts", 16) if "=" in x.label.rpartition("+")[2]]
     assert len(varied) > 6
     assert all(min(x.args[0].shape) > 1 for x in varied)

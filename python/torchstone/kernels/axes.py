@@ -119,6 +119,8 @@ class Axes(Candidates):
                     kind = (ORDINARY, "positive", "rising")[number % 3] if size > 1000 else ORDINARY
                     change = Change({lead: size}, kind, None if kind == "positive" else 0, flags=number)
                     yield from self._varied(base, change, share, lead)
+                    if size == 1 and self._subject.has_heads and lead in self._spanning(base):  # decoding
+                        yield from self._varied(base, replace(change, flags=number ^ 1), share, lead)
             if number < len(BLOCKS) and size < 2000:
                 yield from self._varied(
                     base, Change(self._blocks(base, number), flags=number + 1), min(8 * share, 1)
