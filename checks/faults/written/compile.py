@@ -4,6 +4,7 @@ import torch
 
 from faults.effects import from_start
 from faults.kit import *
+from faults.miscompiling import spoiling, with_compile, wraps
 from faults.registry import spoils
 
 aten = torch.ops.aten
@@ -11,17 +12,7 @@ aten = torch.ops.aten
 
 def fault(name, change, witness, hint):
     """`change` gets the compiler's module, and `witness` a `compile`."""
-
-    def spoil():
-        from torchstone.sim import compiler
-
-        change(compiler)
-
-    def afresh():
-        torch.compiler.reset()
-        return witness(lambda function, **options: torch.compile(function, backend="sim", **options))
-
-    spoils("compiler", "compile", name, spoil, afresh, "own", hint)
+    spoils("compiler", "compile", name, spoiling(change), with_compile(witness), "own", hint)
 
 
 def sets(name, value):
@@ -37,16 +28,6 @@ def rewrites(target, replacement):
                 node.target = replacement
 
         compiler.PASSES.insert(0, apply)
-
-    return change
-
-
-def wraps(make):
-    """`make(function, module)` gives what runs in the place of each compiled graph."""
-
-    def change(compiler):
-        original = compiler.lower
-        compiler.lower = lambda module, examples: make(original(module, examples), module)
 
     return change
 

@@ -108,13 +108,14 @@ def lower(module: GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
     return module.forward
 
 
-def register() -> None:
-    def boxed(module: GraphModule, examples: Sequence[Any]) -> Any:
-        return make_boxed_func(lower(module, examples))
-
-    backend = aot_autograd(
-        fw_compiler=boxed,
+def compile_module(module: GraphModule, examples: Sequence[Any]) -> Any:
+    """`module` is Dynamo's."""
+    return aot_autograd(
+        fw_compiler=lambda graph, inputs: make_boxed_func(lower(graph, inputs)),
         partition_fn=min_cut_rematerialization_partition,
         keep_inference_input_mutations=True,
-    )
-    torch._dynamo.register_backend(lambda module, examples: backend(module, examples), name="sim")
+    )(module, examples)
+
+
+def register() -> None:
+    torch._dynamo.register_backend(lambda module, examples: compile_module(module, examples), name="sim")
