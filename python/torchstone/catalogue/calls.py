@@ -102,7 +102,7 @@ class Call:
     derived_from: "tuple[str, Call] | None" = None
     #: The positions, among that call's operands, of those that it is taken by.
     differentiated: tuple[int, ...] = ()
-    #: For a user's kernel: the positions of the results that get an incoming gradient.
+    #: For a derivative: the positions of the results that get an incoming gradient.
     seeded: tuple[int, ...] = ()
     #: For a user's kernel: what in `kernels.procedures` surrounds this call with others.
     procedure: Callable[[Any], Any] | None = None

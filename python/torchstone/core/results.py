@@ -22,6 +22,12 @@ EXTRA, UPSTREAM = FOREIGN_SUITES = ("extra", "upstream")
 MODELS = "models"
 #: The axis whose calls are drawn from the operators' spaces, by `--explore` too.
 COMBINATIONS = "combinations"
+#: The suite of compiled calls and programs.
+COMPILE = "compile"
+#: The axes of generated programs, of which `--explore` draws more.
+PROGRAM, PROGRAMS = "program", "programs"
+#: How the ids of the cases end to which `--explore` adds subcases.
+EXPLORED = tuple(f"/{axis}" for axis in (COMBINATIONS, PROGRAM, PROGRAMS))
 #: How the reason in `Record.unverified` begins if a fallback to the CPU could have gone unseen.
 UNWATCHED = "not watched for a fallback to the CPU: "
 #: The fact of the environment that names the settings which the backend changed as it loaded.
@@ -130,7 +136,7 @@ class Record(msgspec.Struct, omit_defaults=True):
     def reruns(self) -> list[str]:
         """The ids that show its failures again. The case by itself lacks the subcases of `--explore`."""
         names = dict.fromkeys(failure.subcase for failure in self.failures if failure.subcase)
-        is_drawn = self.id.endswith(f"/{COMBINATIONS}") and any("+data=" in f"+{name}" for name in names)
+        is_drawn = self.id.endswith(EXPLORED) and any("+data=" in f"+{name}" for name in names)
         return [f"{self.id}:{name}" for name in names] if is_drawn else [self.id]
 
     @property

@@ -84,6 +84,8 @@ class Capability(StrEnum):
     FLOAT8 = "float8"
     COMPILE = "compile"
     COMPILER = "compiler"
+    DYNAMIC_SHAPES = "dynamic_shapes"
+    CUSTOM_OPERATORS = "custom_operators"
     WORKLOADS = "workloads"
     COLLECTIVES = "collectives"
 

@@ -88,7 +88,7 @@ class Assertions:
         free = {Capability.MEMORY_FORMAT} if self._is_kernel else set()
         self._inspection = Inspection(device, self._run, claims.disclaimed | free)
 
-    def lines(self) -> list[str]:
+    def lines(self, *, compare_with_cpu: bool = True) -> list[str]:
         run, expected = self._run, self._witness.reference
         found, result = [], run.result
         if run.targets:
@@ -108,7 +108,7 @@ class Assertions:
             placed = run.operands[operand]
             checks += self._tree(self._variables[id(placed)], placed.tensor, want, is_operand=True)
         checks += self._memory() if run.call.repeats == 1 else ()
-        if not checks and not before and not (self._is_kernel and run.call.derived_from):
+        if compare_with_cpu and not checks and not before and not (self._is_kernel and run.call.derived_from):
             checks = list(self._as_on_the_cpu(result))
         return found + checks[:_MOST_LINES]
 

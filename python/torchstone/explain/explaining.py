@@ -68,7 +68,7 @@ class Explaining(Expect):
         assert job.explain is not None
         self._failure: Failure = job.explain
         self._subject = device.subject if isinstance(device, KernelDevice) else None
-        self._imports, self._earlier = imports, deque[Call](maxlen=4)
+        self.imports, self._earlier = imports, deque[Call](maxlen=4)
         #: The first small call with other arguments that passed when the case was judged.
         self._sound: tuple[Call, Reference] | None = None
         self._transcribed: list[str | None] = []
@@ -80,7 +80,7 @@ class Explaining(Expect):
         self._note(ids.label(name))
 
     def _note(self, name: str) -> None:
-        if self._job.only is None or any(ids.glob_matches(glob, name) for glob in self._job.only):
+        if self.selects(name):
             self.findings.ran.append(name)
 
     def _call(self, call: Call, reference: Reference) -> None:
@@ -245,7 +245,7 @@ class Explaining(Expect):
             heading,
             self.device,
             self.claims,
-            self._imports,
+            self.imports,
             witness,
             earlier,
             prelude=errand.prelude,

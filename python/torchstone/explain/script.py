@@ -98,7 +98,7 @@ def _storage(operand: Array, layout: Layout) -> str:
     return f"tile({period}, {shape}{view})"
 
 
-def _operand(
+def operand_lines(
     name: str, placed: Placed, repeats: int, *, kept: bool, sliced: bool, owned: bool
 ) -> Iterator[str]:
     """`kept` leaves a copy on the host, to compare the memory with later. An `owned` storage can grow."""
@@ -142,7 +142,7 @@ def _call(
         names.bind(placed.tensor, name)
         sliced = device is not None and device.slices(placed.operand, placed.layout)
         kept, owned = f"{name}_host" in checks, isinstance(device, KernelDevice)
-        operands += _operand(name, placed, call.repeats, kept=kept, sliced=sliced, owned=owned)
+        operands += operand_lines(name, placed, call.repeats, kept=kept, sliced=sliced, owned=owned)
 
     def argument(x: Any) -> Any:
         return run.operands[x].tensor if isinstance(x, Array) else torch.device("cpu") if x is DEVICE else x
@@ -257,8 +257,13 @@ def script(
         return None
     if looped:
         body = f"for _ in range({_ROUNDS}):\n{textwrap.indent(body, '    ')}"
-    if prelude:
-        body = f"{prelude}\n{body}"
+    return assembled(heading, device, claims, imports, f"{prelude}\n{body}" if prelude else body)
+
+
+def assembled(
+    heading: Sequence[str], device: Device, claims: Claims, imports: Sequence[str], body: str
+) -> str | None:
+    """`body` with its heading, imports and helpers; None if that is too long."""
     # An id stays in one piece, so that it can be copied.
     wrapper = textwrap.TextWrapper(106, "# ", "#   ", break_long_words=False, break_on_hyphens=False)
     comments = (wrapper.fill(printable(x)) for x in heading)

@@ -124,6 +124,33 @@ class Expect:
         """`that`, by default under the function's name, so that it can be a decorator."""
         self.that((name or check.__name__).replace("_", "-"), check, kind, needs=needs)
 
+    def selects(self, name: str) -> bool:
+        """Whether this run asks for such a subcase."""
+        return self._job.only is None or any(ids.glob_matches(glob, name) for glob in self._job.only)
+
+    def is_pending(self, name: str) -> bool:
+        """Whether such a subcase is still to use the device."""
+        is_fatal = any(failure.subcase == name for failure in self._job.fatal)
+        return self.selects(name) and name not in self._done and not is_fatal
+
+    def announce(self, text: str) -> None:
+        """A sign of life, with what to blame if the process dies."""
+        self._announce(text)
+
+    def judged(
+        self, name: str, shown: str, judge: Callable[[], Iterable[Mismatch]], unclaimed: str | None = None
+    ) -> None:
+        """A subcase whose `judge` counts its own checks, and notes what the backend lacks."""
+        if self._begin(name, unclaimed):
+            self._attempt(name, shown, judge, rehearsed=False)
+
+    def stop_if_lost(self) -> None:
+        """Where a refused index may end the device's use, the case goes on in another worker."""
+        if self.claims.profile.fatal_index_checks and not self.device.works(self.claims.probe_dtype):
+            _count(self.findings.unclaimed, "the device does not outlast a refused index")
+            self.findings.unfinished = True
+            raise Stop
+
     def unverified(self, reason: str) -> None:
         """Something cannot be checked here."""
         _count(self.findings.unverified, reason)
@@ -139,9 +166,7 @@ class Expect:
         if name in self._names:
             raise SuiteError(f"two subcases are named {name}")
         self._names.add(name)
-        if self._job.only is not None and not any(ids.glob_matches(glob, name) for glob in self._job.only):
-            return False
-        if name in self._done:
+        if not self.selects(name) or name in self._done:
             return False
         if unclaimed:
             _count(self.findings.unclaimed, unclaimed)
@@ -158,6 +183,8 @@ class Expect:
         subject: object,
         judge: Callable[[], Iterable[Mismatch]],
         results: Sequence[Expected] = (),
+        *,
+        rehearsed: bool = True,
     ) -> None:
         mismatches: list[Mismatch] = []
         self.device.uploads.clear()
@@ -181,7 +208,7 @@ class Expect:
             )
             for m in mismatches
         ]
-        if absence.is_absent(failures[-1]):
+        if rehearsed and absence.is_absent(failures[-1]):
             self._note_missing(failures[-1], subject, judge, results)
         self._announce("")
         self.findings.failures += failures
@@ -234,10 +261,7 @@ class Expect:
                 self.device.seed(ids.seed(self._job.id, call.label))
         if isinstance(refusal := reference.result, Raises):
             self._attempt(call.label, call, lambda: self._must_raise(call, refusal))
-            if self.claims.profile.fatal_index_checks and not self.device.works(self.claims.probe_dtype):
-                _count(self.findings.unclaimed, "the device does not outlast a refused index")
-                self.findings.unfinished = True
-                raise Stop
+            self.stop_if_lost()
         else:
             self._attempt(call.label, call, lambda: self._must_match(call, reference, tensors), tensors)
             if self.claims.profile.fatal_index_checks and self.findings.last_error:

@@ -13,8 +13,12 @@ class Exploration:
 
     seconds: float
     seed: int
-    #: At `smoke`, the case has no other calls.
+    #: At this level, the case has no other subcases.
     is_all: bool = False
+
+
+#: Stands in the heartbeat while several subcases run as one graph. No subcase has a space in its name.
+IN_A_PACK = "a pack of graphs"
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,8 @@ class Job:
     errand: Errand = field(default_factory=Errand)
     instruments: bool = True
     exploration: Exploration | None = None
+    #: The later cases that are compiled in one graph with this one. None has each subcase compiled alone.
+    pack: "tuple[Job, ...] | None" = ()
 
 
 @dataclass

@@ -37,6 +37,7 @@ class Scope:
     dtypes: Collection[torch.dtype] = ()
     if_batch_invariant: bool = False
     of_models: bool = False
+    packed: bool = False
 
     @property
     def hardware(self) -> set[Hardware]:
@@ -70,6 +71,8 @@ class Options(TypedDict, total=False):
     timeout_factor: float
     #: Only the operators that the profile lists under `batch_invariant` have such cases.
     if_batch_invariant: bool
+    #: Its cases are compiled together with those of other operators, in one graph.
+    packed: bool
 
 
 def operators(

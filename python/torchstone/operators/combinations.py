@@ -150,6 +150,21 @@ class Combinations:
             picks = (Pick({}, 0), *(Pick(chooser, 0) for _ in range(_VARIANTS)))
             yield from {call.label: call for call in (self._call(base, x) for x in picks)}.values()
 
+    def sampled(self, key: str, budget: float, kind: Kind = Kind.ORDINARY) -> Call | None:
+        """One call at random, in a form and layouts at random. None if it is not of this kind."""
+        chooser = AtRandom(Random(ids.seed(self.op, self.dtype, self.gradients, key)))
+        base = self._base(Pick(chooser, budget, kind)) if kind in (Kind.LARGE, *self._kinds) else None
+        return base and self._call(base, Pick(chooser if chooser.details.random() < 2 / 3 else {}, 0))
+
+    def resized(self, call: Call) -> Call | None:
+        """One of its calls at other sizes. Equal ones stay equal, and 0 and 1 stay."""
+        assert call.point is not None
+        levels = {
+            name: str(int(x.level) + 3) if x.is_size and int(x.level) > 1 else x.level
+            for name, x in {**call.point.arguments, **call.point.passing}.items()
+        }
+        return self.at(levels)
+
     def named(self, name: str) -> Call | None:
         call = self.at(levels_in(name))
         return call if call and call.label == name else None

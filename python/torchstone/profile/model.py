@@ -118,7 +118,7 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     cpu_fallback: Literal["allow", "forbid"] = "allow"
     #: A refused index may leave the device unusable for the rest of the process, as on CUDA.
     fatal_index_checks: bool = False
-    #: The `backend` of `torch.compile` that is the device's own.
+    #: The `backend` of `torch.compile` that is the device's own: a registered name, or `module:function`.
     compiler: str | None = None
     test_directories: tuple[str, ...] = ()
     upstream: Upstream = Upstream()
@@ -132,6 +132,14 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     views_from: Literal["as_strided", "slices"] | None = None
     #: Operators in which a row's results have the same bits in any batch. Only these get such cases.
     batch_invariant: tuple[str, ...] = ()
+    #: `module:function`, which takes an `ExportedProgram` and returns a callable. It stands for `compiler`.
+    export_compiler: str | None = None
+    #: The backend is a compiler for CPU tensors, so PyTorch's own eager kernels are not judged.
+    compiler_only: bool = False
+
+    def is_hosted_compiler(self, backend: str) -> bool:
+        """Whether it names a compiler that has no device of its own."""
+        return bool(self.compiler or self.export_compiler) and backend.partition(":")[0] == "cpu"
 
 
 def from_json(table: dict[str, Any]) -> Profile:

@@ -230,10 +230,16 @@ class _Reader:
         for text in profile.imports:
             if not _IMPORT.fullmatch(text):
                 raise self.error(text, f"{text!r} is neither `module` nor `module:function`", key="imports")
-        for name, hook in (("barrier", profile.barrier), ("seed", profile.seed)):
+        for name in ("barrier", "seed", "export_compiler"):
+            hook = getattr(profile, name)
             if hook is not None and not (_IMPORT.fullmatch(hook) and ":" in hook):
                 problem = f"{name} names a function, as `module:function`, and {hook!r} does not"
                 raise self.error("", problem, key=name)
+        if profile.compiler and profile.export_compiler:
+            raise self.error("", "name either a compiler or an export_compiler", key="export_compiler")
+        if profile.compiler_only and not profile.is_hosted_compiler(profile.device or ""):
+            problem = 'compiler_only needs device = "cpu", and a compiler or an export_compiler'
+            raise self.error("", problem, key="compiler_only")
         if profile.dtypes == ():
             raise self.error("", "dtypes cannot be empty: nothing could be put on the device", key="dtypes")
         if profile.memory_limit is not None:

@@ -12,7 +12,7 @@ import msgspec
 from torchstone.core import globs, ids
 from torchstone.core.errors import NoMatchError, suggestion
 from torchstone.core.extent import Extent, total
-from torchstone.core.results import COMBINATIONS, FOREIGN_SUITES, MODELS, Failure, Waived
+from torchstone.core.results import EXPLORED, FOREIGN_SUITES, MODELS, Failure, Waived
 from torchstone.core.vocabulary import BETWEEN_FACTS, Symptom
 from torchstone.profile.model import Profile, Waiver
 
@@ -162,6 +162,10 @@ class Waivers:
         found = {rule for rule in self._every.find(case_id, subcase) if symptom in rule.symptoms}
         return sorted(found, key=lambda rule: rule.number)
 
+    def names(self, case_id: str) -> bool:
+        """Whether some subcase of this case is expected to fail."""
+        return any(self._every.cases.values_for(case_id))
+
     def expects(self, case_id: str, failure: Failure) -> bool:
         return isinstance(self._judge(case_id, [failure])[0], Waived)
 
@@ -204,11 +208,11 @@ class Waivers:
     ) -> list[Failure]:
         """One for each subcase that does not fail as a waiver says, however many waivers say so.
 
-        Combinations are a sample, and so are models' calls. There a pattern says where a defect may show,
+        Combinations, programs and models' calls are samples. There a pattern says where a defect may show,
         and only a subcase that is named in full, and has run, must fail.
         """
         passing, missing = dict[str, str](), dict[str, str]()
-        is_sample = case_id.endswith(f"/{COMBINATIONS}") or case_id.startswith(f"{MODELS}/")
+        is_sample = case_id.endswith(EXPLORED) or case_id.startswith(f"{MODELS}/")
 
         def told(rule: _Rule, case: str, subcase: str) -> str:
             return f"a waiver expects {' or '.join(rule.symptoms)} of {case}:{subcase}"

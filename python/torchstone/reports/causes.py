@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from torchstone.core.kernel import KERNEL
-from torchstone.core.results import FOREIGN_SUITES, Record, Results
+from torchstone.core.results import COMPILE, FOREIGN_SUITES, Record, Results
 from torchstone.core.used_by_models import MODEL_OPERATORS
 from torchstone.core.vocabulary import Symptom
 from torchstone.profile import reader
@@ -101,10 +101,13 @@ def _title(record: Record, kernels: dict[str | None, str]) -> str:
             else f"{test} fails"
         )
     place = _kernel(record) or kernels.get(record.op) or record.op or record.id
+    if record.suite == COMPILE and record.op:
+        is_named = record.explanation and severity.explains_worst(record) and record.explanation.kernel
+        place = f"compiled {is_named or record.op}"
     if failure.refusal:
         return f"{place} refuses calls"
     if failure.symptom is Symptom.RAISED:
-        if missing := re.search(r"aten::\w+", failure.message):
+        if record.suite != COMPILE and (missing := re.search(r"aten::\w+", failure.message)):
             return f"{missing[0].removesuffix('_')} raises"
         return f"{place} raises"
     if failure.symptom in (Symptom.CRASHED, Symptom.TIMEOUT):
@@ -143,7 +146,7 @@ def causes(results: Results) -> list[Cause]:
         return []
     known = Waivers(Profile(), results.environment, inherited=reader.shipped("cpu"))
     # A case whose kernel was not found goes with the one that most often fails its operator.
-    wrong = (record for record in failing if severity.fault(record) is not Fault.MISSING)
+    wrong = (x for x in failing if severity.fault(x) is not Fault.MISSING and x.suite != COMPILE)
     tally = Counter((record.op, kernel) for record in wrong if record.op and (kernel := _kernel(record)))
     kernels: dict[str | None, str] = {op: kernel for (op, kernel), _ in reversed(tally.most_common())}
     groups = defaultdict(list)

@@ -107,6 +107,14 @@ def _excluded_claims(old: Profile, new: Profile) -> Iterator[Exclusion]:
     return (x for x, parts in suspects.items() if not wider.isdisjoint(parts))
 
 
+_LAXER = {
+    "inherit_waivers": "cpu",
+    "cpu_fallback": "allow",
+    "fatal_index_checks": True,
+    "compiler_only": True,
+}
+
+
 def shrunken_claims(old: Profile, new: Profile) -> Iterator[str]:
     for key in ("dtypes", "operators"):
         before, after = getattr(old, key), getattr(new, key)
@@ -125,11 +133,12 @@ def shrunken_claims(old: Profile, new: Profile) -> Iterator[str]:
     for name in new.numerics.__struct_fields__:
         if getattr(new.numerics, name) and not getattr(old.numerics, name):
             yield f"{name} is now declared"
-    for key, laxer in (("inherit_waivers", "cpu"), ("cpu_fallback", "allow"), ("fatal_index_checks", True)):
+    for key, laxer in _LAXER.items():
         if getattr(new, key) == laxer != getattr(old, key):
             yield f"{key} is now {str(laxer).lower()}"
-    if old.compiler and new.compiler != old.compiler:
-        yield f"the compiler is no longer {old.compiler}"
+    for key in ("compiler", "export_compiler"):
+        if (before := getattr(old, key)) and getattr(new, key) != before:
+            yield f"the compiler is no longer {before}"
     if lost_directories := sorted(set(old.test_directories) - set(new.test_directories)):
         yield f"test directories no longer run: {some(lost_directories)}"
     yield from (f"a new or wider exclusion: {x.reason}" for x in _excluded_claims(old, new))

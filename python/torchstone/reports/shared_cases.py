@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import msgspec
 
 from torchstone.core import absence, ids
-from torchstone.core.results import COMBINATIONS, UNWATCHED, Record, Results
+from torchstone.core.results import EXPLORED, UNWATCHED, Record, Results
 from torchstone.core.vocabulary import Outcome
 from torchstone.reports import changes
 from torchstone.reports.cut_short import is_stopped
@@ -55,7 +55,7 @@ def share(old: Results, new: Results) -> Shared:
             found.left_out[f"only in the {'old' if was else 'new'} run"].append(now)
         elif named_before(case_id) != named_after(case_id):
             found.left_out["with other subcases selected"].append(now)
-        elif explores and case_id.endswith(f"/{COMBINATIONS}"):
+        elif explores and case_id.endswith(EXPLORED):
             found.left_out["with calls drawn at random"].append(now)
         else:
             found.pairs.append((was, now))

@@ -24,6 +24,7 @@ def declared_limits(profile: Profile, known: Sequence[Waiver], records: Sequence
     tolerances = Counter(record.tolerance for record in records if record.tolerance is not None)
     return [
         *(Limit("numerics", name, ran) for name in numerics),
+        *([Limit("unclaimed", "only the compiler is judged", 0)] if profile.compiler_only else []),
         *(Limit("tolerance", profile.tolerances[n].text, cases) for n, cases in sorted(tolerances.items())),
         *(Limit("unclaimed", reason, cases) for reason, cases in sorted(unclaimed.items())),
         *(Limit("waiver", known[number].text, cases) for number, cases in sorted(waivers.items())),

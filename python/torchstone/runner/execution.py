@@ -11,18 +11,18 @@ import torch
 from torchstone.core import absence, ids
 from torchstone.core.errors import NoMatchError, UnverifiedError
 from torchstone.core.kernel import Kernel
-from torchstone.core.results import CONTROLS, UNWATCHED, Record, Selection
+from torchstone.core.results import CONTROLS, UNWATCHED, Failure, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.device import instruments
 from torchstone.device.environment import host_facts
-from torchstone.judge.findings import Findings, Job
+from torchstone.judge.findings import IN_A_PACK, Findings, Job
 from torchstone.operators.families import catalogue
 from torchstone.profile import reader
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
 from torchstone.reports.cut_short import STOPPED
-from torchstone.runner import exclusions, exploring, plan, priority, worker
+from torchstone.runner import exclusions, exploring, packing, plan, priority, worker
 from torchstone.runner.crash_loop import CrashLoopDetector
 from torchstone.runner.deadline import Deadline
 from torchstone.runner.followups import AbandonedError, Followups, Steps
@@ -92,7 +92,7 @@ class Execution:
         self.diagnosis: str | None = None
 
     def select(self, selection: Selection) -> list[Case]:
-        return plan.select(self.options.backend, selection, self.profile.batch_invariant)
+        return plan.select(self.options.backend, selection, self.profile)
 
     def _check_against_catalogue(self) -> dict[str, str]:
         """Listing every case takes a second, which the shipped waivers are spared: a unit test has them."""
@@ -133,6 +133,7 @@ class Execution:
         is_timed = options.selection.time_limit
         ordered = priority.most_telling_first(by_id.values()) if is_timed else by_id.values()
         tasks = exploring.with_exploration(self._tasks(ordered), options.selection, options.workers)
+        tasks = packing.packed(tasks, self.waivers)
         device_type = options.backend.partition(":")[0]
         setup = Setup(
             options.backend,
@@ -197,6 +198,8 @@ class Execution:
                     yield from followups.take(done)
                 elif job.suite == CONTROLS:
                     yield conclude(by_id[job.id], job, done.result, None, ()), done.output
+                elif isinstance(done.result, Failure) and done.result.subcase == IN_A_PACK:
+                    packing.unpack(done.task, supervisor.queue)
                 elif rest := self._rest(done):
                     supervisor.queue.appendleft(rest)
                 else:

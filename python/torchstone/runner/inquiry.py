@@ -5,11 +5,11 @@ Whatever uses the device here does so in workers that judge no case, so it can c
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from torchstone.core.results import CONTROLS, Explanation, Failure, Record
+from torchstone.core.results import COMPILE, CONTROLS, Explanation, Failure, Record
 from torchstone.core.vocabulary import Symptom
 from torchstone.explain.bisection import look_back, narrow
 from torchstone.explain.repeating import LOSSES, REPEAT, REPEATABLE, Rate
@@ -102,6 +102,8 @@ class Inquiry:
         self._rate, self._before = Rate(0, 0), list[str]()
 
     def run(self) -> Steps[Explanation | Acquittal | None]:
+        if self._task.job.suite == COMPILE and self._has_call:
+            return (yield from self._of_graph())
         found = yield from (self._repeat_loss() if self._is_loss else self._repeat())
         if self._rate.failures or not self._rate.repeats:
             return found
@@ -109,6 +111,15 @@ class Inquiry:
             return self._stated("not by itself, or intermittent: did not fail again in a new process")
         self._experience.reruns += 1
         return (yield from self._rerun_case())
+
+    def _of_graph(self) -> Steps[Explanation | None]:
+        """Each trial costs a compilation, so there are no repeats, and no search among earlier cases."""
+        self._task = replace(changed(self._task, pack=None), pack=None)
+        if not self._is_loss:
+            (done,) = yield Shared(self._errand(Errand(Purpose.SHRINK)))
+            if not ends_worker(done):
+                return _explanation(done)
+        return (yield from self._script_of_loss(Errand(Purpose.SCRIPT)))
 
     def _errand(self, errand: Errand) -> Task:
         return changed(self._task, explain=self._failure, earlier=None, errand=errand)

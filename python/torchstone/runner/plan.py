@@ -2,8 +2,8 @@
 
 import importlib.util
 import sys
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -13,13 +13,14 @@ from torchstone.catalogue.operator import Operator
 from torchstone.core import dtypes, ids
 from torchstone.core.discovery import SUITES
 from torchstone.core.errors import UsageError, unknown
-from torchstone.core.results import COMBINATIONS, CONTROLS, EXTRA, Record, Selection
+from torchstone.core.results import COMBINATIONS, COMPILE, CONTROLS, EXTRA, PROGRAMS, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.judge.scope import Scope
 from torchstone.models import recordings
 from torchstone.models.replay.model_cases import cases_of, slices_of
 from torchstone.operators.families import catalogue
 from torchstone.profile.claims import Claims
+from torchstone.profile.model import Profile
 from torchstone.runner.op_filter import OpFilter
 
 
@@ -43,10 +44,12 @@ class Case:
     only: tuple[str, ...] | None = None
     #: It takes so much memory that no other case may run beside it.
     alone: bool = False
+    #: It runs at every level, whatever its test says.
+    is_smoke: bool = False
 
     @property
     def level(self) -> Level:
-        return Level.SMOKE if self.dtype in self.test.scope.smoke else self.test.scope.level
+        return Level.SMOKE if self.is_smoke or self.dtype in self.test.scope.smoke else self.test.scope.level
 
     @property
     def op_name(self) -> str | None:
@@ -158,8 +161,11 @@ def _cases_of(test: Test, op: Operator, supported: Sequence[torch.dtype]) -> Ite
         yield Case(f"{test.suite}/{op.full_name}/{dtypes.name_of(dtype)}/{test.axis}", test, op, dtype)
 
 
-def select(backend: str, selection: Selection, batch_invariant: Collection[str] = ()) -> list[Case]:
+def select(backend: str, selection: Selection, profile: Profile | None = None) -> list[Case]:
     """Options of different kinds must all hold; of those of one kind, any."""
+    profile = profile or Profile()
+    if profile.compiler_only and not profile.is_hosted_compiler(backend):
+        raise UsageError(f"a profile with compiler_only is for the backend cpu, and not for {backend}")
     suites = {test.suite for test in tests().values()} - {CONTROLS} | {EXTRA}
     for name in selection.suites:
         if name not in suites:
@@ -168,11 +174,21 @@ def select(backend: str, selection: Selection, batch_invariant: Collection[str] 
     types = set(map(dtypes.parse, selection.dtypes))
     patterns = case_patterns(selection)
     named = {pattern.case.partition("/")[0] for pattern in patterns}
-    explored = COMBINATIONS if selection.explore else None  # at any level
+    # These are explored at any level.
+    programs = [PROGRAMS] if profile.compiler_only or COMPILE in selection.suites else []
+    explored = [COMBINATIONS, *programs] if selection.explore else []
+    # For a compiler with no device, one call of each operator is what `smoke` means.
+    smoke = tests()[COMPILE, "call"] if profile.is_hosted_compiler(backend) else None
     listed = [
         test
         for test in tests().values()
-        if (selection.level.includes(test.scope.level) or test.scope.smoke or test.axis == explored)
+        if (
+            selection.level.includes(test.scope.level)
+            or test.scope.smoke
+            or test is smoke
+            or test.axis in explored
+        )
+        and (not profile.compiler_only or test.suite == COMPILE)
         and (not selection.suites or test.suite in selection.suites)
         and (not selection.hardware or test.scope.hardware.intersection(selection.hardware))
         and (not patterns or test.suite in named or any("*" in name for name in named))
@@ -187,11 +203,14 @@ def select(backend: str, selection: Selection, batch_invariant: Collection[str] 
         cases += [x for x in _model_cases(sources, sliced=sliced) if recorded is None or x.id in recorded]
     elif wanted and wanted.needs_models:
         wanted.recorded(sources, beneath=False)  # which refuses a name that no case reaches
+    if smoke:
+        cases = [replace(case, is_smoke=True) if case.test is smoke else case for case in cases]
     chosen = [
         case
         for case in cases
-        if (selection.level.includes(case.level) or case.test.axis == explored)
-        and (not case.test.scope.if_batch_invariant or case.op_name in batch_invariant)
+        if (selection.level.includes(case.level) or case.test.axis in explored)
+        and (not case.test.scope.if_batch_invariant or case.op_name in profile.batch_invariant)
+        and (not profile.compiler_only or case.op or (case.subject == "own" and profile.compiler))
         and (not types or case.dtype in types)
         and (not patterns or patterns.about(case.id))
     ]

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 import torch
 
 from torchstone.core import ids
-from torchstone.core.results import COMBINATIONS, CONTROLS, MODELS
+from torchstone.core.results import COMBINATIONS, COMPILE, CONTROLS, MODELS
 from torchstone.core.vocabulary import Level
 from torchstone.operators.model_operators import MODEL_DTYPES, MODEL_OPERATORS
 from torchstone.runner.plan import Case
@@ -16,6 +16,7 @@ from torchstone.runner.plan import Case
 #: By how many rounds an axis puts a case off. Any other takes some milliseconds, and counts 1.
 _AXES = {
     "typical": 0,
+    "call": 0,
     **dict.fromkeys(("double-backward", "forward-mode", "forward-over-backward", "double-forward"), 2),
     # These find the bugs that the others miss, but take ten to fifty times as long.
     COMBINATIONS: 2,
@@ -31,6 +32,8 @@ def _round(case: Case) -> int:
         return 1 + min(dtype, 1)
     if case.op is None:
         return dtype + (_NO_OPERATOR if test.scope.timeout_factor == 1 else _SLOW_TEST)
+    if test.suite == COMPILE and not case.is_smoke:  # each costs as much as a hundred others
+        return dtype + _SLOW_TEST + (0 if case.op_name in MODEL_OPERATORS else _OTHER_OPERATOR)
     axis = _AXES.get(test.axis, 1) + ((test.suite, test.axis) == ("gradients", COMBINATIONS))
     return axis + dtype + (0 if case.op_name in MODEL_OPERATORS else _OTHER_OPERATOR)
 

@@ -202,7 +202,9 @@ class Supervisor:
                     self._bad_exits += self._dismiss([worker])
                     self._dispatch()
                     return
-                task = next((x for x in self.queue if not (x.fresh and worker.history)), None)
+                taken = {other.pack for other in self._workers if other.pack and other is not worker}
+                free = (x for x in self.queue if not (x.fresh and worker.history) and x.pack not in taken)
+                task = next(free, None)
                 if task is None or (busy and (task.alone or busy[0].alone)):
                     continue
                 del self.queue[next(n for n, x in enumerate(self.queue) if x is task)]

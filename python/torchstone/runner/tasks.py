@@ -15,6 +15,8 @@ class Task:
     #: It gets a worker that has run nothing, and that runs nothing afterwards but the tasks in `then`.
     fresh: bool = False
     then: "tuple[Task, ...]" = ()
+    #: The id of the first case of its pack. The worker that has compiled a pack takes all of it.
+    pack: str | None = None
 
 
 @dataclass(frozen=True)

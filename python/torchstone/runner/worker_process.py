@@ -47,6 +47,8 @@ class WorkerProcess:
         descriptor, name = tempfile.mkstemp(prefix="torchstone-")
         self._output, self._path = os.fdopen(descriptor, "r+b", buffering=0), Path(name)
         self.heartbeat = Heartbeat()
+        #: The last pack that it has compiled.
+        self.pack: str | None = None
         self.connection, theirs = context.Pipe()
         self._lifeline = Lifeline()
         arguments = (setup, theirs, self.heartbeat, self._path, self._lifeline.far_end)
@@ -81,6 +83,7 @@ class WorkerProcess:
     def assign(self, task: Task) -> None:
         self.task, self.since = task, time.monotonic()
         self.history.append(task)
+        self.pack = task.pack or self.pack
         self.following.extend(task.then)
         self.heartbeat.beat()
         with contextlib.suppress(OSError):  # if it has just died, the next poll finds out

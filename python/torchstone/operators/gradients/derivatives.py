@@ -45,6 +45,7 @@ class Restriction:
         call = Call(f"{self.call.label}{suffix}", self.call.args, self.call.kwargs, list(seeds))
         call.op, call.function = self.call.op, function
         call.derived_from, call.differentiated = (function.__name__, self.call), self.inputs
+        call.seeded = self.outputs
         return call
 
 

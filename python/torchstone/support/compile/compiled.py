@@ -16,6 +16,7 @@ from torchstone.judge.scope import Scope, each
 from torchstone.judge.tensors import check_tensor
 from torchstone.support.cases import Checks, DeviceCase
 from torchstone.support.compile import compilers
+from torchstone.support.compile.frontends import Dynamo
 
 
 def _argument(placed: dict[Array, Placed], x: Any) -> Any:
@@ -26,17 +27,11 @@ class CompiledFunction:
     def __init__(
         self, device: Device, function: Callable[..., Any], backend: str, dynamic: bool | None
     ) -> None:
-        def traced(*args: Any) -> Any:
-            return function(*args), torch.compiler.is_compiling()
-
         self._device, self._eager = device, function
-        self._compiled = torch.compile(traced, backend=backend, fullgraph=True, dynamic=dynamic)
+        self._compiled = Dynamo(backend).compile(function, dynamic=dynamic)
 
     def __call__(self, *args: Any) -> Any:
-        results, was_compiled = self._compiled(*args)
-        if not was_compiled:
-            raise RuntimeError("torch.compile ran the function eagerly; is TORCHDYNAMO_DISABLE set?")
-        return results
+        return self._compiled(*args)
 
     def check_call(self, when: str, args: tuple[Any, ...], *expected: Expected) -> Checks:
         """Compiled and eager results are as expected, and both leave the operands' storage alike."""
@@ -71,6 +66,9 @@ class CompileCase(DeviceCase):
         """Each starts with nothing compiled."""
 
         def isolated(*args: Any) -> Checks:
+            if self.subject == "own" and self.expect.claims.profile.export_compiler:
+                self.expect.unverified("it is about torch.compile, and the profile names an export_compiler")
+                return
             if reason := compilers.unavailable_reason(self._backend, self.device.torch.type):
                 self.expect.unverified(reason)
                 return

@@ -68,8 +68,8 @@ def _settings() -> dict[Any, dict[str, Any]]:
             "fx_graph_cache": False,
             "fx_graph_remote_cache": False,
             "autotune_remote_cache": False,
-            # These would go to a directory that all runs share, whatever the cache's is.
-            "cpp_cache_precompile_headers": False,
+            # PyTorch takes the digest of a header with that program.
+            "cpp_cache_precompile_headers": bool(shutil.which("openssl")),
         },
     }
 
@@ -77,6 +77,8 @@ def _settings() -> dict[Any, dict[str, Any]]:
 @contextmanager
 def isolated() -> Iterator[None]:
     """Inside, nothing has been compiled yet, and all files go to the worker's own directory."""
+    from torch._inductor import codecache
+
     root = scratch.directory()
     variables = {
         "TORCHINDUCTOR_CACHE_DIR": root / "inductor",
@@ -90,6 +92,12 @@ def isolated() -> Iterator[None]:
         )
         for config, wanted in _settings().items():
             stack.enter_context(config.patch({key: wanted[key] for key in wanted if hasattr(config, key)}))
+        # Precompiled headers would go to a directory that all runs share, whatever the cache's is.
+        headers = {"_HEADER_DIR": str(root / "headers"), "_HEADER_LOCK_DIR": str(root / "headers" / "locks")}
+        stack.enter_context(patch.multiple(codecache, create=True, **headers))
+        # Any C++ compiler has AVX2, and Inductor takes ten seconds to try each instruction set.
+        if torch.backends.cpu.get_cpu_capability() == "AVX2":
+            stack.enter_context(torch._inductor.config.patch({"cpp.vec_isa_ok": True}))
         if "CXX" in tools:
             stack.enter_context(torch._inductor.config.patch({"cpp.cxx": (tools["CXX"],)}))
         torch.compiler.reset()

@@ -1,0 +1,67 @@
+"""Compiles many independent graphs as one, and splits it where it fails."""
+
+import re
+import traceback
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from torchstone.judge.inspection import SuiteError
+from torchstone.support.compile.graph import Graph
+from torchstone.support.compile.judging import Judge, Judgement, raised
+from torchstone.support.compile.running import member
+
+#: The statements in one pack. With dynamic shapes it is smaller, since one guard recompiles all of it.
+_STATIC, _DYNAMIC = 36, 12
+_IN_COMPANY = "only in one graph with other calls: "
+
+
+def packs(graphs: Sequence[Graph]) -> Iterator[list[Graph]]:
+    """An invalid call is in none. The graphs of a pack are compiled in the same way."""
+    kinds = defaultdict(list)
+    for graph in graphs:
+        if not graph.is_invalid:
+            kinds[graph.dynamic, bool(graph.backward)].append(graph)
+    for (dynamic, _), alike in kinds.items():
+        pack, size = list[Graph](), 0
+        for graph in alike:
+            pack.append(graph)
+            size += len(graph.program.steps) if graph.program else 1
+            if size >= (_DYNAMIC if dynamic else _STATIC) or graph is alike[-1]:
+                yield pack
+                pack, size = [], 0
+
+
+def judge_pack(judge: Judge, pack: Sequence[Graph], beat: Callable[[], None]) -> dict[Graph, Judgement]:
+    """A graph that fails there is judged again by itself. `beat` is called before each compilation."""
+    beat()
+    if len(pack) == 1:
+        return {pack[0]: judge.blamed(pack[0])}
+    try:
+        found = dict(zip(pack, judge.together(pack), strict=True))
+    except SuiteError:
+        raise
+    except BaseException as error:
+        whole, parts = raised(error), _parts(pack, error)
+        found = {graph: x for part in parts for graph, x in judge_pack(judge, part, beat).items()}
+        if not any(x.mismatches or x.unverified for x in found.values()):
+            found[parts[0][0]] = _in_company(whole)
+        return found
+    for graph in [graph for graph in pack if found[graph].mismatches]:
+        beat()
+        alone = judge.blamed(graph)
+        found[graph] = alone if alone.mismatches or alone.unverified else _in_company(found[graph])
+    return found
+
+
+def _in_company(found: Judgement) -> Judgement:
+    return replace(found, mismatches=[x.at(_IN_COMPANY) for x in found.mismatches])
+
+
+def _parts(pack: Sequence[Graph], error: BaseException) -> list[Sequence[Graph]]:
+    """The graph that the error names, and the rest; or else two halves."""
+    text = "".join(traceback.format_exception(error))
+    named = [graph for n, graph in enumerate(pack) if re.search(rf"\bin {member(n)}\b", text)]
+    if len(named) == 1:
+        return [named, [graph for graph in pack if graph not in named]]
+    return [pack[: len(pack) // 2], pack[len(pack) // 2 :]]

@@ -1,0 +1,1 @@
+"""Generates programs of a few operators, and works out what each must give."""

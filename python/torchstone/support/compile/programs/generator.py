@@ -1,0 +1,213 @@
+"""Builds programs of two to eight operators around an operator. Each depends on its id alone."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from random import Random
+
+import torch
+
+from torchstone.catalogue.operator import Operator
+from torchstone.core import dtypes, float_errors, host, ids
+from torchstone.core.used_by_models import MODEL_OPERATORS
+from torchstone.core.vocabulary import Capability
+from torchstone.device.device import Device
+from torchstone.operators.families import catalogue
+from torchstone.support.compile import calls
+from torchstone.support.compile.graph import Graph
+from torchstone.support.compile.programs import consumers, cores, gradients, movements, reduction, writes
+from torchstone.support.compile.programs.builder import Builder, Var, require
+from torchstone.support.compile.programs.interpreter import Interpreter
+from torchstone.support.compile.programs.patterns import PATTERNS
+from torchstone.support.compile.programs.steps import Program, RejectedError, SpoiledError
+from torchstone.support.compile.running import Pack
+
+LEAST_STEPS, MOST_STEPS = 2, 8
+#: How many programs a case has in the operator's main dtype, and in the others that have any.
+_MAIN_COUNT, _COUNTS = 160, {torch.int64: 40, torch.bfloat16: 20, torch.float16: 20}
+_COUNTS |= dict.fromkeys(
+    (torch.bool, torch.uint8, torch.int8, torch.int32, torch.float64, torch.complex64), 12
+)
+_ATTEMPTS, _TRIES = 8, 24
+_LENGTHS = (2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7, 8)
+_NAME = re.compile(r"(\d{1,9})(?:\+data=(-?\d{1,20}))?\+")
+
+
+def has_programs(op: Operator, dtype: torch.dtype) -> bool:
+    """An overload that only backends see has them in one dtype."""
+    return calls.is_main(op, dtype) or (dtype in _COUNTS and not op.aten)
+
+
+def is_in_sample(op: Operator, dtype: torch.dtype) -> bool:
+    return op.full_name in MODEL_OPERATORS
+
+
+def candidates(
+    op: Operator, dtype: torch.dtype, count: int | None = None, names: Iterable[str] = ()
+) -> Iterator[calls.Candidate]:
+    """The first so many, unless each of `names` begins as that of one program does."""
+    named = [_NAME.match(name) for name in names]
+    keys = [(int(x[1]), x[2] or "") for x in named if x]
+    if not named or not all(named):
+        count = count or (_MAIN_COUNT if calls.is_main(op, dtype) else _COUNTS[dtype])
+        keys = [*((number, "") for number in range(count)), *keys]
+    for number, seed in dict.fromkeys(keys):
+        if graph := graph_at(op, dtype, number, seed):
+            yield graph.name, partial(_same, graph)
+
+
+def _same(graph: Graph) -> Graph:
+    return graph
+
+
+def graph_at(op: Operator, dtype: torch.dtype, number: int, seed: str = "") -> Graph | None:
+    """None if no attempt gave a valid program. `seed` is that of `--explore`."""
+    key = f"{op}/{dtypes.name_of(dtype)}/programs/{seed}/{number}"
+    rng = Random(ids.seed(key))
+    dynamic, differentiable = (
+        rng.random() < 0.25,
+        rng.random() < 0.2 and gradients.can_differentiate(op, dtype),
+    )
+    with host.current.get().aside(), float_errors.ignoring(), torch.random.fork_rng([]):
+        for attempt in range(_ATTEMPTS):
+            build = partial(_graph, op, dtype, f"{key}/{attempt}", dynamic, differentiable and attempt < 4)
+            if not (graph := build(resized=False)):
+                continue
+            assert graph.program is not None
+            graph = replace(graph.after(build(resized=True) if dynamic else None), dynamic=dynamic)
+            words = [str(number), *[f"data={seed}"] * bool(seed), *(x.name for x in graph.program.steps)]
+            words += ["dynamic"] * dynamic + ["backward"] * bool(graph.backward)
+            name = ids.label("+".join(words).replace("nn.functional.", "").replace(" ", "-"))
+            return _with_valid_earlier(replace(graph, name=name))
+    return None
+
+
+def _graph(
+    op: Operator, dtype: torch.dtype, key: str, dynamic: bool, differentiable: bool, *, resized: bool
+) -> Graph | None:
+    torch.default_generator.manual_seed(ids.seed(key))
+    b = Builder(key, differentiable=differentiable)
+    try:
+        program = _build(b, op, dtype, dynamic=dynamic, resized=resized)
+        require(LEAST_STEPS <= len(program.steps) <= MOST_STEPS)
+        return _of_program(program, b.interpreter, differentiable=differentiable and not resized)
+    except (RejectedError, SpoiledError):
+        return None
+
+
+def _build(b: Builder, op: Operator, dtype: torch.dtype, *, dynamic: bool, resized: bool) -> Program:
+    length, outside, again = b.one_of(_LENGTHS), 0, None
+    if op.name in PATTERNS and b.chance(0.3):
+        latest = [b.one_of(PATTERNS[op.name])(b, dtype, b.one_of((5, 8, 17)) + 3 * resized)]
+        operands = b.variables
+    else:
+        call = cores.chosen(b, op, dtype, dynamic=dynamic, resized=resized)
+        is_aliased = not b.differentiable and b.chance(0.08)
+        made = cores.operands_of(b, call, 0 if is_aliased else min(b.one_of((0, 1, 1, 1, 2)), length - 1))
+        again = cores.caller(b, call, made)
+        operands = [x for operand, x in made.items() if not operand.host]
+        if is_aliased:  # two arguments share memory, and one is written before the other is read
+            pair = [base := b.one_of(operands), movements.view(b, base)]
+            require(len(b.steps) == 1 and not b.steps[0].is_sequence)
+            (written, read), outside, latest = (pair[n] for n in b.shuffled(2)), 1, again()
+            writes.write(b, written)
+            consumers.consume(b, read)
+        else:
+            if operands and len(b.steps) + 2 < length and b.chance(0.25):
+                with b.tentatively():
+                    b.one_of((consumers.consume, writes.write))(b, b.one_of(operands))
+            latest = again()
+    for _ in range(_TRIES):
+        if len(b.steps) >= length:
+            break
+        with b.tentatively():
+            found = _next(b, latest, operands, again)
+            require(len(b.steps) <= MOST_STEPS)
+            latest = found
+    return reduction.pruned(Program(op, b.interpreter.inputs, tuple(b.steps), _outputs(b, outside), outside))
+
+
+def _next(
+    b: Builder, latest: list[Var], operands: list[Var], again: Callable[[], list[Var]] | None
+) -> list[Var]:
+    action = b.weighted(
+        {"consume": 11, "branch": 3, "write-result": 3, "write-operand": 3, "write": 1, "again": 1}
+    )
+    if action == "consume":
+        return [consumers.consume(b, b.one_of(latest))]
+    if action == "branch":
+        return [consumers.consume(b, b.one_of(b.variables))]
+    if action == "again":
+        return again() if again else latest
+    inputs = [x for x in b.variables if x.text in b.interpreter.inputs]
+    targets = {"write-result": latest, "write-operand": operands + inputs[:1], "write": b.variables}[action]
+    written = writes.write(b, b.one_of(targets))
+    return latest if b.chance(0.6) else b.one_of(([written], operands[:1] or latest))
+
+
+def _outputs(b: Builder, outside: int) -> tuple[str, ...]:
+    """All that no later step reads, and some that one does. After a write, more of them."""
+    share = 0.5 if any(step.writes for step in b.steps) else 0.15
+    found = []
+    for position, step in enumerate(b.steps[outside:], outside):
+        used = {name for later in b.steps[position + 1 :] for name in later.reads if name not in later.writes}
+        found += [name for name in step.targets if b.chance(share) or name not in used]
+    return tuple(found)
+
+
+def _of_program(program: Program, interpreter: Interpreter, *, differentiable: bool) -> Graph:
+    last, forward = interpreter.conclusion(program.outputs)
+    lines = [step.source for step in program.steps]
+    outside, body = (
+        [x for own in part for x in own] for part in (lines[: program.outside], lines[program.outside :])
+    )
+    names = {step.op.full_name if step.op else step.name.removesuffix("_") for step in program.steps}
+    is_random = any((x.op and x.op.traits.random) or x.name == "randperm" for x in program.steps)
+    graph = Graph(
+        "",
+        program.op,
+        program.inputs,
+        (*body, last),
+        forward,
+        outside=tuple(outside),
+        operators=frozenset(names & catalogue().keys()),
+        dtypes=frozenset(x.dtype for x in interpreter.tensors.values()),
+        needs=frozenset([Capability.RANDOM] * is_random),
+        program=program,
+    )
+    if not differentiable:
+        return graph
+    require(not forward.updates)
+    graph = replace(graph, backward=gradients.backward_of(graph))
+    require(graph.backward and _runs(graph))
+    return graph
+
+
+def _runs(graph: Graph) -> bool:
+    try:
+        Pack(Device("cpu"), [graph]).run()
+    except Exception:
+        return False
+    return True
+
+
+def _with_valid_earlier(graph: Graph) -> Graph:
+    """Other values may lead to a division by 0, or to an index out of range."""
+    return graph if _runs(graph) else replace(graph, earlier=None)
+
+
+def like(graph: Graph, program: Program) -> Graph | None:
+    """Another program, compiled as this graph is."""
+    with suppress(RejectedError, SpoiledError), host.current.get().aside(), float_errors.ignoring():
+        require(program.steps)
+        found = _of_program(program, Interpreter.of(program), differentiable=bool(graph.backward))
+        found = replace(found, name=graph.name, dynamic=graph.dynamic)
+        if graph.earlier is None:
+            return found
+        before = dict(zip(graph.inputs, graph.earlier, strict=True))
+        if graph.dynamic and before.keys() >= program.inputs.keys() and not graph.numbers:
+            return _with_valid_earlier(replace(found, earlier=tuple(before[x] for x in program.inputs)))
+        return _with_valid_earlier(found.after_other_data())
+    return None
