@@ -172,7 +172,7 @@ def namespace(device: torch.device, statements: Iterable[str] = ()) -> dict[str,
     """The global names of a graph's source."""
     if custom_operators.are_in(statements):
         custom_operators.register()
-    return {"__name__": __name__, "torch": torch, "inf": math.inf, "nan": math.nan, "device": device}
+    return {"torch": torch, "inf": math.inf, "nan": math.nan, "device": device}
 
 
 def defined(source: str, name: str, device: torch.device) -> Callable[..., Any]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -19,7 +20,7 @@ from torchstone.device.device import Device
 from torchstone.judge.inspection import Inspection, SuiteError
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
-from torchstone.support.compile import eager_metadata, handed_back
+from torchstone.support.compile import compilers, eager_metadata, handed_back
 from torchstone.support.compile.compilers import INDUCTOR
 from torchstone.support.compile.frontends import Dynamo, Frontend, NotCompiledError, frontend_of
 from torchstone.support.compile.graph import Graph, defined
@@ -128,11 +129,11 @@ class Judge:
             )
         reference, inspection = graph.reference, Inspection(self.device, seen.run, FROM_EAGER)
         found = Judgement(inspection.mismatches(reference), inspection.checks, seen=seen)
+        is_right = not found.mismatches and not graph.program
         if isinstance(reference.result, Unverifiable):
             found.unverified = reference.result.reason
-        elif not found.mismatches and not graph.program:
-            if blunt := bluntness(reference, inspection.satisfied, graph.op.traits.random):
-                found.unverified, found.checks = blunt.why.value, found.checks - blunt.results
+        elif is_right and (blunt := bluntness(reference, inspection.satisfied, graph.op.traits.random)):
+            found.unverified, found.checks = blunt.why.value, found.checks - blunt.results
         if self.frontend and (eager := self._eagerly(graph)):
             for difference in eager_metadata.differences(graph, seen, eager, self.claims.disclaimed):
                 found.mismatches.append(difference.mismatch)
@@ -165,8 +166,21 @@ def _is_setup(error: BaseException | None) -> bool:
     return isinstance(error, NotCompiledError)
 
 
+@cache
+def _traces_anything(control: Frontend) -> bool:
+    """If not, the process is at fault, and would excuse every failure."""
+    try:
+        with compilers.isolated():
+            function = defined("def f(x):\n    return [x + 1]", "f", torch.device("cpu"))
+            return bool(control.compile(function, dynamic=False)(torch.ones(()))[0] == 2)
+    except Exception:
+        return False
+
+
 def _on_the_host(graph: Graph, control: Frontend) -> set[Symptom]:
     """How it fails on PyTorch's CPU, traced and not compiled. Compilers take strides from fake tensors."""
+    if not _traces_anything(control):
+        return set()
     host = Device("cpu")
     found = Judge(host, Claims(Profile()), control).alone(graph)
     with suppress(Exception):
