@@ -179,6 +179,10 @@ def conjunctions(directory, *, seed, patterns, one_in, workers):
     return {x["name"]: x for x in drawn.values() if x and _matches(x["name"], patterns)}
 
 
+def _is_huge(fault):
+    return fault.level == "full" and not fault.within
+
+
 def run(directory, *, groups, patterns, one_in, workers, seed=0, thorough=False):
     """The result of each selected fault, by name."""
     prepare()
@@ -191,7 +195,7 @@ def run(directory, *, groups, patterns, one_in, workers, seed=0, thorough=False)
     chosen = [
         f for f in declared().values() if ("legal" if f.legal else "written") in groups and matches(f.name)
     ]
-    light = {f.name: f.name for f in chosen if f.level != "full" and in_slice(f.name)}
+    light = {f.name: f.name for f in chosen if not _is_huge(f) and in_slice(f.name)}
     results |= journal.complete(_try_declared, light, workers)
     if "generated" in groups and any(could_match(f"{kind}/", patterns) for kind in MECHANISMS):
         faults = {
@@ -206,5 +210,5 @@ def run(directory, *, groups, patterns, one_in, workers, seed=0, thorough=False)
             again = partial(_try_conjunction, thorough=True)
             results |= Journal(directory / "thorough.jsonl").complete(again, survivors, workers)
     # One at a time, for their memory.
-    heavy = {f.name: f.name for f in chosen if f.level == "full" and one_in == 1}
+    heavy = {f.name: f.name for f in chosen if _is_huge(f) and one_in == 1}
     return results | journal.complete(_try_declared, heavy, 1)

@@ -26,6 +26,8 @@ class Fault:
     #: An operator with a `*` is a pattern, for one that OpInfo lacks and the catalogue may not have.
     ops: tuple[str, ...] = ()
     suite: str | None = None
+    #: `--suite` together with the `--op`s, so that only their cases in this suite run.
+    within: str | None = None
     level: str = "standard"
     #: If any, `--dtype` for each.
     dtypes: tuple[str, ...] = ()

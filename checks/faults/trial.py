@@ -61,6 +61,7 @@ def operators(names):
 def _cases(fault, index):
     """What `--op`, `--suite` and `--dtype` select, with the likeliest first."""
     selected = [case for key in (*operators(fault.ops), *(fault.suite or "").split()) for case in index[key]]
+    selected = [case for case in selected if fault.within in (None, case.test.suite)]
     if fault.dtypes:
         selected = [case for case in selected if not case.dtype_name or case.dtype_name in fault.dtypes]
 
@@ -151,4 +152,4 @@ def _samples_catch(fault, only):
 
 def samples_catch(fault, only=()):
     """Whether `sample_inputs`, forward and backward, differ from the CPU's under `assert_close`."""
-    return bool(fault.ops and in_fork(partial(_samples_catch, fault, set(map(dtypes.parse, only)))))
+    return bool(fault.ops and not fault.within and in_fork(partial(_samples_catch, fault, set(map(dtypes.parse, only)))))

@@ -255,6 +255,11 @@ def _(call):
     return any("float8" in str(dtype) for dtype in (*named, *(x.dtype for x in call.tensors)))
 
 
+@refuses(Capability.CUSTOM_OPERATORS)
+def _(call):
+    return call.name in ("rotate_", "store", "exchange", "rotated") and bool(call.operands)
+
+
 def _compile(function, *, compile=torch.compile, **options):
     """A compiler takes the whole function, so the calls in it are the backend's own business too."""
     compiled = compile(function, **options)
@@ -269,6 +274,7 @@ def _compile(function, *, compile=torch.compile, **options):
 torch.compile = _compile
 guard(Capability.COMPILE, torch, "compile")
 guard(Capability.COMPILER, torch, "compile", when=lambda _, **options: options["backend"] != "aot_eager")
+guard(Capability.DYNAMIC_SHAPES, torch, "compile", when=lambda _, **options: options["dynamic"])
 guard(Capability.COLLECTIVES, dist, "is_backend_available", "init_process_group")
 # With a backend to its name, the device is asked for collectives.
 dist.Backend.default_device_backend_map["sim"] = "sim"

@@ -36,6 +36,8 @@ WITNESSES = {
     Capability.FLOAT8: "kinds/float8_e5m2/float32/float8-values:widened",
     Capability.COMPILE: "compile/aot_eager/float32/fusions:times-zero",
     Capability.COMPILER: "compile/own/float32/fusions:times-zero",
+    Capability.DYNAMIC_SHAPES: "compile/neg/float32/calls:sizes/*@dynamic",
+    Capability.CUSTOM_OPERATORS: "compile/neg/float32/programs:*custom-operator*",
     Capability.WORKLOADS: "workloads/embedding/float32/inference:*",
     Capability.COLLECTIVES: "collectives/one-rank:all_reduce/float32/1",
 }

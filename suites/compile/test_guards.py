@@ -30,7 +30,7 @@ def specialized_shapes(case, draw):
     yield from follows_shapes(case, draw, None, [(6, 32), (6, 33), (6, 7), (6, 32), (1, 19)])
 
 
-@each_compiler(needs=[Capability.VIEWS])
+@each_compiler(needs=[Capability.VIEWS, Capability.DYNAMIC_SHAPES])
 def test_dynamic_shapes(subject, dtype, expect):
     """One compiled function is right for each shape that it is called with."""
     case, draw = CompileCase(expect, subject, dtype), Draw("compile/shapes")

@@ -191,6 +191,11 @@ def _add_running_commands(command: _Command) -> None:
     )
     text = "probe only this operator; repeatable"
     init.add_argument("--op", dest="ops", action="append", default=[], metavar="NAME", help=text)
+    compiler = init.add_mutually_exclusive_group().add_argument
+    text = "the backend of torch.compile; with --backend cpu, only that is probed"
+    compiler("--compiler", metavar="NAME", help=text)
+    text = "the same for a function that compiles an exported program"
+    compiler("--export-compiler", metavar="MODULE:FUNCTION", help=text)
     init.add_argument("--update", action="store_true", help="add to FILE what now runs, and keep all else")
     text = "the profile to write; without --update, it must not exist"
     init.add_argument("file", type=Path, metavar="FILE", help=text)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from torchstone.cli.survey import Survey, probe
 from torchstone.core import absence, dtypes
 from torchstone.core.results import Failure, Record
-from torchstone.core.vocabulary import Capability, Outcome, Symptom
+from torchstone.core.vocabulary import Capability, Level, Outcome, Symptom
 from torchstone.operators.families import catalogue
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
@@ -30,7 +30,9 @@ _SUBCASES = {
 #: Those that are tried on single subcases after all others.
 _LAST_SUBCASES = {
     Capability.FUSED_OPTIMIZERS: ["training/{SGD,Adam}/float32/optimizers:fused/#0"],
-    Capability.COMPILER: ["compile/own/float32/changing-scalars:floats"],
+    Capability.COMPILER: ["compile/own/float32/changing-scalars:floats", "compile/OP/DTYPE/call"],
+    Capability.DYNAMIC_SHAPES: ["compile/OP/DTYPE/calls:sizes/*@dynamic"],
+    Capability.CUSTOM_OPERATORS: ["compile/add/DTYPE/programs:*custom-operator*"],
 }
 #: How a message names a kernel that belongs to the capability. Any other is just one more missing operator.
 _OWN_KERNELS = {
@@ -113,7 +115,7 @@ def _expanded(found: Survey, pattern: str, first: Sequence[str] = ()) -> list[st
 def _records(found: Survey, profile: Profile, patterns: Sequence[str]) -> list[Record]:
     if not patterns:
         return []
-    execution = found.execution(profile, *patterns)
+    execution = found.execution(profile, *patterns, level=Level.FULL)
     claimed = [case for case in execution.cases if case.id not in execution.unclaimed]
     return sorted((record for _, record in probe(execution, claimed)), key=lambda x: x.id) if claimed else []
 
@@ -131,7 +133,7 @@ def _usable(found: Survey, cases: list[Case]) -> list[Case]:
     order = {op: position for position, op in enumerate(operators)}
     usable = [x for x in cases if x.op is None or (x.dtype_name == dtype and x.op_name in order)]
     # A compiler of its own is tried later.
-    usable = [x for x in usable if x.test.scope.needs and x.subject != "own"]
+    usable = [x for x in usable if x.test.scope.needs and x.subject != "own" and Capability.COMPILER not in x.test.scope.needs]
     return sorted(usable, key=lambda x: (len(x.test.scope.needs), order.get(str(x.op_name), len(order))))
 
 

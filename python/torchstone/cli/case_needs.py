@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from typing import NamedTuple
 
 from torchstone.core import absence
-from torchstone.core.results import MODELS, Record
+from torchstone.core.results import COMPILE, MODELS, Record
 from torchstone.models.format import DTYPES
 from torchstone.reports.missing_table import without_boilerplate
 
@@ -46,7 +46,8 @@ def needs_by_case(records: Sequence[Record]) -> dict[str, set[Need]]:
 
 def is_ordinary(record: Record) -> bool:
     """Whether its calls are valid and usual, so that it shows whether the backend has the operator."""
-    return record.suite == MODELS or (record.suite == "ops" and record.id.endswith("/typical"))
+    usual = {"ops": "/typical", COMPILE: "/call"}
+    return record.suite == MODELS or (record.suite in usual and record.id.endswith(usual[record.suite]))
 
 
 def _needs(record: Record, unheld: Set[str]) -> set[Need]:

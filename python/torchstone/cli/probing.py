@@ -3,6 +3,7 @@
 from itertools import chain
 
 from torchstone.cli.capability_trials import try_capabilities, try_flushing
+from torchstone.cli.compiler_trials import try_compiler
 from torchstone.cli.survey import Survey, pair_of, probe
 from torchstone.core import absence, dtypes
 from torchstone.core.errors import UnverifiedError
@@ -13,13 +14,17 @@ from torchstone.runner.execution import Options
 _COPIES = [f"memory/from-host/{name}/casts:{name}" for name in map(dtypes.name_of, dtypes.ALL)]
 
 
-def survey(options: Options, known: Profile | None = None) -> Survey:
-    found = Survey(options, known=known or Profile())
+def survey(options: Options, known: Profile, *, is_first: bool = False) -> Survey:
+    """`known` says how to load the backend, and which compiler it has."""
+    found = Survey(options, known=known)
     try:
+        if known.compiler_only:
+            try_compiler(found)
+            return found
         _try_operators(found)
         if found.operators:
             try_capabilities(found)
-            if known is None:  # declaring it would narrow a claim
+            if is_first:  # declaring it would narrow a claim
                 try_flushing(found)
             _try_again(found)
     except (KeyboardInterrupt, UnverifiedError) as error:

@@ -9,7 +9,7 @@ import msgspec
 from torchstone.core import absence, dtypes
 from torchstone.core.numerics import Numerics
 from torchstone.core.results import Record, Selection
-from torchstone.core.vocabulary import Capability
+from torchstone.core.vocabulary import Capability, Level
 from torchstone.profile.model import Profile
 from torchstone.reports.progress import ProgressReport
 from torchstone.runner.execution import Execution, Options
@@ -24,6 +24,8 @@ _SETTINGS = (
     "seed",
     "views_from",
     "compiler",
+    "export_compiler",
+    "compiler_only",
     "fatal_index_checks",
     "memory_limit",
 )
@@ -52,8 +54,10 @@ class Survey:
     #: The profile that is to be widened, which says how to load and to call the backend.
     known: Profile = field(default_factory=Profile)
 
-    def execution(self, profile: Profile, *patterns: str, ops: Sequence[str] = ()) -> Execution:
-        selection = Selection(ops=tuple(ops), cases=patterns)
+    def execution(
+        self, profile: Profile, *patterns: str, ops: Sequence[str] = (), level: Level = Level.STANDARD
+    ) -> Execution:
+        selection = Selection(level, ops=tuple(ops), cases=patterns)
         profile = msgspec.structs.replace(profile, **{key: getattr(self.known, key) for key in _SETTINGS})
         return Execution(replace(self.options, selection=selection, explain=False), profile)
 

@@ -211,7 +211,8 @@ def notes(results: Results) -> Iterator[str]:
     if leaks := sorted({text for x in (*results.controls, *results.cases) for text in x.left_changed}):
         yield f"Left changed by kernels: {'; '.join(leaks)}"
     if fallbacks := sorted({name for record in results.cases for name in record.fallbacks}):
-        yield f"Seen to fall back to the CPU: {some(fallbacks, 12)}"
+        is_hosted = results.contract.backend.partition(":")[0] == "cpu"  # so only a compiler has any
+        yield f"{'Handed back to eager' if is_hosted else 'Seen to fall back to the CPU'}: {some(fallbacks, 12)}"
     if unwatched := [x for x in results.cases if any(key.startswith(UNWATCHED) for key in x.unverified)]:
         names = some(sorted({record.op or record.id for record in unwatched}), 4)
         yield f"Not watched for a fallback to the CPU: {counted(len(unwatched), 'case')} of {names}"

@@ -1,14 +1,18 @@
 """`torchstone init`: probes a backend, and writes its first profile or widens one."""
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from torchstone.cli.options import options_of
 from torchstone.cli.profile_update import update_profile
 from torchstone.core.errors import Exit, UnverifiedError, UsageError, printable
 from torchstone.core.vocabulary import Capability, Outcome
 from torchstone.profile import writing
+from torchstone.profile.model import Profile
 from torchstone.reports.wording import counted
 
 if TYPE_CHECKING:
@@ -18,6 +22,8 @@ _MOST_CASES, _MOST_NAMES = 5, 40
 
 
 def main(given: Namespace) -> Exit:
+    if given.update and (given.compiler or given.export_compiler):
+        raise UsageError("--update takes the compiler from the profile")
     if given.update:
         return update_profile(given)
     path = given.file
@@ -27,10 +33,16 @@ def main(given: Namespace) -> Exit:
             if path.exists()
             else f"{path.parent} is no directory"
         )
+    if given.export_compiler is not None and not re.fullmatch(r"[\w.]+:[\w.]+", given.export_compiler):
+        raise UsageError(f"--export-compiler takes MODULE:FUNCTION, and not {given.export_compiler!r}")
+    known = Profile(compiler=given.compiler, export_compiler=given.export_compiler)
+    if known.compiler or known.export_compiler:
+        given.backend = given.backend or "cpu"
+        known = msgspec.structs.replace(known, compiler_only=known.is_hosted_compiler(given.backend))
     options = options_of(given)
     from torchstone.cli.probing import survey
 
-    found = survey(options)
+    found = survey(options, known, is_first=True)
     if not found.operators:
         raise found.stopped or UnverifiedError("no operator runs on the device, so there is nothing to claim")
     try:
@@ -91,6 +103,11 @@ def _lines(found: "Survey") -> Iterator[str]:
     yield from ("format = 1", f"device = {writing.string(found.options.backend)}")
     if found.options.imports:
         yield writing.array("imports", found.options.imports)
+    for key in ("compiler", "export_compiler"):
+        if name := getattr(found.known, key):
+            yield f"{key} = {writing.string(name)}"
+    if found.known.compiler_only:
+        yield "compiler_only = true"
     yield writing.array("dtypes", found.dtypes)
     if found.lacks_operators:
         yield writing.array("operators", found.operators)
