@@ -28,6 +28,7 @@ from torchstone.operators.gradients.gradient_oracles import backward
 from torchstone.operators.outliers import keeping_nan
 from torchstone.operators.references import reference
 from torchstone.support.compile.graph import Backward, Graph
+from torchstone.support.sampling import parameter_sets
 
 #: A subcase's name, and what makes its graph, if it can have one.
 Candidate = tuple[str, Callable[[], Graph | None]]
@@ -35,6 +36,7 @@ Candidate = tuple[str, Callable[[], Graph | None]]
 MAIN_DTYPES = (torch.float32, torch.int64, *dtypes.ALL)
 #: How many calls come from each source in an operator's main dtype. Another dtype gets a share of that.
 _COUNTS = {"typical": 8, "arguments": 48, "values": 18, "sizes": 18, "samples": 48, "outliers": 6}
+_COUNTS["distribution"], _DRAWS = 8, (127, 129)
 _SHARE = 1 / 3
 _POINTS = {Kind.ORDINARY: 30, Kind.EXPANDED: 3, Kind.SPECIAL: 6, Kind.EMPTY: 3, Kind.LARGE: 3}
 _MOST_ELEMENTS, _MOST_INVALID = 2**19, 12
@@ -158,6 +160,8 @@ def _some(calls: Iterable[Call], count: float, dtype: torch.dtype) -> list[Call]
 def from_source(op: Operator, dtype: torch.dtype, name: str) -> Iterable[Call]:
     if name == "samples":
         return op.samples(dtype)
+    if name == "distribution":
+        return parameter_sets(op, dtype, _DRAWS) if op.traits.random else ()
     axis: Any = name
     return op.calls(axis, dtype)
 
@@ -173,8 +177,9 @@ def _points(space: Combinations, share: float) -> Iterable[Call]:
 
 
 def one_call(op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
-    """The first typical call that can be a graph."""
-    graphs = (_static(f"typical/{call.label}", call) for call in op.calls("typical", dtype))
+    """The first typical call that can be a graph. A random operator draws enough to show its law."""
+    source = "distribution" if op.traits.random else "typical"
+    graphs = (_static(f"{source}/{call.label}", call) for call in from_source(op, dtype, source))
     if graph := next(filter(None, graphs), None):
         yield graph.name, lambda: graph
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import torch
+from torch._dynamo.exc import TorchDynamoException
 from torch._subclasses.fake_tensor import FakeTensorMode
 
 from torchstone.accuracy.expected import Mismatch, Unverifiable
@@ -117,6 +118,9 @@ class Judge:
         except NoStockKernelsError:
             return
         yield _NOT_TRACED, symptoms & {Symptom.RAISED}
+        if isinstance(self.frontend, Dynamo) and not self.device.is_cpu and _traces_anything(self.frontend.control):
+            error = Judge(self.device, self.claims, self.frontend.control).alone(graph).error
+            yield _NOT_TRACED, {Symptom.RAISED} if isinstance(error, TorchDynamoException) else set()
         # With Inductor on the CPU, all of it is PyTorch's, and so is all the blame.
         if not (self.frontend == Dynamo(INDUCTOR) and self.device.is_cpu):
             yield _MISTRACED, symptoms
@@ -135,6 +139,7 @@ class Judge:
         elif is_right and (blunt := bluntness(reference, inspection.satisfied, graph.op.traits.random)):
             found.unverified, found.checks = blunt.why.value, found.checks - blunt.results
         if self.frontend and (eager := self._eagerly(graph)):
+            found.checks += 1
             for difference in eager_metadata.differences(graph, seen, eager, self.claims.disclaimed):
                 found.mismatches.append(difference.mismatch)
                 found.assertions.append(difference.assertion)
