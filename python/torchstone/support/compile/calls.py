@@ -157,11 +157,15 @@ def _some(calls: Iterable[Call], count: float, dtype: torch.dtype) -> list[Call]
     return sorted(distinct.values(), key=lambda call: ids.seed(call.op, dtype, call.label))[: round(count)]
 
 
+def _has_law(op: Operator) -> bool:
+    return op.traits.random and hasattr(op.family, "calls_of_shape")
+
+
 def from_source(op: Operator, dtype: torch.dtype, name: str) -> Iterable[Call]:
     if name == "samples":
         return op.samples(dtype)
     if name == "distribution":
-        return parameter_sets(op, dtype, _DRAWS) if op.traits.random else ()
+        return parameter_sets(op, dtype, _DRAWS) if _has_law(op) else ()
     axis: Any = name
     return op.calls(axis, dtype)
 
@@ -178,7 +182,7 @@ def _points(space: Combinations, share: float) -> Iterable[Call]:
 
 def one_call(op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
     """The first typical call that can be a graph. A random operator draws enough to show its law."""
-    source = "distribution" if op.traits.random else "typical"
+    source = "distribution" if _has_law(op) else "typical"
     graphs = (_static(f"{source}/{call.label}", call) for call in from_source(op, dtype, source))
     if graph := next(filter(None, graphs), None):
         yield graph.name, lambda: graph

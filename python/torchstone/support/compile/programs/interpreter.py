@@ -157,7 +157,7 @@ class Interpreter:
             raise RejectedError from error
         outputs = [x for x in answer.outputs if isinstance(x, Expected)]
         if isinstance(answer.result, Raises | Unverifiable) or any(
-            x.may_be_refused or x.whole for x in outputs
+            x.may_be_refused or x.whole or x.host for x in outputs
         ):
             raise RejectedError
         updated = {name: answer.updates[x] for name, x in arrays.items() if x in answer.updates}
