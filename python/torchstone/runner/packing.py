@@ -4,6 +4,7 @@ from collections import defaultdict, deque
 from dataclasses import replace
 
 from torchstone.core.results import PROGRAM
+from torchstone.operators.families import catalogue
 from torchstone.profile.waivers import Waivers
 from torchstone.runner import plan
 from torchstone.runner.tasks import Task
@@ -21,10 +22,17 @@ def packed(tasks: list[Task], waivers: Waivers) -> list[Task]:
         if not (test and test.scope.packed) or job.only is not None or waivers.names(job.id):
             ordered.append(task)
             continue
-        groups[job.axis].append(task)
-        if len(groups[job.axis]) == (_PROGRAMS if job.axis == PROGRAM else _CALLS):
-            ordered += _pack(groups.pop(job.axis))
+        kind = job.axis if job.axis == PROGRAM else _package_of(str(job.op))
+        groups[kind].append(task)
+        if len(groups[kind]) == (_PROGRAMS if job.axis == PROGRAM else _CALLS):
+            ordered += _pack(groups.pop(kind))
     return ordered + [task for group in groups.values() for task in _pack(group)]
+
+
+def _package_of(name: str) -> str:
+    """Like operators become one kernel, or none. A call of a library between two kernels makes them two files."""
+    op = catalogue()[name]
+    return "elementwise" if op.traits.elementwise else type(op.family).__module__.rpartition(".")[0]
 
 
 def _pack(group: list[Task]) -> list[Task]:

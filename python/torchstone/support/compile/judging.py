@@ -90,6 +90,8 @@ class Judge:
         return found
 
     def alone(self, graph: Graph) -> Judgement:
+        if self.frontend:  # what PyTorch remembers of earlier traces can change this one
+            FakeTensorMode.cache_clear()
         try:
             return self.together([graph])[0]
         except SuiteError:

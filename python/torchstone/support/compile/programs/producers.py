@@ -201,7 +201,7 @@ def produce(b: Builder, x: Array, depth: int) -> Var:
         inner = Array(dtypes.convert(values, dtype), dtype)
         return produce(b, inner, depth - 1) if depth > 1 else b.holding(inner.data, dtype, is_free=is_free)
 
-    for _ in range(_TRIES):
+    for _ in range(_TRIES if x.size else 0):
         producer = b.weighted(_SAME_VALUES | _OTHER_VALUES if x.broadcastable else _SAME_VALUES)
         with b.tentatively():
             require(stands_for(b, made := producer(b, x, of), x))
