@@ -67,6 +67,7 @@ def _related(b: Builder, x: Array, made: dict[Array, Var]) -> Var | None:
 def operands_of(b: Builder, call: Call, produced: int) -> dict[Array, Var]:
     """At most so many are made inside the graph."""
     grain = 64 if b.differentiable else b.one_of((1, 1, 4, 4, 4, 0))
+    is_plain = not call.op.traits.random  # whose oracles tell the draws from the operands' values
     movable = [
         x for x in call.operands if not x.host and (x.layout is PLAIN or not call.op.traits.layout_sensitive)
     ]
@@ -75,7 +76,7 @@ def operands_of(b: Builder, call: Call, produced: int) -> dict[Array, Var]:
     made: dict[Array, Var] = {}
     for x in call.operands:
         layout = call.layout_of(x)
-        values = _coarser(x, grain) if grain else x
+        values = _coarser(x, grain) if grain and is_plain else replace(x, broadcastable=x.broadcastable and is_plain)
         if x in movable and b.chance(0.12) and (again := _related(b, values, made)):
             made[x] = again
         elif x in inside:
@@ -101,11 +102,12 @@ def caller(b: Builder, call: Call, made: dict[Array, Var]) -> Callable[[], list[
     if call.form is Form.OUT and not b.differentiable:
         into = [b.given(poison(x.shape, x.dtype)) for x in answer.outputs if isinstance(x, Expected)]
         out = tuple(into) if call.several_outs else into[0]
-    drawn = {x: made[x].data for x in call.operands}
+    is_free = not call.op.traits.random
+    drawn = {x: replace(x.with_values(made[x].data), broadcastable=x.broadcastable and is_free) for x in made}
 
     def add() -> list[Var]:
         """An earlier step may have written to an operand, and some kernels do not check theirs."""
-        require(all(producers.stands_for(b, made[x], x.with_values(data)) for x, data in drawn.items()))
+        require(all(producers.stands_for(b, made[x], values) for x, values in drawn.items()))
         return b.calls(call.op, args, kwargs, call.function, into=into, updates=updates, out=out)
 
     return add

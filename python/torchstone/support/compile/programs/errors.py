@@ -84,7 +84,7 @@ class Trial:
         flipped = {
             name: torch.where(x == 0, -x, x)
             for name in names
-            if dtypes.is_inexact((x := self._operands[name]).dtype) and (x == 0).any()
+            if (x := self._operands[name]).dtype in dtypes.INEXACT and (x == 0).any()
         }
         if not flipped or self._wide is None or not self._step.op:
             return False
