@@ -133,7 +133,11 @@ def _usable(found: Survey, cases: list[Case]) -> list[Case]:
     order = {op: position for position, op in enumerate(operators)}
     usable = [x for x in cases if x.op is None or (x.dtype_name == dtype and x.op_name in order)]
     # A compiler of its own is tried later.
-    usable = [x for x in usable if x.test.scope.needs and x.subject != "own" and Capability.COMPILER not in x.test.scope.needs]
+    usable = [
+        x
+        for x in usable
+        if x.test.scope.needs and x.subject != "own" and Capability.COMPILER not in x.test.scope.needs
+    ]
     return sorted(usable, key=lambda x: (len(x.test.scope.needs), order.get(str(x.op_name), len(order))))
 
 

@@ -35,7 +35,9 @@ def try_compiler(found: Survey) -> None:
     found.tried = set(Capability) - set(_TRIALS)
     for name, (pattern, symptoms) in _TRIALS.items():
         profile = Profile(dtypes=tuple(found.dtypes), capabilities={x: x is name for x in _TRIALS})
-        _conclude(found, name, [x for _, x in probe(found.execution(profile, pattern, level=Level.FULL))], symptoms)
+        _conclude(
+            found, name, [x for _, x in probe(found.execution(profile, pattern, level=Level.FULL))], symptoms
+        )
 
 
 def _conclude(found: Survey, name: Capability, records: list[Record], symptoms: list[Symptom]) -> None:

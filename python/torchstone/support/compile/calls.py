@@ -15,7 +15,7 @@ from torchstone.catalogue.family import Axis
 from torchstone.catalogue.operator import Operator
 from torchstone.catalogue.picking import Kind
 from torchstone.catalogue.values import with_outliers
-from torchstone.core import dtypes, ids
+from torchstone.core import dtypes, ids, layouts
 from torchstone.core.arrays import Array, leaves, map_leaves
 from torchstone.core.host import with_stock_kernels
 from torchstone.core.layouts import PLAIN
@@ -27,6 +27,7 @@ from torchstone.operators.combinations import Combinations
 from torchstone.operators.gradients.gradient_oracles import backward
 from torchstone.operators.outliers import keeping_nan
 from torchstone.operators.references import reference
+from torchstone.support.compile import ties
 from torchstone.support.compile.graph import Backward, Graph
 from torchstone.support.sampling import parameter_sets
 
@@ -35,11 +36,11 @@ Candidate = tuple[str, Callable[[], Graph | None]]
 
 MAIN_DTYPES = (torch.float32, torch.int64, *dtypes.ALL)
 #: How many calls come from each source in an operator's main dtype. Another dtype gets a share of that.
-_COUNTS = {"typical": 8, "arguments": 48, "values": 18, "sizes": 18, "samples": 48, "outliers": 6}
+_COUNTS = {"typical": 8, "arguments": 48, "values": 42, "sizes": 24, "samples": 48, "outliers": 6}
 _COUNTS["distribution"], _DRAWS = 8, (127, 129)
 _SHARE = 1 / 3
 _POINTS = {Kind.ORDINARY: 30, Kind.EXPANDED: 3, Kind.SPECIAL: 6, Kind.EMPTY: 3, Kind.LARGE: 3}
-_MOST_ELEMENTS, _MOST_INVALID = 2**19, 12
+_MOST_ELEMENTS, _MOST_INVALID = 2**19, 24
 _BUDGET, _LARGE_BUDGET = 3000, 150_000
 
 
@@ -134,13 +135,13 @@ def _static(name: str, call: Call, answer: Callable[[Call], Reference] = referen
 
 
 def _dynamic(name: str, call: Call) -> Graph | None:
-    """The earlier call has other sizes if its space can say which go together, or else other scalars."""
+    """The earlier call has other scalars, and other sizes if its space can say which go together."""
     if not (graph := graph_of(name, call)) or graph.is_invalid:
         return None
-    if call.point:
-        other = Combinations(call.op, call.point.dtype, bool(call.derived_from)).resized(call)
-    else:
-        other = None if call.derived_from else next(islice(variants.nearby_scalars(call), 2, None), None)
+    space = Combinations(call.op, call.point.dtype, bool(call.derived_from)) if call.point else None
+    other = space.resized(call) if space else call
+    if other and not call.derived_from:
+        other = next(islice(variants.nearby_scalars(other), 2, None), None if other is call else other)
     earlier = other and graph_of(name, other)
     return replace(graph.after(None if earlier and earlier.is_invalid else earlier), dynamic=True)
 
@@ -151,10 +152,26 @@ def _both_ways(name: str, call: Call, dynamic_share: float) -> Iterator[Candidat
         yield f"{name}@dynamic", partial(_dynamic, f"{name}@dynamic", call)
 
 
+def other_way(call: Call, seed: int) -> Call | None:
+    """In another layout, in place or with `out=`. Compilers choose layouts, so permuted ones come up most."""
+    if call.form is not Form.FUNCTION or call.layouts:
+        return None
+    orders = (*[layouts.CHANNELS_LAST] * 4, layouts.TRANSPOSED, layouts.PERMUTED)
+    ways: list[Callable[[], Iterator[Call]]] = [
+        *(partial(variants.uniformly, call, x) for x in (*orders, layouts.SLICED, layouts.BROADCAST)),
+        *[lambda: variants.in_place(call, reference(call), PLAIN)] * 2,
+        lambda: variants.into_out(call, reference(call), PLAIN),
+    ]
+    first = seed % len(ways)
+    return next((found for way in (*ways[first:], *ways[:first]) for found in way()), None)
+
+
 def _some(calls: Iterable[Call], count: float, dtype: torch.dtype) -> list[Call]:
-    """A seeded sample, which differs by dtype."""
+    """A seeded sample, which differs by dtype. Up to a third is kept for empty and 0-dim operands."""
     distinct = {call.label: call for call in calls if suits(call)}
-    return sorted(distinct.values(), key=lambda call: ids.seed(call.op, dtype, call.label))[: round(count)]
+    ordered = sorted(distinct.values(), key=lambda call: ids.seed(call.op, dtype, call.label))
+    edges = [call for call in ordered if any(not (x.size and x.ndim) for x in call.operands[:1])]
+    return list(dict.fromkeys((*edges[: round(count / 3)], *ordered)))[: round(count)]
 
 
 def _has_law(op: Operator) -> bool:
@@ -193,13 +210,21 @@ def many_calls(op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
     for name, count in _COUNTS.items():
         if name != "outliers":
             for call in _some(from_source(op, dtype, name), count * share, dtype):
-                yield from _both_ways(f"{name}/{call.label}", call, share / 3)
+                seed, often = ids.seed(op, dtype, call.label), 4 if name == "typical" else 1
+                yield from _both_ways(f"{name}/{call.label}", call, often * share / 4)
+                if seed % 64 < 32 * often * share and (other := other_way(call, seed // 64)):
+                    yield from _both_ways(f"{name}/{other.label}", other, often * share / 4)
         elif dtypes.is_inexact(dtype) and not (op.traits.random or op.leaves_out(name, dtype)):
             odd = (x for call in op.calls("typical", dtype) for x in with_outliers(call))
             for call in () if op.traits.elementwise else _some(odd, count * share, dtype):
                 yield (label := f"{name}/{call.label}"), partial(_static, label, call, keeping_nan)
     for call in _points(Combinations(op, dtype), share):
         yield from _both_ways(f"combinations/{call.label}", call, share * 2 / 3)
+
+
+def _at_ties(name: str, call: Call) -> Graph | None:
+    found = ties.backward_at_ties(call)
+    return _static(name, found) if found else None
 
 
 def backward_calls(op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
@@ -212,6 +237,8 @@ def backward_calls(op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
         for call in _some(from_source(op, dtype, name), _COUNTS[name] * share, dtype):
             if call.form is Form.FUNCTION and all(x.layout is PLAIN for x in call.operands):
                 yield (label := f"{name}/{call.label}"), partial(differentiated, label, call, _static)
+    for call in _some(op.calls("typical", dtype), _COUNTS["typical"] * share * 2, dtype):
+        yield (label := f"ties/{call.label}"), partial(_at_ties, label, call)
     for call in _points(Combinations(op, dtype, gradients=True), share):
         yield from _both_ways(f"combinations/{call.label}", call, share)
 

@@ -120,7 +120,11 @@ class Judge:
         except NoStockKernelsError:
             return
         yield _NOT_TRACED, symptoms & {Symptom.RAISED}
-        if isinstance(self.frontend, Dynamo) and not self.device.is_cpu and _traces_anything(self.frontend.control):
+        if (
+            isinstance(self.frontend, Dynamo)
+            and not self.device.is_cpu
+            and _traces_anything(self.frontend.control)
+        ):
             error = Judge(self.device, self.claims, self.frontend.control).alone(graph).error
             yield _NOT_TRACED, {Symptom.RAISED} if isinstance(error, TorchDynamoException) else set()
         # With Inductor on the CPU, all of it is PyTorch's, and so is all the blame.

@@ -52,6 +52,8 @@ def number(b: Builder, x: Var) -> Any:
     if x.ndim and b.chance(0.12):
         size = x.size(b.dim(x.shape))
         return Ref(b.one_of(("{}", "{} // 2", "-{}", "({} - 9) % 4", "({} - 99) // 4")).format(size))
+    if b.chance(0.04) and not b.differentiable:
+        return Ref(f"{b.holding(b.one_of((2, -3)), b.one_of((torch.int64, torch.float32)))}.item()")
     values: list[Any] = [0, 1, 1, 2, 2, 3, -1, -3, 7, 100]
     if dtypes.is_inexact(x.dtype) or b.chance(0.2):
         values += [0.0, 1.0, 0.5, -2.5, 0.1] + [math.inf, -math.inf] * (not b.differentiable)
@@ -74,6 +76,13 @@ def with_number(b: Builder, x: Var) -> Var:
     value = number(b, x)
     require(name not in _ROUNDING or (value and not isinstance(value, Ref)))
     return b.call(name, x, value, **options)
+
+
+def compared(b: Builder, x: Var) -> Var:
+    """A mask, which is at times used as a factor."""
+    require(not x.dtype.is_complex)
+    mask = b.call(b.one_of(("gt", "lt", "ge")), x, b.one_of((0, 1, 100, 0.3)))
+    return b.call("mul", mask, b.one_of((0.5, x))) if b.chance(0.4) else mask
 
 
 def _broadcast_shape(b: Builder, x: Var) -> tuple[int, ...]:
@@ -173,12 +182,15 @@ def as_index(b: Builder, x: Var) -> Var:
 
 WEIGHTS: dict[Consumer, int] = {
     with_number: 14, with_tensor: 14, with_itself: 2, unary: 10, cast: 7, reduction: 12, along_a_dimension: 4,
-    centred: 2, product: 3, as_index: 2,
+    centred: 2, compared: 3, product: 3, as_index: 2,
     movements.view: 14, movements.dtype_view: 4, movements.rearranged: 3, movements.joined: 5,
     movements.padded: 3, movements.gathered: 4, movements.repeated: 1, movements.scattered: 2,
-    movements.chosen: 4, movements.unchanged: 6, movements.custom: 1, movements.shuffled: 1,
+    movements.chosen: 4, movements.unchanged: 6, movements.custom: 1, movements.masked: 1, movements.shuffled: 1,
 }  # fmt: skip
 
 
 def consume(b: Builder, x: Var) -> Var:
+    """What a narrow dtype has wrapped or rounded shows when it is widened or compared."""
+    if x.dtype.itemsize <= 4 and x.dtype != torch.float32 and b.chance(0.3):
+        return b.one_of((cast, cast, compared, with_tensor))(b, x)
     return b.weighted(WEIGHTS)(b, x)

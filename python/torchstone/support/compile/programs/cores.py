@@ -25,6 +25,8 @@ from torchstone.support.compile.programs.steps import RejectedError
 
 _SOURCES = {"typical": 3, "arguments": 3, "samples": 4, "sizes": 1}
 _KINDS = {Kind.ORDINARY: 12, Kind.LARGE: 1, Kind.SPECIAL: 1}
+#: These take any integers.
+_WRAPPING = ("add", "sub", "rsub", "mul", "neg", "abs", "square", "sum", "cumsum", "prod", "to")
 _MOST_LISTED, _MOST_OPERANDS = 20_000, 12
 
 
@@ -43,6 +45,8 @@ def chosen(b: Builder, op: Operator, dtype: torch.dtype, *, dynamic: bool, resiz
         call = space.resized(call) if call and resized else call
     else:
         call = b.one_of(_listed(op, dtype, b.weighted(_SOURCES)))
+        if b.chance(0.4):
+            call = calls.other_way(call, b.below(2**20)) or call
     if not call or not calls.suits(call) or len(call.operands) > _MOST_OPERANDS or call.spelling:
         raise RejectedError
     return call
@@ -54,6 +58,12 @@ def _coarser(x: Array, grain: int) -> Array:
         return x
     low, high = np.ceil(x.data.min() * grain), np.floor(x.data.max() * grain)
     return x.with_values(np.clip(np.round(x.data * grain), low, high) / grain + 0.0) if high - low > 1 else x
+
+
+def _wrapping(b: Builder, x: Array) -> Array:
+    """Narrow integers over their whole range, so that results overflow."""
+    is_narrow = x.broadcastable and x.dtype in (torch.uint8, torch.int8, torch.int16, torch.int32)
+    return x.with_values(b.draw.any_integers(x.shape, x.dtype).data) if is_narrow else x
 
 
 def _related(b: Builder, x: Array, made: dict[Array, Var]) -> Var | None:
@@ -74,13 +84,19 @@ def operands_of(b: Builder, call: Call, produced: int) -> dict[Array, Var]:
     order = [movable[n] for n in b.shuffled(len(movable))]
     inside = (movable[:1] + [x for x in order if x is not movable[0]] if b.chance(0.5) else order)[:produced]
     made: dict[Array, Var] = {}
+    wraps = b.chance(0.5) and call.op.name in _WRAPPING
     for x in call.operands:
         layout = call.layout_of(x)
-        values = _coarser(x, grain) if grain and is_plain else replace(x, broadcastable=x.broadcastable and is_plain)
+        values = (
+            _coarser(x, grain)
+            if grain and is_plain
+            else replace(x, broadcastable=x.broadcastable and is_plain)
+        )
+        values = _wrapping(b, values) if wraps and not layout.overlaps else values
         if x in movable and b.chance(0.12) and (again := _related(b, values, made)):
             made[x] = again
         elif x in inside:
-            made[x] = producers.produce(b, values.laid_out(PLAIN), b.one_of((1, 1, 1, 2, 2, 3)))
+            made[x] = producers.produce(b, values.laid_out(PLAIN), b.one_of((1, 1, 2, 2, 3)))
             tensor = made[x].tensor
             require(
                 not call.op.traits.layout_sensitive
@@ -101,6 +117,8 @@ def caller(b: Builder, call: Call, made: dict[Array, Var]) -> Callable[[], list[
     out: Any = None
     if call.form is Form.OUT and not b.differentiable:
         into = [b.given(poison(x.shape, x.dtype)) for x in answer.outputs if isinstance(x, Expected)]
+        alike = [x for x in made.values() if [(x.shape, x.dtype)] == [(y.shape, y.dtype) for y in into]]
+        into = [b.one_of(alike)] if alike and call.op.traits.elementwise and b.chance(0.4) else into
         out = tuple(into) if call.several_outs else into[0]
     is_free = not call.op.traits.random
     drawn = {x: replace(x.with_values(made[x].data), broadcastable=x.broadcastable and is_free) for x in made}

@@ -24,6 +24,7 @@ _SUMS = ("sum", "cumsum")
 _PRODUCTS = ("mm", "bmm", "mv", "dot", "matmul", "nn.functional.linear")
 #: These never fall as an operand rises.
 _MONOTONE = (*_SUMS, "mean", "amax", "amin", "logsumexp", "to", "nn.functional.avg_pool2d")
+_ORDERINGS = ("gt", "ge", "lt", "le")
 _SOFTMAX = ("softmax", "log_softmax")
 _NARROW = re.compile(r"torch\.(b?float16|float32)\b")
 _MOST_UNCERTAIN, _FINEST_GRAIN = 3, 6
@@ -100,11 +101,11 @@ class Trial:
         if not step.op:
             return self._at_corners()
         is_bounded = all(x.isfinite().all() for x in errors.values())
-        if (
-            not is_bounded
-            or not all(x.is_floating_point() for x in self._wide)
-            or any(x.is_complex for x in kinds)
-        ):
+        if not is_bounded or any(x.is_complex for x in kinds):
+            raise RejectedError
+        if self._name in _ORDERINGS:
+            return [torch.where(x > 0, torch.inf, x) for x in self._at_corners()]
+        if not all(x.is_floating_point() for x in self._wide):
             raise RejectedError
         if self._name in _PRODUCTS:
             sizes = {name: x.double().abs() for name, x in self._operands.items()}
@@ -159,7 +160,7 @@ class Trial:
             np.logical_or(expected.unspecified, expected.may_overflow), np.inf, _reach(values, expected)
         )
         if not dtypes.is_inexact(got.dtype):
-            return torch.as_tensor(np.where(own > 0, np.inf, 0.0)).expand(got.shape)
+            return torch.as_tensor(np.where(own > 0, np.inf, 0.0)) + inherited
         wide = self._wide[position] if self._wide else None
         # A fused kernel may leave out a rounding, and in double precision that of a product.
         if wide is None or wide.dtype != wide_type(got.dtype) or wide.shape != got.shape:

@@ -26,12 +26,20 @@ from torchstone.support.compile.running import Pack
 
 LEAST_STEPS, MOST_STEPS = 2, 8
 #: How many programs a case has in the operator's main dtype, and in the others that have any.
-_MAIN_COUNT, _COUNTS = 160, {torch.int64: 40, torch.bfloat16: 20, torch.float16: 20}
-_COUNTS |= dict.fromkeys(
-    (torch.bool, torch.uint8, torch.int8, torch.int32, torch.float64, torch.complex64), 12
-)
+_MAIN_COUNT = 120
+_COUNTS = {torch.int64: 24, torch.uint8: 16, torch.int8: 12, torch.bfloat16: 12, torch.bool: 10}
+_COUNTS |= dict.fromkeys((torch.float16, torch.int32, torch.float64, torch.complex64), 6)
+#: The operators that most graphs hold get so many times as many: those that models call, and these.
+_COMMON_FACTOR = 4
+_COMMON = """
+    view reshape permute transpose t squeeze unsqueeze expand flatten select slice narrow split chunk unbind
+    as_strided diagonal unfold slice_scatter select_scatter amin min max prod floor_divide remainder fmod div
+    arange full zeros ones full_like zeros_like ones_like gt ge le ne minimum scatter_reduce nn.functional.pad
+"""
 _ATTEMPTS, _TRIES = 8, 24
-_LENGTHS = (2, 2, 3, 3, 3, 4, 4, 4, 5, 5, 6, 7, 8)
+_LENGTHS = (2, 2, 2, 3, 3, 3, 3, 3, 4, 4, 4, 4, 5, 5, 6, 8)
+_ACTIONS = {"read latest": 20, "read result": 5, "read operand": 3, "read any": 1, "again": 2}
+_ACTIONS |= {"write latest": 4, "write result": 2, "write operand": 4, "write any": 2}
 _NAME = re.compile(r"(\d{1,9})(?:\+data=(-?\d{1,20}))?\+")
 
 
@@ -51,7 +59,8 @@ def candidates(
     named = [_NAME.match(name) for name in names]
     keys = [(int(x[1]), x[2] or "") for x in named if x]
     if not named or not all(named):
-        count = count or (_MAIN_COUNT if calls.is_main(op, dtype) else _COUNTS[dtype])
+        factor = _COMMON_FACTOR if op.full_name in MODEL_OPERATORS or op.name in _COMMON.split() else 1
+        count = count or factor * (_MAIN_COUNT if calls.is_main(op, dtype) else _COUNTS[dtype])
         keys = [*((number, "") for number in range(count)), *keys]
     for number, seed in dict.fromkeys(keys):
         if graph := graph_at(op, dtype, number, seed):
@@ -119,32 +128,33 @@ def _build(b: Builder, op: Operator, dtype: torch.dtype, *, dynamic: bool, resiz
                 with b.tentatively():
                     b.one_of((consumers.consume, writes.write))(b, b.one_of(operands))
             latest = again()
+    core = latest
     for _ in range(_TRIES):
         if len(b.steps) >= length:
             break
         with b.tentatively():
-            found = _next(b, latest, operands, again)
+            found = _next(b, latest, core, operands, again)
             require(len(b.steps) <= MOST_STEPS)
             latest = found
+    if b.differentiable and len(b.steps) < MOST_STEPS and b.chance(0.35):
+        with b.tentatively():  # a loss, whose gradient is expanded
+            b.call(b.one_of(("sum", "sum", "mean")), latest[0])
     return reduction.pruned(Program(op, b.interpreter.inputs, tuple(b.steps), _outputs(b, outside), outside))
 
 
 def _next(
-    b: Builder, latest: list[Var], operands: list[Var], again: Callable[[], list[Var]] | None
+    b: Builder, latest: list[Var], core: list[Var], operands: list[Var], again: Callable[[], list[Var]] | None
 ) -> list[Var]:
-    action = b.weighted(
-        {"consume": 11, "branch": 3, "write-result": 3, "write-operand": 3, "write": 1, "again": 1}
-    )
-    if action == "consume":
-        return [consumers.consume(b, b.one_of(latest))]
-    if action == "branch":
-        return [consumers.consume(b, b.one_of(b.variables))]
+    """Every step touches the call's results, its operands, or what was made of them."""
+    action = b.weighted(_ACTIONS)
     if action == "again":
         return again() if again else latest
-    inputs = [x for x in b.variables if x.text in b.interpreter.inputs]
-    targets = {"write-result": latest, "write-operand": operands + inputs[:1], "write": b.variables}[action]
-    written = writes.write(b, b.one_of(targets))
-    return latest if b.chance(0.6) else b.one_of(([written], operands[:1] or latest))
+    around = [x for x in b.variables if any(x.text in step.reads for step in b.steps)]
+    x = b.one_of({"latest": latest, "result": core, "operand": operands, "any": around}[action.split()[1]])
+    if action.startswith("read"):
+        return [consumers.consume(b, x)]
+    written = writes.write(b, x)
+    return b.one_of((latest, latest, core, [written], [x], operands[:1] or latest))
 
 
 def _outputs(b: Builder, outside: int) -> tuple[str, ...]:
@@ -165,6 +175,7 @@ def _of_program(program: Program, interpreter: Interpreter, *, differentiable: b
     )
     names = {step.op.full_name if step.op else step.name.removesuffix("_") for step in program.steps}
     is_random = any((x.op and x.op.traits.random) or x.name == "randperm" for x in program.steps)
+    is_unbacked = "masked_select" in names or any(".item()" in line for line in body)
     graph = Graph(
         "",
         program.op,
@@ -174,7 +185,7 @@ def _of_program(program: Program, interpreter: Interpreter, *, differentiable: b
         outside=tuple(outside),
         operators=frozenset(names & catalogue().keys()),
         dtypes=frozenset(x.dtype for x in interpreter.tensors.values()),
-        needs=frozenset([Capability.RANDOM] * is_random),
+        needs=frozenset([Capability.RANDOM] * is_random + [Capability.DYNAMIC_SHAPES] * is_unbacked),
         program=program,
     )
     if not differentiable:

@@ -105,6 +105,12 @@ def gathered(b: Builder, x: Var) -> Var:
     return b.move(kind, f"{x}[{key(dim, str(b.holding(negative.data, torch.int64)))}]")
 
 
+def masked(b: Builder, x: Var) -> Var:
+    """The result's size depends on data."""
+    require(x.ndim and not b.differentiable)
+    return b.move("masked_select", f"{x}[{b.fresh(x.shape[: b.one_of((1, x.ndim))], torch.bool)}]")
+
+
 def repeated(b: Builder, x: Var) -> Var:
     dim = b.dim(x.shape)
     counts = [2 if n == dim else 1 for n in range(x.ndim)]

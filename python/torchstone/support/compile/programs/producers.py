@@ -123,6 +123,17 @@ def _arithmetic(b: Builder, x: Array, of: Source) -> Var:
     return b.call("add", other, of(data - other.data))
 
 
+def _mutated(b: Builder, x: Array, of: Source) -> Var:
+    """It was just written, as a whole or at one index."""
+    require(x.dtype in dtypes.COMMON and x.dtype != torch.bool)
+    if b.chance(0.6) or not x.ndim:
+        data, amount = x.data if dtypes.is_inexact(x.dtype) else x.data.astype(np.int64), b.one_of((1, 3))
+        return b.in_place("add", of(data - amount), amount)
+    dim, index, before = b.dim(x.shape, 1), b.one_of((0, -1)), x.data.copy()
+    before.swapaxes(0, dim)[index] = np.roll(x.data, 1).swapaxes(0, dim)[index]
+    return b.assign(of(before), key(dim, str(index)), b.holding(x.data.take(index, dim), x.dtype))
+
+
 def _reduced(b: Builder, x: Array, of: Source) -> Var:
     require(x.dtype in (*dtypes.FLOATS, torch.int64) and x.size)
     dim, kind = b.below(x.ndim + 1), b.below(3)
@@ -176,10 +187,10 @@ def _forwards(b: Builder, x: Array, of: Source) -> Var:
 
 _SAME_VALUES = {
     _permuted: 10, _sliced: 8, _reshaped: 6, _reordered: 4, _joined: 4, _chosen: 2, _cast: 5,
-    _reinterpreted: 3, _arithmetic: 14, _reduced: 3, _unchanged: 6, _literal: 4, _filled: 2,
+    _reinterpreted: 3, _arithmetic: 14, _reduced: 3, _unchanged: 6, _literal: 4, _filled: 2, _mutated: 7,
 }  # fmt: skip
 #: For an operand whose values the operator leaves free.
-_OTHER_VALUES = {_constant: 9, _expanded: 4, _padded: 2, _forwards: 8}
+_OTHER_VALUES = {_constant: 12, _expanded: 4, _padded: 2, _forwards: 8}
 
 
 def stands_for(b: Builder, made: Var, x: Array) -> bool:
