@@ -13,6 +13,7 @@ from torchstone.support.compile.running import member
 
 #: The statements in one pack. With dynamic shapes it is smaller, since one guard recompiles all of it.
 _STATIC, _DYNAMIC = 36, 12
+OVERLOAD = re.compile(r"\baten(?:::|\.)(\w+)(?:\.(?!default\b)(\w+))?")
 _IN_COMPANY = "only in one graph with other calls: "
 
 
@@ -59,9 +60,12 @@ def _in_company(found: Judgement) -> Judgement:
 
 
 def _parts(pack: Sequence[Graph], error: BaseException) -> list[Sequence[Graph]]:
-    """The graph that the error names, and the rest; or else two halves."""
+    """The graphs that the error names, by a line or an operator, and the rest; or else two halves."""
     text = "".join(traceback.format_exception(error))
     named = [graph for n, graph in enumerate(pack) if re.search(rf"\bin {member(n)}\b", text)]
-    if len(named) == 1:
+    if len(named) != 1 and (overload := OVERLOAD.search(str(error))):
+        called = rf"\.{overload[1].strip('_').replace('_', '[._]')}\b|\.{overload[1]}\b"
+        named = [graph for graph in pack if re.search(called, "\n".join(graph.body))]
+    if 0 < len(named) <= len(pack) / 2:
         return [named, [graph for graph in pack if graph not in named]]
     return [pack[: len(pack) // 2], pack[len(pack) // 2 :]]

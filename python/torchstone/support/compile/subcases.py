@@ -1,6 +1,5 @@
 """Runs the graphs of a case as its subcases."""
 
-import re
 import time
 import traceback
 from collections.abc import Callable, Iterable, Sequence
@@ -22,7 +21,7 @@ from torchstone.support.compile import compilers
 from torchstone.support.compile.calls import Candidate
 from torchstone.support.compile.graph import Graph
 from torchstone.support.compile.judging import Judge, Judgement
-from torchstone.support.compile.packs import judge_pack, packs
+from torchstone.support.compile.packs import OVERLOAD, judge_pack, packs
 from torchstone.support.compile.programs import generator
 from torchstone.support.compile.shrinking import explanation
 
@@ -30,7 +29,6 @@ Candidates = Callable[[Operator, torch.dtype], Iterable[Candidate]]
 
 #: `--explore` draws so many programs at a time, and none once a case has so many failures.
 _BATCH, _MOST_FAILURES = 6, 50
-_OVERLOAD = re.compile(r"\baten(?:::|\.)(\w+)(?:\.(?!default\b)(\w+))?")
 #: By case, the graphs that were judged in the pack of an earlier one.
 _ahead: dict[str, dict[Graph, Judgement | None]] = {}
 #: The seconds that this worker's earlier cases took less, or more, than their share.
@@ -149,7 +147,7 @@ def _graphs(candidates: Iterable[Candidate], wanted: Callable[[str], bool]) -> l
 
 def _missing(graph: Graph, message: str) -> list[Missing]:
     """The overload that the compiler's error names, or else the operator that was called."""
-    if found := _OVERLOAD.search(message):
+    if found := OVERLOAD.search(message):
         return [Missing(f"aten::{'.'.join(filter(None, found.groups()))}")]
     name = graph.op.name.rpartition(".")[2]
     return [Missing(f"aten::{name}")] if hasattr(torch.ops.aten, name) and not graph.program else []

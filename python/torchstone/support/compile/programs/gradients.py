@@ -43,7 +43,11 @@ def backward_of(graph: Graph) -> Backward | None:
     op.function, op.traits = _Eager(graph.source("program")), Traits()
     call = op.bind(Call(graph.name, *graph.inputs.values()))
     call.expected = graph.forward
-    if not (found := first_pass(call)):
+    try:
+        found = first_pass(call)
+    except RuntimeError:  # a finite difference has left an operator's domain
+        return None
+    if not found:
         return None
     of, derived = found
     answer = reference(derived)
