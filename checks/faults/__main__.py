@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-GROUPS = ("written", "generated", "conjunction", "legal")
+GROUPS = ("written", "generated", "conjunction", "compiler", "legal")
 
 
 def _options():

@@ -36,7 +36,7 @@ _LIKELY_AXES = {
         ("large-matrices", "combinations"),
     ),
 }
-#: A slice takes this many times fewer conjunctions than other faults, since their trials take longer.
+#: A slice takes this many times fewer conjunctions and miscompilations, since their trials take longer.
 _THINNING = 3
 
 
@@ -125,7 +125,7 @@ def _try_declared(name):
     fault = hinted(fault, acted)
     if not fault.legal:
         found = {"failed": _first(trial.new_failures(fault)), "samples": trial.samples_catch(fault)}
-        return result | found | {"group": "written", "tolerated": fault.tolerated}
+        return result | found | {"group": _group(fault), "tolerated": fault.tolerated}
     result |= {"group": "legal", "failed": _first(trial.new_failures(fault, fault.declaration))}
     return result | ({"undeclared": _first(trial.new_failures(fault))} if fault.declaration else {})
 
@@ -179,6 +179,10 @@ def conjunctions(directory, *, seed, patterns, one_in, workers):
     return {x["name"]: x for x in drawn.values() if x and _matches(x["name"], patterns)}
 
 
+def _group(fault):
+    return "legal" if fault.legal else "compiler" if fault.within else "written"
+
+
 def _is_huge(fault):
     return fault.level == "full" and not fault.within
 
@@ -187,15 +191,13 @@ def run(directory, *, groups, patterns, one_in, workers, seed=0, thorough=False)
     """The result of each selected fault, by name."""
     prepare()
 
-    def in_slice(name):
-        return ids.seed("slice", name) % one_in == 0
+    def in_slice(name, *, is_slow=False):
+        return ids.seed("slice", name) % (one_in * _THINNING if is_slow and one_in > 1 else one_in) == 0
 
     matches = partial(_matches, patterns=patterns)
     journal, results = Journal(directory / "trials.jsonl"), {}
-    chosen = [
-        f for f in declared().values() if ("legal" if f.legal else "written") in groups and matches(f.name)
-    ]
-    light = {f.name: f.name for f in chosen if not _is_huge(f) and in_slice(f.name)}
+    chosen = [f for f in declared().values() if _group(f) in groups and matches(f.name)]
+    light = {f.name: f.name for f in chosen if not _is_huge(f) and in_slice(f.name, is_slow=f.within)}
     results |= journal.complete(_try_declared, light, workers)
     if "generated" in groups and any(could_match(f"{kind}/", patterns) for kind in MECHANISMS):
         faults = {

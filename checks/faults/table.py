@@ -8,6 +8,10 @@ TARGET = 0.98
 CONJUNCTION_TARGET, FEWEST_CONJUNCTIONS = 0.9, 300
 
 
+#: The share of miscompilations, which is judged only on a whole sample.
+COMPILER_TARGET, FEWEST_MISCOMPILATIONS = 0.65, 24
+
+
 def _row(name, results, columns=("failed", "samples")):
     counts = [sum(bool(result[key]) for result in results) for key in columns]
     shares = " | ".join(f"{count:,} ({count / len(results):.1%})" for count in counts)
@@ -34,6 +38,12 @@ def lines(results):
         yield "|---|--:|--:|"
         yield _row("`conjunction`", list(conjunctions.values()), ["failed"])
         yield ""
+    if miscompilations := _of(results, "compiler"):
+        yield from ("| Miscompilations | Planted | Caught |", "|---|--:|--:|")
+        for kind in sorted({x["kind"] for x in miscompilations.values()}):
+            yield _row(f"`{kind}`", [x for x in miscompilations.values() if x["kind"] == kind], ["failed"])
+        yield ""
+        yield from (f"Survivor: {name}" for name, result in miscompilations.items() if not result["failed"])
     if legal := _of(results, "legal"):
         alarms = sum(bool(result["failed"]) for result in legal.values())
         yield f"Legal deviations: {len(legal)}, with {alarms} false alarms."
@@ -52,7 +62,7 @@ def problems(results):
     for name, result in sorted(results.items()):
         if not result["witness"]:
             yield f"{name}: its witness shows no change"
-        if result["group"] == "written" and not result["failed"] and not result.get("tolerated"):
+        if result["group"] == "written" and not (result["failed"] or result.get("tolerated")):
             yield f"{name}: it survives"
         if result["group"] == "legal" and result["failed"]:
             yield f"{name}: false alarm in {result['failed']}"
@@ -64,5 +74,8 @@ def problems(results):
     caught = [bool(result["failed"]) for result in _of(results, "conjunction").values()]
     if len(caught) >= FEWEST_CONJUNCTIONS and sum(caught) < CONJUNCTION_TARGET * len(caught):
         yield f"fewer than {CONJUNCTION_TARGET:.0%} of the conjunction faults are caught"
+    caught = [bool(result["failed"]) for result in _of(results, "compiler").values()]
+    if len(caught) >= FEWEST_MISCOMPILATIONS and sum(caught) < COMPILER_TARGET * len(caught):
+        yield f"fewer than {COMPILER_TARGET:.0%} of the miscompilations are caught"
     if not results:
         yield "no fault is selected"

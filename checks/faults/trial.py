@@ -152,4 +152,8 @@ def _samples_catch(fault, only):
 
 def samples_catch(fault, only=()):
     """Whether `sample_inputs`, forward and backward, differ from the CPU's under `assert_close`."""
-    return bool(fault.ops and not fault.within and in_fork(partial(_samples_catch, fault, set(map(dtypes.parse, only)))))
+    return bool(
+        fault.ops
+        and not fault.within
+        and in_fork(partial(_samples_catch, fault, set(map(dtypes.parse, only))))
+    )

@@ -82,7 +82,8 @@ def test_the_profiles_in_the_docs_are_valid():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "examples").glob("*.toml")), ids=lambda path: path.name)
 def test_the_profiles_of_the_field_trials_are_valid(path):
-    assert reader.load(str(path), "cpu").device == path.stem
+    profile = reader.load(str(path), "cpu")
+    assert profile.device == ("cpu" if profile.compiler_only else path.stem)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

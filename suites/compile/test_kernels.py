@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch.nn import functional as F
 
-from torchstone.judge import Capability, Draw, Step, array, dtypes, exact, gamma, within
-from torchstone.support.compile.compiled import CompileCase, each_compiler
+from torchstone.judge import Call, Capability, Draw, Step, array, dtypes, exact, gamma, reference, within
+from torchstone.support.compile.compiled import CompileCase, each_compiler, unary_model_operators
 
 #: Compilers use CUDA's fast exp, which is within 2 + 1.173 |x| steps. See budgets.toml for the doubling.
 FAST_ULPS = 2 * (2 + 1.173 * 8) + 1
@@ -131,3 +131,24 @@ def test_fusions(subject, dtype, expect):
     case.subcase(
         "products-and-indices", around_a_product, draw, using=[torch.int64], needs=[Capability.VIEWS]
     )
+
+
+def on_one_operand(case, operators):
+    x = Draw("compile/shared").ordinary((7, 67), case.dtype, 0.25, 4)
+    functions = [op.function for op in operators]
+    compiled = case.compile(lambda x: [function(x) for function in functions])
+    yield from compiled.check_call(
+        "together", (x,), *(reference(op.bind(Call("", x))).result for op in operators)
+    )
+
+
+@each_compiler()
+def test_shared_operand(subject, dtype, expect):
+    """The elementwise functions that models call stay apart when one loop computes them of one tensor."""
+    claimed = [
+        op for op in unary_model_operators() if not expect.claims.unclaimed_reason(operator=op.full_name)
+    ]
+    if claimed:
+        CompileCase(expect, subject, dtype).subcase("unary", on_one_operand, claimed)
+    else:
+        expect.unverified("none of its operators is claimed")

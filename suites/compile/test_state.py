@@ -185,5 +185,7 @@ def dropout(case):
 def test_compiled_backward(subject, dtype, expect):
     """A compiled backward pass gives the true gradients, from what its own forward pass saved or drew."""
     case = CompileCase(expect, subject, dtype)
-    case.subcase("several-calls", several_calls, using=[torch.int64, torch.bool], needs=[Capability.DYNAMIC_SHAPES])
+    case.subcase(
+        "several-calls", several_calls, using=[torch.int64, torch.bool], needs=[Capability.DYNAMIC_SHAPES]
+    )
     case.subcase("dropout", dropout, using=[torch.bool], needs=[Capability.RANDOM], kind=OracleKind.RELATION)

@@ -8,7 +8,7 @@ from lacking.__main__ import report
 from lacking.witnesses import WITNESSES
 
 from torchstone.core.results import Selection
-from torchstone.core.vocabulary import Capability
+from torchstone.core.vocabulary import Capability, Level
 from torchstone.runner import plan
 
 pytestmark = pytest.mark.usefixtures("torchstone")
@@ -37,7 +37,7 @@ def _each_refusal():
     found = {}
     for capability, witness in WITNESSES.items():
         case_id, _, subcases = witness.partition(":")
-        (case,) = plan.select("sim", Selection(cases=(case_id,)))
+        (case,) = plan.select("sim", Selection(Level.FULL, cases=(case_id,)))
         lacking = audit.failures(case, (subcases,), lacking=[capability])
         if capability is not Capability.SPARSE and capability is not Capability.COLLECTIVES:  # never on sim
             assert not audit.failures(case, (subcases,)), f"{witness} fails on a device that lacks nothing"

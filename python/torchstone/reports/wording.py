@@ -212,7 +212,8 @@ def notes(results: Results) -> Iterator[str]:
         yield f"Left changed by kernels: {'; '.join(leaks)}"
     if fallbacks := sorted({name for record in results.cases for name in record.fallbacks}):
         is_hosted = results.contract.backend.partition(":")[0] == "cpu"  # so only a compiler has any
-        yield f"{'Handed back to eager' if is_hosted else 'Seen to fall back to the CPU'}: {some(fallbacks, 12)}"
+        what = "Handed back to eager" if is_hosted else "Seen to fall back to the CPU"
+        yield f"{what}: {some(fallbacks, 12)}"
     if unwatched := [x for x in results.cases if any(key.startswith(UNWATCHED) for key in x.unverified)]:
         names = some(sorted({record.op or record.id for record in unwatched}), 4)
         yield f"Not watched for a fallback to the CPU: {counted(len(unwatched), 'case')} of {names}"

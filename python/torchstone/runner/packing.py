@@ -30,7 +30,7 @@ def packed(tasks: list[Task], waivers: Waivers) -> list[Task]:
 
 
 def _package_of(name: str) -> str:
-    """Like operators become one kernel, or none. A call of a library between two kernels makes them two files."""
+    """Like operators go together: Inductor builds one file for each run of kernels between library calls."""
     op = catalogue()[name]
     return "elementwise" if op.traits.elementwise else type(op.family).__module__.rpartition(".")[0]
 

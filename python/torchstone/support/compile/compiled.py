@@ -8,12 +8,15 @@ import torch
 
 from torchstone.accuracy.compare import check_true
 from torchstone.accuracy.expected import Expected
+from torchstone.catalogue.operator import Operator
 from torchstone.core.arrays import Array, bits_of, leaves, map_leaves
 from torchstone.core.placement import Placed
+from torchstone.core.used_by_models import MODEL_OPERATORS
 from torchstone.core.vocabulary import Capability
 from torchstone.device.device import Device
 from torchstone.judge.scope import Scope, each
 from torchstone.judge.tensors import check_tensor
+from torchstone.operators.families import catalogue
 from torchstone.support.cases import Checks, DeviceCase
 from torchstone.support.compile import compilers
 from torchstone.support.compile.frontends import Dynamo
@@ -52,6 +55,17 @@ def each_compiler(
     return each(
         lambda: ("aot_eager", "own"), tuple(dtypes), needs=[Capability.COMPILE, *needs], timeout_factor=10
     )
+
+
+def unary_model_operators() -> list[Operator]:
+    """The elementwise ones that need no other argument."""
+    elementwise = [op for name in sorted(MODEL_OPERATORS) if (op := catalogue()[name]).traits.elementwise]
+    calls = [(op, next(op.calls("typical", torch.float32))) for op in elementwise]
+    return [
+        op
+        for op, call in calls
+        if len(call.args) == 1 and isinstance(call.args[0], Array) and op.name != "clamp"
+    ]
 
 
 class CompileCase(DeviceCase):

@@ -47,7 +47,8 @@ def _call(graph: Graph, turn: int) -> Iterator[str]:
         yield f"outputs, incoming = zip(*[pair for pair in [{pairs}] if pair[0].requires_grad])"
         if not turn:
             yield "incoming = [torch.ones_like(x) for x in outputs]"
-        yield f"gradients = torch.autograd.grad(outputs, [{', '.join(tracked)}], incoming, materialize_grads=True)"
+        yield f"inputs = [{', '.join(tracked)}]"
+        yield "gradients = torch.autograd.grad(outputs, inputs, incoming, materialize_grads=True)"
 
 
 def _checks(judge: Judge, graph: Graph, found: Judgement, mismatch: Mismatch) -> list[str]:

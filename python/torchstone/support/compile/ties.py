@@ -48,7 +48,7 @@ def _on_kinks(call: Call) -> Call:
 
 
 def backward_at_ties(call: Call) -> Call | None:
-    """None unless rounding has no say in which side is taken: the operator is elementwise, or only selects."""
+    """None if a rounding could decide the side: the operator must be elementwise, or only select."""
     call = _on_kinks(call)
     answer = reference(call)
     outputs = [x for x in answer.outputs if isinstance(x, Expected)]

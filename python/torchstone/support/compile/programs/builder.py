@@ -145,7 +145,7 @@ class Builder:
         return [Var(name, self.interpreter.tensors[name]) for name in (*done.targets, *done.writes)]
 
     def moves(self, name: str, expression: str, *writes: Var, first: Sequence[str] = ()) -> list[Var]:
-        """A step that only moves values, or makes a view or a constant. It gives its results, then `writes`."""
+        """A step that only moves values, or makes a view or a constant. Its results precede `writes`."""
         return self._run(Step(name, (*first, f"result = {expression}"), tuple(map(str, writes))))
 
     def move(self, name: str, expression: str, *writes: Var) -> Var:
@@ -173,7 +173,7 @@ class Builder:
         updates: Sequence[Var] = (),
         out: Any = None,
     ) -> list[Var]:
-        """The results go `into` those tensors, if any. `updates` are the operands that the operator changes."""
+        """The results go `into` those tensors, if any. The operator also changes the `updates`."""
         refs = {x.text: x for x in leaves((args, kwargs, out)) if isinstance(x, Ref)}
         args, kwargs, out = map_leaves(
             lambda x: refs[x.text] if isinstance(x, Ref) else x, (args, kwargs, out)

@@ -19,8 +19,8 @@ _COMPARISONS = ("gt", "le", "eq", "ne", "lt", "ge")
 _BITWISE = ("bitwise_and", "bitwise_or", "bitwise_xor")
 _EXACT_UNARY = ("neg", "abs", "nn.functional.relu", "sign")
 _FLOAT_UNARY = (
-    "floor", "ceil", "round", "trunc", "exp", "tanh", "sigmoid", "sin", "cos", "sqrt", "rsqrt", "log", "log1p",
-    "reciprocal", "erf", "square", "nn.functional.gelu", "nn.functional.silu", "isnan", "nan_to_num",
+    "floor", "ceil", "round", "trunc", "exp", "tanh", "sigmoid", "sin", "cos", "sqrt", "rsqrt", "log",
+    "log1p", "reciprocal", "erf", "square", "nn.functional.gelu", "nn.functional.silu", "isnan", "nan_to_num",
 )  # fmt: skip
 _CASTS = (
     torch.float32, torch.float32, torch.float64, torch.float16, torch.bfloat16,
@@ -185,7 +185,8 @@ WEIGHTS: dict[Consumer, int] = {
     centred: 2, compared: 3, product: 3, as_index: 2,
     movements.view: 14, movements.dtype_view: 4, movements.rearranged: 3, movements.joined: 5,
     movements.padded: 3, movements.gathered: 4, movements.repeated: 1, movements.scattered: 2,
-    movements.chosen: 4, movements.unchanged: 6, movements.custom: 1, movements.masked: 1, movements.shuffled: 1,
+    movements.chosen: 4, movements.unchanged: 6, movements.custom: 1, movements.masked: 1,
+    movements.shuffled: 1,
 }  # fmt: skip
 
 

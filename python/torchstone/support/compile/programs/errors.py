@@ -1,6 +1,6 @@
 """How far a step's result may be from the eager one. docs/suites/compile.md derives the rules.
 
-An error is a float64 tensor of the result's shape: 0 where the value is certain, and infinite where it is open.
+An error is a float64 tensor of the result's shape: 0 where the value is certain, and inf where it is open.
 """
 
 import itertools

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 import torch
 
-from torchstone.core import dtypes
 from torchstone.support.compile.programs import consumers, movements
 from torchstone.support.compile.programs.builder import Builder, Var, require
 from torchstone.support.compile.programs.movements import key

@@ -1,6 +1,6 @@
 """Steps that make an operand inside the graph, so that a compiler may fuse them with its operator.
 
-Most work backwards: they choose inputs from which the step gives exactly the values that the call's space drew.
+Most work backwards: they choose inputs from which the step gives exactly the values that the space drew.
 So indices stay in range, and a matrix stays positive definite.
 """
 
