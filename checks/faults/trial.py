@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from contextlib import closing
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from itertools import product
@@ -89,6 +90,8 @@ def new_failures(fault, declaration=None):
                     break
             else:
                 return
+        if fault.within:  # a whole case of these takes half a minute
+            case = replace(case, only=tuple({x.subcase: None for x in record.failures if x.subcase}) or None)
         with records(f"-{fault.name}", [case]) as clean:
             passes = not next(clean)[0].outcome.fails_run
         if passes:

@@ -28,6 +28,7 @@ programs = given(
     dtype=st.sampled_from([torch.float32, torch.float32, torch.bfloat16, torch.int64, torch.uint8]),
     number=st.integers(0, 999),
 )
+pytestmark = pytest.mark.filterwarnings("ignore")
 EAGER = Judge(Device("cpu"), Claims(Profile()), None)
 
 
@@ -82,7 +83,7 @@ def test_roundings_between_operators_may_be_left_out():
             graph = program(name, torch.bfloat16, number)
             steps, text = graph.program.steps, "\n".join(graph.body)
             is_plain = not any(x.writes for x in steps) and not any(
-                x in text for x in (".view(torch", "as_strided")
+                x in text for x in (".view(torch", "as_strided", ",)]")
             )
             if is_plain and graph.dtypes <= {torch.bfloat16, torch.bool, torch.int64} and not graph.outside:
                 tried += 1

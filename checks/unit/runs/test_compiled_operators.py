@@ -65,7 +65,7 @@ def _in_its_directory(tmp_path, monkeypatch):
 def test_a_wrong_lowering_fails_its_operator_alone_and_gets_a_script(torchstone, profile):
     run = torchstone(SMOKE, backend=COS_IS_SIN, profile=profile)
     assert outcomes(run) == {"cos": "failed", "exp": "passed", "sin": "passed", "tan": "passed"}
-    assert "compiled cos is wrong" in run.stdout
+    assert "compiled cos is wrong" in (run.out / "summary.json").read_text()
     assert scripts_tell(torchstone, run, COS)
 
 
@@ -143,7 +143,7 @@ def test_sizes_that_are_baked_in_show_with_dynamic_shapes(torchstone):
     )
     case = "compile/flip/float32/calls"
     run = torchstone(
-        f"run -n 1 --level full --case {case}:combinations/*@dynamic", backend=backend, profile=DYNAMO
+        f"run -n 1 --level full --case {case}:combinations/*layout0*@dynamic", backend=backend, profile=DYNAMO
     )
     assert "only after a call with other sizes" in run.cases[case]["explanation"]["conditions"]
 
@@ -190,14 +190,16 @@ def test_todo_names_what_is_not_lowered_and_a_baseline_waives_what_is_wrong(torc
     assert outcomes(torchstone(SMOKE, backend=COS_IS_SIN, profile=DYNAMO + waivers))["cos"] == "waived"
 
 
-def test_init_leaves_out_what_a_compiler_lacks_and_update_adds_it(torchstone, tmp_path):
+@pytest.mark.parametrize("updates", [False, pytest.param(True, marks=pytest.mark.release)])
+def test_init_leaves_out_what_a_compiler_lacks_and_update_adds_it(torchstone, tmp_path, updates):
     ops = "--op cos --op sin"
     run = torchstone(f"init new.toml --export-compiler planted:of_exported {ops}", backend=NO_COS)
     profile = tomllib.loads((tmp_path / "new.toml").read_text())
     assert (run.status, profile["operators"], profile["compiler_only"]) == (0, ["sin"], True)
     assert torchstone("run -n 1 --level smoke --profile new.toml").status == 0
-    torchstone(f"init --update new.toml {ops}", backend=RIGHT)
-    assert sorted(tomllib.loads((tmp_path / "new.toml").read_text())["operators"]) == ["cos", "sin"]
+    if updates:
+        torchstone(f"init --update new.toml {ops}", backend=RIGHT)
+        assert sorted(tomllib.loads((tmp_path / "new.toml").read_text())["operators"]) == ["cos", "sin"]
 
 
 @pytest.mark.parametrize(

@@ -175,7 +175,7 @@ def select(backend: str, selection: Selection, profile: Profile | None = None) -
     patterns = case_patterns(selection)
     named = {pattern.case.partition("/")[0] for pattern in patterns}
     # These are explored at any level.
-    programs = [PROGRAMS] if profile.compiler_only or COMPILE in selection.suites else []
+    programs = [PROGRAMS] if profile.compiler_only or COMPILE in (*selection.suites, *named) else []
     explored = [COMBINATIONS, *programs] if selection.explore else []
     # For a compiler with no device, one call of each operator is what `smoke` means.
     smoke = tests()[COMPILE, "call"] if profile.is_hosted_compiler(backend) else None

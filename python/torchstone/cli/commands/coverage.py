@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from torchstone.cli.options import options_of
 from torchstone.core.errors import Exit
-from torchstone.core.results import COMBINATIONS
+from torchstone.core.results import COMBINATIONS, COMPILE
 from torchstone.reports.progress import ProgressReport
 from torchstone.reports.wording import percent
 
@@ -23,12 +23,15 @@ def main(given: Namespace) -> Exit:
     from torchstone.catalogue.accelerator_kernels import accelerator_overloads, reason_for
     from torchstone.catalogue.aten import OVERLOADS
     from torchstone.device.tracer import aten_overloads
+    from torchstone.runner import plan
     from torchstone.runner.execution import Execution
 
     execution = Execution(options)
     execution.require_cases()
-    with ProgressReport(len(execution.cases), count_failures=False) as progress:
-        for record, _ in execution.records(trace=True):
+    # Compiled calls reach no kernel that the operator's other cases do not.
+    cases = [case for case in execution.cases if not (case.op and case.test.suite == COMPILE)]
+    with ProgressReport(len(cases), count_failures=False) as progress:
+        for record, _ in execution.records([*plan.controls(), *cases], trace=True):
             progress.advance(record)
             # One that this device composes of others never gets to the tracer.
             if record.checks and record.op in OVERLOADS:

@@ -1,13 +1,14 @@
 """The programs that are one step simpler than a given one."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
-from torchstone.core import layouts
+import torch
+
+from torchstone.core import float_errors, layouts
 from torchstone.core.arrays import Array, read
 from torchstone.support.compile.programs.interpreter import Interpreter
-from torchstone.support.compile.programs.steps import Program, RejectedError, SpoiledError, Step
+from torchstone.support.compile.programs.steps import Program, Step
 
 
 def pruned(program: Program) -> Program:
@@ -23,36 +24,33 @@ def pruned(program: Program) -> Program:
     return Program(program.op, inputs, tuple(kept), outputs, outside)
 
 
-def _as_inputs(program: Program, position: int) -> dict[str, Array]:
-    """What a step gives, in its layout if that is one in which no elements overlap."""
-    tensors, found = Interpreter.of(program, position + 1).tensors, {}
-    for name in program.steps[position].targets:
-        x, strides = read(tensors[name]), tensors[name].clone().stride()
-        found[name] = x if tensors[name].is_contiguous() else x.laid_out(layouts.explicit(strides))
-    return found
+def _as_input(tensor: torch.Tensor) -> Array:
+    """With its order of dimensions."""
+    x = read(tensor)
+    return x if tensor.is_contiguous() else x.laid_out(layouts.explicit(tensor.clone().stride()))
 
 
 def simpler(program: Program) -> Iterator[Program]:
     """A step is left out, is replaced by its results or by its operand; or one result is not returned."""
     for position, step in reversed(list(enumerate(program.steps))):
         before, after = program.steps[:position], program.steps[position + 1 :]
-        shorter = replace(
-            program, steps=before + after, outside=program.outside - (position < program.outside)
-        )
-        made = [x for other in before for x in other.targets]
+        with float_errors.ignoring():
+            tensors = Interpreter.of(program, position + 1).tensors
+        made = [x for other in before[program.outside :] for x in other.targets]
         outputs = tuple(dict.fromkeys((*program.outputs, *(x for x in step.reads if x in made))))
-        with suppress(RejectedError, SpoiledError):
-            yield pruned(
-                replace(shorter, inputs={**program.inputs, **_as_inputs(program, position)}, outputs=outputs)
-            )
+        inputs = {**program.inputs, **{name: _as_input(tensors[name]) for name in step.targets}}
+        outside = program.outside - (position < program.outside)
+        yield pruned(Program(program.op, inputs, before + after, outputs, outside))
         if (
             step.name
             and len(step.targets) == 1
             and step.reads
             and not step.writes
-            and position >= program.outside
+            and outside == program.outside
         ):
-            renamed = Step("", (f"result = {step.reads[0]}",), targets=step.targets)
-            yield pruned(replace(program, steps=(*before, renamed, *after)))
+            first, result = tensors[step.reads[0]], tensors[step.targets[0]]
+            if (first.shape, first.dtype) == (result.shape, result.dtype):
+                renamed = Step("", (f"result = {step.reads[0]}",), targets=step.targets)
+                yield pruned(replace(program, steps=(*before, renamed, *after)))
     for name in program.outputs if len(program.outputs) > 1 else ():
         yield pruned(replace(program, outputs=tuple(x for x in program.outputs if x != name)))
