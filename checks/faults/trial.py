@@ -19,7 +19,7 @@ from faults.observation import differ, observe, snapshot
 from torchstone.core import dtypes
 from torchstone.core.arrays import Array, tensor_of
 from torchstone.core.errors import describe_exception
-from torchstone.core.results import Selection
+from torchstone.core.results import PACKED, Selection
 from torchstone.core.vocabulary import Level
 from torchstone.device.device import Device
 from torchstone.operators.families import catalogue
@@ -90,7 +90,8 @@ def new_failures(fault, declaration=None):
                     break
             else:
                 return
-        if fault.within:  # a whole case of these takes half a minute
+        if fault.within and not any(x.subcase.startswith(PACKED) for x in record.failures):
+            # a whole case of these takes half a minute
             case = replace(case, only=tuple({x.subcase: None for x in record.failures if x.subcase}) or None)
         with records(f"-{fault.name}", [case]) as clean:
             passes = not next(clean)[0].outcome.fails_run

@@ -92,7 +92,11 @@ def test_a_crash_in_a_pack_costs_one_case(torchstone):
 def test_a_fault_that_needs_another_call_in_the_graph_is_reported_as_such(torchstone):
     backend = COS_IS_SIN + " if nodes(graph, aten.tan.default) else x.target"
     run = torchstone(SMOKE, backend=backend, profile=DYNAMO)
-    assert run.cases[COS]["failures"][0]["message"].startswith("only in one graph with other calls")
+    (failure,) = run.cases[COS]["failures"]
+    assert failure["subcase"] == "in-a-pack/typical/4d"
+    assert failure["message"].startswith("only in one graph with result = torch.tan(x0): ")
+    waivers = torchstone("baseline torchstone-logs").stdout
+    assert torchstone(SMOKE, backend=backend, profile=DYNAMO + waivers).status == 0
 
 
 def test_the_elementwise_functions_of_models_are_among_the_cases_that_have_no_operator(torchstone):

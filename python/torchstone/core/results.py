@@ -26,6 +26,8 @@ COMBINATIONS = "combinations"
 COMPILE = "compile"
 #: The axes of generated programs, of which `--explore` draws more.
 PROGRAM, PROGRAMS = "program", "programs"
+#: Before the name of a subcase that is right by itself, and wrong in one graph with others.
+PACKED = "in-a-pack/"
 #: How the ids of the cases end to which `--explore` adds subcases.
 EXPLORED = tuple(f"/{axis}" for axis in (COMBINATIONS, PROGRAM, PROGRAMS))
 #: How the reason in `Record.unverified` begins if a fallback to the CPU could have gone unseen.

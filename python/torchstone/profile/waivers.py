@@ -12,7 +12,7 @@ import msgspec
 from torchstone.core import globs, ids
 from torchstone.core.errors import NoMatchError, suggestion
 from torchstone.core.extent import Extent, total
-from torchstone.core.results import EXPLORED, FOREIGN_SUITES, MODELS, Failure, Waived
+from torchstone.core.results import EXPLORED, FOREIGN_SUITES, MODELS, PACKED, Failure, Waived
 from torchstone.core.vocabulary import BETWEEN_FACTS, Symptom
 from torchstone.profile.model import Profile, Waiver
 
@@ -225,7 +225,8 @@ class Waivers:
                     if name not in passing and not any((name, x) in failed for x in rule.symptoms):
                         advice = "but it does not fail that way: remove or narrow the waiver"
                         passing[name] = f"{told(rule, case, subcase)}, {advice}"
-            absent = (subcase for subcase in table.values if subcase not in seen)
+            # What is in a pack depends on the selection.
+            absent = (x for x in table.values if x not in seen and not x.startswith(PACKED))
             for subcase in islice(absent, _MOST_MISSING - len(missing) if whole and not is_sample else 0):
                 rule = table.values[subcase][0]
                 missing[subcase] = f"{told(rule, case, subcase)}, but the case has no such subcase"

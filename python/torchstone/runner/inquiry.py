@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from torchstone.core.results import COMPILE, CONTROLS, Explanation, Failure, Record
+from torchstone.core.results import COMPILE, CONTROLS, PACKED, Explanation, Failure, Record
 from torchstone.core.vocabulary import Symptom
 from torchstone.explain.bisection import look_back, narrow
 from torchstone.explain.repeating import LOSSES, REPEAT, REPEATABLE, Rate
@@ -114,6 +114,8 @@ class Inquiry:
 
     def _of_graph(self) -> Steps[Explanation | None]:
         """Each trial costs a compilation, so there are no repeats, and no search among earlier cases."""
+        if self._failure.subcase.startswith(PACKED):
+            return None
         self._task = replace(changed(self._task, pack=None), pack=None)
         if not self._is_loss:
             (done,) = yield Shared(self._errand(Errand(Purpose.SHRINK)))

@@ -46,6 +46,8 @@ class Judgement:
     seen: Observation | None = None
     assertions: list[str] = field(default_factory=list)
     error: BaseException | None = None
+    #: What was wrong in a pack, though it is right by itself.
+    in_company: list[Mismatch] = field(default_factory=list)
 
     @property
     def symptoms(self) -> set[Symptom]:

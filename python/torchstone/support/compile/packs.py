@@ -4,8 +4,9 @@ import re
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
 
+from torchstone.accuracy.expected import Mismatch
 from torchstone.judge.inspection import SuiteError
 from torchstone.support.compile.graph import Graph
 from torchstone.support.compile.judging import Judge, Judgement, raised
@@ -14,7 +15,6 @@ from torchstone.support.compile.running import member
 #: The statements in one pack. With dynamic shapes it is smaller, since one guard recompiles all of it.
 _STATIC, _DYNAMIC = 36, 12
 OVERLOAD = re.compile(r"\baten(?:::|\.)(\w+)(?:\.(?!default\b)(\w+))?")
-_IN_COMPANY = "only in one graph with other calls: "
 
 
 def packs(graphs: Sequence[Graph]) -> Iterator[list[Graph]]:
@@ -45,18 +45,39 @@ def judge_pack(judge: Judge, pack: Sequence[Graph], beat: Callable[[], None]) ->
     except BaseException as error:
         whole, parts = raised(error), _parts(pack, error)
         found = {graph: x for part in parts for graph, x in judge_pack(judge, part, beat).items()}
-        if not any(x.mismatches or x.unverified for x in found.values()):
-            found[parts[0][0]] = _in_company(whole)
+        if not any(x.mismatches or x.unverified or x.in_company for x in found.values()):
+            found[parts[0][0]].in_company = _with(whole, [x for x in pack if x is not parts[0][0]])
         return found
     for graph in [graph for graph in pack if found[graph].mismatches]:
         beat()
-        alone = judge.blamed(graph)
-        found[graph] = alone if alone.mismatches or alone.unverified else _in_company(found[graph])
+        packed, found[graph] = found[graph], judge.blamed(graph)
+        if not (found[graph].mismatches or found[graph].unverified):
+            found[graph].in_company = _with(packed, _needed(judge, graph, pack, beat))
     return found
 
 
-def _in_company(found: Judgement) -> Judgement:
-    return replace(found, mismatches=[x.at(_IN_COMPANY) for x in found.mismatches])
+def _needed(judge: Judge, graph: Graph, pack: Sequence[Graph], beat: Callable[[], None]) -> list[Graph]:
+    """The others without which it is right, as far as halving finds them."""
+
+    def fails(others: list[Graph]) -> bool:
+        beat()
+        fewer = [x for x in pack if x is graph or x in others]
+        with suppress(Exception):
+            return bool(judge.together(fewer)[fewer.index(graph)].mismatches)
+        return False
+
+    others = [x for x in pack if x is not graph]
+    while len(others) > 1:
+        halves = others[: len(others) // 2], others[len(others) // 2 :]
+        if not (half := next(filter(fails, halves), None)):
+            break
+        others = half
+    return others
+
+
+def _with(found: Judgement, others: Sequence[Graph]) -> list[Mismatch]:
+    named = "; ".join(others[0].body)[:200] if len(others) == 1 else f"{len(others)} other calls"
+    return [x.at(f"only in one graph with {named}: ") for x in found.mismatches]
 
 
 def _parts(pack: Sequence[Graph], error: BaseException) -> list[Sequence[Graph]]:

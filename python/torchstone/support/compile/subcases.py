@@ -11,7 +11,7 @@ import torch
 from torchstone.accuracy.expected import Mismatch
 from torchstone.catalogue.operator import Operator
 from torchstone.core import absence, dtypes
-from torchstone.core.results import Missing
+from torchstone.core.results import PACKED, Missing
 from torchstone.core.vocabulary import OracleKind, Symptom
 from torchstone.explain.explaining import Explaining
 from torchstone.judge.expect import Expect
@@ -137,6 +137,8 @@ class _Case:
             return found.mismatches
 
         expect.judged(graph.name, str(graph), counted, graph.unclaimed_reason(expect.claims))
+        if judgement and judgement.in_company:
+            expect.judged(PACKED + graph.name, str(graph), lambda: judgement.in_company)
         if graph.is_invalid and graph.name in expect.findings.ran[-1:]:
             expect.stop_if_lost()
 
