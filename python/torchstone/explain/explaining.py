@@ -68,7 +68,7 @@ class Explaining(Expect):
         assert job.explain is not None
         self._failure: Failure = job.explain
         self._subject = device.subject if isinstance(device, KernelDevice) else None
-        self.imports, self._earlier = imports, deque[Call](maxlen=4)
+        self._imports, self._earlier = imports, deque[Call](maxlen=4)
         #: The first small call with other arguments that passed when the case was judged.
         self._sound: tuple[Call, Reference] | None = None
         self._transcribed: list[str | None] = []
@@ -245,7 +245,7 @@ class Explaining(Expect):
             heading,
             self.device,
             self.claims,
-            self.imports,
+            self._imports,
             witness,
             earlier,
             prelude=errand.prelude,

@@ -97,7 +97,7 @@ class Inquiry:
             failure.symptom is Symptom.TIMEOUT or "memory runs out" in failure.message
         )
         self._subcase = changed(done.task, only=(failure.subcase,)) if self._has_call else done.task
-        self._passed = _passed(done)
+        self._passed, self._of_pack = _passed(done), _explanation(done)
         #: How the repeats of the subcase went, and the subcases that come before it.
         self._rate, self._before = Rate(0, 0), list[str]()
 
@@ -115,7 +115,7 @@ class Inquiry:
     def _of_graph(self) -> Steps[Explanation | None]:
         """Each trial costs a compilation, so there are no repeats, and no search among earlier cases."""
         if self._failure.subcase.startswith(PACKED):
-            return None
+            return self._of_pack
         self._task = replace(changed(self._task, pack=None), pack=None)
         if not self._is_loss:
             (done,) = yield Shared(self._errand(Errand(Purpose.SHRINK)))

@@ -7,7 +7,7 @@ import itertools
 import linecache
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from torchstone.support.compile.programs.steps import Program
 
 _NUMBER = re.compile(r"(?<![\w.])(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?)(?![\w.])")
+_VARIABLE = re.compile(r"(?<![\w.])([xvt]\d+|result)\b(?!=)")
 _files = itertools.count()
 
 
@@ -158,6 +159,27 @@ class Graph:
             return self.after_other_data()
         earlier = tuple(x.laid_out(other.layout_of(x)) for x in other.inputs.values())
         return replace(self, body=tuple("".join(pieces).split("\n")), numbers=numbers, earlier=earlier)
+
+    def joined(self, others: Sequence["Graph"]) -> "Graph | None":
+        """One graph that makes their calls and then its own. Its result has its own first."""
+        graphs = [self, *others]
+        if any(x.backward or x.outside or x.numbers or x.earlier is None for x in graphs):
+            return None
+        inputs, body = dict(self.inputs), list[str]()
+        for number, other in enumerate(others, 1):
+            inputs |= {f"{name}_{number}": x for name, x in other.inputs.items()}
+            body += [_VARIABLE.sub(rf"\1_{number}", line) for line in other.body]
+        results = ", ".join(f"result_{number}" for number in range(1, len(graphs)))
+        updates = {x: after for graph in graphs for x, after in graph.forward.updates.items()}
+        return replace(
+            self,
+            inputs=inputs,
+            body=(*body, *self.body, f"result = result, {results}"),
+            forward=Reference(tuple(x.forward.result for x in graphs), self.forward.kind, updates),
+            layouts={x: graph.layout_of(x) for graph in graphs for x in graph.inputs.values()},
+            earlier=tuple(x for graph in graphs for x in graph.earlier or ()),
+            program=None,
+        )
 
     def _skeleton(self) -> object:
         inputs = [(name, x.dtype, x.ndim, x.host) for name, x in self.inputs.items()]

@@ -46,8 +46,9 @@ class Judgement:
     seen: Observation | None = None
     assertions: list[str] = field(default_factory=list)
     error: BaseException | None = None
-    #: What was wrong in a pack, though it is right by itself.
+    #: What was wrong in a pack, though it is right by itself; and the other graphs that this needs.
     in_company: list[Mismatch] = field(default_factory=list)
+    company: Sequence[Graph] = ()
 
     @property
     def symptoms(self) -> set[Symptom]:

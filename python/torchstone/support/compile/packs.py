@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
-from torchstone.accuracy.expected import Mismatch
 from torchstone.judge.inspection import SuiteError
 from torchstone.support.compile.graph import Graph
 from torchstone.support.compile.judging import Judge, Judgement, raised
@@ -46,13 +45,13 @@ def judge_pack(judge: Judge, pack: Sequence[Graph], beat: Callable[[], None]) ->
         whole, parts = raised(error), _parts(pack, error)
         found = {graph: x for part in parts for graph, x in judge_pack(judge, part, beat).items()}
         if not any(x.mismatches or x.unverified or x.in_company for x in found.values()):
-            found[parts[0][0]].in_company = _with(whole, [x for x in pack if x is not parts[0][0]])
+            _note(found[parts[0][0]], whole, [x for x in pack if x is not parts[0][0]])
         return found
     for graph in [graph for graph in pack if found[graph].mismatches]:
         beat()
         packed, found[graph] = found[graph], judge.blamed(graph)
         if not (found[graph].mismatches or found[graph].unverified):
-            found[graph].in_company = _with(packed, _needed(judge, graph, pack, beat))
+            _note(found[graph], packed, _needed(judge, graph, pack, beat))
     return found
 
 
@@ -75,9 +74,10 @@ def _needed(judge: Judge, graph: Graph, pack: Sequence[Graph], beat: Callable[[]
     return others
 
 
-def _with(found: Judgement, others: Sequence[Graph]) -> list[Mismatch]:
+def _note(alone: Judgement, packed: Judgement, others: Sequence[Graph]) -> None:
     named = "; ".join(others[0].body)[:200] if len(others) == 1 else f"{len(others)} other calls"
-    return [x.at(f"only in one graph with {named}: ") for x in found.mismatches]
+    alone.in_company = [x.at(f"only in one graph with {named}: ") for x in packed.mismatches]
+    alone.company = others
 
 
 def _parts(pack: Sequence[Graph], error: BaseException) -> list[Sequence[Graph]]:

@@ -6,11 +6,12 @@ from dataclasses import replace
 from torchstone.accuracy.expected import Mismatch
 from torchstone.core.errors import encodable
 from torchstone.core.layouts import PLAIN
-from torchstone.core.results import Explanation
+from torchstone.core.results import PACKED, Explanation
 from torchstone.core.vocabulary import Symptom
-from torchstone.explain.explaining import Explaining
+from torchstone.device import gate
 from torchstone.explain.script import assembled
 from torchstone.judge.errands import Purpose
+from torchstone.judge.expect import Expect
 from torchstone.support.compile import scripts
 from torchstone.support.compile.graph import Graph
 from torchstone.support.compile.judging import Judge, Judgement, kind_of
@@ -85,10 +86,9 @@ def _culprit(graph: Graph) -> str:
     )
 
 
-def explanation(expect: Explaining, judge: Judge, graph: Graph) -> Explanation:
+def explanation(expect: Expect, judge: Judge, graph: Graph) -> Explanation:
     job, conditions = expect.job, list[str]()
     assert job.explain is not None
-    assert judge.frontend is not None
     found, mismatch, culprit = Judgement(), Mismatch(job.explain.symptom, job.explain.message), None
     if job.errand.purpose is Purpose.SHRINK:
         shrinker = Shrinker(judge, graph, mismatch.symptom, lambda: expect.announce(graph.name))
@@ -98,10 +98,34 @@ def explanation(expect: Explaining, judge: Judge, graph: Graph) -> Explanation:
             conditions = shrinker.shrink()
         graph, found, mismatch = shrinker.graph, shrinker.found, shrinker.mismatch
         culprit = _culprit(graph)
+    return _written(expect, judge, graph, found, mismatch, conditions, culprit)
+
+
+def in_company(expect: Expect, judge: Judge, graph: Graph, alone: Judgement) -> Explanation | None:
+    """For a call that is wrong only in a pack. No other worker has that pack, so it is explained at once."""
+    if not (joined := graph.joined(alone.company)):
+        return None
+    with expect.device.lock:
+        found = judge.alone(joined := replace(joined, name=PACKED + graph.name))
+    same = [x for x in found.mismatches if kind_of(x.symptom) is kind_of(alone.in_company[0].symptom)]
+    conditions = ["only in one graph with other calls"]
+    return _written(expect, judge, joined, found, same[0], conditions, None) if same else None
+
+
+def _written(
+    expect: Expect,
+    judge: Judge,
+    graph: Graph,
+    found: Judgement,
+    mismatch: Mismatch,
+    conditions: list[str],
+    culprit: str | None,
+) -> Explanation:
+    assert judge.frontend is not None
     message = encodable(mismatch.message)
-    heading = [f"{job.id}:{graph.name}", message, *conditions]
+    heading = [f"{expect.job.id}:{graph.name}", message, *conditions]
     with expect.device.lock:
         body = scripts.body(judge, graph, found, mismatch)
-    imports = list(dict.fromkeys(filter(None, (*expect.imports, judge.frontend.module))))
+    imports = list(dict.fromkeys(filter(None, (*gate.imported, judge.frontend.module))))
     text = body and assembled(heading, expect.device, expect.claims, imports, body)
     return Explanation(graph.name, str(graph), message, tuple(conditions), culprit, text)

@@ -13,7 +13,6 @@ from torchstone.catalogue.operator import Operator
 from torchstone.core import absence, dtypes
 from torchstone.core.results import PACKED, Missing
 from torchstone.core.vocabulary import OracleKind, Symptom
-from torchstone.explain.explaining import Explaining
 from torchstone.judge.expect import Expect
 from torchstone.judge.findings import IN_A_PACK
 from torchstone.operators.families import catalogue
@@ -23,7 +22,7 @@ from torchstone.support.compile.graph import Graph
 from torchstone.support.compile.judging import Judge, Judgement
 from torchstone.support.compile.packs import OVERLOAD, judge_pack, packs
 from torchstone.support.compile.programs import generator
-from torchstone.support.compile.shrinking import explanation
+from torchstone.support.compile.shrinking import explanation, in_company
 
 Candidates = Callable[[Operator, torch.dtype], Iterable[Candidate]]
 
@@ -70,9 +69,8 @@ class _Case:
 
     def run(self, op: Operator, dtype: torch.dtype, candidates: Candidates) -> None:
         expect, job = self._expect, self._expect.job
-        if isinstance(expect, Explaining):
-            assert job.explain is not None
-            for graph in _graphs(candidates(op, dtype), lambda name: name == job.explain.subcase):
+        if job.explain:
+            for graph in _graphs(candidates(op, dtype), job.explain.subcase.__eq__):
                 expect.findings.explanation = explanation(expect, self._judge, graph)
             return
         if job.id not in _ahead:
@@ -139,6 +137,10 @@ class _Case:
         expect.judged(graph.name, str(graph), counted, graph.unclaimed_reason(expect.claims))
         if judgement and judgement.in_company:
             expect.judged(PACKED + graph.name, str(graph), lambda: judgement.in_company)
+            if not expect.findings.explanation:
+                expect.announce(IN_A_PACK)
+                expect.findings.explanation = in_company(expect, self._judge, graph, judgement)
+                expect.announce("")
         if graph.is_invalid and graph.name in expect.findings.ran[-1:]:
             expect.stop_if_lost()
 
