@@ -114,6 +114,8 @@ def _try_conjunction(found, thorough=False):
 
 def hinted(fault, acted):
     """`acted` has the dtypes in which its witness showed it."""
+    if fault.within:  # the other dtypes would double the time, and leaving them out can only catch less
+        return replace(fault, hints=(*acted, *fault.hints), dtypes=(*acted, "float32"))
     backward = ["gradients"] * any("backward" in overload for overload in fault.overloads)
     return replace(fault, hints=(*fault.hints, *acted, *backward, *_LIKELY_AXES.get(fault.kind, ())))
 

@@ -2,7 +2,11 @@
 
 import torch
 
+from faults.kernel import tensors_in
 from faults.registry import declare
+
+#: That of the first tensor in each call that a witness has made in this process.
+witnessed_dtypes = []
 
 
 def miscompilation(kind, name, report, ops, change, witness, **options):
@@ -16,7 +20,7 @@ def miscompilation(kind, name, report, ops, change, witness, **options):
         with_compile(witness),
         ops=ops,
         within="compile",
-        hints=("float32", "call", "calls"),
+        hints=("call", "calls"),
         level="full",
         spoil=spoiling(change),
         report=f"https://github.com/{report}",
@@ -34,9 +38,18 @@ def spoiling(change):
 
 
 def with_compile(witness):
+    def compile(function, **options):
+        compiled = torch.compile(function, backend="sim", **options)
+
+        def call(*args, **kwargs):
+            witnessed_dtypes.extend(x.dtype for x in tensors_in(args)[:1])
+            return compiled(*args, **kwargs)
+
+        return call
+
     def afresh():
         torch.compiler.reset()
-        return witness(lambda function, **options: torch.compile(function, backend="sim", **options))
+        return witness(compile)
 
     return afresh
 

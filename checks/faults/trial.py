@@ -15,6 +15,7 @@ import torch
 import torchstone
 from faults.fault import Planted
 from faults.isolation import CRASHED, in_fork
+from faults.miscompiling import witnessed_dtypes
 from faults.observation import differ, observe, snapshot
 from torchstone.core import dtypes
 from torchstone.core.arrays import Array, tensor_of
@@ -112,7 +113,7 @@ def witnessed(fault):
                 yield snapshot(fault.witness())
             except Exception as error:
                 yield [describe_exception(error)]
-        yield sorted(set(map(dtypes.name_of, planted.acted)))
+        yield sorted(set(map(dtypes.name_of, (*planted.acted, *witnessed_dtypes))))
 
     found = in_fork(sights)
     if CRASHED in found:

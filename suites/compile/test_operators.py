@@ -52,7 +52,7 @@ def test_invalid_indices(op, dtype, expect):
 
 @compiled(where=generator.is_in_sample, prefer=calls.MAIN_DTYPES, packed=True)
 def test_program(op, dtype, expect):
-    """One program around each operator that models call means what its operators mean one by one."""
+    """A program means what its operators mean one by one. These are around some that models call."""
     expect_programs(expect, op, dtype, 1)
 
 

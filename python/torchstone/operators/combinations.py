@@ -154,7 +154,8 @@ class Combinations:
         """One call at random, in a form and layouts at random. None if it is not of this kind."""
         chooser = AtRandom(Random(ids.seed(self.op, self.dtype, self.gradients, key)))
         base = self._base(Pick(chooser, budget, kind)) if kind in (Kind.LARGE, *self._kinds) else None
-        return base and self._call(base, Pick(chooser if chooser.details.random() < 2 / 3 else {}, 0))
+        passing = Pick(chooser if chooser.details.random() < 2 / 3 else {}, 0)
+        return self._call(base, passing) if base else None
 
     def resized(self, call: Call) -> Call | None:
         """One of its calls at other sizes. Equal ones stay equal, and 0 and 1 stay."""

@@ -142,7 +142,7 @@ def _dynamic(name: str, call: Call) -> Graph | None:
     other = space.resized(call) if space else call
     if other and not call.derived_from:
         other = next(islice(variants.nearby_scalars(other), 2, None), None if other is call else other)
-    earlier = other and graph_of(name, other)
+    earlier = graph_of(name, other) if other else None
     return replace(graph.after(None if earlier and earlier.is_invalid else earlier), dynamic=True)
 
 

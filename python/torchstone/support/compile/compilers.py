@@ -93,8 +93,8 @@ def isolated() -> Iterator[None]:
         for config, wanted in _settings().items():
             stack.enter_context(config.patch({key: wanted[key] for key in wanted if hasattr(config, key)}))
         # Precompiled headers would go to a directory that all runs share, whatever the cache's is.
-        headers = {"_HEADER_DIR": str(root / "headers"), "_HEADER_LOCK_DIR": str(root / "headers" / "locks")}
-        stack.enter_context(patch.multiple(codecache, create=True, **headers))
+        for name in ("_HEADER_DIR", "_HEADER_LOCK_DIR"):
+            stack.enter_context(patch.object(codecache, name, str(root / "headers"), create=True))
         # Any C++ compiler has AVX2, and Inductor takes ten seconds to try each instruction set.
         if torch.backends.cpu.get_cpu_capability() == "AVX2":
             stack.enter_context(torch._inductor.config.patch({"cpp.vec_isa_ok": True}))

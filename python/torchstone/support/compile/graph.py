@@ -102,7 +102,10 @@ class Graph:
         return Reference((first.result, second.result), kind, first.updates)
 
     def unclaimed_reason(self, claims: Claims) -> str | None:
-        held = [*self.call.operands, *(x for x in self.reference.outputs if isinstance(x, Expected))]
+        held: list[Any] = [
+            *self.call.operands,
+            *(x for x in self.reference.outputs if isinstance(x, Expected)),
+        ]
         needed = self.needs.union(*(needs.of_layout(self.layout_of(x)) for x in self.call.operands))
         optional = {
             Capability.DYNAMIC_SHAPES: self.dynamic,

@@ -26,7 +26,7 @@ def kernels_of(function: Callable[[], object], *, nested: bool = False) -> set[s
 
     The profiler sees them without changing how they are dispatched, which would switch Dynamo off.
     """
-    with torch.autograd.profiler.profile() as profile:  # type: ignore[no-untyped-call]
+    with torch.autograd.profiler.profile() as profile:
         function()
     found = set()
     for event in profile.function_events:

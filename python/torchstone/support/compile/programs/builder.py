@@ -25,7 +25,13 @@ from torchstone.support.compile.programs.interpreter import Interpreter
 from torchstone.support.compile.programs.steps import Ref, RejectedError, Step
 
 _T = TypeVar("_T")
-_LAYOUTS = (layouts.TRANSPOSED, layouts.CHANNELS_LAST, layouts.PERMUTED, layouts.SLICED, layouts.STRIDED)
+_LAYOUTS: tuple[Layout, ...] = (
+    layouts.TRANSPOSED,
+    layouts.CHANNELS_LAST,
+    layouts.PERMUTED,
+    layouts.SLICED,
+    layouts.STRIDED,
+)
 _LAYOUTS += (layouts.TRANSPOSED, layouts.CHANNELS_LAST, layouts.MISALIGNED)
 
 

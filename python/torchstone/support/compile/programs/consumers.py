@@ -8,7 +8,8 @@ import torch
 
 from torchstone.core import dtypes
 from torchstone.support.compile.programs import movements
-from torchstone.support.compile.programs.builder import Builder, Ref, Var, require
+from torchstone.support.compile.programs.builder import Builder, Var, require
+from torchstone.support.compile.programs.steps import Ref
 
 Consumer = Callable[[Builder, Var], Var]
 
@@ -71,7 +72,7 @@ def with_number(b: Builder, x: Var) -> Var:
                 ("pow", b.one_of((2, 3, 0, 0.5, -1))),
             ]
         )
-        return b.call(name, x, *args)
+        return b.call(str(name), x, *args)
     name, options = _operator(b, x)
     value = number(b, x)
     require(name not in _ROUNDING or (value and not isinstance(value, Ref)))

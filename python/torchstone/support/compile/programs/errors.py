@@ -164,7 +164,7 @@ class Trial:
         wide = self._wide[position] if self._wide else None
         # A fused kernel may leave out a rounding, and in double precision that of a product.
         if wide is None or wide.dtype != wide_type(got.dtype) or wide.shape != got.shape:
-            is_rounded = np.True_
+            is_rounded: Any = True
         else:
             short = wide.to(torch.complex64 if wide.is_complex() else torch.float32)
             is_rounded = ((_distance(got, wide) + _distance(short, wide) + inherited) > 0).numpy()

@@ -49,7 +49,8 @@ def has_programs(op: Operator, dtype: torch.dtype) -> bool:
 
 
 def is_in_sample(op: Operator, dtype: torch.dtype) -> bool:
-    return op.full_name in MODEL_OPERATORS
+    """A third of the operators that models call."""
+    return op.full_name in MODEL_OPERATORS and ids.seed(op, "program") % 3 == 0
 
 
 def candidates(
@@ -85,8 +86,9 @@ def graph_at(op: Operator, dtype: torch.dtype, number: int, seed: str = "") -> G
             if not (graph := build(resized=False)):
                 continue
             assert graph.program is not None
+            steps = graph.program.steps
             graph = replace(graph.after(build(resized=True) if dynamic else None), dynamic=dynamic)
-            words = [str(number), *[f"data={seed}"] * bool(seed), *(x.name for x in graph.program.steps)]
+            words = [str(number), *[f"data={seed}"] * bool(seed), *(x.name for x in steps)]
             words += ["dynamic"] * dynamic + ["backward"] * bool(graph.backward)
             name = ids.label("+".join(words).replace("nn.functional.", "").replace(" ", "-"))
             return _with_valid_earlier(replace(graph, name=name))

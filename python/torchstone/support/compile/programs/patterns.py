@@ -169,7 +169,7 @@ def convolution(b: Builder, dtype: torch.dtype, n: int) -> Var:
             "mul", b.call("sub", y, b.fresh((channels, 1, 1), dtype)), b.fresh((channels, 1, 1), dtype)
         )
     activation, *args = b.one_of([("relu",), ("hardtanh", -1.0, 2.0), ("leaky_relu", 0.5), ("silu",)])
-    return b.call(_F + activation, y, *args)
+    return b.call(f"{_F}{activation}", y, *args)
 
 
 @about("mean sum amax exp rsqrt sqrt sub div pow square softmax F.layer_norm F.rms_norm", floats=True)
