@@ -38,7 +38,9 @@ def test_backward_calls(op, dtype, expect):
     expect_compiled(expect, op, dtype, calls.backward_calls)
 
 
-@compiled(having="errors", prefer=calls.MAIN_DTYPES, level=Level.FULL, needs=[Capability.ERROR_CHECKS])
+@compiled(
+    where=calls.has_invalid_calls, prefer=calls.MAIN_DTYPES, level=Level.FULL, needs=[Capability.ERROR_CHECKS]
+)
 def test_invalid_calls(op, dtype, expect):
     """Invalid shapes, dimensions, dtypes and options are refused, when compiling or when running."""
     expect_compiled(expect, op, dtype, partial(calls.invalid_calls, "errors"))

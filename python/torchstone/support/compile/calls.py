@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -27,7 +27,7 @@ from torchstone.operators.combinations import Combinations
 from torchstone.operators.gradients.gradient_oracles import backward
 from torchstone.operators.outliers import keeping_nan
 from torchstone.operators.references import reference
-from torchstone.support.compile import ties
+from torchstone.support.compile import perturbed, ties
 from torchstone.support.compile.graph import Backward, Graph
 from torchstone.support.sampling import parameter_sets
 
@@ -41,6 +41,7 @@ _COUNTS["distribution"], _DRAWS = 8, (127, 129)
 _SHARE = 1 / 3
 _POINTS = {Kind.ORDINARY: 30, Kind.EXPANDED: 3, Kind.SPECIAL: 6, Kind.EMPTY: 3, Kind.LARGE: 3}
 _MOST_ELEMENTS, _MOST_INVALID = 2**19, 24
+_MOST_MIXED = 16
 _BUDGET, _LARGE_BUDGET = 3000, 150_000
 
 
@@ -72,7 +73,8 @@ def _on_host(x: Any) -> Any:
 
 
 def suits(call: Call) -> bool:
-    is_fatal = call.op.traits.fatal_on_cpu
+    is_refused = call.expected and isinstance(call.expected.result, Raises)
+    is_fatal = None if is_refused else call.op.traits.fatal_on_cpu
     is_whole = call.repeats == 1 and not any(isinstance(x, Tiled) for x in call.operands)
     return (
         is_whole
@@ -218,6 +220,10 @@ def many_calls(op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
             odd = (x for call in op.calls("typical", dtype) for x in with_outliers(call))
             for call in () if op.traits.elementwise else _some(odd, count * share, dtype):
                 yield (label := f"{name}/{call.label}"), partial(_static, label, call, keeping_nan)
+    if dtype == torch.bfloat16 and not (op.aten or op.traits.random):
+        typical = _some(op.calls("typical", dtype), _COUNTS["typical"] / 2, dtype)
+        for call in _some(chain(*map(perturbed.mixed, typical)), _MOST_MIXED, dtype):
+            yield (label := f"mixed/{call.label}"), partial(_static, label, call)
     for call in _points(Combinations(op, dtype), share):
         yield from _both_ways(f"combinations/{call.label}", call, share * 2 / 3)
 
@@ -243,6 +249,14 @@ def backward_calls(op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
         yield from _both_ways(f"combinations/{call.label}", call, share)
 
 
+def has_invalid_calls(op: Operator, dtype: torch.dtype) -> bool:
+    return op.has("errors", dtype) or not (op.aten or op.traits.random)
+
+
 def invalid_calls(axis: Axis, op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
-    for call in _some(op.calls(axis, dtype), _MOST_INVALID, dtype):
+    found = _some(op.calls(axis, dtype), _MOST_INVALID, dtype)
+    if axis == "errors" and not (op.aten or op.traits.random):  # private kernels check little
+        typical = _some(op.calls("typical", dtype), _COUNTS["typical"] / 2, dtype)
+        found += _some(chain(*map(perturbed.refused, typical)), _MOST_INVALID, dtype)
+    for call in found:
         yield call.label, partial(graph_of, call.label, call, Reference(Raises()))

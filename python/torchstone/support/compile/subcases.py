@@ -82,7 +82,7 @@ class _Case:
             judged = self._in_packs([graph for graphs in own.values() for graph in graphs])
             _ahead.update({key: {x: judged.get(x) for x in graphs} for key, graphs in own.items()})
         if not (found := _ahead.pop(job.id)) and job.only is None:
-            expect.unverified("none of its calls has both source in plain PyTorch and a reference")
+            expect.unverified("it has no such call with both source in plain PyTorch and a reference")
         for graph, judgement in found.items():
             self._subcase(graph, judgement)
 

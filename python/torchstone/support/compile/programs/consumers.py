@@ -175,6 +175,22 @@ def product(b: Builder, x: Var) -> Var:
     return b.call("nn.functional.linear", x, b.fresh((width, x.shape[-1]), x.dtype), *bias)
 
 
+def layer(b: Builder, x: Var) -> Var:
+    """One that follows others in models."""
+    require(x.dtype.is_floating_point and x.ndim and x.tensor.numel())
+    options: list[tuple[Any, ...]] = [("layer_norm", x.shape[-1:]), ("normalize", 2.0, -1), ("softplus",)]
+    options += [("hardtanh",), ("leaky_relu", 0.25), ("elu",)]
+    if x.ndim == 4 and x.shape[1] <= 64:
+        options += [("max_pool2d", 2), ("avg_pool2d", 2, 1), ("adaptive_avg_pool2d", b.one_of((1, 3)))] * 2
+        options += [("conv2d",), ("batch_norm",), ("interpolate.nearest", None, 2.0), ("group_norm", 1)] * 2
+    name, *args = b.one_of(options)
+    if name == "conv2d":
+        args = [b.fresh((3, x.shape[1], *b.one_of(((1, 1), (3, 3)))), x.dtype), None, 1, 1]
+    elif name == "batch_norm":
+        args = [b.fresh(x.shape[1:2], x.dtype), b.holding([4] * x.shape[1], x.dtype)]
+    return b.call(f"nn.functional.{name}", x, *args)
+
+
 def as_index(b: Builder, x: Var) -> Var:
     """The indices that an operator has found are used."""
     require(x.dtype == torch.int64 and x.tensor.numel() and 0 <= x.data.min() <= x.data.max() < 4096)
@@ -183,7 +199,7 @@ def as_index(b: Builder, x: Var) -> Var:
 
 WEIGHTS: dict[Consumer, int] = {
     with_number: 14, with_tensor: 14, with_itself: 2, unary: 10, cast: 7, reduction: 12, along_a_dimension: 4,
-    centred: 2, compared: 3, product: 3, as_index: 2,
+    centred: 2, compared: 3, product: 3, as_index: 2, layer: 6,
     movements.view: 14, movements.dtype_view: 4, movements.rearranged: 3, movements.joined: 5,
     movements.padded: 3, movements.gathered: 4, movements.repeated: 1, movements.scattered: 2,
     movements.chosen: 4, movements.unchanged: 6, movements.custom: 1, movements.masked: 1,

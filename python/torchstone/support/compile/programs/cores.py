@@ -27,6 +27,7 @@ _SOURCES = {"typical": 3, "arguments": 3, "samples": 4, "sizes": 1}
 _KINDS = {Kind.ORDINARY: 12, Kind.LARGE: 1, Kind.SPECIAL: 1}
 #: These take any integers.
 _WRAPPING = ("add", "sub", "rsub", "mul", "neg", "abs", "square", "sum", "cumsum", "prod", "to")
+_SPECIAL = (np.nan, np.inf, -np.inf, 0.0)
 _MOST_LISTED, _MOST_OPERANDS = 20_000, 12
 
 
@@ -84,6 +85,7 @@ def operands_of(b: Builder, call: Call, produced: int) -> dict[Array, Var]:
     order = [movable[n] for n in b.shuffled(len(movable))]
     inside = (movable[:1] + [x for x in order if x is not movable[0]] if b.chance(0.5) else order)[:produced]
     made: dict[Array, Var] = {}
+    is_special = b.chance(0.08) and not b.differentiable and not call.op.leaves_out("outliers", torch.float32)
     wraps = b.chance(0.5) and call.op.name in _WRAPPING
     for x in call.operands:
         layout = call.layout_of(x)
@@ -93,15 +95,15 @@ def operands_of(b: Builder, call: Call, produced: int) -> dict[Array, Var]:
             else replace(x, broadcastable=x.broadcastable and is_plain)
         )
         values = _wrapping(b, values) if wraps and not layout.overlaps else values
+        if is_special and values.broadcastable and x.dtype in dtypes.FLOATS and not layout.overlaps:
+            values = b.draw.sprinkled(values, _SPECIAL[: 4 if call.op.traits.elementwise else 1])
         if x in movable and b.chance(0.12) and (again := _related(b, values, made)):
             made[x] = again
         elif x in inside:
-            made[x] = producers.produce(b, values.laid_out(PLAIN), b.one_of((1, 1, 2, 2, 3)))
+            made[x] = producers.produce(b, values.laid_out(PLAIN))
             tensor = made[x].tensor
-            require(
-                not call.op.traits.layout_sensitive
-                or (tensor.is_contiguous() and not tensor.storage_offset())
-            )
+            is_bound = call.op.traits.layout_sensitive and call.op.name not in ("view", "as_strided")
+            require(not is_bound or (tensor.is_contiguous() and not tensor.storage_offset()))
         else:
             require(not (b.differentiable and layout.overlaps))
             made[x] = b.given(replace(values, layout=layout))

@@ -23,7 +23,8 @@ Tensors = Mapping[str, torch.Tensor]
 _SUMS = ("sum", "cumsum")
 _PRODUCTS = ("mm", "bmm", "mv", "dot", "matmul", "nn.functional.linear")
 #: These never fall as an operand rises.
-_MONOTONE = (*_SUMS, "mean", "amax", "amin", "logsumexp", "to", "nn.functional.avg_pool2d")
+_POOLS = ("avg_pool2d", "adaptive_avg_pool2d", "max_pool2d")
+_MONOTONE = (*_SUMS, "mean", "amax", "amin", "logsumexp", "to", *(f"nn.functional.{x}" for x in _POOLS))
 _ORDERINGS = ("gt", "ge", "lt", "le")
 _SOFTMAX = ("softmax", "log_softmax")
 _NARROW = re.compile(r"torch\.(b?float16|float32)\b")
@@ -107,7 +108,7 @@ class Trial:
             return [torch.where(x > 0, torch.inf, x) for x in self._at_corners()]
         if not all(x.is_floating_point() for x in self._wide):
             raise RejectedError
-        if self._name in _PRODUCTS:
+        if self._name in (*_PRODUCTS, "nn.functional.conv2d"):
             sizes = {name: x.double().abs() for name, x in self._operands.items()}
             larger = {name: x + errors.get(name, 0) for name, x in sizes.items()}
             pairs = zip(_rerun(step, sizes), _rerun(step, larger), strict=True)

@@ -110,7 +110,7 @@ def _graph(
 
 def _build(b: Builder, op: Operator, dtype: torch.dtype, *, dynamic: bool, resized: bool) -> Program:
     length, outside, again = b.one_of(_LENGTHS), 0, None
-    if op.name in PATTERNS and b.chance(0.3):
+    if is_pattern := op.name in PATTERNS and b.chance(0.35):
         latest = [b.one_of(PATTERNS[op.name])(b, dtype, b.one_of((5, 8, 17)) + 3 * resized)]
         operands = b.variables
     else:
@@ -141,7 +141,15 @@ def _build(b: Builder, op: Operator, dtype: torch.dtype, *, dynamic: bool, resiz
     if b.differentiable and len(b.steps) < MOST_STEPS and b.chance(0.35):
         with b.tentatively():  # a loss, whose gradient is expanded
             b.call(b.one_of(("sum", "sum", "mean")), latest[0])
-    return reduction.pruned(Program(op, b.interpreter.inputs, tuple(b.steps), _outputs(b, outside), outside))
+    return reduction.pruned(
+        Program(
+            op,
+            b.interpreter.inputs,
+            tuple(b.steps),
+            _outputs(b, outside, is_pattern and b.chance(0.7)),
+            outside,
+        )
+    )
 
 
 def _next(
@@ -159,9 +167,9 @@ def _next(
     return b.one_of((latest, latest, core, [written], [x], operands[:1] or latest))
 
 
-def _outputs(b: Builder, outside: int) -> tuple[str, ...]:
+def _outputs(b: Builder, outside: int, is_fused: bool) -> tuple[str, ...]:
     """All that no later step reads, and some that one does. After a write, more of them."""
-    share = 0.5 if any(step.writes for step in b.steps) else 0.15
+    share = 0.5 if any(step.writes for step in b.steps) else 0 if is_fused else 0.15
     found = []
     for position, step in enumerate(b.steps[outside:], outside):
         used = {name for later in b.steps[position + 1 :] for name in later.reads if name not in later.writes}
@@ -194,7 +202,7 @@ def _of_program(program: Program, interpreter: Interpreter, *, differentiable: b
         return graph
     require(not forward.updates)
     graph = replace(graph, backward=gradients.backward_of(graph))
-    require(graph.backward and _runs(graph))
+    require(graph.backward and gradients.is_well_conditioned(graph))
     return graph
 
 

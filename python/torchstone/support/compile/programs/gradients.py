@@ -1,19 +1,25 @@
 """Gives a program a backward pass, with the reference and the bounds of the suite `gradients`."""
 
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from torchstone.accuracy.compare import compare
 from torchstone.accuracy.expected import Expected
 from torchstone.catalogue.calls import Call
 from torchstone.catalogue.operator import Operator
 from torchstone.catalogue.traits import Traits
+from torchstone.core.arrays import read
+from torchstone.device.device import Device
 from torchstone.operators.gradients.gradient_oracles import first_pass
 from torchstone.operators.references import reference
 from torchstone.support.compile.graph import Backward, Graph, defined
 from torchstone.support.compile.programs.errors import widened
+from torchstone.support.compile.running import Pack
+
+_MARGIN = 8
 
 
 @dataclass(frozen=True)
@@ -54,3 +60,14 @@ def backward_of(graph: Graph) -> Backward | None:
     if not isinstance(answer.result, tuple) or not all(isinstance(x, Expected) for x in answer.result):
         return None
     return Backward(of.inputs, of.outputs, tuple(derived.args[2]), answer)
+
+
+def is_well_conditioned(graph: Graph) -> bool:
+    """The bound does not see cancellation between steps, so the eager gradients must keep well inside it."""
+    assert graph.backward is not None
+    try:
+        _, found = Pack(Device("cpu"), [graph]).run()[0].run.result
+    except RuntimeError:  # a step has overwritten what autograd had saved
+        return False
+    pairs = zip(found, graph.backward.reference.result, strict=True)
+    return not any(compare(read(x), replace(want, bound=want.bound / _MARGIN)) for x, want in pairs)

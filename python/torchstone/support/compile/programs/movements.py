@@ -38,12 +38,13 @@ def view(b: Builder, x: Var) -> Var:
         *[("diagonal", f"{x}.diagonal({b.one_of((0, 1, -1))}, {dim}, {(dim + 1) % rank})")] * (rank > 1),
         ("unfold", f"{x}.unfold({spelled}, 2, {b.one_of((1, 2, 3))})"),
         ("as_strided", f"{x}.as_strided(({size} // 2,), ({b.one_of((1, 2))},))"),
+        ("as_strided", f"{x}.as_strided((2, 2), ({b.one_of(('1, 2', '2, 1', '3, 1'))}))"),
         ("chunk", f"{x}.chunk(2, {spelled})"),
         ("split", f"{x}.split([1, {size} - 1], {spelled})"),
         ("detach", f"{x}.detach()"),
     ]
     name, text = b.one_of(options)
-    require(name != "as_strided" or x.tensor.is_contiguous())
+    require(name != "as_strided" or x.tensor.is_contiguous() or not b.interpreter.is_given(x.text))
     require(name != "detach" or not b.differentiable)
     return b.one_of(b.moves(name, text))
 
@@ -177,6 +178,8 @@ def constant(b: Builder, shape: tuple[int, ...], dtype: torch.dtype, like: Var |
     values = ["0", "1", "1", "2", "3"] + ["-1"] * dtype.is_signed
     if dtype.is_floating_point:
         values += ["0.5", "-2.5"] + ["inf", "-inf"] * (not b.differentiable)
+    if shape and shape[-1] < 100 and dtype != torch.bool:
+        values += [str(shape[-1])] * 2  # which is symbolic where that size is
     value, where = b.one_of(values), f"dtype={dtype}, device=device"
     options = [
         ("zeros", f"torch.zeros({shape}, {where})"),

@@ -11,7 +11,7 @@ from torchstone.support.compile.programs.movements import key
 
 #: It gets the dtype, and a size that differs between the two calls of a dynamic program.
 Pattern = Callable[[Builder, torch.dtype, int], Var]
-#: By the name of each operator that they are about.
+#: By the name of each operator that they are about. A name that is given twice counts twice.
 PATTERNS: dict[str, list[Pattern]] = {}
 
 _DIV, _F = "div.no_rounding_mode", "nn.functional."
@@ -31,7 +31,8 @@ def about(names: str, *, floats: bool = False) -> Callable[[Pattern], Pattern]:
 
 
 @about(
-    "matmul bmm softmax masked_fill div mul transpose F.dropout F.scaled_dot_product_attention", floats=True
+    "matmul matmul bmm softmax softmax masked_fill div mul F.dropout F.scaled_dot_product_attention",
+    floats=True,
 )
 def attention(b: Builder, dtype: torch.dtype, n: int) -> Var:
     batch, width = b.one_of(((2, 3), (2, 3), (3,), (1, 2))), b.one_of((8, 8, n))
@@ -55,7 +56,7 @@ def attention(b: Builder, dtype: torch.dtype, n: int) -> Var:
     elif how == 4:
         scores = b.call("mul", scores, b.fresh(b.one_of(((), (keys,), (n, 1))), dtype))
     shape = b.one_of(((n, keys), (keys,), scores.shape, (batch[0], *[1] * len(batch), keys)))
-    if (how := b.below(4)) == 0:
+    if (how := b.one_of((0, 0, 1, 2))) == 0:
         scores = b.call("add", scores, b.fresh(shape, b.one_of((dtype, dtype, dtype, torch.bool))))
     elif how == 1:
         scores = b.move(

@@ -4,7 +4,8 @@ Most work backwards: they choose inputs from which the step gives exactly the va
 So indices stay in range, and a matrix stays positive definite.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -165,6 +166,18 @@ def _filled(b: Builder, x: Array, of: Source) -> Var:
     return b.assign(buffer, "...", values)
 
 
+def _repeated(b: Builder, x: Array, of: Source) -> Var:
+    dim = b.one_of([n for n, size in enumerate(x.shape) if size and size % 2 == 0])
+    half = of(x.data.take(range(x.shape[dim] // 2), dim))
+    if b.chance(0.5):
+        return b.move("repeat_interleave", f"{half}.repeat_interleave(2, {dim})")
+    return b.move("repeat", f"{half}.repeat({[2 if n == dim else 1 for n in range(x.ndim)]})")
+
+
+def _compacted(b: Builder, x: Array, of: Source) -> Var:
+    return b.move("contiguous", f"{_permuted(b, x, of)}.contiguous()")
+
+
 def _constant(b: Builder, x: Array, of: Source) -> Var:
     return movements.constant(b, x.shape, x.dtype)
 
@@ -188,9 +201,15 @@ def _forwards(b: Builder, x: Array, of: Source) -> Var:
 _SAME_VALUES = {
     _permuted: 10, _sliced: 8, _reshaped: 6, _reordered: 4, _joined: 4, _chosen: 2, _cast: 5,
     _reinterpreted: 3, _arithmetic: 14, _reduced: 3, _unchanged: 6, _literal: 4, _filled: 2, _mutated: 7,
+    _compacted: 4,
 }  # fmt: skip
 #: For an operand whose values the operator leaves free.
-_OTHER_VALUES = {_constant: 12, _expanded: 4, _padded: 2, _forwards: 8}
+_OTHER_VALUES = {_constant: 12, _expanded: 4, _padded: 2, _repeated: 4, _forwards: 8}
+
+
+#: A buffer that is read through a view, and a view that is computed on, are where indexing goes wrong.
+_VIEWS = {_permuted: 9, _sliced: 6, _reshaped: 5}
+_COMPUTED = {_arithmetic: 7, _mutated: 7, _unchanged: 2, _joined: 2, _reordered: 2, _compacted: 1, _cast: 1}
 
 
 def stands_for(b: Builder, made: Var, x: Array) -> bool:
@@ -205,16 +224,24 @@ def stands_for(b: Builder, made: Var, x: Array) -> bool:
     return bool(low <= data.min() <= data.max() <= high or (x.dtype.is_floating_point and low < 0 < high))
 
 
-def produce(b: Builder, x: Array, depth: int) -> Var:
-    """A tensor that stands for this operand, from a chain of so many producers."""
+def produce(b: Builder, x: Array) -> Var:
+    """A tensor that stands for this operand, from a chain of up to three producers."""
+    free = _SAME_VALUES | _OTHER_VALUES if x.broadcastable else _SAME_VALUES
+    chains: list[list[Mapping[Any, int]]] = [[free]] * 7 + [[free, _SAME_VALUES]] * 3
+    chains += [[_VIEWS, _COMPUTED]] * 5 + [[_COMPUTED, _VIEWS]] * 2
+    chains += [[free, _VIEWS, _COMPUTED], [free, _VIEWS, _VIEWS], [_VIEWS, _COMPUTED, _VIEWS]]
+    return _chain(b, x, b.one_of(chains))
+
+
+def _chain(b: Builder, x: Array, chain: list[Mapping[Any, int]]) -> Var:
+    """The first of `chain` has the producers to choose from for the last step."""
 
     def of(values: Data, dtype: torch.dtype = x.dtype, *, is_free: bool = x.broadcastable) -> Var:
         inner = Array(dtypes.convert(values, dtype), dtype)
-        return produce(b, inner, depth - 1) if depth > 1 else b.holding(inner.data, dtype, is_free=is_free)
+        return _chain(b, inner, chain[1:]) if chain[1:] else b.holding(inner.data, dtype, is_free=is_free)
 
     for _ in range(_TRIES if x.size else 0):
-        producer = b.weighted(_SAME_VALUES | _OTHER_VALUES if x.broadcastable else _SAME_VALUES)
         with b.tentatively():
-            require(stands_for(b, made := producer(b, x, of), x))
+            require(stands_for(b, made := b.weighted(chain[0])(b, x, of), x))
             return made
     return b.given(x)
