@@ -254,9 +254,10 @@ def has_invalid_calls(op: Operator, dtype: torch.dtype) -> bool:
 
 
 def invalid_calls(axis: Axis, op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
-    found = _some(op.calls(axis, dtype), _MOST_INVALID, dtype)
+    refused = (call.variant("", expected=Reference(Raises())) for call in op.calls(axis, dtype))
+    found = _some(refused, _MOST_INVALID, dtype)
     if axis == "errors" and not (op.aten or op.traits.random):  # private kernels check little
         typical = _some(op.calls("typical", dtype), _COUNTS["typical"] / 2, dtype)
         found += _some(chain(*map(perturbed.refused, typical)), _MOST_INVALID, dtype)
     for call in found:
-        yield call.label, partial(graph_of, call.label, call, Reference(Raises()))
+        yield call.label, partial(graph_of, call.label, call)
