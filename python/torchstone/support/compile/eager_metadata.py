@@ -45,7 +45,7 @@ def differences(
         yield from _repeated_draws(compiled, eager, alike)
     if Capability.VIEWS not in disclaimed:
         for tensors, seen in ((got, compiled), (want, eager)):
-            tensors |= {name: seen.run.operands[x].base for name, x in graph.inputs.items()}
+            tensors |= {name: seen.run.operands[x].tensor for name, x in graph.inputs.items()}
         inputs = [name for name, x in graph.inputs.items() if x.size]
         pairs = [*((a, b) for a in alike for b in inputs), *combinations(alike[:16], 2)]
         yield from _aliasing(pairs, got, want)
@@ -71,6 +71,10 @@ def _aliasing(
             message = f"{a} and {b} share {'no ' * shared}memory, and eagerly they do{' not' * (not shared)}"
             assertion = f"assert {'not ' * (not shared)}torch._C._is_alias_of({a}, {b}), {message!r}"
             yield Difference(Mismatch(Symptom.ALIASING, message), assertion)
+            return
+        if got[a] is got[b] and want[a] is not want[b]:  # so that `resize_` or `t_` of one changes the other
+            message = f"{a} and {b} are one tensor, and eagerly two views"
+            yield Difference(Mismatch(Symptom.ALIASING, message), f"assert {a} is not {b}, {message!r}")
             return
 
 
