@@ -163,8 +163,9 @@ class Waivers:
         return sorted(found, key=lambda rule: rule.number)
 
     def names(self, case_id: str) -> bool:
-        """Whether some subcase of this case is expected to fail."""
-        return any(self._every.cases.values_for(case_id))
+        """Whether some subcase of this case is expected to fail by itself."""
+        tables = self._every.cases.values_for(case_id)
+        return any(not subcase.startswith(PACKED) for table in tables for subcase in table.values)
 
     def expects(self, case_id: str, failure: Failure) -> bool:
         return isinstance(self._judge(case_id, [failure])[0], Waived)
