@@ -37,7 +37,7 @@ WITNESSES = {
     Capability.COMPILE: "compile/aot_eager/float32/fusions:times-zero",
     Capability.COMPILER: "compile/own/float32/fusions:times-zero",
     Capability.DYNAMIC_SHAPES: "compile/neg/float32/calls:sizes/*@dynamic",
-    Capability.CUSTOM_OPERATORS: "compile/neg/float32/programs:*custom-operator*",
+    Capability.CUSTOM_OPERATORS: "compile/cosh/float32/programs:*custom-operator*",
     Capability.WORKLOADS: "workloads/embedding/float32/inference:*",
     Capability.COLLECTIVES: "collectives/one-rank:all_reduce/float32/1",
 }

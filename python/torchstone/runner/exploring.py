@@ -25,7 +25,7 @@ def require_explorable(tasks: Sequence[Task], selection: Selection) -> None:
     """One shard of several may have none."""
     if selection.explore and not selection.shard and not any(_shares(task.job) for task in tasks):
         raise UsageError(
-            f"--explore needs a whole `{COMBINATIONS}` or `{PROGRAMS}` case of a claimed operator;"
+            f"--explore needs a whole `{COMBINATIONS}` case of a claimed operator, or one of `{PROGRAMS}`;"
             " none is selected"
         )
 

@@ -32,6 +32,7 @@ FROM_EAGER = frozenset({Capability.VIEWS, Capability.MEMORY_FORMAT})
 _EAGER_TOO = "the eager kernels fail the same way, so it says nothing of the compiler"
 _NOT_TRACED = "PyTorch cannot trace it for any compiler"
 _MISTRACED = "PyTorch's tracing gets it wrong before the compiler sees it"
+_ONCE = "it failed once in a pack, and not again once PyTorch had forgotten its earlier traces"
 _OF_VALUES = (Symptom.VALUE, Symptom.NAN, Symptom.INF, Symptom.FINITE)
 
 
@@ -115,6 +116,30 @@ class Judge:
             found = replace(found, mismatches=own)
         return found
 
+    def fails_among(self, graph: Graph, graphs: Sequence[Graph]) -> bool:
+        """Whether the graph is wrong in this pack, or the pack raises, with no earlier trace remembered."""
+        FakeTensorMode.cache_clear()
+        try:
+            return bool(self.together(graphs)[graphs.index(graph)].mismatches)
+        except SuiteError:
+            raise
+        except Exception:
+            return True
+
+    def pack_excuse(self, graph: Graph, graphs: Sequence[Graph]) -> str | None:
+        """Why a failure that needs this pack is not the compiler's."""
+        assert self.frontend is not None
+        if not self.fails_among(graph, graphs):
+            return _ONCE
+        control = Judge(self.device, self.claims, self.frontend.control)
+        is_excused = not self._is_pytorchs and _traces_anything(self.frontend.control)
+        return _MISTRACED if is_excused and control.fails_among(graph, graphs) else None
+
+    @property
+    def _is_pytorchs(self) -> bool:
+        """With Inductor on the CPU, all of it is PyTorch's, and so is all the blame."""
+        return self.frontend == Dynamo(INDUCTOR) and self.device.is_cpu
+
     def _excuses(self, graph: Graph) -> Iterator[tuple[str, set[Symptom]]]:
         assert self.frontend is not None
         yield _EAGER_TOO, Judge(self.device, self.claims, None).alone(graph).symptoms
@@ -130,8 +155,7 @@ class Judge:
         ):
             error = Judge(self.device, self.claims, self.frontend.control).alone(graph).error
             yield _NOT_TRACED, {Symptom.RAISED} if isinstance(error, TorchDynamoException) else set()
-        # With Inductor on the CPU, all of it is PyTorch's, and so is all the blame.
-        if not (self.frontend == Dynamo(INDUCTOR) and self.device.is_cpu):
+        if not self._is_pytorchs:
             yield _MISTRACED, symptoms
 
     def _inspect(self, graph: Graph, seen: Observation) -> Judgement:

@@ -4,7 +4,6 @@ import re
 import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 
 from torchstone.judge.inspection import SuiteError
 from torchstone.support.compile.graph import Graph
@@ -45,39 +44,41 @@ def judge_pack(judge: Judge, pack: Sequence[Graph], beat: Callable[[], None]) ->
         whole, parts = raised(error), _parts(pack, error)
         found = {graph: x for part in parts for graph, x in judge_pack(judge, part, beat).items()}
         if not any(x.mismatches or x.unverified or x.in_company for x in found.values()):
-            _note(found[parts[0][0]], whole, [x for x in pack if x is not parts[0][0]])
+            _note_company(judge, parts[0][0], pack, found[parts[0][0]], whole, beat)
         return found
     for graph in [graph for graph in pack if found[graph].mismatches]:
         beat()
         packed, found[graph] = found[graph], judge.blamed(graph)
         if not (found[graph].mismatches or found[graph].unverified):
-            _note(found[graph], packed, _needed(judge, graph, pack, beat))
+            _note_company(judge, graph, pack, found[graph], packed, beat)
     return found
 
 
-def _needed(judge: Judge, graph: Graph, pack: Sequence[Graph], beat: Callable[[], None]) -> list[Graph]:
-    """The others without which it is right, as far as halving finds them."""
+def _note_company(
+    judge: Judge,
+    graph: Graph,
+    pack: Sequence[Graph],
+    alone: Judgement,
+    packed: Judgement,
+    beat: Callable[[], None],
+) -> None:
+    """For a graph that is right by itself. Halving finds the others that its failure needs."""
 
-    def fails(others: list[Graph]) -> bool:
+    def among(others: list[Graph]) -> list[Graph]:
         beat()
-        fewer = [x for x in pack if x is graph or x in others]
-        with suppress(Exception):
-            return bool(judge.together(fewer)[fewer.index(graph)].mismatches)
-        return False
+        return [x for x in pack if x is graph or x in others]
 
     others = [x for x in pack if x is not graph]
     while len(others) > 1:
         halves = others[: len(others) // 2], others[len(others) // 2 :]
-        if not (half := next(filter(fails, halves), None)):
+        if not (half := next((x for x in halves if judge.fails_among(graph, among(x))), None)):
             break
         others = half
-    return others
-
-
-def _note(alone: Judgement, packed: Judgement, others: Sequence[Graph]) -> None:
-    named = "; ".join(others[0].body)[:200] if len(others) == 1 else f"{len(others)} other calls"
-    alone.in_company = [x.at(f"only in one graph with {named}: ") for x in packed.mismatches]
-    alone.company = others
+    alone.unverified = judge.pack_excuse(graph, among(others))
+    if not alone.unverified:
+        named = "; ".join(others[0].body)[:200] if len(others) == 1 else f"{len(others)} other calls"
+        alone.in_company = [x.at(f"only in one graph with {named}: ") for x in packed.mismatches]
+        alone.company = others
 
 
 def _parts(pack: Sequence[Graph], error: BaseException) -> list[Sequence[Graph]]:
