@@ -1,5 +1,7 @@
 """What a backend does without each capability. A new capability takes a rule here, and one in `witnesses`."""
 
+import inspect
+import linecache
 import os
 import re
 import threading
@@ -18,6 +20,7 @@ from torchstone.backends.tracing import aten_overloads
 from torchstone.core.arrays import leaves
 from torchstone.core.vocabulary import Capability
 from torchstone.device.modes import without_modes
+from torchstone.support.compile import custom_operators
 
 #: No backend can do without `copy_`, and the others write no element.
 _NO_FORMS = ("copy_", "requires_grad_", "detach_", "_coalesced_")
@@ -255,9 +258,13 @@ def _(call):
     return any("float8" in str(dtype) for dtype in (*named, *(x.dtype for x in call.tensors)))
 
 
-@refuses(Capability.CUSTOM_OPERATORS)
-def _(call):
-    return call.name in ("rotate_", "store", "exchange", "rotated") and bool(call.operands)
+def _is_own(options):
+    return options["backend"] != "aot_eager"
+
+
+def _calls_custom_operators(traced, **options):
+    code = getattr(inspect.getclosurevars(traced).nonlocals["function"], "__code__", None)
+    return _is_own(options) and code and custom_operators.are_in(linecache.getlines(code.co_filename))
 
 
 def _compile(function, *, compile=torch.compile, **options):
@@ -273,8 +280,9 @@ def _compile(function, *, compile=torch.compile, **options):
 
 torch.compile = _compile
 guard(Capability.COMPILE, torch, "compile")
-guard(Capability.COMPILER, torch, "compile", when=lambda _, **options: options["backend"] != "aot_eager")
-guard(Capability.DYNAMIC_SHAPES, torch, "compile", when=lambda _, **options: options["dynamic"])
+guard(Capability.COMPILER, torch, "compile", when=lambda _, **options: _is_own(options))
+guard(Capability.DYNAMIC_SHAPES, torch, "compile", when=lambda _, **x: _is_own(x) and x["dynamic"])
+guard(Capability.CUSTOM_OPERATORS, torch, "compile", when=_calls_custom_operators)
 guard(Capability.COLLECTIVES, dist, "is_backend_available", "init_process_group")
 # With a backend to its name, the device is asked for collectives.
 dist.Backend.default_device_backend_map["sim"] = "sim"
