@@ -4,7 +4,7 @@ Most work backwards: they choose inputs from which the step gives exactly the va
 So indices stay in range, and a matrix stays positive definite.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -227,13 +227,13 @@ def stands_for(b: Builder, made: Var, x: Array) -> bool:
 def produce(b: Builder, x: Array) -> Var:
     """A tensor that stands for this operand, from a chain of up to three producers."""
     free = _SAME_VALUES | _OTHER_VALUES if x.broadcastable else _SAME_VALUES
-    chains: list[list[Mapping[Any, int]]] = [[free]] * 7 + [[free, _SAME_VALUES]] * 3
+    chains = [[free]] * 7 + [[free, _SAME_VALUES]] * 3
     chains += [[_VIEWS, _COMPUTED]] * 5 + [[_COMPUTED, _VIEWS]] * 2
     chains += [[free, _VIEWS, _COMPUTED], [free, _VIEWS, _VIEWS], [_VIEWS, _COMPUTED, _VIEWS]]
     return _chain(b, x, b.one_of(chains))
 
 
-def _chain(b: Builder, x: Array, chain: list[Mapping[Any, int]]) -> Var:
+def _chain(b: Builder, x: Array, chain: Sequence[Mapping[Any, int]]) -> Var:
     """The first of `chain` has the producers to choose from for the last step."""
 
     def of(values: Data, dtype: torch.dtype = x.dtype, *, is_free: bool = x.broadcastable) -> Var:
