@@ -96,6 +96,7 @@ def test_a_fault_that_needs_another_call_in_the_graph_is_reported_as_such(torchs
     assert failure["subcase"] == "in-a-pack/typical/4d"
     assert failure["message"].startswith("only in one graph with result = torch.tan(x0): ")
     waivers = torchstone("baseline torchstone-logs").stdout
+    waivers += '[[waivers]]\nids = ["compile/*:in-a-pack/*"]\nsymptoms = ["raised"]\nreason = "Not seen."'
     assert scripts_tell(torchstone, run, COS)
     assert torchstone(SMOKE, backend=backend, profile=DYNAMO + waivers).status == 0
 

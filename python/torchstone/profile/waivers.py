@@ -210,7 +210,8 @@ class Waivers:
         """One for each subcase that does not fail as a waiver says, however many waivers say so.
 
         Combinations, programs and models' calls are samples. There a pattern says where a defect may show,
-        and only a subcase that is named in full, and has run, must fail.
+        and only a subcase that is named in full, and has run, must fail. What is in a pack depends on the
+        selection, so a waiver for that is never stale.
         """
         passing, missing = dict[str, str](), dict[str, str]()
         is_sample = case_id.endswith(EXPLORED) or case_id.startswith(f"{MODELS}/")
@@ -222,11 +223,11 @@ class Waivers:
             table, seen = self._required.cases.values[case], set()
             for name, subcase in ((x, key) for x in ran for key in table.keys_for(x)):
                 seen.add(subcase)
-                for rule in () if is_sample and "*" in subcase else table.values[subcase]:
+                may_pass = subcase.startswith(PACKED) or (is_sample and "*" in subcase)
+                for rule in () if may_pass else table.values[subcase]:
                     if name not in passing and not any((name, x) in failed for x in rule.symptoms):
                         advice = "but it does not fail that way: remove or narrow the waiver"
                         passing[name] = f"{told(rule, case, subcase)}, {advice}"
-            # What is in a pack depends on the selection.
             absent = (x for x in table.values if x not in seen and not x.startswith(PACKED))
             for subcase in islice(absent, _MOST_MISSING - len(missing) if whole and not is_sample else 0):
                 rule = table.values[subcase][0]
