@@ -1,5 +1,6 @@
 """Generated programs: they repeat, right results pass however they are computed, and wrong ones fail."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from torchstone.core.arrays import array
-from torchstone.core.vocabulary import Symptom
 from torchstone.device.device import Device
 from torchstone.operators.families import catalogue
 from torchstone.profile.claims import Claims
@@ -102,10 +102,11 @@ def test_most_programs_fail_when_their_operator_is_another():
 
 
 def test_a_write_that_is_lost_is_seen_in_the_input():
-    graphs = (program("add", torch.float32, number) for number in range(200))
-    graph = next(x for x in graphs if "x0.fill_(7)" in x.body)
-    lost = replace(graph, body=tuple(line for line in graph.body if line != "x0.fill_(7)"))
-    assert Symptom.VALUE in EAGER.alone(lost).symptoms
+    graphs = (program("add", torch.float32, number) for number in range(600))
+    write = re.compile(r"x\d+\.fill_\(7\)|x\d+\[.*\] = 7")
+    graph = next(x for x in graphs if len(x.body) > 1 and write.fullmatch(x.body[-2]))
+    lost = replace(graph, body=(*graph.body[:-2], graph.body[-1]))
+    assert any("afterwards" in x.message for x in EAGER.alone(lost).mismatches)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from torchstone.core.arrays import read
 from torchstone.core.placement import shares_storage
 from torchstone.core.vocabulary import Capability, Symptom
 from torchstone.support.compile.graph import Graph
-from torchstone.support.compile.running import Observation
+from torchstone.support.compile.graph_runs import Observation
 
 #: Two eager draws that differ in so many elements are equal by chance less than once in 10^15.
 _LEAST_DIFFERENT = 64

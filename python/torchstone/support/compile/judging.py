@@ -25,7 +25,7 @@ from torchstone.support.compile import compilers, eager_metadata, handed_back
 from torchstone.support.compile.compilers import INDUCTOR
 from torchstone.support.compile.frontends import Dynamo, Frontend, NotCompiledError, frontend_of
 from torchstone.support.compile.graph import Graph, defined
-from torchstone.support.compile.running import Observation, Pack, tensors_in
+from torchstone.support.compile.graph_runs import Observation, Pack, tensors_in
 
 #: Documented strides and views are left to the comparison with the eager call.
 FROM_EAGER = frozenset({Capability.VIEWS, Capability.MEMORY_FORMAT})

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from torchstone.judge.inspection import SuiteError
 from torchstone.support.compile.graph import Graph
+from torchstone.support.compile.graph_runs import member
 from torchstone.support.compile.judging import Judge, Judgement, raised
-from torchstone.support.compile.running import member
 
 #: The statements in one pack. With dynamic shapes it is smaller, since one guard recompiles all of it.
 _STATIC, _DYNAMIC = 36, 12

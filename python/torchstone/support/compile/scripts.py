@@ -18,8 +18,8 @@ from torchstone.profile.claims import Claims
 from torchstone.support.compile import custom_operators
 from torchstone.support.compile.eager_metadata import named_leaves
 from torchstone.support.compile.graph import Graph
+from torchstone.support.compile.graph_runs import SCRIBBLE
 from torchstone.support.compile.judging import FROM_EAGER, Judge, Judgement
-from torchstone.support.compile.running import SCRIBBLE
 
 _JUST_RUN = (Symptom.RAISED, Symptom.CRASHED, Symptom.TIMEOUT, Symptom.NOT_RAISED)
 _LEAVES = "torch.utils._pytree.tree_leaves"

@@ -17,12 +17,12 @@ from torchstone.judge.expect import Expect
 from torchstone.judge.findings import IN_A_PACK
 from torchstone.operators.families import catalogue
 from torchstone.support.compile import compilers
-from torchstone.support.compile.calls import Candidate
+from torchstone.support.compile.call_graphs import Candidate
 from torchstone.support.compile.graph import Graph
+from torchstone.support.compile.graph_shrinking import explanation, in_company
 from torchstone.support.compile.judging import Judge, Judgement
 from torchstone.support.compile.packs import OVERLOAD, judge_pack, packs
 from torchstone.support.compile.programs import generator
-from torchstone.support.compile.shrinking import explanation, in_company
 
 Candidates = Callable[[Operator, torch.dtype], Iterable[Candidate]]
 

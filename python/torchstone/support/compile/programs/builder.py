@@ -20,7 +20,7 @@ from torchstone.core.dtypes import Data
 from torchstone.core.layouts import PLAIN, Layout
 from torchstone.explain.source import UnscriptableError
 from torchstone.operators.families import catalogue
-from torchstone.support.compile.calls import statements
+from torchstone.support.compile.call_graphs import statements
 from torchstone.support.compile.programs.interpreter import Interpreter
 from torchstone.support.compile.programs.steps import Ref, RejectedError, Step
 

@@ -18,7 +18,7 @@ from torchstone.core.layouts import PLAIN
 from torchstone.core.placement import poison
 from torchstone.operators.combinations import Combinations
 from torchstone.operators.references import reference
-from torchstone.support.compile import calls
+from torchstone.support.compile import call_graphs
 from torchstone.support.compile.programs import movements, producers
 from torchstone.support.compile.programs.builder import Builder, Var, require
 from torchstone.support.compile.programs.steps import RejectedError
@@ -33,7 +33,7 @@ _MOST_LISTED, _MOST_OPERANDS = 20_000, 12
 
 @lru_cache(maxsize=8)
 def _listed(op: Operator, dtype: torch.dtype, source: str) -> list[Call]:
-    found = filter(calls.suits, calls.from_source(op, dtype, source))
+    found = filter(call_graphs.suits, call_graphs.from_source(op, dtype, source))
     return [x for x in found if all(0 < y.size <= _MOST_LISTED for y in x.operands)]
 
 
@@ -42,13 +42,13 @@ def chosen(b: Builder, op: Operator, dtype: torch.dtype, *, dynamic: bool, resiz
     key, call = b.draw.key, None
     if b.chance(0.8 if dynamic else 0.45):
         space = Combinations(op, dtype)
-        call = calls.sampled(space, key, b.weighted(_KINDS))
+        call = call_graphs.sampled(space, key, b.weighted(_KINDS))
         call = space.resized(call) if call and resized else call
     else:
         call = b.one_of(_listed(op, dtype, b.weighted(_SOURCES)))
         if b.chance(0.4):
-            call = calls.other_way(call, b.below(2**20)) or call
-    if not call or not calls.suits(call) or len(call.operands) > _MOST_OPERANDS or call.spelling:
+            call = call_graphs.other_way(call, b.below(2**20)) or call
+    if not call or not call_graphs.suits(call) or len(call.operands) > _MOST_OPERANDS or call.spelling:
         raise RejectedError
     return call
 

@@ -15,14 +15,14 @@ from torchstone.core.used_by_models import MODEL_OPERATORS
 from torchstone.core.vocabulary import Capability
 from torchstone.device.device import Device
 from torchstone.operators.families import catalogue
-from torchstone.support.compile import calls
+from torchstone.support.compile import call_graphs
 from torchstone.support.compile.graph import Graph
-from torchstone.support.compile.programs import consumers, cores, gradients, movements, reduction, writes
+from torchstone.support.compile.graph_runs import Pack
+from torchstone.support.compile.programs import consumers, cores, gradients, movements, mutations, reduction
 from torchstone.support.compile.programs.builder import Builder, Var, require
 from torchstone.support.compile.programs.interpreter import Interpreter
 from torchstone.support.compile.programs.patterns import PATTERNS
 from torchstone.support.compile.programs.steps import Program, RejectedError, SpoiledError
-from torchstone.support.compile.running import Pack
 
 LEAST_STEPS, MOST_STEPS = 2, 8
 #: How many programs a case has in the operator's main dtype, and in the others that have any.
@@ -45,7 +45,7 @@ _NAME = re.compile(r"(\d{1,9})(?:\+data=(-?\d{1,20}))?\+")
 
 def has_programs(op: Operator, dtype: torch.dtype) -> bool:
     """An overload that only backends see has them in one dtype."""
-    return calls.is_main(op, dtype) or (dtype in _COUNTS and not op.aten)
+    return call_graphs.is_main(op, dtype) or (dtype in _COUNTS and not op.aten)
 
 
 def is_in_sample(op: Operator, dtype: torch.dtype) -> bool:
@@ -55,13 +55,13 @@ def is_in_sample(op: Operator, dtype: torch.dtype) -> bool:
 
 def candidates(
     op: Operator, dtype: torch.dtype, count: int | None = None, names: Iterable[str] = ()
-) -> Iterator[calls.Candidate]:
+) -> Iterator[call_graphs.Candidate]:
     """The first so many, unless each of `names` begins as that of one program does."""
     named = [_NAME.match(name) for name in names]
     keys = [(int(x[1]), x[2] or "") for x in named if x]
     if not named or not all(named):
         factor = _COMMON_FACTOR if op.full_name in MODEL_OPERATORS or op.name in _COMMON.split() else 1
-        count = count or factor * (_MAIN_COUNT if calls.is_main(op, dtype) else _COUNTS[dtype])
+        count = count or factor * (_MAIN_COUNT if call_graphs.is_main(op, dtype) else _COUNTS[dtype])
         keys = [*((number, "") for number in range(count)), *keys]
     for number, seed in dict.fromkeys(keys):
         if graph := graph_at(op, dtype, number, seed):
@@ -123,12 +123,12 @@ def _build(b: Builder, op: Operator, dtype: torch.dtype, *, dynamic: bool, resiz
             pair = [base := b.one_of(operands), movements.view(b, base)]
             require(len(b.steps) == 1 and not b.steps[0].is_sequence)
             (written, read), outside, latest = (pair[n] for n in b.shuffled(2)), 1, again()
-            writes.write(b, written)
+            mutations.write(b, written)
             consumers.consume(b, read)
         else:
             if operands and len(b.steps) + 2 < length and b.chance(0.25):
                 with b.tentatively():
-                    b.one_of((consumers.consume, writes.write))(b, b.one_of(operands))
+                    b.one_of((consumers.consume, mutations.write))(b, b.one_of(operands))
             latest = again()
     core = latest
     for _ in range(_TRIES):
@@ -163,7 +163,7 @@ def _next(
     x = b.one_of({"latest": latest, "result": core, "operand": operands, "any": around}[action.split()[1]])
     if action.startswith("read"):
         return [consumers.consume(b, x)]
-    written = writes.write(b, x)
+    written = mutations.write(b, x)
     return b.one_of((latest, latest, core, [written], [x], operands[:1] or latest))
 
 

@@ -16,8 +16,8 @@ from torchstone.device.device import Device
 from torchstone.operators.gradients.gradient_oracles import first_pass
 from torchstone.operators.references import reference
 from torchstone.support.compile.graph import Backward, Graph, defined
-from torchstone.support.compile.programs.errors import widened
-from torchstone.support.compile.running import Pack
+from torchstone.support.compile.graph_runs import Pack
+from torchstone.support.compile.programs.error_bounds import widened
 
 _MARGIN = 8
 

@@ -19,7 +19,7 @@ from torchstone.core.placement import Placed
 from torchstone.core.vocabulary import OracleKind
 from torchstone.operators.references import reference
 from torchstone.support.compile.graph import namespace
-from torchstone.support.compile.programs.errors import Trial, results_of
+from torchstone.support.compile.programs.error_bounds import Trial, results_of
 from torchstone.support.compile.programs.steps import Program, Ref, RejectedError, SpoiledError, Step
 
 _MOST_ELEMENTS, _MOST_RESULTS = 2**19, 8

@@ -27,7 +27,7 @@ from torchstone.operators.combinations import Combinations
 from torchstone.operators.gradients.gradient_oracles import backward
 from torchstone.operators.outliers import keeping_nan
 from torchstone.operators.references import reference
-from torchstone.support.compile import perturbed, ties
+from torchstone.support.compile import perturbed, subgradients
 from torchstone.support.compile.graph import Backward, Graph
 from torchstone.support.sampling import parameter_sets
 
@@ -229,7 +229,7 @@ def many_calls(op: Operator, dtype: torch.dtype) -> Iterator[Candidate]:
 
 
 def _at_ties(name: str, call: Call) -> Graph | None:
-    found = ties.backward_at_ties(call)
+    found = subgradients.backward_at_ties(call)
     return _static(name, found) if found else None
 
 
