@@ -220,3 +220,8 @@ def test_init_leaves_out_what_a_compiler_lacks_and_update_adds_it(torchstone, tm
 def test_a_profile_that_names_its_compiler_badly_is_refused(torchstone, profile, words):
     run = torchstone("run --backend cpu", profile=profile)
     assert (run.status, words in run.stderr) == (2, True)
+
+
+def test_the_simulated_compiler_keeps_the_results_of_two_equal_calls_apart(torchstone):
+    run = torchstone("run -n 1 --backend sim --level full --case compile/_foreach_cosh/float16/programs:1+*")
+    assert run.status == 0

@@ -1,5 +1,6 @@
 """The backend `sim` of torch.compile: a few passes over the ATen graphs that AOTAutograd makes."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -43,7 +44,8 @@ def is_view(node: Node) -> bool:
 
 def is_private(node: Node) -> bool:
     """Whether nothing outside the graph can see this value's memory, and nothing inside aliases it."""
-    return not any(user.op == "output" or is_view(user) for user in node.users)
+    parts = [node, *(user for user in node.users if user.target is operator.getitem)]
+    return not any(user.op == "output" or is_view(user) for part in parts for user in part.users)
 
 
 def alike(first: Node, second: Node) -> bool:
