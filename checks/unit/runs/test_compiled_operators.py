@@ -38,6 +38,8 @@ NO_COS = (
     COMPILER
     + "    if nodes(graph, aten.cos.default): raise NotImplementedError('no lowering for aten.cos.default')"
 )
+#: With this, references and controls come from a process without the backend.
+PATCH = "\ntorch.nn.functional.softsign = lambda x: x / (1 + x.abs())"
 SMOKE = "run -n 1 --level smoke --op cos --op sin --op tan --op exp"
 COS = "compile/cos/float32/call"
 frontends = pytest.mark.parametrize("profile", [DYNAMO, EXPORT], ids=["torch.compile", "export"])
@@ -161,10 +163,20 @@ def test_sizes_that_are_baked_in_show_with_dynamic_shapes(torchstone):
         ("nn.functional.multilabel_margin_loss", "tracing gets it wrong"),
     ],
 )
-def test_what_pytorch_gets_wrong_by_itself_is_not_the_compilers_fault(torchstone, op, reason):
-    run = torchstone(f"run -n 1 --case compile/{op}/float32/call", backend=RIGHT, profile=DYNAMO)
+@pytest.mark.parametrize("patch", ["", PATCH], ids=["stock", "patched"])
+def test_what_pytorch_gets_wrong_by_itself_is_not_the_compilers_fault(torchstone, op, reason, patch):
+    run = torchstone(f"run -n 1 --case compile/{op}/float32/call", backend=RIGHT + patch, profile=DYNAMO)
     (case,) = run.cases.values()
     assert (run.status, case["outcome"], reason in case["reason"]) == (3, "unverified", True)
+
+
+def test_programs_and_gradients_reach_the_control_of_a_backend_that_patches_pytorch(torchstone):
+    cases = (
+        "--case compile/cos/float32/programs:{0,1,2,3}+* --case compile/cos/float32/backward-calls:typical/*"
+    )
+    run = torchstone(f"run -n 1 --level full --no-shrink {cases}", backend=COS_IS_SIN + PATCH, profile=DYNAMO)
+    logs = "".join(path.read_text() for path in run.out.glob("logs/*"))
+    assert ([x["outcome"] for x in run.cases.values()], "No reference" in logs) == (["failed"] * 2, False)
 
 
 @pytest.mark.parametrize(

@@ -83,7 +83,7 @@ class _Pickler(pickle.Pickler):
             self.sent.append(obj)
         if isinstance(obj, Call):
             state: Any = vars(obj) | {"expected": None, "oracle_cache": {}}
-            if obj.function is obj.op.function:  # which a backend may have made another operator's
+            if state.get("function") is obj.op.function:  # which a backend may have made another operator's
                 state["function"] = _FunctionOf(obj.op)
             return object.__new__, (Call,), state
         if isinstance(obj, FunctionType) and not _has_name(obj):

@@ -18,6 +18,7 @@ import torch
 from torchstone.core import numerics
 from torchstone.core.errors import describe_exception
 from torchstone.core.host import NoStockKernelsError
+from torchstone.device import scratch
 from torchstone.runner.overrides import Overrides
 from torchstone.runner.shipping import Shipper
 from torchstone.runner.worker_process import remove_openmp_record
@@ -47,6 +48,7 @@ class Twin:
         """`function(*args)`, with PyTorch's own kernels."""
         if not self._overrides.exist():
             return function(*args)
+        scratch.directory()  # the twin's own lies inside
         context = numerics.declared.get(), torch.default_generator.initial_seed()
         try:
             self._connection.send_bytes(self._shipper.pack_request((*context, function, args)))
@@ -77,6 +79,7 @@ def _cannot_take(cause: Exception) -> NoStockKernelsError:
 
 def _serve(connection: Connection) -> None:
     remove_openmp_record(os.getpid())
+    scratch.assigned.set(scratch.assigned.get() / "twin")
     data = connection.recv_bytes()
     shipper = Shipper()
     while True:

@@ -146,7 +146,7 @@ class Judge:
         try:
             symptoms = with_stock_kernels(_on_the_host, graph, self.frontend.control)
         except NoStockKernelsError:
-            return
+            symptoms = set()
         yield _NOT_TRACED, symptoms & {Symptom.RAISED}
         if (
             isinstance(self.frontend, Dynamo)
