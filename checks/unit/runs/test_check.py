@@ -87,6 +87,20 @@ def test_an_override_is_seen_to_run_or_else_nothing_is_verified(torchstone):
     assert (run.status, run.results["verdict"]) == (3, "unverified")
 
 
+@pytest.mark.parametrize(
+    ("source", "status"),
+    [
+        ("torch.func.hessian(torch.sum)(torch.ones(2)); torch.compile(torch.sin, backend='eager')", 0),
+        ("rules = torch.library.Library('aten', 'IMPL'); rules.impl('cosh', abs, 'FuncTorchBatched')", 2),
+    ],
+)
+def test_what_pytorch_loads_for_a_reference_is_no_override(torchstone, tmp_path, source, status):
+    (tmp_path / "plain.py").write_text(f"import torch\n{source}\nsquare = torch.square\n")
+    line = "check mine:square --reference plain:square --example mine:example --case 'kernel/*/*/typical'"
+    run = torchstone(f"{line} {QUICK}")
+    assert (run.status, "overrides aten::cosh" in run.stderr) == (status, bool(status))
+
+
 def test_a_crash_is_a_failure(torchstone):
     run = torchstone(f"check mine:crashing --like relu {QUICK} --case 'kernel/*/*/state:*+after-other-data'")
     assert run.status == 1

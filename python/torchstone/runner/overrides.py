@@ -73,6 +73,7 @@ class Stock:
     """PyTorch as it is before a backend loads."""
 
     def __init__(self) -> None:
+        torch.vmap(lambda x: x)(torch.empty(1, device="cpu"))  # its first call registers batching rules
         self._kernels, self._hooks = dict(_kernels()), _hooks()
         self._spaces = [(owner, space, dict(space)) for owner, space in _namespaces()]
 
