@@ -242,3 +242,40 @@ def test_a_loss_that_an_instrument_caused_does_not_count(torchstone):
     run = torchstone(f"{SIM} {cases}", backend=backend(source))
     assert sorted(case["outcome"] for case in run.cases.values()) == ["failed", "passed"]
     assert outcomes(run)["acos"] == "passed"
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's memory is poisoned")
+def test_a_waived_crash_is_found_whatever_filled_memory_does_to_it(torchstone):
+    source = """
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        libc.malloc.restype = ctypes.c_void_p
+
+        def is_filled():
+            return ctypes.string_at(libc.malloc(2**26), 64) == b"\\x7f" * 64
+
+        @on_sim
+        def acos(x):
+            # As if it asked for so much on its way down that filling that took minutes.
+            time.sleep(100 * is_filled())
+            os.abort()
+
+        @on_sim
+        def asin(x):
+            return os.abort() if is_filled() else x.asin()
+
+        @on_sim
+        def atan(x):
+            return os.abort() if x.numel() == 3 else x.atan() + is_filled()
+    """
+    profile = """
+        [[waivers]]
+        ids = ["ops/{acos,asin,atan}/float32/sizes:n=3"]
+        symptoms = ["crashed"]
+        reason = "It corrupts its memory"
+    """
+    cases = "--case 'ops/{acos,asin,atan}/float32/sizes:n=3' --case ops/atan/float32/sizes:n=7"
+    run = torchstone(f"{SIM} {cases} --no-shrink --timeout 10", backend=backend(source), profile=profile)
+    assert outcomes(run) == {"acos": "waived", "asin": "waived", "atan": "failed"}
+    assert run.failures("ops/atan/float32/sizes") == [("n=7", "value")]

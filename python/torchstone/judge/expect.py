@@ -174,6 +174,8 @@ class Expect:
         self.findings.ran.append(name)
         if self._job.fatal and any(failure.subcase == name for failure in self._job.fatal):
             return False
+        if self._job.may_crash:
+            instruments.allowed.set(self._job.instruments and not self._job.spares(name))
         self._announce(name)
         return True
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 
+from torchstone.core.globs import glob_matches
 from torchstone.core.results import Explanation, Failure, Missing
 from torchstone.core.vocabulary import OracleKind, Symptom
 from torchstone.judge.errands import Errand, Finding
@@ -39,9 +40,16 @@ class Job:
     explain: Failure | None = None
     errand: Errand = field(default_factory=Errand)
     instruments: bool = True
+    #: Patterns for the subcases that a waiver expects to crash. They are first tried without instruments:
+    #: a kernel that has corrupted its memory may ask for gigabytes, which take minutes to fill.
+    may_crash: tuple[str, ...] = ()
     exploration: Exploration | None = None
     #: The later cases that are compiled in one graph with this one. None has each subcase compiled alone.
     pack: "tuple[Job, ...] | None" = ()
+
+    def spares(self, subcase: str) -> bool:
+        """Whether this subcase goes without the instruments that the others have."""
+        return any(glob_matches(glob, subcase) for glob in self.may_crash)
 
 
 @dataclass

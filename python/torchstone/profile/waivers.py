@@ -167,6 +167,12 @@ class Waivers:
         tables = self._every.cases.values_for(case_id)
         return any(not subcase.startswith(PACKED) for table in tables for subcase in table.values)
 
+    def crashes(self, case_id: str) -> tuple[str, ...]:
+        """The patterns of this case's subcases that may crash."""
+        tables = self._every.cases.values_for(case_id)
+        named = (pair for table in tables for pair in table.values.items())
+        return tuple(x for x, rules in named if any(Symptom.CRASHED in rule.symptoms for rule in rules))
+
     def expects(self, case_id: str, failure: Failure) -> bool:
         return isinstance(self._judge(case_id, [failure])[0], Waived)
 

@@ -122,7 +122,8 @@ class Execution:
 
     def _tasks(self, cases: Iterable[Case]) -> list[Task]:
         patterns = plan.case_patterns(self.options.selection)
-        return [_task(x, patterns, self.options.timeout) for x in cases if x.id not in self.unclaimed]
+        claimed = (case for case in cases if case.id not in self.unclaimed)
+        return [_task(x, patterns, self.options.timeout, self.waivers.crashes(x.id)) for x in claimed]
 
     def records(
         self, cases: Sequence[Case] | None = None, *, trace: bool = False
@@ -237,10 +238,12 @@ class Execution:
     def _rest(self, done: Done) -> Task | None:
         """A loss of the worker that the profile expects must not hide the subcases after it.
 
-        One that an instrument caused does not count.
+        One that an instrument caused does not count. What survives without instruments runs again with them.
         """
         job, result = done.task.job, done.result
         if isinstance(result, Findings):
+            if job.may_crash and any(map(job.spares, set(result.ran) - {x.subcase for x in job.fatal})):
+                return replace(done.task, job=replace(job, may_crash=(), earlier=None))
             if result.unfinished and (error := result.last_error) and not self.waivers.expects(job.id, error):
                 result.cut_short = True
                 return None
@@ -252,12 +255,13 @@ class Execution:
         return replace(done.task, job=replace(job, fatal=(*job.fatal, result), earlier=None))
 
 
-def _task(case: Case, patterns: ids.Patterns, timeout: float) -> Task:
+def _task(case: Case, patterns: ids.Patterns, timeout: float, may_crash: tuple[str, ...]) -> Task:
     named = [pattern.subcase for pattern in patterns.about(case.id)]
     whole = not named or None in named or case.test.suite == CONTROLS
     only = case.only if whole else tuple(filter(None, named))
     test = case.test
-    job = Job(case.id, test.suite, test.axis, case.op_name, case.dtype_name, only, subject=case.subject)
+    names = case.id, test.suite, test.axis, case.op_name, case.dtype_name
+    job = Job(*names, only, subject=case.subject, may_crash=may_crash)
     timeout_factor = max(test.scope.timeout_factor, _FULL_PATIENCE if case.level is Level.FULL else 1)
     return Task(job, timeout * timeout_factor, test.scope.alone or case.alone)
 
