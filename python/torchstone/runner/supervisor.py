@@ -1,6 +1,5 @@
 """Keeps workers busy and replaces those that die or hang, so that either costs one case."""
 
-import contextlib
 import gc
 import multiprocessing
 import time
@@ -17,16 +16,14 @@ from torchstone.judge.findings import Findings
 from torchstone.reports import progress
 from torchstone.reports.exiting import exit_record
 from torchstone.runner.deadline import Deadline
+from torchstone.runner.departures import Departures
 from torchstone.runner.headcount import Headcount
 from torchstone.runner.isolation import isolate
 from torchstone.runner.last_words import last_words
 from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
 from torchstone.runner.tasks import Done, Task
-from torchstone.runner.worker_process import GLANCE_SECONDS, WorkerProcess
+from torchstone.runner.worker_process import FLOODED, GLANCE_SECONDS, WorkerProcess
 
-#: A worker that prints so much is stopped.
-_FLOOD = 256 * 2**20
-_FLOODED = f"stopped after printing {_FLOOD // 2**20} MiB"
 #: A worker has these to load and to exit, or a subcase's timeout if that is longer.
 LEAST_START_SECONDS, LEAST_EXIT_SECONDS = 300, 20
 _POLL_SECONDS = 0.25
@@ -59,8 +56,7 @@ class Supervisor:
         self._setup, self._headcount, self._on_ready = setup, Headcount(workers), on_ready
         self._start_seconds = max(LEAST_START_SECONDS, setup.timeout)
         self._exit_seconds = max(LEAST_EXIT_SECONDS, setup.timeout)
-        #: How each worker that ended badly outside a case did so, and its last output.
-        self._bad_exits: list[tuple[Failure, str]] = []
+        self._departures = Departures(self._exit_seconds)
         self._context: Any = multiprocessing.get_context(start_method)
         self._workers: list[WorkerProcess] = []
         if start_method == "forkserver":
@@ -75,6 +71,7 @@ class Supervisor:
             if kind is None:  # a normal exit lets the backend release its device
                 self._dismiss_all()
         finally:
+            self._departures.stop()
             while self._workers:
                 self._workers.pop().stop()
         if kind is None and self._headcount.stranded:
@@ -113,57 +110,41 @@ class Supervisor:
                 self._poll()
             self._headcount.stranded = None  # nothing was left to run
         self._dismiss_all()
-        if self._bad_exits and self._can_exit_without_backend():
-            failure, output = min(self._bad_exits, key=lambda pair: (pair[0].message, pair[1]))
+        if self._departures.bad and self._can_exit_without_backend():
+            failure, output = min(self._departures.bad, key=lambda pair: (pair[0].message, pair[1]))
             yield exit_record(failure), output
 
     def _can_exit_without_backend(self) -> bool:
         """A fork also destroys the libraries that it inherited, and one of those may not bear that."""
         if self._context.get_start_method() == "spawn":
             return True
-        self._workers.append(WorkerProcess(self._setup, self._context, _serve_nothing))
-        if failures := self._dismiss(self._workers[-1:]):
+        trial = Departures(self._exit_seconds)
+        trial.dismiss(WorkerProcess(self._setup, self._context, _serve_nothing))
+        try:
+            trial.wait()
+        finally:
+            trial.stop()
+        for failure, _ in trial.bad:
             advice = 'start_method = "spawn" in the profile'
             progress.say(
-                f"The backend's exit is not judged: even without it, {failures[0][0].message}. Try {advice}."
+                f"The backend's exit is not judged: even without it, {failure.message}. Try {advice}."
             )
-        return not failures
+        return not trial.bad
 
     def _dismiss_all(self) -> None:
         self._headcount.tell()
-        self._bad_exits += self._dismiss([worker for worker in self._workers if worker.ready])
+        for worker in [worker for worker in self._workers if worker.ready]:
+            self._dismiss(worker)
+        self._departures.wait()
 
-    def _dismiss(self, workers: list[WorkerProcess]) -> list[tuple[Failure, str]]:
-        """Wait for these to exit, and give the failure and the output of each that does so badly."""
-        for worker in workers:
-            with contextlib.suppress(OSError):
-                worker.connection.send(None)
-        since = time.monotonic()
-        while time.monotonic() - since < self._exit_seconds and any(
-            worker.process.is_alive() and worker.output_size <= _FLOOD for worker in workers
-        ):
-            time.sleep(GLANCE_SECONDS)
-            progress.pulse(f"waiting up to {self._exit_seconds:g} s for a worker to exit", since)
-        found = []
-        for worker in workers:
-            failure = None
-            if worker.output_size > _FLOOD:
-                failure = Failure("", Symptom.CRASHED, _FLOODED)
-            elif worker.process.is_alive():
-                worker.ask_for_stack()
-                failure = Failure(
-                    "", Symptom.TIMEOUT, f"the process had not ended after {self._exit_seconds:g} s"
-                )
-            elif worker.process.exitcode:
-                failure = Failure("", Symptom.CRASHED, worker.cause_of_death())
-            self._workers.remove(worker)
-            output = worker.stop()
-            if failure:
-                found.append((failure, output))
-        return found
+    def _dismiss(self, worker: WorkerProcess) -> None:
+        self._workers.remove(worker)
+        self._departures.dismiss(worker)
 
     def _poll(self) -> list[Done]:
-        readable = wait([worker.connection for worker in self._workers], _POLL_SECONDS)
+        seconds = GLANCE_SECONDS if self._departures else _POLL_SECONDS
+        readable = wait([worker.connection for worker in self._workers], seconds)
+        self._departures.attend()
         finished = [
             self._attend(worker, worker.connection in readable)
             for worker in list(self._workers)
@@ -187,7 +168,9 @@ class Supervisor:
         return f"{'explaining' if job.explain else 'running'} {job.id}{':' if subcase else ''}{subcase}"
 
     def _hire(self, needed: int) -> None:
-        while len(self._workers) < min(self._headcount.limit, needed) and not self._headcount.stranded:
+        """One that is leaving keeps its place, since it still has its memory and perhaps the device."""
+        headcount, leaving = self._headcount, len(self._departures)
+        while len(self._workers) < min(headcount.limit - leaving, needed) and not headcount.stranded:
             try:
                 self._workers.append(WorkerProcess(self._setup, self._context, self._serve))
             except OSError as error:
@@ -198,8 +181,8 @@ class Supervisor:
         self._hire(len(busy) + len(self.queue))
         for worker in self._workers:
             if worker.ready and not worker.task and self.queue:
-                if self.queue[0].fresh and all(other.history for other in self._workers):
-                    self._bad_exits += self._dismiss([worker])
+                if self.queue[0].fresh and not self._departures and all(x.history for x in self._workers):
+                    self._dismiss(worker)
                     self._dispatch()
                     return
                 taken = {other.pack for other in self._workers if other.pack and other is not worker}
@@ -220,8 +203,8 @@ class Supervisor:
             if message is None:
                 return self._lose(worker, Symptom.CRASHED, worker.cause_of_death())
             return self._receive(worker, message)
-        if worker.output_size > _FLOOD:
-            return self._lose(worker, Symptom.CRASHED, _FLOODED)
+        if worker.has_flooded:
+            return self._lose(worker, Symptom.CRASHED, FLOODED)
         if worker.task or not worker.ready:
             allowed = worker.task.timeout if worker.task else self._start_seconds
             if worker.heartbeat.silence > allowed and not worker.connection.poll():
@@ -257,7 +240,7 @@ class Supervisor:
             self._workers.remove(worker)
             worker.stop()
         elif worker.is_bloated:
-            self._bad_exits += self._dismiss([worker])
+            self._dismiss(worker)
         return Done(task, message, output, history)
 
     def _lose(self, worker: WorkerProcess, symptom: Symptom, cause: str) -> Done | None:
@@ -271,5 +254,5 @@ class Supervisor:
             failure = Failure(worker.heartbeat.subcase, symptom, cause)
             return Done(worker.task, failure, output, tuple(worker.history[:-1]))
         else:
-            self._bad_exits.append((Failure("", symptom, cause), output))
+            self._departures.bad.append((Failure("", symptom, cause), output))
         return None

@@ -21,6 +21,9 @@ from torchstone.runner.tasks import Task
 
 #: What a case may print: more is cut from the middle.
 MOST_OUTPUT = 64 * 2**10
+#: A worker that prints so much is stopped.
+_FLOOD = 256 * 2**20
+FLOODED = f"stopped after printing {_FLOOD // 2**20} MiB"
 GLANCE_SECONDS = 0.005
 #: A worker that has grown by so much, as with a cache of compiled kernels, is replaced between two cases,
 #: or the kernel would kill it during an innocent one. Not a young one, which is still loading libraries.
@@ -92,6 +95,10 @@ class WorkerProcess:
     @property
     def output_size(self) -> int:
         return os.fstat(self._output.fileno()).st_size
+
+    @property
+    def has_flooded(self) -> bool:
+        return self.output_size > _FLOOD
 
     def take_output(self) -> str:
         size, half = self.output_size, MOST_OUTPUT // 2
