@@ -1,5 +1,6 @@
 """The bounds of modules and workloads admit what they should, stay sharp, and lead to the wrong operator."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +14,7 @@ from torchstone.core import dtypes, numerics
 from torchstone.core.arrays import array, leaves
 from torchstone.core.discovery import import_all
 from torchstone.device.device import Device
-from torchstone.support.training import masks, modules, noise, optimizers
+from torchstone.support.training import dropout, masks, modules, noise, optimizers
 from torchstone.support.training.comparison import check_program, why_blunt
 from torchstone.support.training.dropout_scenarios import scenarios
 from torchstone.support.training.mask_statistics import check_masks
@@ -210,6 +211,62 @@ def test_the_probe_reads_the_masks_that_were_used(kind, layers):
     with masks.GivenMasks([found]):
         for result in (output, module(given)[0]):
             torch.testing.assert_close(result, x, rtol=0, atol=1e-8)
+
+
+class ByDirection(nn.RNN):
+    """As a fused kernel might: a mask for each direction, and a ReLU whose slope at 0 is 1."""
+
+    #: The half of a direction's input whose weights get their gradient from the input without its mask.
+    wrong_half = None
+
+    def forward(self, x, state=None):
+        if x.dtype == torch.float64:  # the reference
+            return super().forward(x, state)
+        finals = []
+        for layer in range(self.num_layers):
+            runs = [self._direction(x, state, layer, n) for n in range(1 + self.bidirectional)]
+            x = torch.cat([output for output, _ in runs], -1)
+            finals += [final for _, final in runs]
+        return x, torch.stack(finals)
+
+    def _direction(self, x, state, layer, reverse):
+        number = layer * (1 + self.bidirectional) + reverse
+        w_ih, w_hh, b_ih, b_hh = self.all_weights[number]
+        dropped = nn.functional.dropout(x, self.dropout) if layer else x
+        terms = dropped @ w_ih.T + b_ih + b_hh
+        if layer and self.wrong_half:
+            is_own = torch.arange(x.size(2)) // self.hidden_size == reverse
+            lost = (x - dropped).detach() * (is_own == (self.wrong_half == "own"))
+            terms = terms + lost @ (w_ih - w_ih.detach()).T
+        h, steps = state[number], {}
+        for step in sorted(range(len(x)), reverse=bool(reverse)):
+            h = terms[step] + h @ w_hh.T
+            h = steps[step] = h.clamp(min=0) if self.mode == "RNN_RELU" else h.tanh()
+        return torch.stack([steps[step] for step in range(len(x))]), h
+
+
+@pytest.mark.parametrize(
+    ("label", "wrong_half"),
+    [
+        ("relu/layers=2/time-first", None),
+        ("plain/layers=2/bidirectional/time-first", None),
+        ("plain/layers=3/bidirectional/time-first", None),
+        ("plain/layers=2/bidirectional/time-first", "own"),
+        ("plain/layers=3/bidirectional/time-first", "other"),
+    ],
+)
+def test_gradients_are_held_only_to_the_masks_that_show(label, wrong_half):
+    (sample,) = (x.sample for x in scenarios("nn.RNN", torch.float32) if x.sample.label == label)
+    module = masks.revealing(sample.module)
+    module.inner.__class__, module.inner.wrong_half = ByDirection, wrong_half
+    run = partial(dropout._run_revealing, replace(sample, module=module), gradients=True)
+    calls = dropout._ProbedCalls()
+    results = run(TensorOptions(torch.device("cpu"), torch.float32), call=calls)
+    reference = partial(run, call=partial(dropout._call_with, calls.masks[0]))
+    expected, found = expected_results(reference), arrays(results)
+    wrong = [name for name, x in expected.items() if compare(found[name], x)]
+    assert len(wrong) == 2 * bool(wrong_half)
+    assert all("weight_ih" in name for name in wrong)
 
 
 def with_last_row_kept(draw):

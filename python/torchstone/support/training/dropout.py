@@ -1,7 +1,7 @@
 """The subcases of a module or model with its dropout on. They hold for any random stream."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -17,9 +17,9 @@ from torchstone.judge.expect import Expect
 from torchstone.support.cases import Checks
 from torchstone.support.training.comparison import Float64Reference, run_on
 from torchstone.support.training.mask_statistics import check_masks
-from torchstone.support.training.masks import GivenMasks, Mask, Probe, revealing, set_rate
+from torchstone.support.training.masks import GivenMasks, Mask, Probe, determined, revealing, set_rate
 from torchstone.support.training.modules import Sample, is_forward
-from torchstone.support.training.programs import Program
+from torchstone.support.training.programs import Program, Results, TensorOptions
 from torchstone.support.training.reference import arrays
 
 #: Not 1/2, where p and 1 - p are alike; and so large that 1 / (1 - p) is beyond the bounds of bfloat16.
@@ -68,6 +68,12 @@ class _ProbedCalls:
         _call_at(0, module, *args, **kwargs)
         self.visible = probe.take()
         return first
+
+
+def _run_revealing(
+    sample: Sample, options: TensorOptions, *, gradients: bool, call: Callable[..., Any]
+) -> Results:
+    return determined(sample.run(options, training=True, gradients=gradients, call=call), sample.module)
 
 
 def _is_no_buffer(result: str) -> bool:
@@ -135,7 +141,7 @@ class _Subcases:
         return replace(self._sample, module=revealing(self._sample.module))
 
     def _check_masked(self, *, gradients: bool) -> Checks:
-        run, calls = partial(self._revealing.run, training=True, gradients=gradients), _ProbedCalls()
+        run, calls = partial(_run_revealing, self._revealing, gradients=gradients), _ProbedCalls()
         results = run_on(self._device, partial(run, call=calls), self._dtype)
         yield from check_masks(calls.masks, calls.visible, RATE, self._dtype)
         reference = self._reference(

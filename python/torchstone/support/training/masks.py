@@ -20,19 +20,21 @@ from torchstone.core import dtypes
 from torchstone.core.arrays import read
 from torchstone.core.dtypes import Data
 from torchstone.support.training.noise import EagerMode
-from torchstone.support.training.programs import uniform
+from torchstone.support.training.programs import Results, uniform
 
 #: As a gate's bias, this shuts it to within 2^-28.
 _SHUT = -20.0
+#: With revealing weights, what a recurrent module keeps is far above this, and what it drops far below.
+_FAINT = 2.0**-10
+#: A dropped element meets a ReLU at this distance from its kink, where a kernel may choose either slope.
+_OFF_THE_KINK = _FAINT / 4
 #: The bias of each gate in the first layer, and in those that pass their input on; and which gate carries it.
 _GATES = {
     "LSTM": ((2, 0, 1, 2), (2, _SHUT, 0, 2), 2),
     "GRU": ((0, -1, 1), (0, _SHUT, 0), 2),
     "RNN_TANH": ((1,), (0,), 0),
-    "RNN_RELU": ((1,), (0,), 0),
+    "RNN_RELU": ((1,), (_OFF_THE_KINK,), 0),
 }
-#: With those weights, what a recurrent module keeps is far above this, and what it drops far below.
-_FAINT = 2.0**-10
 #: For dropout of whole channels: the dimensions of one channel, if the class fixes them.
 _CHANNELS: dict[type, int] = {nn.Dropout1d: 1, nn.Dropout2d: 2, nn.Dropout3d: 3}
 
@@ -85,9 +87,34 @@ def _reveal_recurrent(module: nn.RNNBase, draw: Draw) -> None:
             if kind == "weight_hh":
                 carrying.fill_diagonal_(0.5)
         elif kind == "weight_ih":
-            carrying[:, width * name.endswith("_reverse") :].fill_diagonal_(0.5)
+            carrying[:, width * _half_passed_on(module, name) :].fill_diagonal_(0.5)
         # The output shows only the product of the masks, and these gradients depend on each.
         x.requires_grad_(layer in ("0", str(module.num_layers - 1)))
+
+
+def _is_crossed(module: nn.RNNBase) -> bool:
+    """Whether in the last layer each direction passes on what came from the other one.
+
+    Each direction may have a mask of its own, of which the output shows only the half that it passes on.
+    So some modules show one half, and some the other.
+    """
+    return module.bidirectional and module.num_layers > 2
+
+
+def _half_passed_on(module: nn.RNNBase, weight: str) -> int:
+    is_last = f"_l{module.num_layers - 1}" in weight
+    return weight.endswith("_reverse") ^ (is_last and _is_crossed(module))
+
+
+def determined(results: Results, module: nn.Module) -> Results:
+    """The results of a `revealing` module, less the columns of gradients that depend on unseen masks."""
+    found = Results(results)
+    for place, part in module.named_modules():
+        if isinstance(part, nn.RNNBase) and part.bidirectional and part.num_layers > 1:
+            for weight in (f"weight_ih_l{part.num_layers - 1}{end}" for end in ("", "_reverse")):
+                if (name := f"the gradient of {place}{'.' * bool(place)}{weight}") in found:
+                    found[name] = found[name].chunk(2, 1)[_half_passed_on(part, weight)]
+    return found
 
 
 def _reveal_attention(module: nn.MultiheadAttention) -> None:
@@ -144,6 +171,7 @@ class Probe:
         sequence = output[0].data if isinstance(output[0], PackedSequence) else output[0]
         kept = np.abs(read(sequence.detach()).data) > _FAINT
         kept = kept.swapaxes(0, 1) if module.batch_first and kept.ndim == 3 else kept
+        kept = np.roll(kept, kept.shape[-1] // 2, -1) if _is_crossed(module) else kept
         self._masks.append(Mask(self._places[module], kept, module.num_layers - 1))
 
 
