@@ -83,7 +83,9 @@ class CompileCase(DeviceCase):
             if self.subject == "own" and self.expect.claims.profile.export_compiler:
                 self.expect.unverified("it is about torch.compile, and the profile names an export_compiler")
                 return
-            if reason := compilers.unavailable_reason(self._backend, self.device.torch.type):
+            backend, device = self._backend, self.device.torch
+            reason = compilers.unavailable_reason(backend, device.type)
+            if reason := reason or compilers.hardware_reason(backend, device, [self.dtype]):
                 self.expect.unverified(reason)
                 return
             with compilers.isolated():

@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -48,6 +48,15 @@ def unavailable_reason(backend: str | None, device_type: str) -> str | None:
         return "Inductor needs Python's header files"
     if device_type in _TRITON and not (has_triton() and host_compiler("CC")):
         return "Inductor needs a C compiler, and a Triton that supports this device"
+    return None
+
+
+def hardware_reason(backend: str | None, device: torch.device, used: Collection[torch.dtype]) -> str | None:
+    """Why the compiler, though it is available, cannot compile these dtypes for this GPU."""
+    if backend not in (None, INDUCTOR) or device.type != "cuda" or torch.version.hip:
+        return None
+    if torch.bfloat16 in used and torch.cuda.get_device_capability(device)[0] < 8:
+        return "Inductor does not compile bfloat16 below compute capability 8.0"
     return None
 
 

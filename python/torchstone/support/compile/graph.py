@@ -101,11 +101,16 @@ class Graph:
         kind = OracleKind.RELATION if kind is OracleKind.CPU else kind
         return Reference((first.result, second.result), kind, first.updates)
 
+    @property
+    def _held(self) -> list[Any]:
+        return [*self.call.operands, *(x for x in self.reference.outputs if isinstance(x, Expected))]
+
+    @property
+    def all_dtypes(self) -> frozenset[torch.dtype]:
+        """Those of its statements, and of its operands and results on the device."""
+        return self.dtypes | {x.dtype for x in self._held if not x.host}
+
     def unclaimed_reason(self, claims: Claims) -> str | None:
-        held: list[Any] = [
-            *self.call.operands,
-            *(x for x in self.reference.outputs if isinstance(x, Expected)),
-        ]
         needed = self.needs.union(*(needs.of_layout(self.layout_of(x)) for x in self.call.operands))
         optional = {
             Capability.DYNAMIC_SHAPES: self.dynamic,
@@ -118,9 +123,9 @@ class Graph:
             if claims.unclaimed_reason(operator=name):
                 return "it needs an operator that is not claimed"
         return claims.unclaimed_reason(
-            using=sorted({*self.dtypes, *(x.dtype for x in held if not x.host)}, key=str),
+            using=sorted(self.all_dtypes, key=str),
             needs=needed | {name for name, is_used in optional.items() if is_used},
-            memory=sum(math.prod(x.shape) * x.dtype.itemsize for x in held),
+            memory=sum(math.prod(x.shape) * x.dtype.itemsize for x in self._held),
         )
 
     def __str__(self) -> str:

@@ -81,6 +81,11 @@ class Judge:
         watches = watches and profile.is_hosted_compiler(device.torch.type)
         return cls(device, claims, frontend_of(profile), watches=watches)
 
+    def hardware_reason(self, graph: Graph) -> str | None:
+        if not isinstance(self.frontend, Dynamo):
+            return None
+        return compilers.hardware_reason(self.frontend.backend, self.device.torch, graph.all_dtypes)
+
     def together(self, graphs: Sequence[Graph]) -> list[Judgement]:
         """It raises what the compiler raises."""
         pack = Pack(self.device, graphs, self.frontend)
@@ -106,6 +111,8 @@ class Judge:
 
     def blamed(self, graph: Graph) -> Judgement:
         """`alone`, less the failures that are not the compiler's."""
+        if unable := self.hardware_reason(graph):
+            return Judgement(unverified=unable)
         found = self.alone(graph)
         if not found.mismatches or _is_setup(found.error):
             return found

@@ -105,6 +105,7 @@ class _Case:
     def _in_packs(self, graphs: Sequence[Graph]) -> dict[Graph, Judgement]:
         expect, found = self._expect, dict[Graph, Judgement]()
         due = [x for x in graphs if expect.is_pending(x.name) and not x.unclaimed_reason(expect.claims)]
+        due = [x for x in due if not self._judge.hardware_reason(x)]
         for pack in packs(due) if expect.job.pack is not None else ():
             if len(pack) > 1:
                 with expect.device.lock:
