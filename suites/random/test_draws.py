@@ -26,6 +26,8 @@ random_operators = partial(operators, where=lambda op, dtype: op.traits.random, 
 
 SEEDED = [Capability.RANDOM, Capability.RANDOM_STATE]
 FEW, SOME, MANY = (3, 7), (127, 129), (259, 509)
+#: A kernel may take its widest vectors only if they leave no remainder.
+WHOLE_VECTORS = (64, 128)
 
 
 @random_operators()
@@ -51,8 +53,9 @@ def test_independence(op, dtype, device, expect):
         yield from (independent(first), independent(first, second), independent(first, source.ranks()))
 
     shape = MANY if dtype == torch.float32 else SOME
-    for call in islice(parameter_sets(op, dtype, shape), 1):
-        expect.that(call.label, partial(check, call), OracleKind.RELATION, needs=call.needs)
+    for size, suffix in ((shape, ""), (WHOLE_VECTORS, "@whole-vectors")):
+        for call in islice(parameter_sets(op, dtype, size), 1):
+            expect.that(call.label + suffix, partial(check, call), OracleKind.RELATION, needs=call.needs)
 
 
 @random_operators()
