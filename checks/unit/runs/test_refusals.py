@@ -18,3 +18,28 @@ def test_only_a_bound_below_the_range_may_be_refused(torchstone, condition, fail
     case = "ops/clamp_max/uint8/arguments"
     line = f"run --backend cpu --no-shrink --case {case}:max={{-5,0,2}}"
     assert torchstone(line, backend=CLAMP_MAX.format(condition=condition)).failures(case) == failures
+
+
+CLAMP_MIN = """
+@kernel("clamp_min.Tensor")
+def clamp_min(x, limit):
+    if limit.ndim == 0:
+        {action}
+    return torch.where(x < limit, limit, x)
+"""
+
+
+@pytest.mark.parametrize(
+    "case", ["ops/clamp_min/float32/arguments", "gradients/clamp_min/float32/backward-arguments"]
+)
+def test_a_cpu_scalar_may_be_refused_where_the_schema_asks_for_one_device(torchstone, case):
+    line = f"run --backend cpu --no-shrink --case {case}:1={{0d,cpu-scalar}}"
+    backend = CLAMP_MIN.format(action="raise RuntimeError('another device')")
+    assert torchstone(line, backend=backend).failures(case) == [("1=0d", "raised")]
+
+
+def test_a_cpu_scalar_that_is_taken_is_judged(torchstone):
+    case = "ops/clamp_min/float32/arguments"
+    line = f"run --backend cpu --no-shrink --case {case}:1=cpu-scalar"
+    backend = CLAMP_MIN.format(action="return x + 1")
+    assert torchstone(line, backend=backend).failures(case) == [("1=cpu-scalar", "value")]

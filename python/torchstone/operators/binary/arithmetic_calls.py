@@ -126,6 +126,18 @@ Binary(
     accepts=fits,
 ).register("__rmod__")
 
+
+def _with_nonzero_divisor(call: Call) -> Call:
+    """The divisor is the first operand, where the OpInfo of torch 2.11 still draws an integer 0."""
+    divisor = call.args[0]
+    if not isinstance(divisor, Array) or dtypes.is_inexact(divisor.dtype) or divisor.data.all():
+        return call
+    valid = divisor.with_values(_nonzero(divisor.data, divisor.dtype))
+    return call.mapped("", lambda x: valid if x is divisor else x)
+
+
+describe(Traits(adapt_sample=_with_nonzero_divisor), "__rmod__")
+
 _SECOND_ORDER = ("double-backward", "double-forward", "forward-over-backward")
 leave_out(Limitation(_SECOND_ORDER, "its derivative is 0"), *_MODES)
 _UNDEFINED = Limitation(

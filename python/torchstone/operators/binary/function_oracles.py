@@ -22,7 +22,15 @@ from torchstone.operators import (
     roundoff,
     to_float,
 )
-from torchstone.operators.binary.operands import Input, any_of, at_any_precision, binary_oracle, cast_to, held
+from torchstone.operators.binary.operands import (
+    Input,
+    any_of,
+    at_any_precision,
+    binary_oracle,
+    cast_to,
+    held,
+    refusable_on_host,
+)
 
 
 def _under_budget(row: str, function: Any, x: Input, y: Input, *, signed_zeros: bool = True) -> Expected:
@@ -140,4 +148,4 @@ def nextafter(x: Input, towards: Input) -> Expected:
     size = decode((bits.view(carrier) + np.where(outward, 1, -1).astype(carrier)).view(bits.dtype), dtype)
     stepped = np.copysign(size.reshape(a.shape), np.where(a == 0, b, a))
     values = np.where(np.isnan(a) | np.isnan(b), np.nan, np.where(a == b, b, stepped))
-    return exact(values, dtype)
+    return refusable_on_host(exact(values, dtype), x, towards)

@@ -115,6 +115,11 @@ def correctly_rounded(values: Data, dtype: torch.dtype) -> Expected:
     return expected if np.array_equal(single, values) else expected.or_else(exact(single, dtype))
 
 
+def refusable_on_host(expected: Expected, *operands: Input) -> Expected:
+    """For operators whose schema asks for operands on one device, so that a CPU scalar may be refused."""
+    return expected.or_refused() if any(isinstance(x, Array) and x.host for x in operands) else expected
+
+
 def binary_oracle(*names: str) -> Callable[[Oracle], Oracle]:
     """Like `elementwise_oracle`, and it takes care of `out=` and of calls that have no tensor."""
 

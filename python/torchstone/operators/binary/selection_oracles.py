@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from torchstone.operators import Array, Data, Expected, dtypes, exact, result_type
-from torchstone.operators.binary.operands import Input, binary_oracle, held, in_common_dtype, promoted
+from torchstone.operators.binary.operands import (
+    Input,
+    binary_oracle,
+    held,
+    in_common_dtype,
+    promoted,
+    refusable_on_host,
+)
 
 
 def extreme(choose: Any, x: Input, y: Input) -> Expected:
@@ -25,13 +32,13 @@ binary_oracle("fmin")(partial(extreme, np.fmin))
 
 @binary_oracle("clamp_min")
 def clamp_min(x: Input, min: Input) -> Expected:
-    return extreme(np.maximum, x, min)
+    return refusable_on_host(extreme(np.maximum, x, min), min)
 
 
 @binary_oracle("clamp_max")
 def clamp_max(x: Array, max: Input) -> Expected:
     """A number below all values of an integer dtype wraps around, but torch 2.16 refuses it."""
-    expected = extreme(np.minimum, x, max)
+    expected = refusable_on_host(extreme(np.minimum, x, max), max)
     is_below = x.dtype in dtypes.INTEGERS and type(max) is int and max < dtypes.range_of(x.dtype)[0]
     return expected.or_refused() if is_below else expected
 
