@@ -5,15 +5,23 @@ import os
 import sys
 from pathlib import Path
 
-report = Path(json.loads(os.environ["SPEC"])["report"])
+spec = json.loads(os.environ["SPEC"])
+report = Path(spec["report"])
 
 sys.stdout.buffer.write((report / "summary.txt").read_bytes().rstrip() + b"\n")
 sys.stdout.flush()
 
 # Nix quotes only the last ten lines of a failed build, so these come last and are few.
 if json.loads((report / "build.json").read_text())["exit_status"] != 0:
-    sys.exit(
-        f"Not conformant. The summary, results and logs are in {report}\n"
-        "Nix keeps that report. To run again, `nix store delete` it or override the test's `label`."
-    )
+    lines = [
+        f"Not conformant. The summary, results and logs are in {report}",
+        "Nix keeps that report. To run again, `nix store delete` it or override the test's `label`.",
+    ]
+    if bind := spec["bind"]:
+        lines += [
+            "To accept these failures, and fail on any change from them on this GPU, driver and torch:",
+            f"  {bind['torchstone']} baseline --bind {report} > gpu.toml",
+            f"  tests.{bind['name']}.override {{ profile = ./gpu.toml; }}",
+        ]
+    sys.exit("\n".join(lines))
 Path(os.environ["out"]).symlink_to(report)

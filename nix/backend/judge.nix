@@ -25,7 +25,10 @@ let
 
   report = if count == 1 then run "${program}-report" [ ] else merged // { inherit shards; };
 in
-runPython "${program}-test" ./gate.py { inherit report derivationArgs; }
+runPython "${program}-test" ./gate.py {
+  inherit report derivationArgs;
+  bind = if settings.isCuda then { inherit (settings) name; torchstone = "${command}/bin/torchstone"; } else null;
+}
 // {
   inherit report;
   meta = import ./meta.nix python;

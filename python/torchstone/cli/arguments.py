@@ -106,10 +106,20 @@ def _selection(parser: argparse.ArgumentParser, *, own: bool = True) -> None:
 
 def _execution(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("-n", dest="workers", type=_workers, default=_cores(), metavar="WORKERS", help="default: one a core")
+    add(
+        "-n",
+        dest="workers",
+        type=_workers,
+        default=_cores(),
+        metavar="WORKERS",
+        help="default: one a core, as far as a GPU's memory allows",
+    )
     add("--timeout", type=_seconds, default=60, metavar="SECONDS", help="for each subcase; default: 60")
-    text = "workers take turns on the device; default: on CUDA, XPU and MPS"
-    add("--gpu-lock", dest="lock", action=argparse.BooleanOptionalAction, help=text)
+    either = parser.add_mutually_exclusive_group().add_argument
+    text = "workers take turns on the device, as other runs do; or nobody waits"
+    either("--gpu-lock", dest="lock", action=argparse.BooleanOptionalAction, help=text)
+    text = "workers use the device together, and other runs wait; default: on CUDA, XPU and MPS"
+    either("--share-gpu", dest="share", action="store_true", help=text)
 
 
 def _output(parser: argparse.ArgumentParser) -> None:
@@ -135,6 +145,7 @@ def _models(parser: argparse.ArgumentParser) -> None:
 
 def _judging(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
+    add("--all-devices", action="store_true", help="spread the workers over all devices like this one")
     add("--no-shrink", dest="explain", action="store_false", help="neither shrink nor write scripts")
     text = "also draw calls at random for so long, such as 90s, 10m or 1h30m"
     add("--explore", type=_duration, metavar="DURATION", help=text)
@@ -216,7 +227,8 @@ def _add_reading_commands(command: _Command) -> None:
     todo.add_argument("--model", metavar="FILE-OR-NAME", help="only those that this model needs")
     todo.add_argument("--all", action="store_true", help="give the schema and a command for every one")
     todo.add_argument("--profile", metavar="FILE", help=for_reruns)
-    command("baseline", "propose waivers for the failures of a run", results)
+    add = command("baseline", "propose waivers for the failures of a run", results).add_argument
+    add("--bind", action="store_true", help="print a whole profile, strict on this device, driver and torch")
     old, new = partial(results, name="old"), partial(results, name="new")
     add = command("diff", "fail if a case got worse or a claim shrank", old, new).add_argument
     add("--shared", action="store_true", help="compare only the cases that both runs have; fail if none")

@@ -14,6 +14,7 @@ import msgspec
 from torchstone.core.errors import UnverifiedError, UsageError, describe_exception
 from torchstone.core.results import Explore, Selection
 from torchstone.core.vocabulary import Level
+from torchstone.device import processor
 from torchstone.device.autoload import defer_installed_backends
 from torchstone.profile import reader
 from torchstone.reports import loading
@@ -41,6 +42,7 @@ def import_torch(level: str = Level.STANDARD) -> None:
         raise UnverifiedError("torch is not installed; install the one that the backend was built for")
     # Thread pools do not survive a fork, and the number of threads changes the order of sums.
     os.environ.update(dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"))
+    processor.keep_mkl_safe()
     if level == Level.FULL:  # huge pages for PyTorch's host tensors; page faults took most of the time
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -83,7 +85,7 @@ def options_of(given: Namespace) -> "Options":
         time_limit=getattr(given, "time_limit", None) or msgspec.UNSET,
         **lists,
     )
-    names = ("workers", "timeout", "out", "explain", "lock")
+    names = ("workers", "timeout", "out", "explain", "lock", "share", "all_devices")
     rest = {name: getattr(given, name) for name in names if name in given}
     is_bundled = backend.partition(":")[0] == "sim" and not imports
     profile = given.profile or (str(_SIM_PROFILE) if is_bundled else None)

@@ -13,8 +13,9 @@ from torchstone.core.errors import Exit, UnverifiedError, UsageError
 from torchstone.core.results import Contract, Record, Results, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.profile.model import Profile
+from torchstone.profile.waivers import are_strict
 from torchstone.reports import cut_short, loading, resuming, verdict
-from torchstone.reports.assembly import assemble
+from torchstone.reports.assembly import assemble, profile_of
 from torchstone.reports.causes import causes
 from torchstone.reports.directory import OutputDirectory
 from torchstone.reports.merging import differences, reselected
@@ -23,6 +24,8 @@ from torchstone.reports.summary import summarize
 from torchstone.runner.headcount import StrandedError
 
 Records = Generator[tuple[Record, str], None, None]
+
+_OF_A_DEVICE = ("device_name", "capability", "driver")
 
 
 def contract_of(
@@ -50,13 +53,17 @@ def narrow_to_last_failures(given: Namespace) -> None:
         raise UnverifiedError(f"no case failed in the last run in {given.out}")
 
 
+def _in_environment(contract: Contract, facts: dict[str, str]) -> Contract:
+    return msgspec.structs.replace(contract, strict_waivers=are_strict(profile_of(contract), facts))
+
+
 def _resumable(out: Path, contract: Contract, facts: dict[str, str]) -> Results | None:
     if not loading.has_results(out):
         return None
     earlier = loading.load(out)
     if limit := earlier.contract.selection.time_limit:  # it may go on for any time, or to the end
         contract = reselected(contract, time_limit=limit)
-    unlike = differences(earlier.contract, contract)
+    unlike = differences(earlier.contract, _in_environment(contract, earlier.environment))
     unlike += [key for key, value in facts.items() if earlier.environment.get(key) != value]
     unlike += ["autoloaded"] if "autoloaded" in earlier.environment.keys() - facts.keys() else []
     if unlike:
@@ -70,9 +77,11 @@ class Recording:
     def __init__(
         self, given: Namespace, contract: Contract, facts: dict[str, str], due: Sequence[str]
     ) -> None:
-        self._given, self._contract, self._facts, self._due = given, contract, facts, due
+        self._given, self._facts, self._due = given, facts, due
         earlier = _resumable(given.out, contract, facts) if given.resume else None
-        facts.update(earlier.environment if earlier else {})
+        self._earlier_facts = earlier.environment if earlier else {}
+        facts.update(self._earlier_facts)
+        self._contract = _in_environment(contract, facts) if earlier else contract
         stored = (*earlier.controls, *earlier.cases) if earlier else ()
         #: By id. The controls are among them, and still run again.
         self.records = {x.id: x for x in stored if not cut_short.is_stopped(x)}
@@ -93,6 +102,12 @@ class Recording:
     def begin(self) -> None:
         """Once the device is open, a run that is killed leaves results that say they are incomplete."""
         if not self._begun:
+            earlier = self._earlier_facts
+            if unlike := [key for key in _OF_A_DEVICE if key in earlier and earlier[key] != self._facts[key]]:
+                raise UsageError(
+                    f"cannot resume the run in {self._given.out}: it had another {', '.join(unlike)}"
+                )
+            self._contract = _in_environment(self._contract, self._facts)
             head = assemble(self._contract, self._facts, [], not_run=len(self._due), interrupted=True)
             self._directory.begin(head)
         self._begun = True

@@ -5,6 +5,7 @@ since a copy between devices drops offsets and gaps.
 """
 
 import math
+from collections.abc import Callable
 from functools import cache, lru_cache
 
 import numpy as np
@@ -99,11 +100,18 @@ def same_bytes(first: Data, second: Data) -> bool:
 
 class Placed:
     def __init__(
-        self, operand: Array, layout: Layout, device: torch.device, repeats: int = 1, *, sliced: bool = False
+        self,
+        operand: Array,
+        layout: Layout,
+        device: torch.device,
+        repeats: int = 1,
+        *,
+        sliced: bool = False,
+        storage: Data | None = None,
     ) -> None:
-        """`sliced` makes the view without `as_strided`, if the layout allows."""
+        """`sliced` makes the view without `as_strided`, if the layout allows. `storage` is `storage_of`'s."""
         self.operand, self.layout = operand, layout
-        self._before = source = storage_of(operand, layout)
+        self._before = source = storage_of(operand, layout) if storage is None else storage
         if repeats > 1:
             source = np.tile(source, (repeats, *[1] * (source.ndim - 1)))
         # A repeated operand is already a private copy, and may be too large to copy again.
@@ -131,19 +139,19 @@ class Placed:
             layout.offset,
         )
 
-    def changes_outside(self) -> int:
+    def changes_outside(self, read: Callable[[torch.Tensor], Data] = bits_of) -> int:
         """The second of `changes`, for a view that the call writes to."""
         if self.layout is PLAIN:
             return 0
-        before, after = self._before, bits_of(self.base).copy()
+        before, after = self._before, read(self.base).copy()
         if after.dtype == before.dtype and after.shape == before.shape:
             shape = self.operand.shape
             _view(after, shape, self.layout)[...] = _view(before, shape, self.layout)
-        return 0 if same_bytes(after, before) else self.changes()[1]
+        return 0 if same_bytes(after, before) else self.changes(read)[1]
 
-    def changes(self) -> tuple[int, int]:
+    def changes(self, read: Callable[[torch.Tensor], Data] = bits_of) -> tuple[int, int]:
         """How many elements of the storage differ from before: inside the view, and outside it."""
-        before, after = self._before, bits_of(self.base)
+        before, after = self._before, read(self.base)
         if same_bytes(after, before):
             return 0, 0
         if self.layout is PLAIN and after.shape != before.shape:

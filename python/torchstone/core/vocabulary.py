@@ -2,10 +2,10 @@
 
 from enum import StrEnum
 
-#: The facts about the host that a profile's environments can name.
+#: The facts about the host and its device that a profile's environments can name.
 FACTS = (
     "torch", "blas", "cpu_capability", "cpu_amx", "cpu_vendor", "cpu", "machine", "system", "libc",
-    "python", "numpy", "scipy",
+    "python", "numpy", "scipy", "device_name", "driver", "capability",
 )  # fmt: skip
 #: Joins the values of a fact in which merged shards differ.
 BETWEEN_FACTS = " | "

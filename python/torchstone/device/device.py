@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ import torch
 from torchstone.accuracy.expected import Expected
 from torchstone.catalogue.calls import DEVICE, Call, Form, Place
 from torchstone.core.arrays import Array, array, decode, leaves, map_leaves, read
-from torchstone.core.dtypes import Values
+from torchstone.core.dtypes import Data, Values
 from torchstone.core.layouts import DENSE, PLAIN, SLICED, STRIDED, Layout
 from torchstone.core.placement import Placed, poison, storage_of
 from torchstone.device import elsewhere, heap
@@ -59,6 +59,10 @@ class Device:
         self.tracer: AbstractContextManager[object] = nullcontext()
         #: Held, perhaps several times over, while the device is in use. It also turns a backend's modes on.
         self.lock: AbstractContextManager[object] = nullcontext()
+        #: The two halves of `lock`: the backend's modes, and what keeps other processes off the device.
+        self.modes: AbstractContextManager[object] = nullcontext()
+        self.turn: AbstractContextManager[object] = nullcontext()
+        self.takes_turns = False
         #: Makes a lazy device compute what is pending.
         self.barrier: Callable[[], object] = no_barrier
         #: The backend's own way to seed the device, if it has one.
@@ -72,6 +76,10 @@ class Device:
         if self.torch.type != "cpu":
             self.torch = torch.empty(0, device=self.torch).device  # with its index
         self.is_cpu = self.torch.type == "cpu"
+
+    def take_turns(self, lock: AbstractContextManager[object]) -> None:
+        self.lock = self.turn = lock
+        self.takes_turns = True
 
     @property
     def module(self) -> Any:
@@ -111,12 +119,19 @@ class Device:
         return found.type == self.torch.type and (found.index or 0) == (self.torch.index or 0)
 
     def place(
-        self, operand: Array, layout: Layout, repeats: int = 1, *, is_target: bool = False, noted: bool = True
+        self,
+        operand: Array,
+        layout: Layout,
+        repeats: int = 1,
+        *,
+        is_target: bool = False,
+        noted: bool = True,
+        storage: Data | None = None,
     ) -> Placed:
         if noted and not operand.host:
             self.uploads.append(Upload(operand, layout, is_target or operand.written))
         sliced = layout is not PLAIN and self.slices(operand, layout)
-        return Placed(operand, layout, self.torch, repeats, sliced=sliced)
+        return Placed(operand, layout, self.torch, repeats, sliced=sliced, storage=storage)
 
     def slices(self, operand: Array, layout: Layout) -> bool:
         """Whether this view is made by slicing, and not with `as_strided`."""
@@ -157,19 +172,30 @@ class Device:
 
     def prepare(self, call: Call, outputs: Sequence[Expected] = ()) -> Run:
         """Build the operands, and for the `out=` form poisoned tensors like `outputs`."""
+        return self.stage(call, outputs)()
+
+    def stage(self, call: Call, outputs: Sequence[Expected] = ()) -> Callable[[], Run]:
+        """The host's part of `prepare`. What it returns does the device's."""
         targets = list(leaves(call.args[0])) if call.form is Form.INPLACE else []
-        operands = {
-            x: self.place(x, call.layout_of(x), call.repeats if x.batched else 1, is_target=x in targets)
+        operands = [
+            self._staged(x, call.layout_of(x), call.repeats if x.batched else 1, is_target=x in targets)
             for x in call.operands
-        }
-        run = Run(call, operands)
-        if call.form is not Form.OUT:
-            return run
-        for output in outputs:
+        ]
+        outs = []
+        for output in outputs if call.form is Form.OUT else ():
             layout = call.out_layout if call.out_layout.suits(output.shape, output.dtype) else DENSE
             poisoned = poison((0,) if layout is PLAIN else output.shape, output.dtype)
-            run.outs.append(self.place(poisoned, layout, is_target=True))
-        return run
+            outs.append(self._staged(poisoned, layout, 1, is_target=True))
+        return lambda: Run(
+            call, {x: place() for x, place in zip(call.operands, operands, strict=True)}, [x() for x in outs]
+        )
+
+    def _staged(
+        self, operand: Array, layout: Layout, repeats: int, *, is_target: bool
+    ) -> Callable[[], Placed]:
+        return partial(
+            self.place, operand, layout, repeats, is_target=is_target, storage=storage_of(operand, layout)
+        )
 
     def execute(self, run: Run) -> Any:
         if run.call.place is Place.CURRENT or self.is_cpu:

@@ -1,21 +1,12 @@
 """The facts that decide which kernels run. Finding them starts no device."""
 
 import platform
-import re
 from importlib import metadata
-from pathlib import Path
 
 import torch
 
+from torchstone.device import processor
 from torchstone.device.autoload import autoload_facts
-
-
-def _processor(field: str) -> str:
-    try:
-        found = re.search(rf"^{field}\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    except OSError:
-        found = None
-    return found[1] if found else "unknown"
 
 
 def _has_amx() -> bool:
@@ -31,8 +22,8 @@ def host_facts() -> dict[str, str]:
         "blas": "mkl" if torch.backends.mkl.is_available() else "generic",
         "cpu_capability": torch.backends.cpu.get_cpu_capability(),
         "cpu_amx": "yes" if _has_amx() else "no",
-        "cpu_vendor": _processor("vendor_id"),
-        "cpu": _processor("model name"),
+        "cpu_vendor": processor.describe("vendor_id"),
+        "cpu": processor.describe("model name"),
         "machine": platform.machine(),
         "system": platform.system(),
         "libc": " ".join(platform.libc_ver()).strip(),

@@ -89,6 +89,9 @@ class _Hold:
                     raise
             self._depth += 1
 
+    def inherit(self) -> None:
+        self._depth += 1
+
     def release(self) -> None:
         with self._mutex:
             if self._depth == 1 and self._descriptor is not None:
@@ -128,6 +131,37 @@ def _disown_all() -> None:
 os.register_at_fork(after_in_child=_disown_all)
 
 
+def usable_path(device: torch.device) -> Path:
+    """Raises if the directory is bad."""
+    path = lock_path(device)
+    os.close(_open(path))
+    return path
+
+
+def _hold_on(path: Path) -> _Hold:
+    return _holds.setdefault(path.parent.resolve() / path.name, _Hold(path))
+
+
+def try_acquire(path: Path) -> bool:
+    def give_up(_: bool) -> None:
+        raise BlockingIOError
+
+    try:
+        _hold_on(path).acquire(give_up)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def release(path: Path) -> None:
+    _hold_on(path).release()
+
+
+def inherit(path: Path) -> None:
+    """The process that directs this one holds the lock for it, so to wait would be to wait for ever."""
+    _hold_on(path).inherit()
+
+
 class DeviceLock:
     """Keeps other processes off a device. It is re-entrant, and for the CPU it does nothing.
 
@@ -136,11 +170,7 @@ class DeviceLock:
 
     def __init__(self, device: torch.device, waiting: Callable[[bool], None] | None = None) -> None:
         self._waiting = waiting or (lambda _: None)
-        self._hold: _Hold | None = None
-        if device.type != "cpu":
-            path = lock_path(device)
-            os.close(_open(path))  # so that a bad directory shows now
-            self._hold = _holds.setdefault(path.parent.resolve() / path.name, _Hold(path))
+        self._hold = None if device.type == "cpu" else _hold_on(usable_path(device))
 
     def __enter__(self) -> None:
         if self._hold:

@@ -94,7 +94,9 @@ class ProcessState:
 
     def watch(self, device: Device) -> None:
         """From now on the device's `lock` and `watcher` give the backend its settings, and find leaks."""
-        device.lock, device.watcher = _InUse(self, device.lock), _InCall(self, device.watcher)
+        found: list[list[Any]] = []
+        device.lock, device.modes = _InUse(self, device.lock, found), _InUse(self, nullcontext(), found)
+        device.watcher = _InCall(self, device.watcher)
         if self._its_arithmetic and not device.is_cpu:
             # Autograd starts its threads in the first pass, and they inherit the controls from there.
             with device.watcher, suppress(Exception):
@@ -154,10 +156,12 @@ class ProcessState:
 class _InUse:
     """Suites change switches on purpose, so each use must leave them as it found them."""
 
-    def __init__(self, state: ProcessState, lock: AbstractContextManager[object]) -> None:
-        self._state, self._lock = state, lock
+    def __init__(
+        self, state: ProcessState, lock: AbstractContextManager[object], found: list[list[Any]]
+    ) -> None:
+        """`found` has the switches as each use that is under way found them."""
+        self._state, self._lock, self._found = state, lock, found
         self._has_any = bool(state._its_modes or state._its_preferences)
-        self._found: list[list[Any]] = []
 
     def __enter__(self) -> None:
         self._lock.__enter__()

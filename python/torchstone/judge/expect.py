@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -187,11 +187,13 @@ class Expect:
         results: Sequence[Expected] = (),
         *,
         rehearsed: bool = True,
+        takes_turn: bool = False,
     ) -> None:
+        """With `takes_turn`, `judge` keeps others off the device itself, and only while it must."""
         mismatches: list[Mismatch] = []
         self.device.uploads.clear()
         try:
-            with self.device.lock:
+            with self.device.modes if takes_turn else self.device.lock:
                 mismatches.extend(judge())
         except SuiteError:
             raise
@@ -265,7 +267,8 @@ class Expect:
             self._attempt(call.label, call, lambda: self._must_raise(call, refusal))
             self.stop_if_lost()
         else:
-            self._attempt(call.label, call, lambda: self._must_match(call, reference, tensors), tensors)
+            judge = partial(self._must_match, call, reference, tensors)
+            self._attempt(call.label, call, judge, tensors, takes_turn=True)
             if self.claims.profile.fatal_index_checks and self.findings.last_error:
                 self.findings.unfinished = not self.device.works(self.claims.probe_dtype)
                 if self.findings.unfinished:
@@ -335,15 +338,19 @@ class Expect:
         if call.op.aten and call.op.aten.has_stand_in(self.device.torch.type):
             self.unverified(absence.NO_KERNEL)
             return []
-        run = self.device.prepare(call, tensors)
-        try:
-            if not self._executed(run, tensors):
+        upload = self.device.stage(call, tensors)
+        with self.device.turn:
+            run = upload()
+            try:
+                if not self._executed(run, tensors):
+                    return []
+            except Exception as error:
+                if not self._lacks_kernel(call, error) and not any(x.may_be_refused for x in tensors):
+                    raise
                 return []
-        except Exception as error:
-            if not self._lacks_kernel(call, error) and not any(x.may_be_refused for x in tensors):
-                raise
-            return []
-        inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
+            inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
+            if self.device.takes_turns:
+                inspection.download(reference)
         mismatches = inspection.mismatches(reference)
         if not mismatches and (blunt := bluntness(reference, inspection.satisfied, call.op.traits.random)):
             self.unverified(blunt.why.value)

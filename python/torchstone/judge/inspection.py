@@ -12,7 +12,8 @@ from torchstone.accuracy.expected import Expected, Mismatch, Reference, Satisfie
 from torchstone.accuracy.tiled_results import compare_tiled
 from torchstone.catalogue.calls import Form
 from torchstone.core import layouts
-from torchstone.core.arrays import Array, array, bits_of, decode, leaves, read
+from torchstone.core.arrays import Array, array, bits_of, decode, leaves, map_leaves, read
+from torchstone.core.dtypes import Data
 from torchstone.core.extent import Extent
 from torchstone.core.placement import Placed, has_storage, shares_storage
 from torchstone.core.vocabulary import Capability, Symptom
@@ -60,6 +61,32 @@ class Inspection:
         self._measure = measure
         #: The results that each property was checked on.
         self.satisfied: dict[Satisfies, Any] = {}
+        self._downloaded: dict[int, Data] = {}
+
+    def download(self, reference: Reference) -> None:
+        """Read now what `mismatches` will, which then leaves the device to others."""
+        run = self._run
+        if self._call.repeats > 1:  # the host may not have room for all of it at once
+            return
+        tensors = [*leaves(run.result), *(x.tensor for x in run.targets)]
+        tensors += [run.operands[x].tensor for x in reference.updates]
+        tensors += [x.base for x in (*run.operands.values(), *run.outs)]
+        for x in tensors:
+            is_readable = isinstance(x, torch.Tensor) and x.layout is torch.strided and not x.is_meta
+            if is_readable and id(x) not in self._downloaded:
+                self._downloaded[id(x)] = bits_of(x)
+
+    def _bits(self, tensor: torch.Tensor) -> Data:
+        if (bits := self._downloaded.get(id(tensor))) is not None:
+            return bits
+        with self._device.turn:
+            return bits_of(tensor)
+
+    def _read_back(self, result: Any) -> Any:
+        def values(x: Any) -> Any:
+            return Array(decode(self._bits(x), x.dtype), x.dtype) if isinstance(x, torch.Tensor) else x
+
+        return map_leaves(values, result)
 
     def mismatches(self, reference: Reference) -> list[Mismatch]:
         run = self._run
@@ -73,7 +100,7 @@ class Inspection:
                 )
             result = targets if reference.has_several_results else targets[0]
         if isinstance(reference.result, Unverifiable):
-            self._device.read_back(result)
+            self._read_back(result)
             return found
         found += self._tree(result, reference.result, "")
         for operand, expected in reference.updates.items():
@@ -111,7 +138,7 @@ class Inspection:
     def _property(self, got: Any, want: Satisfies) -> list[Mismatch]:
         if self._call.repeats > 1:
             raise SuiteError("a batched call needs an oracle with unique results")
-        results = self.satisfied[want] = self._device.read_back(got)
+        results = self.satisfied[want] = self._read_back(got)
         arguments = results if isinstance(results, list | tuple) else [results]
         try:
             with np.errstate(all="ignore"):
@@ -158,12 +185,13 @@ class Inspection:
         if operand.operand.host:
             return False
         device, base = self._device, operand.base
-        before, saved = bits_of(got).tobytes(), read(base)
-        base.copy_(device.place(array(saved.data == 0, base.dtype), layouts.PLAIN, noted=False).tensor)
-        device.barrier()
-        changed = bits_of(got).tobytes() != before
-        base.copy_(device.place(saved, layouts.PLAIN, noted=False).tensor)
-        device.barrier()
+        with device.turn:
+            before, saved = bits_of(got).tobytes(), read(base)
+            base.copy_(device.place(array(saved.data == 0, base.dtype), layouts.PLAIN, noted=False).tensor)
+            device.barrier()
+            changed = bits_of(got).tobytes() != before
+            base.copy_(device.place(saved, layouts.PLAIN, noted=False).tensor)
+            device.barrier()
         return changed
 
     def documented_strides(self, want: Expected) -> tuple[int, ...] | None:
@@ -189,8 +217,9 @@ class Inspection:
             return [Mismatch(Symptom.STRUCTURE, "the result is not a dense tensor with values")]
         self.checks += 1
         if self._call.repeats > 1:
-            return self._repeated_values(got, want)
-        bits = bits_of(got)
+            with self._device.turn:
+                return self._repeated_values(got, want)
+        bits = self._bits(got)
         if want.whole:
             return compare_tiled(bits, got.dtype, want)
         content = (got.dtype, bits.shape, bits.tobytes()) if bits.nbytes <= _REMEMBERED else None
@@ -226,7 +255,11 @@ class Inspection:
         writable = {*targets, *map(run.operands.__getitem__, reference.updates)}
         for kind, group in (("operand", run.operands.values()), ("output", run.outs)):
             for position, placed in enumerate(group):
-                inside, outside = (0, placed.changes_outside()) if placed in writable else placed.changes()
+                inside, outside = (
+                    (0, placed.changes_outside(self._bits))
+                    if placed in writable
+                    else placed.changes(self._bits)
+                )
                 if inside:
                     message = f"{inside} elements of {kind} {position} changed"
                     yield Mismatch(Symptom.INPUT_CHANGED, message, extent=Extent(inside))

@@ -52,6 +52,8 @@ class Waiver(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defau
     unconfirmed: bool = False
     #: By pattern, how far each symptom of a subcase may go. A subcase that none matches is not covered.
     extents: dict[str, Extent] | None = None
+    #: The failure may leave the device unusable. With `fatal_index_checks`, its cases run alone.
+    fatal: bool = False
 
     @property
     def text(self) -> str:
@@ -122,6 +124,8 @@ class Profile(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     compiler: str | None = None
     test_directories: tuple[str, ...] = ()
     upstream: Upstream = Upstream()
+    #: If not, a waived subcase may pass in any environment, as suits a profile for many kinds of GPU.
+    strict_waivers: bool = True
     #: The newest release of torch that the waivers account for.
     newest_torch: str | None = None
     #: `module:function`, to call after each call and each optimizer's step: a lazy device then computes.

@@ -93,9 +93,9 @@ class Waivers:
     """The waivers that hold in one environment.
 
     In an environment that the profile names, those recorded there hold strictly and no others hold.
-    In any other, all hold, and a waived subcase may pass. A profile that names none is always strict.
-    Inherited and unconfirmed waivers never are, nor are those of a `borrowed` profile, which was written
-    for another backend than the one that runs.
+    In any other, all hold, and a waived subcase may pass. A profile that names none is strict, unless it
+    has `strict_waivers = false`. Inherited and unconfirmed waivers never are, nor are those of a `borrowed`
+    profile, which was written for another backend than the one that runs.
     """
 
     def __init__(
@@ -106,14 +106,26 @@ class Waivers:
         *,
         borrowed: bool = False,
     ) -> None:
+        self._profile, self._inherited, self._borrowed = profile, inherited, borrowed
+        self._current: set[str] | None = None
+        self.move_to(facts)
+
+    def move_to(self, facts: Mapping[str, str]) -> None:
+        """A device's facts are known only once it is open, and an environment may name them."""
+        profile = self._profile
+        if (current := _environments(profile, facts)) == self._current:
+            return
+        self._current = current
         #: The profile's own, then the inherited ones.
         self.all: list[Waiver] = []
         #: Whether the environment makes the profile's own waivers strict.
-        self.strict = bool(_environments(profile, facts)) or not profile.environments
+        self.strict = are_strict(profile, facts)
         self._rules: list[_Rule] = []
-        self._add(profile, facts, strict=self.strict and not borrowed)
-        if inherited:
-            self._add(inherited, facts, strict=False)
+        self._add(profile, facts, strict=self.strict and not self._borrowed)
+        if self._inherited:
+            self._add(self._inherited, facts, strict=False)
+        for table in ("_every", "_required"):
+            vars(self).pop(table, None)
 
     def _add(self, profile: Profile, facts: Mapping[str, str], *, strict: bool) -> None:
         current = _environments(profile, facts)
@@ -239,6 +251,10 @@ class Waivers:
                 rule = table.values[subcase][0]
                 missing[subcase] = f"{told(rule, case, subcase)}, but the case has no such subcase"
         return [Failure(name, Symptom.STALE_WAIVER, text) for name, text in (passing | missing).items()]
+
+
+def are_strict(profile: Profile, facts: Mapping[str, str]) -> bool:
+    return profile.strict_waivers and (not profile.environments or bool(_environments(profile, facts)))
 
 
 def overrun(failures: Iterable[Failure]) -> list[str]:

@@ -3,12 +3,14 @@
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from torchstone.core.errors import printable
 
 #: The reason of the exclusions that `init` writes.
 NOT_IMPLEMENTED = "not implemented in these dtypes"
+_MOST_IN_PATTERN = 1000
 
 
 def string(text: str) -> str:
@@ -35,6 +37,30 @@ def numbers(table: Mapping[str, float]) -> str:
     """An inline table."""
     pairs = (f"{key} = {value if isinstance(value, int) else f'{value:g}'}" for key, value in table.items())
     return f"{{ {', '.join(pairs)} }}" if table else "{}"
+
+
+def pairs(table: Mapping[str, Any]) -> str:
+    """A line for each key, with tables inline."""
+
+    def is_texts(value: Any) -> bool:
+        return isinstance(value, list | tuple) and all(isinstance(x, str) for x in value)
+
+    return "\n".join(array(key, x) if is_texts(x) else f"{key} = {_inline(x)}" for key, x in table.items())
+
+
+def _inline(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return f"{{ {', '.join(f'{string(key)} = {_inline(x)}' for key, x in value.items())} }}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_inline, value))}]"
+    return string(value) if isinstance(value, str) else str(value).lower()
+
+
+def patterns(case_id: str, subcases: Iterable[str]) -> Iterator[str]:
+    """Ids for just these subcases."""
+    names = sorted(subcases)
+    for start in range(0, len(names), _MOST_IN_PATTERN):
+        yield f"{case_id}:{alternatives(names[start : start + _MOST_IN_PATTERN])}"
 
 
 def alternatives(names: Iterable[str]) -> str:

@@ -112,6 +112,7 @@ _LAXER = {
     "cpu_fallback": "allow",
     "fatal_index_checks": True,
     "compiler_only": True,
+    "strict_waivers": False,
 }
 
 

@@ -20,6 +20,10 @@ class Departures:
     def __len__(self) -> int:
         return len(self._leaving)
 
+    @property
+    def devices(self) -> list[str]:
+        return [worker.device for worker in self._leaving]
+
     def dismiss(self, worker: WorkerProcess) -> None:
         with contextlib.suppress(OSError):
             worker.connection.send(None)
@@ -28,6 +32,7 @@ class Departures:
 
     def attend(self) -> None:
         for worker in list(self._leaving):
+            failure: Failure | None
             if worker.has_flooded:
                 failure = Failure("", Symptom.CRASHED, FLOODED)
             elif not worker.process.is_alive():

@@ -14,6 +14,7 @@ from torchstone.core.kernel import Kernel
 from torchstone.core.results import CONTROLS, UNWATCHED, Failure, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.device import instruments
+from torchstone.device.cuda import kernel_cache
 from torchstone.device.environment import host_facts
 from torchstone.judge.findings import IN_A_PACK, Findings, Job
 from torchstone.operators.families import catalogue
@@ -29,7 +30,7 @@ from torchstone.runner.followups import AbandonedError, Followups, Steps
 from torchstone.runner.inquiry import Acquittal, Experience, Inquiry, worth_checking
 from torchstone.runner.outcomes import conclude
 from torchstone.runner.plan import Case
-from torchstone.runner.protocol import Setup
+from torchstone.runner.protocol import Setup, is_gpu
 from torchstone.runner.supervisor import Supervisor
 from torchstone.runner.tasks import Done, Task
 from torchstone.runner.watching import Watching
@@ -37,7 +38,6 @@ from torchstone.runner.watching import Watching
 #: The subcases that only `full` runs are larger, and may take this many times as long.
 _FULL_PATIENCE = 10
 _ZYGOTE = "torchstone.runner.zygote"
-_VENDORS = ("cuda", "xpu", "mps")
 _WATCH_GIVEN_UP = f"{UNWATCHED}the run was given up"
 
 
@@ -52,16 +52,24 @@ class Options:
     out: Path = Path("torchstone-logs")
     #: Whether to repeat and shrink each case's first failure, and to write a script for it.
     explain: bool = False
-    #: Whether workers take turns on the device; by default, on a vendor's GPU.
+    #: Whether workers take turns on the device. By default they share a GPU, and other runs wait.
     lock: bool | None = None
     #: What to call in the place of the operator.
     kernel: Kernel | None = None
     #: When the selection's time limit ends.
     deadline: Deadline = Deadline()  # noqa: RUF009
+    #: Whether to treat any device as a GPU is by default.
+    share: bool = False
+    all_devices: bool = False
+
+    @property
+    def shares(self) -> bool:
+        return self.lock is None and (self.share or is_gpu(self.backend))
 
     @property
     def locks(self) -> bool:
-        return self.backend.partition(":")[0] in _VENDORS if self.lock is None else self.lock
+        """Whether other runs are kept off the device."""
+        return bool(self.lock) or self.shares
 
 
 class Execution:
@@ -141,12 +149,16 @@ class Execution:
             options.imports,
             self.profile,
             trace,
-            options.locks,
+            bool(options.lock),
             options.timeout,
             options.kernel,
+            options.shares,
+            options.all_devices,
         )
         start_method = self.profile.start_method or _start_method(device_type)
 
+        if device_type == "cuda":
+            kernel_cache.share()
         worker.preload()
         with Supervisor(
             setup, options.workers, start_method, self.opened, worker.serve, _ZYGOTE, options.deadline
@@ -186,6 +198,7 @@ class Execution:
 
     def opened(self, facts: dict[str, str]) -> None:
         self.facts.update(facts)
+        self.waivers.move_to(self.facts)
         self.on_open()
 
     def _supervise(
@@ -202,7 +215,11 @@ class Execution:
                 elif isinstance(done.result, Failure) and done.result.subcase == IN_A_PACK:
                     packing.unpack(done.task, supervisor.queue)
                 elif rest := self._rest(done):
-                    supervisor.queue.appendleft(rest)
+                    (
+                        supervisor.queue.appendleft
+                        if rest.alone == done.task.alone
+                        else supervisor.queue.append
+                    )(rest)
                 else:
                     yield from followups.start(self._settle(by_id[job.id], done, watching, experience))
                 if self.options.deadline.is_near:
@@ -239,6 +256,7 @@ class Execution:
         """A loss of the worker that the profile expects must not hide the subcases after it.
 
         One that an instrument caused does not count. What survives without instruments runs again with them.
+        A case that has lost its device may do so again, so its rest runs alone, at the end.
         """
         job, result = done.task.job, done.result
         if isinstance(result, Findings):
@@ -247,7 +265,11 @@ class Execution:
             if result.unfinished and (error := result.last_error) and not self.waivers.expects(job.id, error):
                 result.cut_short = True
                 return None
-            return replace(done.task, job=replace(job, earlier=result)) if result.unfinished else None
+            return (
+                replace(done.task, job=replace(job, earlier=result), alone=True)
+                if result.unfinished
+                else None
+            )
         if result.subcase == instruments.RUNNING and job.instruments:
             return replace(done.task, job=replace(job, instruments=False))
         if not result.subcase or not self.waivers.expects(job.id, result):
@@ -272,4 +294,4 @@ def _start_method(device_type: str) -> str:
         return "spawn"
     if device_type == "cuda" and not torch.backends.cuda.is_built():  # the gate is about to say so
         return "fork"
-    return "forkserver" if device_type in _VENDORS or torch.cuda.is_initialized() else "fork"
+    return "forkserver" if is_gpu(device_type) or torch.cuda.is_initialized() else "fork"

@@ -14,7 +14,7 @@ from torchstone.core import dtypes, ids
 from torchstone.core.discovery import SUITES
 from torchstone.core.errors import UsageError, unknown
 from torchstone.core.results import COMBINATIONS, COMPILE, CONTROLS, EXTRA, PROGRAMS, Record, Selection
-from torchstone.core.vocabulary import Level, Outcome
+from torchstone.core.vocabulary import Capability, Level, Outcome
 from torchstone.judge.scope import Scope
 from torchstone.models import recordings
 from torchstone.models.replay.model_cases import cases_of, slices_of
@@ -42,7 +42,7 @@ class Case:
     subject: str | None = None
     #: At this level it has only these subcases.
     only: tuple[str, ...] | None = None
-    #: It takes so much memory that no other case may run beside it.
+    #: No other case may run beside it, since it takes much memory or may fault the device.
     alone: bool = False
     #: It runs at every level, whatever its test says.
     is_smoke: bool = False
@@ -215,7 +215,20 @@ def select(backend: str, selection: Selection, profile: Profile | None = None) -
         and (not patterns or patterns.about(case.id))
     ]
     index, count = selection.shard or (1, 1)
-    return chosen[index - 1 :: count]
+    return _with_faults_alone(chosen[index - 1 :: count], profile)
+
+
+def _with_faults_alone(cases: list[Case], profile: Profile) -> list[Case]:
+    """A GPU's driver can hang if contexts fault while others start or fault too."""
+    if not profile.fatal_index_checks:
+        return cases
+    fatal = ids.Patterns(
+        x for own in profile.waivers if own.fatal for text in own.ids for x in ids.parse(text)
+    )
+    return [
+        replace(x, alone=True) if Capability.INDEX_CHECKS in x.test.scope.needs or fatal.about(x.id) else x
+        for x in cases
+    ]
 
 
 def case_patterns(selection: Selection) -> ids.Patterns:

@@ -43,6 +43,6 @@ def most_telling_first(cases: Iterable[Case]) -> list[Case]:
 
     def place(case: Case) -> tuple[int, ...]:
         is_case, is_large = case.test.suite != CONTROLS, case.level is Level.FULL
-        return is_case, case.test.scope.alone, is_large, _round(case), ids.seed(case.id)
+        return is_case, case.test.scope.alone or case.alone, is_large, _round(case), ids.seed(case.id)
 
     return sorted(cases, key=place)

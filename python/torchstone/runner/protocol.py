@@ -5,12 +5,18 @@ import math
 import time
 from dataclasses import dataclass
 from multiprocessing.sharedctypes import RawArray, RawValue
+from pathlib import Path
 
 from torchstone.core.kernel import Kernel
 from torchstone.profile.model import Profile
 
 #: In the message of `Unavailable`, what precedes a fault in the arguments of `check`.
 BAD_KERNEL = "cannot check the kernel: "
+
+
+def is_gpu(backend: str) -> bool:
+    """Whether it is the device of a vendor whose runtime PyTorch links to."""
+    return backend.partition(":")[0] in ("cuda", "xpu", "mps")
 
 
 @dataclass(frozen=True)
@@ -25,11 +31,30 @@ class Setup:
     timeout: float = 60
     #: What to call in the place of the operator.
     kernel: Kernel | None = None
+    #: Whether the supervisor holds the device's lock, so that its workers use the device together.
+    shares: bool = False
+    #: Whether workers also go to the other devices of this type, and whether this one has.
+    all_devices: bool = False
+    is_further: bool = False
+
+    @property
+    def is_gpu(self) -> bool:
+        return is_gpu(self.backend)
+
+    @property
+    def surveys(self) -> bool:
+        """Whether a device's first worker reports on it before others start."""
+        return self.is_gpu or self.shares or self.all_devices
 
 
 @dataclass(frozen=True)
 class Ready:
     facts: dict[str, str]
+    #: The device's lock, if the supervisor is to hold it.
+    lock: Path | None = None
+    free_memory: int | None = None
+    #: The other devices that the run may use.
+    others: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import multiprocessing
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from multiprocessing.connection import Connection, wait
 from operator import attrgetter
 from pathlib import Path
@@ -21,6 +22,7 @@ from torchstone.runner.headcount import Headcount
 from torchstone.runner.isolation import isolate
 from torchstone.runner.last_words import last_words
 from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
+from torchstone.runner.seating import Seating
 from torchstone.runner.tasks import Done, Task
 from torchstone.runner.worker_process import FLOODED, GLANCE_SECONDS, WorkerProcess
 
@@ -57,6 +59,7 @@ class Supervisor:
         self._start_seconds = max(LEAST_START_SECONDS, setup.timeout)
         self._exit_seconds = max(LEAST_EXIT_SECONDS, setup.timeout)
         self._departures = Departures(self._exit_seconds)
+        self._seating = Seating(setup, workers)
         self._context: Any = multiprocessing.get_context(start_method)
         self._workers: list[WorkerProcess] = []
         if start_method == "forkserver":
@@ -72,8 +75,8 @@ class Supervisor:
                 self._dismiss_all()
         finally:
             self._departures.stop()
-            while self._workers:
-                self._workers.pop().stop()
+            self._stop(list(self._workers))
+            self._seating.release()
         if kind is None and self._headcount.stranded:
             raise self._headcount.stranded
 
@@ -97,7 +100,12 @@ class Supervisor:
             progress.say(f"Stopping at the time limit of {self._deadline.seconds:g} s{doing}")
         self.is_cut_short = True
         self.not_begun += self.queue
-        for worker in busy:
+        self._stop(busy)
+
+    def _stop(self, workers: list[WorkerProcess]) -> None:
+        for worker in workers:
+            worker.kill()
+        for worker in workers:
             self._workers.remove(worker)
             worker.stop()
 
@@ -145,6 +153,7 @@ class Supervisor:
         seconds = GLANCE_SECONDS if self._departures else _POLL_SECONDS
         readable = wait([worker.connection for worker in self._workers], seconds)
         self._departures.attend()
+        self._seating.attend()
         finished = [
             self._attend(worker, worker.connection in readable)
             for worker in list(self._workers)
@@ -171,14 +180,19 @@ class Supervisor:
         """One that is leaving keeps its place, since it still has its memory and perhaps the device."""
         headcount, leaving = self._headcount, len(self._departures)
         while len(self._workers) < min(headcount.limit - leaving, needed) and not headcount.stranded:
+            device = self._seating.vacancy([*(x.device for x in self._workers), *self._departures.devices])
+            if device is None:
+                return
+            setup = replace(self._setup, backend=device, is_further=not self._seating.is_first(device))
             try:
-                self._workers.append(WorkerProcess(self._setup, self._context, self._serve))
+                self._workers.append(WorkerProcess(setup, self._context, self._serve))
             except OSError as error:
                 self._headcount.refused(f"cannot start a process: {error.strerror}", len(self._workers))
 
     def _dispatch(self) -> None:
         busy = [worker.task for worker in self._workers if worker.task]
-        self._hire(len(busy) + len(self.queue))
+        if not self._is_reserved(busy):
+            self._hire(len(busy) + len(self.queue))
         for worker in self._workers:
             if worker.ready and not worker.task and self.queue:
                 if self.queue[0].fresh and not self._departures and all(x.history for x in self._workers):
@@ -188,11 +202,22 @@ class Supervisor:
                 taken = {other.pack for other in self._workers if other.pack and other is not worker}
                 free = (x for x in self.queue if not (x.fresh and worker.history) and x.pack not in taken)
                 task = next(free, None)
-                if task is None or (busy and (task.alone or busy[0].alone)):
+                if task is None or (busy and busy[0].alone) or (task.alone and not self._is_quiet()):
                     continue
                 del self.queue[next(n for n, x in enumerate(self.queue) if x is task)]
                 busy.append(task)
                 worker.assign(busy[-1])
+
+    def _is_reserved(self, busy: list[Task]) -> bool:
+        """Whether a task that runs alone has a worker. No other may then start, which uses the device."""
+        if busy and busy[0].alone:
+            return True
+        if not (self.queue and self.queue[0].alone):
+            return False
+        return any(not (self.queue[0].fresh and worker.history) for worker in self._workers)
+
+    def _is_quiet(self) -> bool:
+        return not self._departures and all(worker.ready and not worker.task for worker in self._workers)
 
     def _attend(self, worker: WorkerProcess, readable: bool) -> Done | None:
         if readable or not worker.process.is_alive():
@@ -217,7 +242,9 @@ class Supervisor:
             self._workers.remove(worker)
             worker.stop()
             is_hopeless = not self._workers and not self._headcount.has_loaded
-            if is_hopeless and self._context.get_start_method() == "forkserver":
+            if self._seating.is_untried(worker.device):
+                self._seating.leave_out(worker.device, message.message)
+            elif is_hopeless and self._context.get_start_method() == "forkserver":
                 # Something may have started the vendor's runtime before the fork. A new process will tell.
                 self._context = multiprocessing.get_context("spawn")
                 self._headcount.try_one()
@@ -227,8 +254,12 @@ class Supervisor:
         output = worker.take_output()
         if isinstance(message, Ready):
             worker.mark_ready()
+            if not self._seating.admits(worker.device, message):
+                self._dismiss(worker)
+                return None
             self._headcount.loaded()
-            self._on_ready(message.facts)
+            if self._seating.is_first(worker.device):
+                self._on_ready(message.facts)
             return None
         task, worker.task = worker.task, None
         assert task is not None
@@ -249,7 +280,10 @@ class Supervisor:
         if not worker.ready:
             details = "".join(f"\n  {line}" for line in last_words(output))
             reason = f"backend {self._setup.backend!r} is unavailable: while it loaded, {cause}{details}"
-            self._headcount.refused(reason, len(self._workers), hung=symptom is Symptom.TIMEOUT)
+            if self._seating.is_untried(worker.device):
+                self._seating.leave_out(worker.device, f"while it loaded, {cause}")
+            else:
+                self._headcount.refused(reason, len(self._workers), hung=symptom is Symptom.TIMEOUT)
         elif worker.task:
             failure = Failure(worker.heartbeat.subcase, symptom, cause)
             return Done(worker.task, failure, output, tuple(worker.history[:-1]))

@@ -29,13 +29,13 @@ from torchstone.judge.findings import Findings, Job
 from torchstone.operators.families import load_oracles
 from torchstone.operators.patches import following_patches, pytorch_functions
 from torchstone.profile.claims import Claims
-from torchstone.runner import kernel_worker, overrides
+from torchstone.runner import kernel_worker, overrides, survey
 from torchstone.runner.adapting import adapt
 from torchstone.runner.case_plugin import CasePlugin
 from torchstone.runner.integrity import Fingerprint, guarded_modules
 from torchstone.runner.isolation import isolate, sealed_pytest
 from torchstone.runner.override_counts import OverrideCounts
-from torchstone.runner.protocol import Heartbeat, Ready, Setup, Unavailable
+from torchstone.runner.protocol import Heartbeat, Setup, Unavailable
 from torchstone.runner.twin import Twin
 
 _MOST_CACHED = 2**28
@@ -78,6 +78,7 @@ def serve(
         with following_patches(), counts.watching():
             load_installed_backends()
             device = gate.load_device(setup.backend, setup.imports, claims.probe_dtype)
+            survey.make_current(setup, device)
             adapt(device, setup.profile)
             parts = kernel_worker.import_parts(setup.kernel)
         facts = gate.device_facts(device)
@@ -95,8 +96,8 @@ def serve(
     gc.set_threshold(_GC_THRESHOLD)
     numerics.declared.set(setup.profile.numerics)
     if setup.lock:
-        device.lock = DeviceLock(device.torch, heartbeat.waiting)
-    connection.send(Ready(facts))
+        device.take_turns(DeviceLock(device.torch, heartbeat.waiting))
+    connection.send(survey.ready(setup, device, facts))
 
     tracer = Tracer(device.torch.type)
     if setup.trace:
@@ -113,7 +114,7 @@ def serve(
         if changed := fingerprint.changes(setup.profile.numerics):
             message = f"the backend has changed Torchstone's own {', '.join(changed[:5])}"
             findings.failures.append(Failure("", Symptom.TAMPERING, message))
-        if setup.lock and not findings.device_lost:
+        if (setup.lock or setup.surveys) and not findings.device_lost:
             _make_room(device)
         sys.stdout.flush()
         sys.stderr.flush()
@@ -138,7 +139,7 @@ def _jobs(connection: Connection, heartbeat: Heartbeat) -> Iterator[Job]:
 
 
 def _make_room(device: Device) -> None:
-    """Others wait for the device, and cannot have what this process's allocator keeps."""
+    """Others use the device, and cannot have what this process's allocator keeps."""
     with suppress(Exception):
         if device.module.memory_reserved(device.torch) > _MOST_CACHED:
             device.module.empty_cache()

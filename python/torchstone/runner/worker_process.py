@@ -28,6 +28,8 @@ GLANCE_SECONDS = 0.005
 #: A worker that has grown by so much, as with a cache of compiled kernels, is replaced between two cases,
 #: or the kernel would kill it during an innocent one. Not a young one, which is still loading libraries.
 MOST_GROWTH, YOUTH_SECONDS = 2**30, 60
+#: A GPU's libraries load piece by piece all through a run, and come to about so much.
+_GPU_LIBRARIES = 3 * 2**30
 
 
 def remove_openmp_record(pid: int) -> None:
@@ -49,7 +51,8 @@ class WorkerProcess:
     def __init__(self, setup: Setup, context: Any, serve: Callable[..., None]) -> None:
         descriptor, name = tempfile.mkstemp(prefix="torchstone-")
         self._output, self._path = os.fdopen(descriptor, "r+b", buffering=0), Path(name)
-        self.heartbeat = Heartbeat()
+        self.device, self.heartbeat = setup.backend, Heartbeat()
+        self._most_growth = MOST_GROWTH + _GPU_LIBRARIES * setup.is_gpu
         #: The last pack that it has compiled.
         self.pack: str | None = None
         self.connection, theirs = context.Pipe()
@@ -81,7 +84,7 @@ class WorkerProcess:
     @property
     def is_bloated(self) -> bool:
         is_young = time.monotonic() - self._ready_at < YOUTH_SECONDS
-        return not is_young and _private_memory(self.process.pid) - self._first_size > MOST_GROWTH
+        return not is_young and _private_memory(self.process.pid) - self._first_size > self._most_growth
 
     def assign(self, task: Task) -> None:
         self.task, self.since = task, time.monotonic()
@@ -122,11 +125,15 @@ class WorkerProcess:
             if grown:
                 return
 
-    def stop(self) -> str:
-        """Kill the worker and all that it started, and return its last output."""
+    def kill(self) -> None:
+        """With all that it started. This does not wait, and a GPU's process can take a second to go."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.process.pid, signal.SIGKILL)
         self.process.kill()
+
+    def stop(self) -> str:
+        """Kill the worker, and return its last output."""
+        self.kill()
         self.process.join()
         remove_openmp_record(self.process.pid)
         output = self.take_output()

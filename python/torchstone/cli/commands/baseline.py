@@ -1,11 +1,11 @@
-"""`torchstone baseline`: prints waivers for exactly the failures of a run, to append to its profile."""
+"""`torchstone baseline`: prints waivers for exactly the failures of a run, or a whole strict profile."""
 
 import re
 import shlex
 import sys
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import msgspec
@@ -18,9 +18,9 @@ from torchstone.core.vocabulary import Symptom
 from torchstone.profile import reader, writing
 from torchstone.profile.waivers import WORSE
 from torchstone.reports import loading, reruns, severity, wording
+from torchstone.reports.binding import bound_profile
 from torchstone.reports.causes import Cause, causes, missing_title, without_missing
 
-_MOST_IN_PATTERN = 1000
 _MISSING = (
     "These are missing kernels, not wrong results. Leaving them unclaimed is shorter than waiving them."
 )
@@ -41,7 +41,8 @@ def main(given: Namespace) -> Exit:
     found = causes(results)
     wrong = without_missing(found)
     missing = found[len(wrong) :]
-    blocks = [block for cause in wrong for block in _blocks(cause)]
+    blocks = list(bound_profile(results)) if given.bind else []
+    blocks += [block for cause in wrong for block in _blocks(cause)]
     if missing:
         blocks += [writing.comment(_MISSING), *(block for cause in missing for block in _blocks(cause))]
     text = "".join(f"\n{block}\n" for block in blocks)
@@ -53,6 +54,8 @@ def main(given: Namespace) -> Exit:
             f"Write those, which `{shlex.join(reruns.todo(given.results))}` ranks, or leave them unclaimed."
         )
         print(f"The last waivers are for {cases} with only missing kernels. {advice}", file=sys.stderr)
+    if given.bind and results.contract.selection.is_partial:
+        print("The run was partial, so the profile serves only for the same selection.", file=sys.stderr)
     try:
         reader.parse(text.encode(), "<stdout>", names=False)
     except UsageError as error:
@@ -114,15 +117,9 @@ def _kinds(record: Record) -> dict[tuple[str, str, str], dict[str, list[Failure]
     return kinds
 
 
-def _patterns(case_id: str, subcases: Iterable[str]) -> Iterator[str]:
-    names = sorted(subcases)
-    for start in range(0, len(names), _MOST_IN_PATTERN):
-        yield f"{case_id}:{writing.alternatives(names[start : start + _MOST_IN_PATTERN])}"
-
-
 def _waiver(bug: _Bug) -> str:
     cases = sorted(bug.failures.items())
-    patterns = [text for case_id, subcases in cases for text in _patterns(case_id, subcases)]
+    patterns = [text for case_id, subcases in cases for text in writing.patterns(case_id, subcases)]
     lines = ["[[waivers]]", writing.array("ids", patterns), writing.array("symptoms", [bug.symptom])]
     failures = [x for _, subcases in cases for own in subcases.values() for x in own]
     is_measured = any(x.extent for x in failures)
@@ -139,6 +136,6 @@ def _waiver(bug: _Bug) -> str:
             lines += [
                 f"{writing.string(text)} = {writing.numbers(msgspec.to_builtins(extent))}"
                 for extent, alike in names.items()
-                for text in _patterns(case_id, alike)
+                for text in writing.patterns(case_id, alike)
             ]
     return "\n".join(lines)

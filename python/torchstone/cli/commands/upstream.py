@@ -57,6 +57,7 @@ def main(given: Namespace) -> Exit:
 
         def opened(found: dict[str, str]) -> None:
             facts.update(found)
+            waivers.move_to(facts)
             recording.begin()
 
         def records() -> Records:

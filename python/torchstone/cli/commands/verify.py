@@ -37,6 +37,8 @@ def main(given: Namespace) -> Exit:
         found += [f"it claims less than {given.profile}: {text}" for text in shrunk]
         if agreed.waivers and agreed.environments != profile_of(results.contract).environments:
             found.append(f"its waivers are bound to other environments than in {given.profile}")
+        if agreed.waivers and agreed.strict_waivers and not profile_of(results.contract).strict_waivers:
+            found.append(f"its waivers are not strict, as those of {given.profile} are")
     if not found and results.verdict is Verdict.PARTIAL and not given.partial:
         is_timed = results.contract.selection.time_limit
         why = "it had a time limit" if is_timed else "it is `smoke`, a selection or a shard"
