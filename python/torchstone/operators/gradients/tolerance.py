@@ -65,6 +65,9 @@ def derivative_errors(
         if is_new:
             size = size + _largest(value)
         error = (16 if is_new else 1) * roundings * (movement + eps * size + form.subnormal) + shift
+        if derived.op.traits.normwise:  # Jacobi's method leaves up to a backward error between close values
+            order = max(derived.origin.operands[0].shape[-2:], default=0)
+            error = error + max(8 + 2 * order - roundings, 0) * movement
         # The error of a result that cancelled is that of operands off by `inherited / cancellation`.
         passed_on = inherited * np.minimum(size, (size + steps * movement / eps) / cancellation)
         # A bound that is of the size of a usual element says something only in norm.

@@ -77,6 +77,7 @@ _LDL = MatrixOp(
 replace(_LDL, patterns=("dense",), refuses_singular={"hermitian": False}).register("linalg.ldl_factor")
 _CHECKED = {"hermitian": False, "check_errors": True}
 replace(_LDL, patterns=("dense", "singular"), refuses_singular=_CHECKED).register("linalg.ldl_factor_ex")
+describe(Traits(serial=True), "linalg.ldl_factor", "linalg.ldl_factor_ex")
 
 
 class HouseholderProduct(MatrixOp):

@@ -100,3 +100,4 @@ MatrixOp(
     patterns=("dense",),
 ).register("linalg.cond")
 describe(Traits(fixed_scalars=True), "linalg.norm", "linalg.matrix_norm", "linalg.cond")
+describe(Traits(normwise=True), "linalg.cond")

@@ -91,7 +91,7 @@ TakesPivots(
 
 _LDL = "linalg.ldl_solve"
 MatrixOp(lambda x, _: [*x.ldl_factors(), x.right_side()], right_side=2, scalable=False).register(_LDL)
-describe(Traits(adapt_sample=lambda call: None if call.kwargs["hermitian"] else call), _LDL)
+describe(Traits(adapt_sample=lambda call: None if call.kwargs["hermitian"] else call, serial=True), _LDL)
 leave_out(Limitation(("samples", "arguments"), NOT_PORTABLE, part="Hermitian factors"), _LDL)
 leave_out(Limitation("arguments", "PyTorch reads past the pivots", part="broadcast factors"), _LDL)
 

@@ -41,6 +41,7 @@ _EIGH.register("linalg.eigvalsh")
 replace(_EIGH, unique=False).register("linalg.eigh")
 MatrixOp(patterns=("dense", "singular", "zero"), unique=False).register("linalg.eig", "linalg.eigvals")
 describe(Traits(normwise=True), "linalg.eig", "linalg.eigh", "linalg.eigvals", "linalg.eigvalsh")
+describe(Traits(serial=True), "linalg.eig", "linalg.eigvals")
 
 _SVDVALS = MatrixOp(patterns=ANY_RANK, tall=True, wide=True)
 _SVDVALS.register("linalg.svdvals")
