@@ -263,3 +263,58 @@ def test_the_two_terms_of_a_triplet_s_gradient_are_rounded_before_they_cancel():
     op = catalogue()["nn.functional.triplet_margin_with_distance_loss"]
     derived = Combinations(op, torch.float16, True, []).named("shape=1x2x2xN+size=843+p=3.0+data=71-0")
     assert_sharp(derived)
+
+
+@pytest.mark.parametrize("middle", [0.0, 3.0])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("median", (1,)),
+        ("nanmedian", (1,)),
+        ("masked.median", (1,)),
+        ("kthvalue", (3,)),
+        ("quantile", (0.5, 1)),
+    ],
+)
+def test_each_of_three_equal_elements_may_get_the_gradient_of_their_rank(name, arguments, middle):
+    x = array(np.tile([middle, -7, middle, 9, middle], (16, 1)), torch.float32)
+    for rows in (1, 2, 16):
+        (derived,) = backward(call(name, x.with_values(x.data[:rows]), *arguments))
+        (seed,), (expected,) = derived.args[2], derived.expected.outputs
+        if isinstance(derived.expected.result, tuple):
+            allowed = [passes(np.outer(seed.data, np.arange(5) == n), expected) for n in range(5)]
+            assert allowed == [True, False, True, False, True]
+
+
+def test_second_derivatives_do_not_depend_on_which_tied_index_was_chosen():
+    x = array([[5, 4, 5, 4, 1], [3, 2, 1, 7, 8]], torch.float64)
+    (first,) = backward(call("mode", x), again=True)
+    (second,), (tangent,) = backward(first), forward(first)
+    assert list(second.expected.outputs[-1].unspecified) == [True, False]
+    assert list(tangent.args[2][-1].data != 0) == [False, True]
+
+
+@pytest.mark.parametrize("name", ["cumsum", "masked.cumsum"])
+@pytest.mark.parametrize("repeated", [False, True])
+def test_the_gradient_of_a_scan_may_round_every_step_to_16_bits(name, repeated):
+    def incoming(seed):
+        return seed.with_values(np.full(seed.shape, 0.462890625) if repeated else seed.data), 1
+
+    x = Draw("scan").integers((1025, 8), torch.float16, -2, 2)  # its own scan is exact, and excuses nothing
+    _, derived = first_pass(call(name, x, 0), incoming)
+    (expected,), sums = derived.expected.outputs, derived.args[2][0].data.astype(np.float16)
+    for row in reversed(range(1024)):
+        sums[row] += sums[row + 1]
+    assert passes(sums.astype(float), expected)
+    assert not passes(expected.values * 0.7, expected)
+    assert not passes(np.roll(expected.values, -1, 0), expected)
+
+
+def test_a_lasting_maximum_may_add_its_gradients_in_16_bits():
+    scan, term = call("cummax", array([9, *np.linspace(0, 1, 99)], torch.bfloat16), 0), 1.2421875
+    _, derived = first_pass(scan, lambda seed: (seed.with_values(np.full(seed.shape, term)), 1))
+    (expected,), total = derived.expected.outputs, torch.zeros((), dtype=torch.bfloat16)
+    for _ in range(100):
+        total += term
+    assert passes(float(total) * (np.arange(100) == 0), expected)
+    assert not passes(expected.values * 0.6, expected)

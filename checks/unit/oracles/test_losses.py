@@ -210,3 +210,22 @@ def test_a_nan_weight_must_show_only_where_a_margin_is_not_met():
     assert accepts(expected, [0, math.nan])
     assert accepts(expected, [math.nan, math.nan])
     assert not accepts(expected, [0, 0])
+
+
+def test_a_margin_may_round_against_one_score_although_the_scores_cancel():
+    score, half = -1.2890625, torch.bfloat16
+    expected = class_loss_oracles.multi_margin_loss(
+        array([score] * 141, half), array(140, torch.int64), 2, 1.75
+    )
+    hinge = 1.75 - torch.tensor(score, dtype=half) + score
+    assert hinge != 1.75
+    assert accepts(expected, float(hinge * hinge) * 140 / 141)
+    assert not accepts(expected, expected.values * 1.05)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_only_an_unbatched_mean_of_ignored_rows_may_be_zero():
+    lone = class_loss_oracles.nll_loss(WEIGHT, array(2, torch.int64), ignore_index=2)
+    assert [accepts(lone, x) for x in (math.nan, 0, 1)] == [True, True, False]
+    batch = class_loss_oracles.nll_loss(X, array([2] * 6, torch.int64), ignore_index=2)
+    assert [accepts(batch, x) for x in (math.nan, 0)] == [True, False]

@@ -276,3 +276,13 @@ def test_the_correctly_rounded_logsumexp_passes_where_the_oracle_rounds_the_othe
     assert (expected.values != true).any()
     assert accepts(expected, true)
     assert not accepts(expected, expected.values + 2 * np.spacing(expected.values))
+
+
+def test_the_index_of_a_mode_is_open_only_in_a_line_with_nan():
+    expected = order_oracles.mode(array([[1, math.nan, 2], [1, 2, 2]], F32))
+    values = array([math.nan, 2], F32)
+
+    def passes(*indices):
+        return not any(expected.check(values, array(indices, torch.int64)))
+
+    assert [passes(0, 1), passes(0, 0), passes(3, 1)] == [True, False, False]

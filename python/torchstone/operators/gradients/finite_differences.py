@@ -72,6 +72,18 @@ def _traced(of: Restriction) -> Restriction | None:
     return replace(of, inputs=used, outputs=tuple(live)) if used else None
 
 
+def _idle_seeds(call: Call) -> dict[Array, Data]:
+    """Where a backward pass has no incoming gradient, if the device may choose among tied indices.
+
+    A second derivative along those would show which index it chose.
+    """
+    if not call.is_first_backward:
+        return {}
+    results = [x for x in reference(call.origin).outputs if isinstance(x, Expected)]
+    is_open = any(x.dtype == torch.int64 and np.any(x.unspecified) for x in results)
+    return {seed: seed.data == 0 for seed in call.args[2]} if is_open else {}
+
+
 @dataclass(frozen=True)
 class Slope:
     """How one result changes along the directions."""
@@ -95,10 +107,13 @@ class Differences:
         self.of, call = of, of.call
         self.inputs = [call.operands[n] for n in of.inputs]
         self.outputs: list[Expected] = [reference(call).outputs[n] for n in of.outputs]
+        idle = _idle_seeds(call)
+        #: For each input, the elements along which nothing is differentiated.
+        self.held = [idle.get(x, np.False_) for x in self.inputs]
         is_fine = many_ties and all(output.is_exact for output in self.outputs)
         self.directions = [
-            self._direction(x, draw, torch.float64 if is_fine and x.dtype in dtypes.HALVES else x.dtype)
-            for x in self.inputs
+            self._direction(x, held, draw, torch.float64 if is_fine and x.dtype in dtypes.HALVES else x.dtype)
+            for x, held in zip(self.inputs, self.held, strict=True)
         ]
         #: Whether the values come from an oracle, and not from the CPU.
         self.independent = not call.derived_from and oracle_of(call.op) is not None
@@ -129,12 +144,12 @@ class Differences:
         other.of, other.inputs = replace(self.of, call=call), [call.operands[n] for n in self.of.inputs]
         return other
 
-    def _direction(self, x: Array, draw: Draw, dtype: torch.dtype) -> Array:
+    def _direction(self, x: Array, held: Data | np.bool_, draw: Draw, dtype: torch.dtype) -> Array:
         """In proportion to each element, so that no step leaves the domain."""
         size = np.abs(finite_part(x.data))
         if (zeros := x.data == 0).any():
             size = np.where(zeros, mean_size(x.data) or 1, size)
-        direction = draw.magnitudes(x.shape, dtype, -1, 0).data * size
+        direction = draw.magnitudes(x.shape, dtype, -1, 0).data * np.where(held, 0, size)
         call = self.of.call.origin
         restrict = call.op.traits.direction
         return array(restrict(call, x, direction) if restrict and x in call.operands else direction, dtype)

@@ -256,6 +256,7 @@ def _gradients(
         values = [np.asarray(given[x]) for x in inputs]
         return Reference(tuple(expected_derivatives(derived, differences, values, errors)))
     expected = expected_derivatives(derived, differences, values, errors)
+    expected = list(map(Expected.unspecified_where, expected, differences.held))
     if differences.casts:
         return _from_autograd(expected, differences)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from torchstone.operators import Array, Data, Expected, Step, dot_error, dtypes, quantum, roundoff
+from torchstone.operators import Array, Data, Expected, Step, dot_error, dtypes, exact, quantum, roundoff
 from torchstone.operators.losses.loss_terms import SOURCE, functional, margin_plus, reduced, step_of, weighted
 
 #: The CPU sums the rows of `nll_loss` in their own dtype, in levels of this many.
@@ -65,6 +65,8 @@ def _by_index(
     if label_smoothing:
         uniform = reduce(-weighted(log_p, weight).sum(-1).where(kept, 0))
         result = (1 - label_smoothing) * result + uniform * (label_smoothing / classes)
+    if not labels.ndim and not kept:  # the mean of a lone row that is ignored is 0 on CUDA, by design
+        return result.expected(SOURCE).or_else(exact(0, result.dtype, signed_zeros=False))
     return result.expected(SOURCE)
 
 

@@ -99,8 +99,6 @@ def nll_loss_forward(
     if reduction == _NONE and x.ndim > 1:
         return loss, anything((), x.dtype)
     shares, kept = _class_weights(x, target, weight, ignore_index)
-    if x.ndim == 1 and not kept:  # the mean of a lone row that is ignored is 0 on CUDA
-        loss = loss.or_else(exact(0, x.dtype, signed_zeros=False))
     roundings = min(by_class.row_roundings(target), int(kept.sum()))
     return loss, by_class.partial_sums(shares, roundings).expected(SOURCE)
 

@@ -46,4 +46,5 @@ def margin_plus(margin: float, x: Step, y: Step) -> Step:
     """max(0, margin + x − y), whichever two terms are added first."""
     total = x - y + margin
     first = dtypes.format_of(x.dtype).eps / 2 * (abs(margin) + np.maximum(np.abs(x.value), np.abs(y.value)))
-    return total.plus_error(first * np.any(total.error)).at_least(0)
+    rounds = any(np.any(step.error) for step in (total, x + margin, margin - y))
+    return total.plus_error(first * rounds).at_least(0)

@@ -8,6 +8,8 @@ from torchstone.operators import Array, Call, Data, Traits, describe, dtypes, fi
 from torchstone.operators.reductions.lines import axes_of
 from torchstone.operators.reductions.moment_oracles import correction_of
 from torchstone.operators.reductions.quantile_ranks import rounded_rank
+from torchstone.operators.reductions.scan_gradients import lasting_extremes, reversed_scan
+from torchstone.operators.reductions.tied_ranks import tied_rank
 
 #: The usual bound has room for the rounding of a smaller logarithm.
 _LARGE = 8
@@ -111,5 +113,8 @@ describe(
     Traits(gradient_error=rounded_mean), "var", "std", "var_mean", "std_mean", "masked.var", "masked.std"
 )
 describe(Traits(gradient_error=rounded_rank), "quantile", "nanquantile")
+describe(Traits(gradient_error=tied_rank), "kthvalue", "median", "nanmedian", "masked.median")
+describe(Traits(gradient_error=reversed_scan), "cumsum", "masked.cumsum")
+describe(Traits(gradient_error=lasting_extremes), "cummax", "cummin")
 describe(Traits(gradient_error=shared_height), "trapezoid", "trapz")
 describe(Traits(cancelling=direction_of_few), "nn.functional.normalize", "masked.normalize")

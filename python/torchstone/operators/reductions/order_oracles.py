@@ -85,10 +85,12 @@ for _name, (_value, _index, _pair) in _EXTREMES.items():
     oracle(f"cum{_name}")(partial(running, _pair))
 
 
-def _point_at_values(rows: Data, values: Array, indices: Array) -> Iterator[Mismatch | None]:
+def _point_at_values(
+    rows: Data, values: Array, indices: Array, unspecified: Data | bool = False
+) -> Iterator[Mismatch | None]:
     inside = np.clip(indices.data, 0, rows.shape[-1] - 1)
     yield check_true("each index lies in its line", inside == indices.data)
-    yield check_true("each index points at its value", _same(_at(rows, inside), values.data))
+    yield check_true("each index points at its value", _same(_at(rows, inside), values.data) | unspecified)
 
 
 def _with_any_index(rows: Data, values: Data, dtype: torch.dtype) -> Any:
@@ -129,7 +131,7 @@ oracle("nanmedian")(partial(median, True))
 
 @oracle("mode")
 def mode(x: Array, dim: int = -1, keepdim: bool = False) -> Satisfies:
-    """Any of the most frequent values, at any of its places."""
+    """Any of the most frequent values, at any of its places. A line with NaN has no defined mode."""
     rows = lines(x.data, dim, keepdim)
     ordered, steps = np.sort(rows, -1), np.arange(rows.shape[-1])
     starts = np.ones(rows.shape, np.bool_)
@@ -137,9 +139,9 @@ def mode(x: Array, dim: int = -1, keepdim: bool = False) -> Satisfies:
     longest = (steps + 1 - np.maximum.accumulate(np.where(starts, steps, 0), -1)).max(-1)
 
     def check(values: Array, indices: Array) -> Iterator[Mismatch | None]:
-        count = (rows == values.data[..., None]).sum(-1)
-        yield check_true("no value is more frequent", (count == longest) | (rows != rows).any(-1))
-        yield from _point_at_values(rows, values, indices)
+        count, has_nan = (rows == values.data[..., None]).sum(-1), (rows != rows).any(-1)
+        yield check_true("no value is more frequent", (count == longest) | has_nan)
+        yield from _point_at_values(rows, values, indices, has_nan)
 
     return Satisfies((anything(rows.shape[:-1], x.dtype), anything(rows.shape[:-1], torch.int64)), check)
 

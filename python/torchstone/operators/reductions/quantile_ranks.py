@@ -8,6 +8,7 @@ import torch
 
 from torchstone.operators import Array, Call, Data, dtypes
 from torchstone.operators.reductions.lines import lines
+from torchstone.operators.reductions.tied_ranks import error_among_equals
 
 ROUNDINGS = {"lower": np.floor, "higher": np.ceil, "nearest": np.rint}
 
@@ -36,13 +37,17 @@ def _errors(
     ends = [rounding(ranks)] if rounding else [np.floor(ranks), np.ceil(ranks)]
     moved = np.ptp(ranks, axis=0) if interpolation == "linear" else np.ptp(ends, axis=1).max(axis=0)
     terms = np.ravel(moved * np.abs(incoming).reshape(moved.shape))
-    error = np.zeros(x.size)
+    error = np.zeros(x.shape)
     for end in np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1)), np.rint(ranks[0]):
         sources = np.take_along_axis(ordered, np.asarray(end, np.int64)[..., None], -1)
-        error = np.maximum(error, np.bincount(sources.ravel(), terms, x.size))
-    return error.reshape(x.shape)
+        among_equals = error_among_equals(x, dim, rows, x.data.ravel()[sources[..., 0]], incoming)
+        error = np.maximum(error, np.bincount(sources.ravel(), terms, x.size).reshape(x.shape) + among_equals)
+    return error
 
 
 def rounded_rank(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
-    """A rank that rounds onto a whole number, or past one, sends the gradient to a neighbour."""
+    """A rank that rounds onto a whole number, or past one, sends the gradient to a neighbour.
+
+    So may the sort, if that neighbour is equal.
+    """
     return {call.args[0]: _errors(incoming[0], *call.args, **call.kwargs)}
