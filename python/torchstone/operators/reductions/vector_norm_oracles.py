@@ -1,6 +1,7 @@
 """Vector norms, and the operators that scale by one."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -125,12 +126,19 @@ def renorm(x: Array, p: float, dim: int, maxnorm: float) -> Expected:
     division = bounds.function_roundings("div", dtypes.real_of(x.dtype), stored=True)
     relative = error / length + gamma(division + 2, x.dtype) + bounds.store_error(x.dtype)
     unchanged = length * (1 + relative) <= maxnorm
+    largest = dtypes.format_of(dtypes.compute_type(x.dtype)).max
 
     def judge(rows: Data, guard: float) -> Expected:
         factor = np.where(length > maxnorm, maxnorm / (length + guard), 1)
         slack = np.where(unchanged | (length == 0), 0, relative * factor + bounds.store_underflow(x.dtype))
-        lost = ~np.isfinite(length + error) | (length > dtypes.format_of(dtypes.compute_type(x.dtype)).max)
+        lost = ~np.isfinite(length + error) | (length > largest)
         scaled = within(rows * factor, x.dtype, np.abs(rows) * slack, "a scaling by a norm")
         return scaled.unspecified_where(lost & ~np.isnan(rows))
 
-    return map_lines(x, dim, lambda rows: judge(rows, _RENORM_GUARD).or_else(judge(rows, 0.0)))
+    def either(rows: Data) -> Expected:
+        """A norm within its error of overflow may be infinite, and its factor is then 0."""
+        expected = judge(rows, _RENORM_GUARD).or_else(judge(rows, 0.0))
+        may_overflow = length + error > largest
+        return expected.or_else(replace(expected, values=np.where(may_overflow, 0 * rows, expected.values)))
+
+    return map_lines(x, dim, either)
