@@ -5,13 +5,16 @@ import statistics
 import numpy as np
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from torchstone.accuracy.compare import compare
 from torchstone.catalogue.draw import Draw
 from torchstone.core.arrays import array
+from torchstone.device.device import Device
 from torchstone.operators import catalogue, reference
 from torchstone.operators.combinations import Combinations
 from torchstone.operators.normalization import normalization_oracles
+from torchstone.operators.reductions import vector_norm_oracles
 
 F32, F64 = torch.float32, torch.float64
 
@@ -120,3 +123,32 @@ def test_a_gradient_from_rounded_statistics_passes_unless_it_lacks_a_term():
     rest = g - y * (g * y).mean(1, keepdims=True)
     assert not compare(array(r * (rest - g.mean(1, keepdims=True)), dtype), expected)
     assert compare(array(r * rest, dtype), expected)
+
+
+@pytest.mark.parametrize(
+    "name", ["nn.functional.batch_norm.without_cudnn", "aten._batch_norm_with_update.out"]
+)
+def test_cudnn_is_off_only_during_the_call(name):
+    seen = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+            if "batch_norm" in str(func):
+                seen.append(torch.backends.cudnn.enabled)
+            return func(*args, **(kwargs or {}))
+
+    device = Device("cpu")
+    run = device.prepare(next(catalogue()[name].calls("typical", F32)))
+    with Watch():
+        device.execute(run)
+    assert seen == [False]
+    assert torch.backends.cudnn.enabled
+
+
+def test_renorm_may_zero_only_a_slice_whose_norm_may_overflow():
+    top = torch.finfo(F32).max
+    expected = vector_norm_oracles.renorm(array([[top, 1], [top / 2, 1]], F32), 0.5, 0, 8.0)
+    for first in ([8, 8 / top], [0, 0]):
+        assert not compare(array([first, [8, 16 / top]], F32), expected)
+    assert compare(array([[4, 0], [8, 16 / top]], F32), expected)
+    assert compare(array([[0, 0], [0, 0]], F32), expected)

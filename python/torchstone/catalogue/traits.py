@@ -20,6 +20,8 @@ class Traits:
     dtypes_of: str | None = None
     #: What to call, where OpInfo wraps the operator in something unwanted such as reseeding.
     function: Callable[..., Any] | None = None
+    #: That function turns cuDNN off, so a script that stands in for it must too.
+    without_cudnn: bool = False
     #: The in-place form, where OpInfo does not name one.
     inplace: Callable[..., Any] | None = None
     #: Adapts one of OpInfo's samples, for instance by keeping an argument on the host.

@@ -156,6 +156,8 @@ def _call(
         lines = [f"result = {names.call(path, args, kwargs)}"]
     else:
         lines = source.statements(call.function, args, kwargs, names)
+        if call.op.traits.without_cudnn:
+            lines.insert(0, "torch.backends.cudnn.enabled = False")
     storages = [
         variables[id(x)] + ("" if x.layout is PLAIN else "_storage")
         for x in run.operands.values()

@@ -31,7 +31,7 @@ from torchstone.operators import (
 from torchstone.operators.normalization.kernel_results import Results, only_wanted, widened
 from torchstone.operators.normalization.line_inputs import fixed, incoming_for, lines_of, saved, statistics_of
 from torchstone.operators.normalization.line_kernel_calls import mask_of, saved_epsilon, weight_of
-from torchstone.operators.normalization.normalization_calls import FUNCTIONAL_BATCH, UPDATING
+from torchstone.operators.normalization.normalization_calls import FUNCTIONAL_BATCH, UPDATING, without_cudnn
 
 
 def _kernel(overload: str, *public: str, on_cpu: bool = True) -> Aten:
@@ -257,8 +257,12 @@ class BatchNormKernel(AtenFamily):
 
 
 def _without_reserve(x: torch.Tensor, *args: Any, **outs: torch.Tensor) -> Results:
-    """Only cuDNN knows its size."""
-    return tuple(UPDATING_OUT.op(x, *args, **outs, reserve=x.new_empty(0, dtype=torch.uint8))[:3])
+    """Only cuDNN knows its size, so PyTorch's cuDNN path puts a new tensor in its place.
+
+    In torch 2.11 the dispatcher frees that tensor before it returns it, which corrupts the heap.
+    """
+    reserve = x.new_empty(0, dtype=torch.uint8)
+    return tuple(without_cudnn(UPDATING_OUT.op, x, *args, **outs, reserve=reserve)[:3])
 
 
 BatchNormKernel().declare(*_BUILDERS)
@@ -268,7 +272,11 @@ describe(
 )
 describe(Traits(function=only_wanted(NO_TRAINING, lambda *_: [True])), NO_TRAINING.name)
 describe(Traits(function=widened(UPDATE_STATS)), UPDATE_STATS.name)
-describe(Traits(function=_without_reserve), UPDATING_OUT.name)
+describe(Traits(function=_without_reserve, without_cudnn=True), UPDATING_OUT.name)
+leave_out(
+    Limitation(("typical", "combinations"), "it corrupts the heap in torch 2.11", part="cuDNN's kernel"),
+    UPDATING_OUT.name,
+)
 
 describe(Traits(layout_sensitive=True), *(x.name for x in OUTS))
 leave_out(

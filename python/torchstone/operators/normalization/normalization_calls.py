@@ -65,6 +65,16 @@ def _portable(function: Callable[..., Any], *args: Any) -> tuple[torch.Tensor, .
     return result, *(part.to(dtypes.compute_type(part.dtype)) for part in saved[:2])
 
 
+def without_cudnn(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """`cudnn.flags` would also set the precision, and `cudnn.enabled` may be frozen."""
+    before = torch._C._get_cudnn_enabled()
+    torch._C._set_cudnn_enabled(False)
+    try:
+        return function(*args, **kwargs)
+    finally:
+        torch._C._set_cudnn_enabled(before)
+
+
 class CallMaker:
     """Makes calls of one operator. Each statistic covers at least the last dimension of the input."""
 
@@ -277,6 +287,11 @@ class LocalResponseNorm(Family):
 Normalization().register(*_RUNNING, *_GROUP, *_LAYER)
 LocalResponseNorm().register("nn.functional.local_response_norm")
 describe(Traits(keeps_format=True, gradient_keeps_format=True), *_BATCH)
+# OpInfo turns cuDNN off in a decorator of PyTorch's tests, not in the variant's function.
+describe(
+    Traits(function=partial(without_cudnn, torch.nn.functional.batch_norm), without_cudnn=True),
+    f"{FUNCTIONAL_BATCH}.without_cudnn",
+)
 for _name in (*NATIVE_BATCH, NATIVE_GROUP, NATIVE_LAYER):
     describe(Traits(function=partial(_portable, getattr(torch.ops.aten, _name))), _name)
 leave_out(Limitation("out", "the dtype and shape of saved statistics depend on the device"), *NATIVE_BATCH)
