@@ -16,8 +16,9 @@ from torchstone.core.arrays import array
 from torchstone.operators import Call, catalogue
 from torchstone.operators.spatial import gradient_errors, pooling_oracles
 from torchstone.operators.spatial.convolution_oracles import convolution, transposed_convolution
+from torchstone.operators.spatial.filters import SMOOTH_CUBIC
 from torchstone.operators.spatial.grid_sample_oracles import grid_sample
-from torchstone.operators.spatial.interpolation_oracles import interpolate
+from torchstone.operators.spatial.interpolation_oracles import Resize, interpolate, pass_of
 from torchstone.operators.spatial.padding_oracles import padded
 
 F32, F64 = torch.float32, torch.float64
@@ -151,6 +152,18 @@ def test_the_cubic_and_the_antialiasing_filter_have_their_known_weights():
     assert cubic[5:12] * 32 == pytest.approx([-3, 0, 19, 32, 19, 0, -3])
     smooth = interpolate(spike, (1, 4), mode="bilinear", antialias=True).values.ravel()
     assert smooth * 8 == pytest.approx([0, 1, 3, 0])
+
+
+@pytest.mark.parametrize("dtype", dtypes.HALVES)
+def test_antialiasing_may_normalise_its_weights_in_16_bits(dtype):
+    size, count = 37, 64
+    distances = np.arange(size) + 0.5 - (np.arange(count)[:, None] + 0.5) * size / count
+    raw = torch.tensor(SMOOTH_CUBIC.weigh(distances))
+    weights = (raw.to(dtype) / raw.sum(1, keepdim=True).to(dtype)).double().numpy()
+    step = pass_of(Resize(size, count, size / count), SMOOTH_CUBIC, False, True, dtype)
+    true, slack = step.weights.toarray(), step.slack.toarray()
+    assert (np.abs(weights - true) <= slack).all()
+    assert (np.abs(weights * (1 + 2 * dtypes.format_of(dtype).eps) - true) > slack).any()
 
 
 @pytest.mark.parametrize(("mode", "shift"), [("nearest", 0), ("nearest-exact", Fraction(1, 2))])

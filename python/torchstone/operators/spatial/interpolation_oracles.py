@@ -104,8 +104,12 @@ def pass_of(resize: Resize, kind: Filter, align_corners: bool, antialias: bool, 
         inside = (taps >= 0) & (taps < resize.size)
         weights, slack = weights * inside, slack * inside
         total = weights.sum(axis=1, keepdims=True)
+        shared = slack.sum(axis=1, keepdims=True)
+        if dtype in dtypes.HALVES:  # a weight and the total may be in 16 bits before the division too
+            slack = slack + dtypes.ulp(weights, dtype) / 2 * (read & inside)
+            shared = shared + dtypes.ulp(total, dtype) / 2
         weights = weights / total
-        slack = (slack + np.abs(weights) * slack.sum(axis=1, keepdims=True)) / np.abs(total)
+        slack = (slack + np.abs(weights) * shared) / np.abs(total)
     slack = slack + np.abs(weights) * bounds.gamma(2 * reach * (1 + antialias) + 2, working)
     if dtype in dtypes.HALVES:  # a weight is stored in 16 bits, and a linear one may be 1 less the other
         complement = dtypes.format_of(dtype).eps / 4 if kind is LINEAR else 0
