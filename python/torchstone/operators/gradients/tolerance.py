@@ -193,6 +193,7 @@ def expected_derivatives(
             unspecified=~(np.isfinite(value) & np.isfinite(error)),
             may_overflow=lost | (np.abs(value) > dtypes.format_of(x.dtype).max / 16),
             aliasing="maybe",
+            may_be_refused=any(output.may_be_refused for output in differences.outputs),
         )
         for x, value, error, lost in zip(like, values, errors, spoiled, strict=True)
     ]
