@@ -1,4 +1,4 @@
-"""Writes docs/cpu-defects.md from the shipped CPU profile: `python checks/defects_page.py`."""
+"""Writes docs/cpu-defects.md and docs/cuda-defects.md from the shipped profiles: `python checks/defects_page.py`."""
 
 import re
 import tomllib
@@ -6,9 +6,10 @@ from itertools import chain
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
-PAGE = ROOT / "docs" / "cpu-defects.md"
+PAGES = {device: ROOT / "docs" / f"{device}-defects.md" for device in ("cpu", "cuda")}
 
-HEAD = """# Defects of PyTorch's CPU backend
+HEADS = {}
+HEADS["cpu"] = """# Defects of PyTorch's CPU backend
 
 The shipped CPU profile has {count} waivers, for x86-64; `--profile none` reports them as failures. Each entry
 names one affected operator, and [the waivers](../python/torchstone/profile/shipped/cpu) name them all.
@@ -20,8 +21,19 @@ its label limits it to certain releases or environments. `nix-amx` is `nix` on a
 is any other build or release, such as the wheel with AVX-512.
 
 One defect has no waiver, because it crashes whichever call comes later. On Intel processors, the wheel's MKL
-corrupts the heap in `torch.fft.fft2(torch.ones(2, 1024, dtype=torch.complex128)[:, ::2])`. Set
-`MKL_CBWR=COMPATIBLE` to avoid it. The runtime `cpu_2_14` does, and `cpu` has no MKL.
+corrupts the heap in `torch.fft.fft2(torch.ones(2, 1024, dtype=torch.complex128)[:, ::2])`. There the `torchstone`
+command avoids it by setting `MKL_CBWR=COMPATIBLE`, unless that variable is set. The runtimes `cpu_2_14` and `cuda`
+always set it, and `cpu` has no MKL.
+"""
+HEADS["cuda"] = """# Defects of PyTorch's CUDA backend
+
+The [shipped CUDA profile](cuda.md#the-shipped-profile) has {count} waivers of its own, and inherits
+[the CPU's](cpu-defects.md). Each entry names one affected operator, and
+[the waivers](../python/torchstone/profile/shipped/cuda) name them all. `python checks/defects_page.py` writes this page.
+
+A defect showed in [the run on an H100](cuda.md#the-run-on-an-h100), with torch 2.11.0, unless it is labelled unconfirmed.
+Later releases may have mended it. The causes are model-labelled, from the results and from PyTorch's source of mixed
+releases. The short reproducers are written from those causes, and not all of them have run.
 """
 
 
@@ -47,6 +59,7 @@ def label(waiver: dict) -> str:
     limits = [f"`{name}`" for name in waiver.get("environments", [])]
     if "torch" in waiver:
         limits.append("torch " + ", ".join(version.removesuffix(".*") for version in waiver["torch"]))
+    limits += ["unconfirmed"] * waiver.get("unconfirmed", False)
     return f"`{operator(waiver)}`" + (f" ({', '.join(limits)})" if limits else "")
 
 
@@ -77,12 +90,12 @@ def title(family: str) -> str:
     return family.replace("-composite", ", on every device").replace("-", " and ").capitalize()
 
 
-def page() -> str:
-    files = sorted((ROOT / "python/torchstone/profile/shipped/cpu").glob("*.toml"))
+def page(device: str) -> str:
+    files = sorted((ROOT / "python/torchstone/profile/shipped" / device).glob("*.toml"))
     families = {
         path.stem: tomllib.loads(path.read_text(encoding="utf-8")).get("waivers", []) for path in files
     }
-    text = HEAD.format(count=sum(map(len, families.values())))
+    text = HEADS[device].format(count=sum(map(len, families.values())))
     # A limited waiver with the reason of an unlimited one only adds subcases to a defect that is listed.
     general = {waiver["reason"] for waiver in chain(*families.values()) if not is_limited(waiver)}
     for family, waivers in families.items():
@@ -93,4 +106,5 @@ def page() -> str:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for device, path in PAGES.items():
+        path.write_text(page(device), encoding="utf-8")

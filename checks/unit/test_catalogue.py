@@ -62,9 +62,10 @@ def test_the_runtime_waives_a_defect_of_amx_only_where_a_shard_had_it(amx, waive
     assert waivers.expects("ops/torch._scaled_mm/float8_e5m2/typical", failure) == waived
 
 
-def test_the_page_of_defects_is_current():
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_the_page_of_defects_is_current(device):
     script = runpy.run_path(ROOT / "checks" / "defects_page.py")
-    assert script["PAGE"].read_text(encoding="utf-8") == script["page"]()
+    assert script["PAGES"][device].read_text(encoding="utf-8") == script["page"](device)
 
 
 def test_the_docs_name_every_axis_capability_and_symptom():

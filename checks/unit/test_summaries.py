@@ -380,3 +380,21 @@ def test_the_summaries_fit_whatever_the_results(drawn, gives_up):
     assert (
         counts.total == counts.passed + counts.failed + counts.unclaimed + counts.unverified + counts.not_run
     )
+
+
+def test_on_cuda_what_is_new_comes_before_what_was_foreseen():
+    keepdim = Failure("dim=None+keepdim=True", Symptom.SHAPE, "got shape [], expected [1, 1]", "f(x)")
+    records = [
+        case("aminmax", keepdim, axis="arguments"),
+        case("argsort", NAN, dtype="bool"),
+        case("tan", STRIDES),
+    ]
+    elsewhere = run(*records)
+    on_cuda = msgspec.structs.replace(
+        elsewhere, contract=msgspec.structs.replace(elsewhere.contract, backend="cuda")
+    )
+    assert [(x.example.op, x.is_foreseen) for x in causes(on_cuda)] == [
+        ("tan", False), ("argsort", True), ("aminmax", True),
+    ]  # fmt: skip
+    assert "New failures: 1 case, listed first.\nForeseen by" in printed(on_cuda)
+    assert "Foreseen" not in printed(elsewhere)

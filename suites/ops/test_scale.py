@@ -18,7 +18,7 @@ def expect_repeated_rows(op, dtype, expect, elements):
 def test_many_rows(op, dtype, expect):
     """Results are right for more than 2^17 elements, and for more rows than a GPU's grid has along y or z."""
     expect_repeated_rows(op, dtype, expect, 2**17)
-    if dtype == torch.float32 and not op.traits.elementwise and not op.traits.serial:
+    if dtype == torch.float32 and not op.traits.elementwise:
         for call in op.calls("batched", dtype):
             for variant in variants.with_rows(call, reference(call), 2**16, most_elements=2**24):
                 expect(variant).matches(reference(call))

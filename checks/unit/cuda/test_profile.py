@@ -1,11 +1,11 @@
-"""No GPU holds the shipped CUDA profile to account, so its names are checked here."""
+"""No check has a GPU to hold the shipped CUDA profile to account, so its names are checked here."""
 
 import pytest
 import torch
 
 from torchstone.core import ids
-from torchstone.core.results import Selection
-from torchstone.device.cuda import kernel_cache
+from torchstone.core.results import Failure, Selection
+from torchstone.core.vocabulary import Symptom
 from torchstone.operators.families import catalogue
 from torchstone.profile import reader
 from torchstone.profile.waivers import Waivers
@@ -32,19 +32,22 @@ def test_it_claims_everything_and_is_strict_on_no_gpu():
     assert not Waivers(PROFILE, {"torch": "2.11.0+cu130", "capability": "9.0"}).strict
 
 
-def test_the_cases_that_fault_a_gpu_run_alone():
-    selection = Selection(ops=("index_add", "nn.functional.scaled_dot_product_attention"))
+def test_the_cases_that_fault_a_gpu_or_wait_for_it_often_run_alone():
+    selection = Selection(ops=("index_add", "linalg.eig", "nn.functional.scaled_dot_product_attention"))
     alone = {case.id for case in plan.select("cuda", selection, PROFILE) if case.alone}
     assert "ops/index_add/float32/bounds" in alone
     assert "ops/nn.functional.scaled_dot_product_attention/float32/layouts" in alone
-    assert "ops/index_add/float32/layouts" not in alone
+    assert "ops/linalg.eig/float32/sizes" in alone
+    assert alone.isdisjoint({"ops/index_add/float32/layouts", "ops/linalg.eig/float32/layouts"})
 
 
-def test_a_new_home_gets_a_directory_for_compiled_kernels(tmp_path, monkeypatch):
-    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
-    monkeypatch.setenv("HOME", str(tmp_path))
-    kernel_cache.share()
-    assert (tmp_path / ".cache/torch/kernels").is_dir()
+@pytest.mark.parametrize(
+    ("capability", "is_waived"), [("8.6", True), ("8.9", False), ("9.0", False), ("12.0", False)]
+)
+def test_only_gpus_without_8_bit_products_may_refuse_them(capability, is_waived):
+    waivers = Waivers(PROFILE, {"torch": "2.14.1", "capability": capability})
+    refusal = Failure("plain", Symptom.RAISED, "")
+    assert waivers.expects("ops/torch._scaled_mm/float8_e4m3fn/typical", refusal) == is_waived
 
 
 def test_gradients_follow_the_backward_dtypes_of_cuda(cases):

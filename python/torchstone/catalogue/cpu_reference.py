@@ -50,7 +50,9 @@ def _from_cpu(call: Call) -> Reference:
         wide = [list(leaves(_on_cpu(call, wide=True, jitter=jitter))) for jitter in range(3)]
     except Exception as error:
         return Reference(Unverifiable(f"no oracle, and the CPU gives {describe_exception(error)}"))
-    if getattr(call.op.info, "has_nondeterministic_output", False) or not torch.equal(state, torch.get_rng_state()):
+    if getattr(call.op.info, "has_nondeterministic_output", False) or not torch.equal(
+        state, torch.get_rng_state()
+    ):
         return Reference(Unverifiable("no oracle, and the result is not determined by the arguments"))
     if any(len(results) != len(list(leaves(narrow))) for results in wide):
         return Reference(Unverifiable("no oracle, and the number of results depends on rounding"))

@@ -42,7 +42,7 @@ class Traits:
     random: bool = False
     #: Its algorithms are stable only in norm: a small element counts as off by a rounding of the largest.
     normwise: bool = False
-    #: GPU libraries take its matrices one at a time and wait for each, so a long batch looks like a hang.
+    #: GPU libraries take its matrices one at a time and wait for each, so long batches need the GPU alone.
     serial: bool = False
     #: The size of terms that cancel in its derivative of this order, where they dwarf a typical derivative.
     cancelling: Callable[[Call, int], Data | float] | None = None

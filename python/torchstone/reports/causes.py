@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from torchstone.core.kernel import KERNEL
 from torchstone.core.results import COMPILE, FOREIGN_SUITES, Record, Results
 from torchstone.core.used_by_models import MODEL_OPERATORS
 from torchstone.core.vocabulary import Symptom
-from torchstone.profile import reader
+from torchstone.profile import marks, reader
 from torchstone.profile.model import Profile
 from torchstone.profile.waivers import Waivers
 from torchstone.reports import missing_table, severity
@@ -26,6 +26,8 @@ class Cause:
     records: list[Record]
     #: Its cases fail only as PyTorch's CPU backend is known to.
     is_known: bool
+    #: On CUDA, PyTorch's own tests mark its operators, or the shipped waivers name its failures.
+    is_foreseen: bool = False
 
     @property
     def example(self) -> Record:
@@ -136,15 +138,38 @@ def _plainness(record: Record) -> tuple[object, ...]:
 def _urgency(cause: Cause) -> tuple[object, ...]:
     worst = severity.of_record(cause.example), -max(map(severity.digits_lost, cause.records))
     is_rare = MODEL_OPERATORS.isdisjoint(cause.operators)
-    return cause.is_missing, cause.is_known, worst, -len(cause.records), is_rare, cause.title
+    return (
+        cause.is_missing,
+        cause.is_known,
+        cause.is_foreseen,
+        worst,
+        -len(cause.records),
+        is_rare,
+        cause.title,
+    )
+
+
+def _foresight(results: Results) -> Callable[[Record], bool]:
+    if results.contract.backend.partition(":")[0] != "cuda" or results.contract.kernel:
+        return lambda record: False
+    shipped = Waivers(reader.shipped("cuda"), results.environment, reader.shipped("cpu"))
+
+    def foresees(record: Record) -> bool:
+        if severity.fault(record) is Fault.OTHER or not record.failures:
+            return False
+        is_marked = record.op and marks.marked(record.id.split("/")[1], record.dtype)
+        return bool(is_marked) or all(shipped.expects(record.id, x) for x in record.failures)
+
+    return foresees
 
 
 def causes(results: Results) -> list[Cause]:
-    """The worst come first. Those that PyTorch's CPU shares come after the others, then missing kernels."""
+    """The worst come first: the new, then the foreseen, those that the CPU shares, and missing kernels."""
     failing = [record for record in results.cases if record.outcome.fails_run]
     if not failing:
         return []
     known = Waivers(Profile(), results.environment, inherited=reader.shipped("cpu"))
+    foresees = _foresight(results)
     # A case whose kernel was not found goes with the one that most often fails its operator.
     wrong = (x for x in failing if severity.fault(x) is not Fault.MISSING and x.suite != COMPILE)
     tally = Counter((record.op, kernel) for record in wrong if record.op and (kernel := _kernel(record)))
@@ -154,8 +179,8 @@ def causes(results: Results) -> list[Cause]:
         is_known = bool(record.failures) and all(known.expects(record.id, x) for x in record.failures)
         is_intermittent = record.explanation and record.explanation.repeats
         title = _title(record, kernels) + (", intermittently" if is_intermittent else "")
-        groups[title, is_known].append(record)
-    found = [Cause(title, sorted(group, key=_plainness), flag) for (title, flag), group in groups.items()]
+        groups[title, is_known, not is_known and foresees(record)].append(record)
+    found = [Cause(title, sorted(group, key=_plainness), *flags) for (title, *flags), group in groups.items()]
     return sorted(found, key=_urgency)
 
 

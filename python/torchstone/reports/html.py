@@ -80,7 +80,9 @@ def render(results: Results, causes: Sequence[Cause], script: Callable[[Record],
         "cases": [_case(results, record) for record in records],
         "causes": [
             {
-                "title": printable(cause.title) + " (as on PyTorch's CPU)" * cause.is_known,
+                "title": printable(cause.title)
+                + " (as on PyTorch's CPU)" * cause.is_known
+                + " (foreseen on CUDA)" * cause.is_foreseen,
                 "symptom": worst.symptom if (worst := severity.worst(cause.example)) else "",
                 "spread": list(map(printable, wording.spread(cause))),
                 "cases": [position[record.id] for record in cause.records],

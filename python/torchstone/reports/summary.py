@@ -51,7 +51,7 @@ def summarize(
         "totals": Section(_lines(wording.totals(results)), 320, 600),
         "kernel": Section(_lines(wording.kernel(results)), 250, 900),
         "diagnosis": Section(_lines(given_up, 600), 250, 1000),
-        "known": Section(lambda _: [*known, ""] if known else [], 130, 130),
+        "known": Section(lambda _: [*known, ""] if known else [], 250, 250),
         "notes": Section(_lines(wording.notes(results), 400), 150, 450),
         "limits": Section(partial(_limits, results), 330, 520),
         "missing": Section(partial(_missing, missing_table(results), location), 270, 500),

@@ -49,6 +49,7 @@ class CauseSummary(msgspec.Struct, frozen=True):
     symptom: Symptom | None
     cases: int
     known_on_cpu: bool
+    foreseen_on_cuda: bool
     example: str
     lines: list[str]
     script: str | None
@@ -159,6 +160,7 @@ def _cause(results: Results, cause: Cause, options: Sequence[str]) -> CauseSumma
         failure.symptom if failure else None,
         len(cause.records),
         cause.is_known,
+        cause.is_foreseen,
         _text(record.id),
         list(map(_text, islice(wording.failure(record, most=1), _MOST_LINES))),
         record.script and _text(record.script),

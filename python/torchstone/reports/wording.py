@@ -171,6 +171,11 @@ def lenience(results: Results) -> Iterator[str]:
 
 
 def known(causes: Sequence[Cause]) -> Iterator[str]:
+    wrong = [cause for cause in causes if not cause.is_missing and not cause.is_known]
+    if foreseen := sum(len(cause.records) for cause in wrong if cause.is_foreseen):
+        new = sum(len(cause.records) for cause in wrong) - foreseen
+        yield f"New failures: {counted(new, 'case')}, listed first."
+        yield f"Foreseen by PyTorch's marks or the shipped waivers: {counted(foreseen, 'case')}."
     if number := sum(len(cause.records) for cause in causes if cause.is_known and not cause.is_missing):
         last = "one fails" if number == 1 else f"{number:,} fail"
         yield f"Of the failing cases, the last {last} as PyTorch's CPU is known to."

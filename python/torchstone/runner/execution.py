@@ -14,7 +14,6 @@ from torchstone.core.kernel import Kernel
 from torchstone.core.results import CONTROLS, UNWATCHED, Failure, Record, Selection
 from torchstone.core.vocabulary import Level, Outcome
 from torchstone.device import instruments
-from torchstone.device.cuda import kernel_cache
 from torchstone.device.environment import host_facts
 from torchstone.judge.findings import IN_A_PACK, Findings, Job
 from torchstone.operators.families import catalogue
@@ -157,8 +156,6 @@ class Execution:
         )
         start_method = self.profile.start_method or _start_method(device_type)
 
-        if device_type == "cuda":
-            kernel_cache.share()
         worker.preload()
         with Supervisor(
             setup, options.workers, start_method, self.opened, worker.serve, _ZYGOTE, options.deadline

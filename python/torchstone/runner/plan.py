@@ -22,6 +22,9 @@ from torchstone.operators.families import catalogue
 from torchstone.profile.claims import Claims
 from torchstone.profile.model import Profile
 from torchstone.runner.op_filter import OpFilter
+from torchstone.runner.protocol import is_gpu
+
+_WITH_LONG_BATCHES = ("sizes", "many-rows", "long", "large", COMBINATIONS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +45,7 @@ class Case:
     subject: str | None = None
     #: At this level it has only these subcases.
     only: tuple[str, ...] | None = None
-    #: No other case may run beside it, since it takes much memory or may fault the device.
+    #: No other case may run beside it, since it takes much memory, may fault the device, or would crawl.
     alone: bool = False
     #: It runs at every level, whatever its test says.
     is_smoke: bool = False
@@ -215,20 +218,26 @@ def select(backend: str, selection: Selection, profile: Profile | None = None) -
         and (not patterns or patterns.about(case.id))
     ]
     index, count = selection.shard or (1, 1)
-    return _with_faults_alone(chosen[index - 1 :: count], profile)
+    needs_device = _needs_the_device_alone(backend, profile)
+    return [replace(x, alone=True) if needs_device(x) else x for x in chosen[index - 1 :: count]]
 
 
-def _with_faults_alone(cases: list[Case], profile: Profile) -> list[Case]:
-    """A GPU's driver can hang if contexts fault while others start or fault too."""
-    if not profile.fatal_index_checks:
-        return cases
-    fatal = ids.Patterns(
-        x for own in profile.waivers if own.fatal for text in own.ids for x in ids.parse(text)
-    )
-    return [
-        replace(x, alone=True) if Capability.INDEX_CHECKS in x.test.scope.needs or fatal.about(x.id) else x
-        for x in cases
-    ]
+def _needs_the_device_alone(backend: str, profile: Profile) -> Callable[[Case], bool]:
+    """A GPU's driver can hang if a context faults while others start or fault too.
+
+    And among other processes, each wait for the device takes many times as long.
+    """
+    texts = (text for waiver in profile.waivers if waiver.fatal for text in waiver.ids)
+    fatal, on_gpu = ids.Patterns(x for text in texts for x in ids.parse(text)), is_gpu(backend)
+
+    def needs(case: Case) -> bool:
+        if on_gpu and case.op and case.op.traits.serial and case.test.axis in _WITH_LONG_BATCHES:
+            return True
+        if not profile.fatal_index_checks:
+            return False
+        return Capability.INDEX_CHECKS in case.test.scope.needs or bool(fatal.about(case.id))
+
+    return needs
 
 
 def case_patterns(selection: Selection) -> ids.Patterns:

@@ -29,7 +29,7 @@ from torchstone.judge.findings import Findings, Job
 from torchstone.operators.families import load_oracles
 from torchstone.operators.patches import following_patches, pytorch_functions
 from torchstone.profile.claims import Claims
-from torchstone.runner import kernel_worker, overrides, survey
+from torchstone.runner import device_report, kernel_worker, overrides
 from torchstone.runner.adapting import adapt
 from torchstone.runner.case_plugin import CasePlugin
 from torchstone.runner.integrity import Fingerprint, guarded_modules
@@ -78,7 +78,7 @@ def serve(
         with following_patches(), counts.watching():
             load_installed_backends()
             device = gate.load_device(setup.backend, setup.imports, claims.probe_dtype)
-            survey.make_current(setup, device)
+            device_report.make_current(setup, device)
             adapt(device, setup.profile)
             parts = kernel_worker.import_parts(setup.kernel)
         facts = gate.device_facts(device)
@@ -97,7 +97,7 @@ def serve(
     numerics.declared.set(setup.profile.numerics)
     if setup.lock:
         device.take_turns(DeviceLock(device.torch, heartbeat.waiting))
-    connection.send(survey.ready(setup, device, facts))
+    connection.send(device_report.ready(setup, device, facts))
 
     tracer = Tracer(device.torch.type)
     if setup.trace:

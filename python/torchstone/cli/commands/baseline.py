@@ -18,7 +18,7 @@ from torchstone.core.vocabulary import Symptom
 from torchstone.profile import reader, writing
 from torchstone.profile.waivers import WORSE
 from torchstone.reports import loading, reruns, severity, wording
-from torchstone.reports.binding import bound_profile
+from torchstone.reports.bound_profile import bound_profile
 from torchstone.reports.causes import Cause, causes, missing_title, without_missing
 
 _MISSING = (

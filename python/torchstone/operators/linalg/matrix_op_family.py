@@ -36,7 +36,6 @@ FEW_MATRICES = Limitation(
     part="batches and right sides longer than 15, unless explored",
     except_in=[torch.float32],
 )
-_SERIAL = "GPU libraries wait for each matrix in turn, which would look like a hang"
 _TALL = ((3, 0), (2, 1), (5, 1), (33, 8), (70, 33), (257, 3))
 _BATCHES = (((0,), 3), ((2,), 0), ((1,), 1), ((2, 1, 2, 1, 1, 2), 2), ((17,), 4), ((3,), 17), ((2,), 33))
 
@@ -82,9 +81,6 @@ class MatrixOp(Family):
         yield Limitation("long", SAVES_TIME, except_in=[torch.float32])
         if not self.unique:
             yield NOT_UNIQUE
-        if op.traits.serial:
-            yield Limitation(("sizes", "many-rows", "long"), _SERIAL, part="more than 4,133 matrices")
-            yield Limitation(("large", "huge"), _SERIAL)
         if not self.scalable:
             yield Limitation("values", "they would be ill-conditioned or overflow", part="scaled matrices")
 
@@ -113,7 +109,7 @@ class MatrixOp(Family):
         batches = _BATCHES if _LARGE_BATCHES.covers(dtype) else (*_BATCHES, ((257,), 2), ((2,), 65))
         found += [Matrices(draw, dtype, batch, n, n) for batch, n in batches]
         if not self.unique:  # `many-rows` has the others
-            found.append(Matrices(draw, dtype, (259 if op.traits.serial else 4133,), 4, 4))
+            found.append(Matrices(draw, dtype, (4133,), 4, 4))
         for x in found:
             if op.name != "linalg.cond" or x.n:  # an empty matrix has no condition number
                 yield self.call(x.label, x, next(options))
@@ -123,7 +119,7 @@ class MatrixOp(Family):
 
     def long(self, op: Operator, dtype: torch.dtype, draw: Draw) -> Calls:
         """Past the sizes at which GPU libraries change their method, and past a 16-bit grid of matrices."""
-        for batch, n in (((), 257), ((), 513), ((4133 if op.traits.serial else 2**16 + 1,), 2)):
+        for batch, n in (((), 257), ((), 513), ((2**16 + 1,), 2)):
             x = Matrices(draw, dtype, batch, n, n)
             yield self.call(x.label, x)
 
