@@ -1,4 +1,4 @@
-"""Writes docs/cpu-defects.md and docs/cuda-defects.md from the shipped profiles: `python checks/defects_page.py`."""
+"""Writes the pages of defects from the shipped profiles: `python checks/defects_page.py`."""
 
 import re
 import tomllib
@@ -21,19 +21,20 @@ its label limits it to certain releases or environments. `nix-amx` is `nix` on a
 is any other build or release, such as the wheel with AVX-512.
 
 One defect has no waiver, because it crashes whichever call comes later. On Intel processors, the wheel's MKL
-corrupts the heap in `torch.fft.fft2(torch.ones(2, 1024, dtype=torch.complex128)[:, ::2])`. There the `torchstone`
-command avoids it by setting `MKL_CBWR=COMPATIBLE`, unless that variable is set. The runtimes `cpu_2_14` and `cuda`
-always set it, and `cpu` has no MKL.
+corrupts the heap in `torch.fft.fft2(torch.ones(2, 1024, dtype=torch.complex128)[:, ::2])`. There the
+`torchstone` command avoids it by setting `MKL_CBWR=COMPATIBLE`, unless that variable is set. The runtimes
+`cpu_2_14` and `cuda` always set it, and `cpu` has no MKL.
 """
 HEADS["cuda"] = """# Defects of PyTorch's CUDA backend
 
 The [shipped CUDA profile](cuda.md#the-shipped-profile) has {count} waivers of its own, and inherits
 [the CPU's](cpu-defects.md). Each entry names one affected operator, and
-[the waivers](../python/torchstone/profile/shipped/cuda) name them all. `python checks/defects_page.py` writes this page.
+[the waivers](../python/torchstone/profile/shipped/cuda) name them all. `python checks/defects_page.py` writes
+this page.
 
-A defect showed in [the run on an H100](cuda.md#the-run-on-an-h100), with torch 2.11.0, unless it is labelled unconfirmed.
-Later releases may have mended it. The causes are model-labelled, from the results and from PyTorch's source of mixed
-releases. The short reproducers are written from those causes, and not all of them have run.
+A defect showed in [the run on an H100](cuda.md#the-run-on-an-h100), with torch 2.11.0, unless it is labelled
+unconfirmed. Later releases may have mended it. The causes are model-labelled, from the results and from
+PyTorch's source of mixed releases. The short reproducers follow from those causes, and not all have run.
 """
 
 

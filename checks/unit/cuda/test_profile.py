@@ -1,9 +1,11 @@
 """No check has a GPU to hold the shipped CUDA profile to account, so its names are checked here."""
 
+from collections import defaultdict
+
 import pytest
 import torch
 
-from torchstone.core import ids
+from torchstone.core import globs, ids
 from torchstone.core.results import Failure, Selection
 from torchstone.core.vocabulary import Symptom
 from torchstone.operators.families import catalogue
@@ -20,11 +22,16 @@ def cases():
 
 
 def test_every_waiver_matches_a_case(cases):
-    patterns = {
-        pattern.case for waiver in PROFILE.waivers for text in waiver.ids for pattern in ids.parse(text)
-    }
-    assert patterns
-    assert [x for x in patterns - cases if not any(ids.glob_matches(x, case) for case in cases)] == []
+    """Which dtypes an operator has depends on the GPU, and a user's recording may have any call."""
+    texts = [text for waiver in PROFILE.waivers for text in waiver.ids if not text.startswith("models/")]
+    assert texts
+    for text in texts:
+        by_axis = defaultdict(set)
+        for pattern in ids.parse(text):
+            parts = pattern.case.split("/")
+            by_axis[(*parts[:2], parts[-1])].add(pattern.case)
+        for alike in by_axis.values():
+            assert alike & cases or len(list(globs.unmatched(alike, cases))) < len(alike), text
 
 
 def test_it_claims_everything_and_is_strict_on_no_gpu():
