@@ -318,3 +318,9 @@ def test_a_lasting_maximum_may_add_its_gradients_in_16_bits():
         total += term
     assert passes(float(total) * (np.arange(100) == 0), expected)
     assert not passes(expected.values * 0.6, expected)
+
+
+def test_the_mean_size_of_the_greatest_numbers_is_finite():
+    lowest = np.finfo(np.float64).min
+    with np.errstate(over="ignore"):
+        assert mean_size(np.array([lowest, 0, lowest, 0, np.inf])) == -lowest / 2

@@ -29,6 +29,8 @@ def mean_size(values: Data) -> float:
     if not math.isfinite(total):
         sizes = sizes[np.isfinite(sizes)]
         total = sizes.sum()
+    if math.isinf(total):  # as for a mask of the lowest number in double precision
+        return float((sizes / sizes.max()).mean() * sizes.max())
     return float(total) / max(sizes.size, 1)
 
 
