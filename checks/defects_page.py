@@ -34,7 +34,7 @@ this page.
 
 A defect showed in [the run on an H100](cuda.md#the-run-on-an-h100), with torch 2.11.0, unless it is labelled
 unconfirmed. Later releases may have mended it. The causes are model-labelled, from the results and from
-PyTorch's source of mixed releases. The short reproducers follow from those causes, and not all have run.
+PyTorch's source of mixed releases. The short reproducers take CUDA tensors, and not all of them have run.
 """
 
 
