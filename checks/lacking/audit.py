@@ -41,7 +41,7 @@ class _InUse:
         self._stacks.pop().close()
 
 
-_DEVICE.lock = _InUse()
+_DEVICE.lock = _DEVICE.modes = _InUse()
 
 
 def _claims(disclaimed=()):

@@ -390,9 +390,7 @@ def test_on_cuda_what_is_new_comes_before_what_was_foreseen():
         case("tan", STRIDES),
     ]
     elsewhere = run(*records)
-    on_cuda = msgspec.structs.replace(
-        elsewhere, contract=msgspec.structs.replace(elsewhere.contract, backend="cuda")
-    )
+    on_cuda = msgspec.structs.replace(elsewhere, environment=elsewhere.environment | {"device": "cuda:0"})
     assert [(x.example.op, x.is_foreseen) for x in causes(on_cuda)] == [
         ("tan", False), ("argsort", True), ("aminmax", True),
     ]  # fmt: skip

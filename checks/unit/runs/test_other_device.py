@@ -91,7 +91,6 @@ def test_a_backends_global_mode_does_not_see_the_reference_of_a_module(torchston
 def test_a_vendors_way_through_a_fork_server_and_the_lock_gives_the_same_cases(
     torchstone, tmp_path, monkeypatch
 ):
-    from torchstone.runner import execution
 
     monkeypatch.setenv("TORCHSTONE_LOCK_DIR", str(tmp_path))
     backend = """
@@ -106,7 +105,7 @@ def test_a_vendors_way_through_a_fork_server_and_the_lock_gives_the_same_cases(
     line = f"{SIM} {COSH} --case ops/sinh/float64/samples --case runtime/threads -n 2"
     forked = torchstone(line, backend=backend).cases
     assert ("forkserver" in (tmp_path / "parents").read_text(), list(tmp_path.glob("*.lock"))) == (False, [])
-    monkeypatch.setattr(execution, "_VENDORS", ("sim",))
+    monkeypatch.setattr("torchstone.runner.protocol._GPUS", ("sim",))
     assert torchstone(line, backend=backend).cases == forked
     assert ("forkserver" in (tmp_path / "parents").read_text(), len(list(tmp_path.glob("*.lock")))) == (
         True,

@@ -150,7 +150,7 @@ def _urgency(cause: Cause) -> tuple[object, ...]:
 
 
 def _foresight(results: Results) -> Callable[[Record], bool]:
-    if results.contract.backend.partition(":")[0] != "cuda" or results.contract.kernel:
+    if results.environment.get("device", "").partition(":")[0] != "cuda" or results.contract.kernel:
         return lambda record: False
     shipped = Waivers(reader.shipped("cuda"), results.environment, reader.shipped("cpu"))
 

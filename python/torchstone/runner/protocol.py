@@ -12,11 +12,12 @@ from torchstone.profile.model import Profile
 
 #: In the message of `Unavailable`, what precedes a fault in the arguments of `check`.
 BAD_KERNEL = "cannot check the kernel: "
+#: The devices whose vendors' runtimes PyTorch links to.
+_GPUS = ("cuda", "xpu", "mps")
 
 
 def is_gpu(backend: str) -> bool:
-    """Whether it is the device of a vendor whose runtime PyTorch links to."""
-    return backend.partition(":")[0] in ("cuda", "xpu", "mps")
+    return backend.partition(":")[0] in _GPUS
 
 
 @dataclass(frozen=True)

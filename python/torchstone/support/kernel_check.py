@@ -144,7 +144,7 @@ def check_kernel(
     claims, waivers = Claims(declared), Waivers(declared, {})
     opened = KernelDevice(gate.require_device(str(device), claims.probe_dtype), subject)
     adapt(opened, declared)
-    opened.lock = DeviceLock(opened.torch)
+    opened.take_turns(DeviceLock(opened.torch))
     report = KernelReport(kernel, [])
     with _own_settings(opened.torch, declared.numerics):
         for case in (x for x in cases if not x.unclaimed_reason(claims)):

@@ -38,7 +38,7 @@ def serve(
         return
     connection.send(Ready(gate.device_facts(device)))
     if setup.lock:
-        device.lock = DeviceLock(device.torch, heartbeat.waiting)
+        device.take_turns(DeviceLock(device.torch, heartbeat.waiting))
 
     session = _Session(setup, device, connection, heartbeat)
     options = [str(setup.path), "--rootdir", str(setup.root), "--capture=no", "-qq", "-pno:cacheprovider"]
