@@ -15,7 +15,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 SELECTIONS = {
-    "a 211th of ops and gradients": ["--suite", "ops", "--suite", "gradients", "--shard", "1/211"],
+    "a 211th of ops and gradients": ["--suite", "ops", "--suite", "gradients", "--shard", "101/211"],
     "add, mul and relu": ["--suite", "ops", "--op", "add", "--op", "mul", "--op", "relu", "--shard", "1/3"],
 }
 LEAST_SPEED_UP = 3
