@@ -27,6 +27,20 @@ def test_a_side_stream_works_only_when_it_is_waited_for():
     assert on_sim(sights) == [0, 1]
 
 
+def test_a_side_stream_resizes_an_output_at_the_launch():
+    def sights():
+        x, side = torch.ones(2, 2, device="sim"), torch.Stream("sim")
+        fitting, flat = torch.zeros(2, 2, device="sim"), torch.zeros(4, device="sim")
+        with side:
+            yield torch.mm(x, x, out=flat).shape
+            torch.mm(x, x, out=fitting)
+        yield fitting.sum().item()
+        side.synchronize()
+        yield fitting.sum().item(), flat.sum().item()
+
+    assert on_sim(sights) == [(2, 2), 0, (8, 8)]
+
+
 def test_new_memory_is_poisoned_and_counted():
     def sights():
         x = torch.empty(100, dtype=torch.uint8, device="sim")

@@ -23,6 +23,15 @@ inline at::Tensor tensor_like(const at::Tensor& model, c10::Storage storage, c10
   return tensor;
 }
 
+// A list of tensors with `function` applied to each. Any other value stays as it is.
+template <typename Function>
+c10::IValue mapped(const c10::IValue& value, Function function) {
+  if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
+  c10::impl::GenericList result(value.toList().elementType());
+  for (const auto& item : value.toListRef()) result.push_back(function(item));
+  return result;
+}
+
 // The aliases of one call. Tensors that share a storage on the device share one on the host.
 class Aliases {
  public:
@@ -80,14 +89,6 @@ class Aliases {
   }
 
  private:
-  template <typename Function>
-  static c10::IValue mapped(const c10::IValue& value, Function function) {
-    if (!value.isTensorList() && !value.isOptionalTensorList()) return value;
-    c10::impl::GenericList result(value.toList().elementType());
-    for (const auto& item : value.toListRef()) result.push_back(function(item));
-    return result;
-  }
-
   c10::Storage to_host(const c10::Storage& storage) {
     for (auto& [there, here] : storages_) {
       if (there.is_alias_of(storage)) return here;

@@ -46,6 +46,24 @@ bool on_device(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() && value.toTensor().device().type() == kType;
 }
 
+c10::IValue on_meta(const c10::IValue& value) {
+  if (!on_device(value)) return mapped(value, on_meta);
+  const auto& tensor = value.toTensor();
+  return at::Tensor(at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type()));
+}
+
+// Whether the call is known to leave its `out=` the shape that it has. A GPU resizes it at the launch.
+bool keeps_shape(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, const at::Tensor& out) {
+  Stack trial;
+  for (const auto& argument : arguments) trial.push_back(on_meta(argument));
+  try {
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::Meta), &trial);
+  } catch (const std::exception&) {
+    return false;
+  }
+  return trial.back().toTensor().sizes() == out.sizes();
+}
+
 // The tensor that the call writes and returns, if that is all it does and so can wait.
 std::optional<at::Tensor> deferrable(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments) {
   const auto& schema = op.schema();
@@ -60,6 +78,7 @@ std::optional<at::Tensor> deferrable(const c10::OperatorHandle& op, c10::ArrayRe
   for (size_t i = 0; i < arguments.size(); ++i) {
     const auto* alias = schema.arguments()[i].alias_info();
     if (alias && alias->isWrite() && arguments[i].isTensor() && arguments[i].toTensor().numel()) {
+      if (schema.arguments()[i].is_out() && !keeps_shape(op, arguments, arguments[i].toTensor())) break;
       return arguments[i].toTensor();
     }
   }
