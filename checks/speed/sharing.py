@@ -68,8 +68,9 @@ def main():
     given = parser.parse_args()
     source = (given.source or HERE.parents[1] / "python").resolve()
     for name, selection in SELECTIONS.items():
-        samples = watch(source, "-n1", "--gpu-lock", *selection)
-        print(f"In the lock, {name}: {sum(is_held for _, is_held in samples) / len(samples):.1%}", flush=True)
+        runs = [watch(source, "-n1", "--gpu-lock", *selection) for _ in range(3)]
+        least, median, most = sorted(sum(is_held for _, is_held in run) / len(run) for run in runs)
+        print(f"In the lock, {name}: {median:.1%} ({least:.1%} to {most:.1%})", flush=True)
     if given.source:
         return 0
     one, four = (seconds(source, "--share-gpu", workers) for workers in ("-n1", "-n4"))

@@ -126,12 +126,16 @@ def tensor_of(bits: Data, dtype: torch.dtype) -> torch.Tensor:
     return tensor.view(dtype) if dtype in _CARRIERS else tensor
 
 
-def bits_of(tensor: torch.Tensor) -> Data:
-    """The bytes of a tensor on any device; for a CPU tensor, a view of its memory."""
+def on_host(tensor: torch.Tensor) -> torch.Tensor:
+    """The device's part of `bits_of`."""
     if tensor.requires_grad:
         tensor = tensor.detach()
-    if not tensor.is_cpu:
-        tensor = tensor.cpu()
+    return tensor if tensor.is_cpu else tensor.cpu()
+
+
+def bits_of(tensor: torch.Tensor) -> Data:
+    """The bytes of a tensor on any device; for a CPU tensor, a view of its memory."""
+    tensor = on_host(tensor)
     if tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor():
         tensor = tensor.clone()
     carrier = _CARRIERS.get(tensor.dtype)

@@ -7,6 +7,7 @@ since a copy between devices drops offsets and gaps.
 import math
 from collections.abc import Callable
 from functools import cache, lru_cache
+from operator import itemgetter, methodcaller
 
 import numpy as np
 import torch
@@ -22,6 +23,7 @@ from torchstone.core.tiling import Tiled, fill
 # Finite, so that arithmetic on it shows; of both signs and not whole, so that abs and rounding do.
 _FILLER = np.array([77.25, -91.5, 0.0, 53.75, -29.25, 101.5, -0.375])
 
+_HOST = torch.device("cpu")
 #: Larger storages are compared in parts of so many bytes.
 _MOST_COPIED = 2**18
 #: Needs no data pointer, which some devices lack. It is false of tensors that have no storage.
@@ -98,6 +100,22 @@ def same_bytes(first: Data, second: Data) -> bool:
     return all(a[part].tobytes() == b[part].tobytes() for part in parts)
 
 
+def _viewer(shape: Shape, layout: Layout, *, sliced: bool) -> Callable[[torch.Tensor], torch.Tensor] | None:
+    """What makes the view from its base, if it is not the base itself."""
+    if layout is PLAIN:
+        return None
+    view: Callable[[torch.Tensor], torch.Tensor]
+    if isinstance(layout, Piece):
+        view = itemgetter(layout.index)
+    elif sliced and (steps := slicing(shape, layout)):
+        view = steps.apply
+    else:
+        view = methodcaller("as_strided", shape, layout.strides(shape), layout.offset)
+    if layout.lazy == "conj":
+        return lambda base: view(base).conj()
+    return (lambda base: torch._neg_view(view(base))) if layout.lazy else view
+
+
 class Placed:
     def __init__(
         self,
@@ -107,26 +125,28 @@ class Placed:
         repeats: int = 1,
         *,
         sliced: bool = False,
-        storage: Data | None = None,
+        later: bool = False,
     ) -> None:
-        """`sliced` makes the view without `as_strided`, if the layout allows. `storage` is `storage_of`'s."""
+        """`sliced` makes the view without `as_strided`, if the layout allows.
+
+        With `later`, only the host's part is done, and `upload` does the device's.
+        """
         self.operand, self.layout = operand, layout
-        self._before = source = storage_of(operand, layout) if storage is None else storage
-        if repeats > 1:
-            source = np.tile(source, (repeats, *[1] * (source.ndim - 1)))
-        # A repeated operand is already a private copy, and may be too large to copy again.
-        self.base = tensor_of(source, operand.dtype).to("cpu" if operand.host else device, copy=repeats == 1)
-        self.tensor = self.base
-        if layout is PLAIN:
-            return
-        if isinstance(layout, Piece):
-            self.tensor = self.base[layout.index]
-        elif sliced and (steps := slicing(operand.shape, layout)):
-            self.tensor = steps.apply(self.base)
-        else:
-            self.tensor = self.base.as_strided(operand.shape, layout.strides(operand.shape), layout.offset)
-        if layout.lazy:
-            self.tensor = self.tensor.conj() if layout.lazy == "conj" else torch._neg_view(self.tensor)
+        self._device, self._repeats = _HOST if operand.host else device, repeats
+        self._before = storage_of(operand, layout)
+        self._source = tensor_of(self._before, operand.dtype)
+        self._make_view = _viewer(operand.shape, layout, sliced=sliced)
+        if not later:
+            self.upload()
+
+    def upload(self) -> None:
+        if self._repeats == 1:
+            base = self._source.to(self._device, copy=True)
+        else:  # a private copy already, and perhaps too large to copy again, or to keep on the host
+            rows = np.tile(self._before, (self._repeats, *[1] * (self._before.ndim - 1)))
+            base = tensor_of(rows, self.operand.dtype).to(self._device)
+        self.base = base
+        self.tensor = self._make_view(base) if self._make_view else base
 
     @property
     def is_strided_view(self) -> bool:

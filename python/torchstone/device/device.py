@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +13,8 @@ import torch
 
 from torchstone.accuracy.expected import Expected
 from torchstone.catalogue.calls import DEVICE, Call, Form, Place
-from torchstone.core.arrays import Array, array, decode, leaves, map_leaves, read
-from torchstone.core.dtypes import Data, Values
+from torchstone.core.arrays import Array, array, decode, leaves, map_leaves, on_host, read
+from torchstone.core.dtypes import Values
 from torchstone.core.layouts import DENSE, PLAIN, SLICED, STRIDED, Layout
 from torchstone.core.placement import Placed, poison, storage_of
 from torchstone.device import elsewhere, heap
@@ -49,6 +49,10 @@ class Run:
         if self.call.form is Form.INPLACE:
             return [self.operands[x] for x in leaves(self.call.args[0])]
         return self.outs
+
+    def upload(self) -> None:
+        for placed in (*self.operands.values(), *self.outs):
+            placed.upload()
 
 
 class Device:
@@ -126,19 +130,20 @@ class Device:
         *,
         is_target: bool = False,
         noted: bool = True,
-        storage: Data | None = None,
+        later: bool = False,
     ) -> Placed:
         if noted and not operand.host:
             self.uploads.append(Upload(operand, layout, is_target or operand.written))
         sliced = layout is not PLAIN and self.slices(operand, layout)
-        return Placed(operand, layout, self.torch, repeats, sliced=sliced, storage=storage)
+        return Placed(operand, layout, self.torch, repeats, sliced=sliced, later=later)
 
     def slices(self, operand: Array, layout: Layout) -> bool:
         """Whether this view is made by slicing, and not with `as_strided`."""
         if layout is PLAIN or operand.host or self.views_from:
             return self.views_from == "slices"
         if self._needs_slices is None:
-            self._needs_slices = self._only_slices_are_writable(operand.dtype)
+            with self.turn:
+                self._needs_slices = self._only_slices_are_writable(operand.dtype)
         return self._needs_slices and 0 not in layout.strides(operand.shape)
 
     def _only_slices_are_writable(self, dtype: torch.dtype) -> bool:
@@ -172,30 +177,25 @@ class Device:
 
     def prepare(self, call: Call, outputs: Sequence[Expected] = ()) -> Run:
         """Build the operands, and for the `out=` form poisoned tensors like `outputs`."""
-        return self.stage(call, outputs)()
+        run = self.stage(call, outputs)
+        run.upload()
+        return run
 
-    def stage(self, call: Call, outputs: Sequence[Expected] = ()) -> Callable[[], Run]:
-        """The host's part of `prepare`. What it returns does the device's."""
+    def stage(self, call: Call, outputs: Sequence[Expected] = ()) -> Run:
+        """The host's part of `prepare`. `Run.upload` is the device's."""
         targets = list(leaves(call.args[0])) if call.form is Form.INPLACE else []
-        operands = [
-            self._staged(x, call.layout_of(x), call.repeats if x.batched else 1, is_target=x in targets)
+        operands = {
+            x: self.place(
+                x, call.layout_of(x), call.repeats if x.batched else 1, is_target=x in targets, later=True
+            )
             for x in call.operands
-        ]
+        }
         outs = []
         for output in outputs if call.form is Form.OUT else ():
             layout = call.out_layout if call.out_layout.suits(output.shape, output.dtype) else DENSE
             poisoned = poison((0,) if layout is PLAIN else output.shape, output.dtype)
-            outs.append(self._staged(poisoned, layout, 1, is_target=True))
-        return lambda: Run(
-            call, {x: place() for x, place in zip(call.operands, operands, strict=True)}, [x() for x in outs]
-        )
-
-    def _staged(
-        self, operand: Array, layout: Layout, repeats: int, *, is_target: bool
-    ) -> Callable[[], Placed]:
-        return partial(
-            self.place, operand, layout, repeats, is_target=is_target, storage=storage_of(operand, layout)
-        )
+            outs.append(self.place(poisoned, layout, is_target=True, later=True))
+        return Run(call, operands, outs)
 
     def execute(self, run: Run) -> Any:
         if run.call.place is Place.CURRENT or self.is_cpu:
@@ -246,9 +246,10 @@ class Device:
 
     def works(self, dtype: torch.dtype) -> bool:
         try:
-            with self.lock:
+            with self.modes:
                 self.round_trip(dtype)
-                self.barrier()
+                with self.turn:
+                    self.barrier()
         except Exception:
             traceback.print_exc()
             return False
@@ -257,8 +258,11 @@ class Device:
     def round_trip(self, dtype: torch.dtype) -> None:
         """Copy values to the device and back, which also brings out errors that were pending on it."""
         sent = array(np.arange(1, 68) % 5, dtype)
-        tensor = self.upload(sent)
-        if not self.holds(tensor):
-            raise RuntimeError(f"a tensor sent to {self.torch} is on {tensor.device}")
-        if not np.array_equal(read(tensor).data, sent.data):
+        placed = self.place(sent, sent.layout, later=True)
+        with self.turn:
+            placed.upload()
+            if not self.holds(placed.tensor):
+                raise RuntimeError(f"a tensor sent to {self.torch} is on {placed.tensor.device}")
+            returned = on_host(placed.tensor)
+        if not np.array_equal(read(returned).data, sent.data):
             raise RuntimeError(f"values copied to {self.torch} and back have changed")

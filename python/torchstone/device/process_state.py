@@ -5,7 +5,7 @@ What a kernel leaves changed is put back at once.
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from operator import call
 from typing import Any
@@ -94,8 +94,8 @@ class ProcessState:
 
     def watch(self, device: Device) -> None:
         """From now on the device's `lock` and `watcher` give the backend its settings, and find leaks."""
-        found: list[list[Any]] = []
-        device.lock, device.modes = _InUse(self, device.lock, found), _InUse(self, nullcontext(), found)
+        device.modes = _InUse(self)
+        device.lock = _Nested(device.modes, device.turn) if device.takes_turns else device.modes
         device.watcher = _InCall(self, device.watcher)
         if self._its_arithmetic and not device.is_cpu:
             # Autograd starts its threads in the first pass, and they inherit the controls from there.
@@ -156,29 +156,41 @@ class ProcessState:
 class _InUse:
     """Suites change switches on purpose, so each use must leave them as it found them."""
 
-    def __init__(
-        self, state: ProcessState, lock: AbstractContextManager[object], found: list[list[Any]]
-    ) -> None:
-        """`found` has the switches as each use that is under way found them."""
-        self._state, self._lock, self._found = state, lock, found
+    def __init__(self, state: ProcessState) -> None:
+        self._state = state
+        #: The switches as each use that is under way found them.
+        self._found: list[list[Any]] = []
         self._has_any = bool(state._its_modes or state._its_preferences)
 
     def __enter__(self) -> None:
-        self._lock.__enter__()
         if self._has_any and not self._found:
             self._state._hold()
         self._found.append(_PER_SUBCASE.read())
 
     def __exit__(self, kind: object, *rest: object) -> None:
         state = self._state
-        try:
-            changed = _ARITHMETIC.restore(state._arithmetic) + _PER_SUBCASE.restore(self._found.pop())
-            if changed:
-                state._report(changed, raised=kind is not None)
-            if self._has_any and not self._found:
-                state._release()
-        finally:
-            self._lock.__exit__(None, None, None)
+        changed = _ARITHMETIC.restore(state._arithmetic) + _PER_SUBCASE.restore(self._found.pop())
+        if changed:
+            state._report(changed, raised=kind is not None)
+        if self._has_any and not self._found:
+            state._release()
+
+
+class _Nested:
+    """Both, one inside the other. It can be entered again meanwhile."""
+
+    def __init__(self, *managers: AbstractContextManager[object]) -> None:
+        self._managers = managers
+        self._uses: list[ExitStack] = []
+
+    def __enter__(self) -> None:
+        with ExitStack() as use:
+            for manager in self._managers:
+                use.enter_context(manager)
+            self._uses.append(use.pop_all())
+
+    def __exit__(self, *exception: Any) -> None:
+        self._uses.pop().__exit__(*exception)
 
 
 class _InCall:

@@ -264,7 +264,7 @@ class Expect:
             with self.device.lock:
                 self.device.seed(ids.seed(self._job.id, call.label))
         if isinstance(refusal := reference.result, Raises):
-            self._attempt(call.label, call, lambda: self._must_raise(call, refusal))
+            self._attempt(call.label, call, partial(self._must_raise, call, refusal), takes_turn=True)
             self.stop_if_lost()
         else:
             judge = partial(self._must_match, call, reference, tensors)
@@ -300,7 +300,13 @@ class Expect:
         return True
 
     def _must_raise(self, call: Call, refusal: Raises) -> list[Mismatch]:
-        run = self.device.prepare(call)
+        run = self.device.stage(call)
+        with self.device.turn:
+            run.upload()
+            return self._refusal(run, refusal)
+
+    def _refusal(self, run: Run, refusal: Raises) -> list[Mismatch]:
+        call = run.call
         if any(placed.tensor.shape != x.shape for x, placed in run.operands.items()):
             return [Mismatch(Symptom.SHAPE, "the call is not the one that was meant")]
         expanded = [x for x, placed in run.operands.items() if placed.layout.overlaps]
@@ -338,9 +344,11 @@ class Expect:
         if call.op.aten and call.op.aten.has_stand_in(self.device.torch.type):
             self.unverified(absence.NO_KERNEL)
             return []
-        upload = self.device.stage(call, tensors)
+        run = self.device.stage(call, tensors)
+        inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
+        download = inspection.downloader(reference) if self.device.takes_turns else None
         with self.device.turn:
-            run = upload()
+            run.upload()
             try:
                 if not self._executed(run, tensors):
                     return []
@@ -348,9 +356,8 @@ class Expect:
                 if not self._lacks_kernel(call, error) and not any(x.may_be_refused for x in tensors):
                     raise
                 return []
-            inspection = Inspection(self.device, run, self.claims.disclaimed, self._job.axis in _MEASURED)
-            if self.device.takes_turns:
-                inspection.download(reference)
+            if download:
+                download()
         mismatches = inspection.mismatches(reference)
         if not mismatches and (blunt := bluntness(reference, inspection.satisfied, call.op.traits.random)):
             self.unverified(blunt.why.value)

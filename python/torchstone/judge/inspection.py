@@ -1,6 +1,6 @@
 """Judges all that a run left behind: its results, their metadata, and the memory of its operands."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -12,7 +12,7 @@ from torchstone.accuracy.expected import Expected, Mismatch, Reference, Satisfie
 from torchstone.accuracy.tiled_results import compare_tiled
 from torchstone.catalogue.calls import Form
 from torchstone.core import layouts
-from torchstone.core.arrays import Array, array, bits_of, decode, leaves, map_leaves, read
+from torchstone.core.arrays import Array, array, bits_of, decode, leaves, map_leaves, on_host, read
 from torchstone.core.dtypes import Data
 from torchstone.core.extent import Extent
 from torchstone.core.placement import Placed, has_storage, shares_storage
@@ -61,24 +61,29 @@ class Inspection:
         self._measure = measure
         #: The results that each property was checked on.
         self.satisfied: dict[Satisfies, Any] = {}
-        self._downloaded: dict[int, Data] = {}
+        self._downloaded: dict[int, torch.Tensor] = {}
 
-    def download(self, reference: Reference) -> None:
-        """Read now what `mismatches` will, which then leaves the device to others."""
-        run = self._run
-        if self._call.repeats > 1:  # the host may not have room for all of it at once
-            return
-        tensors = [*leaves(run.result), *(x.tensor for x in run.targets)]
-        tensors += [run.operands[x].tensor for x in reference.updates]
-        tensors += [x.base for x in (*run.operands.values(), *run.outs)]
-        for x in tensors:
-            is_readable = isinstance(x, torch.Tensor) and x.layout is torch.strided and not x.is_meta
-            if is_readable and id(x) not in self._downloaded:
-                self._downloaded[id(x)] = bits_of(x)
+    def downloader(self, reference: Reference) -> Callable[[], None]:
+        """What copies to the host all that `mismatches` will read, which then leaves the device to others."""
+        run, downloaded = self._run, self._downloaded
+        written, held = self._written(reference), [*run.operands.values(), *run.outs]
+
+        def download() -> None:
+            if self._call.repeats > 1:  # the host may not have room for all of it at once
+                return
+            for x in (*leaves(run.result), *[x.tensor for x in written], *[x.base for x in held]):
+                is_readable = isinstance(x, torch.Tensor) and x.layout is torch.strided and not x.is_meta
+                if is_readable and id(x) not in downloaded:
+                    downloaded[id(x)] = on_host(x)
+
+        return download
+
+    def _written(self, reference: Reference) -> list[Placed]:
+        return [*self._run.targets, *map(self._run.operands.__getitem__, reference.updates)]
 
     def _bits(self, tensor: torch.Tensor) -> Data:
-        if (bits := self._downloaded.get(id(tensor))) is not None:
-            return bits
+        if (copy := self._downloaded.get(id(tensor))) is not None:
+            return bits_of(copy)
         with self._device.turn:
             return bits_of(tensor)
 
@@ -107,7 +112,7 @@ class Inspection:
             where = f"operand {self._call.operands.index(operand)} afterwards: "
             found += self._tree(run.operands[operand].tensor, expected, where, is_operand=True)
         if self._call.repeats == 1:
-            found += self._memory(reference, written)
+            found += self._memory(reference)
         return found
 
     def _tree(self, got: Any, want: Any, where: str, *, is_operand: bool = False) -> list[Mismatch]:
@@ -250,9 +255,9 @@ class Inspection:
         extent = repeated_extent(got, want) if worst and got.dtype == want.dtype else None
         return [replace(mismatch, extent=extent) for mismatch in worst]
 
-    def _memory(self, reference: Reference, targets: list[Placed]) -> Iterator[Mismatch]:
+    def _memory(self, reference: Reference) -> Iterator[Mismatch]:
         run = self._run
-        writable = {*targets, *map(run.operands.__getitem__, reference.updates)}
+        writable = set(self._written(reference))
         for kind, group in (("operand", run.operands.values()), ("output", run.outs)):
             for position, placed in enumerate(group):
                 inside, outside = (

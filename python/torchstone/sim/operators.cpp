@@ -46,18 +46,18 @@ bool on_device(const c10::IValue& value) {
   return value.isTensor() && value.toTensor().defined() && value.toTensor().device().type() == kType;
 }
 
-c10::IValue on_meta(const c10::IValue& value) {
-  if (!on_device(value)) return mapped(value, on_meta);
-  const auto& tensor = value.toTensor();
-  return at::Tensor(at::detail::empty_strided_meta(tensor.sizes(), tensor.strides(), tensor.scalar_type()));
+c10::IValue zeros_for(const c10::IValue& value) {
+  if (!on_device(value)) return mapped(value, zeros_for);
+  return at::Tensor(at::detail::empty_cpu(value.toTensor().sizes(), value.toTensor().scalar_type())).zero_();
 }
 
 // Whether the call is known to leave its `out=` the shape that it has. A GPU resizes it at the launch.
+// The operands may not be computed yet, and meta kernels would import much of the compiler, so zeros stand in.
 bool keeps_shape(const c10::OperatorHandle& op, c10::ArrayRef<c10::IValue> arguments, const at::Tensor& out) {
   Stack trial;
-  for (const auto& argument : arguments) trial.push_back(on_meta(argument));
+  for (const auto& argument : arguments) trial.push_back(zeros_for(argument));
   try {
-    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::Meta), &trial);
+    op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::CPU), &trial);
   } catch (const std::exception&) {
     return false;
   }
