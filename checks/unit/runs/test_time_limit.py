@@ -67,6 +67,20 @@ def test_it_stops_in_a_slow_case_and_goes_on_where_it_stopped(timed, torchstone,
     assert "time_limit" not in run.results["contract"]["selection"]
 
 
+def test_the_limit_stops_a_profiles_own_tests_too(timed, tmp_path):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "mine/test_mine.py").write_text(
+        f"import os, time\n{STALL}\ndef test_a(): pass\n"
+        "def test_b(): os.path.exists('quick') or stall()\ndef test_c(): pass\n"
+    )
+    line, profile = "run --backend cpu -n 1 --suite extra --time-limit 1h", 'test_directories = ["mine"]'
+    run = timed(line, profile=profile)
+    assert [case["outcome"] for case in run.results["cases"]] == ["passed", "unverified", "unverified"]
+    (tmp_path / "quick").touch()
+    run = timed(f"{line} --resume", profile=profile)
+    assert [case["outcome"] for case in run.results["cases"]] == ["passed"] * 3
+
+
 def test_a_failure_is_explained_in_time_and_cannot_be_cut_out(timed, torchstone, order):
     run = timed(RUN, wrong=order[0], stalls=order[5])
     assert (run.status, outcomes(run, order)[:5]) == (1, ["failed", *["passed"] * 4])

@@ -31,7 +31,7 @@ def main(given: Namespace) -> Exit:
         def records() -> Records:
             waiting = [case for case in execution.cases if case.id not in recording.records]
             yield from execution.records([*plan.controls(), *waiting])
-            if not execution.diagnosis and not options.deadline.has_passed:
+            if not execution.diagnosis:
                 yield from extra.extra_records(directories, options, execution, recording.records)
 
         rerun = ["--profile", given.profile] if given.profile else []

@@ -37,6 +37,8 @@ def extra_records(
         return test.id not in done and (not patterns or bool(patterns.about(test.id)))
 
     for path in paths:
+        if options.deadline.has_passed:
+            return
         backend = options.backend, options.imports, execution.profile
         setup = ForeignSetup(*backend, lock=options.locks, suite=EXTRA, path=path, root=path.parent)
         yield from foreign_records(setup, options, execution.waivers, wanted, execution.opened)

@@ -9,6 +9,7 @@ from torchstone.core.results import CONTROLS, UPSTREAM, Failure, Record
 from torchstone.core.vocabulary import Outcome, Symptom
 from torchstone.judge.findings import Job
 from torchstone.profile.waivers import Waivers
+from torchstone.reports.cut_short import STOPPED
 from torchstone.runner.execution import Options
 from torchstone.runner.external.messages import CONTROL, LIST, SUBCASE, ForeignSetup, Listed, Listing
 from torchstone.runner.external.pytest_worker import serve
@@ -40,17 +41,20 @@ def foreign_records(
     # The backend has to load before PyTorch's test helpers do, and this process may have those already.
     method = "forkserver" if sys.platform == "linux" and setup.profile.start_method != "spawn" else "spawn"
     setup = replace(setup, timeout=options.timeout)
+    unfinished: dict[str, Listed] = {}
     with Supervisor(
-        setup, options.workers, method, on_open, serve, "torchstone.runner.external.pytest_worker"
+        setup, options.workers, method, on_open, serve, serve.__module__, options.deadline
     ) as supervisor:
         supervisor.queue.append(task(whole, LIST, max(options.timeout, _LEAST_LISTING_SECONDS)))
         for done in supervisor.run():
             job, found = done.task.job, done.result
+            unfinished.pop(job.id, None)
             if isinstance(found, Listing):
                 if setup.suite == UPSTREAM:
                     supervisor.queue.append(task(Listed(f"{CONTROLS}/upstream-comparison"), CONTROL))
                 chosen = list(filter(wanted, found.tests))
-                supervisor.queue.extend(task(test, "") for test in chosen if not test.unclaimed_reason)
+                unfinished = {test.id: test for test in chosen if not test.unclaimed_reason}
+                supervisor.queue.extend(task(test, "") for test in unfinished.values())
                 yield from (
                     (test.record(Outcome.UNCLAIMED, test.unclaimed_reason), "")
                     for test in chosen
@@ -64,4 +68,6 @@ def foreign_records(
             if isinstance(found, Failure) and own and own.expects(job.id, found):
                 found = Listing(ran=[SUBCASE], failures=[found])
             yield conclude(tests[job.id], job, found, own, ()), done.output
+        if supervisor.is_cut_short:
+            yield from ((test.record(Outcome.UNVERIFIED, STOPPED), "") for test in unfinished.values())
         yield from supervisor.exit_records()
