@@ -83,13 +83,15 @@ def _backend(parser: argparse.ArgumentParser, *, profile: bool = True) -> None:
     parser.set_defaults(profile=None)
 
 
-def _selection(parser: argparse.ArgumentParser, *, own: bool = True) -> None:
+def _selection(parser: argparse.ArgumentParser, *, own: bool = True, kernel: bool = False) -> None:
+    """For a `kernel`, the options that do not apply are hidden, and refused later with advice."""
     add = parser.add_argument
     many = partial(add, action="append", default=[])
     if own:
         add("--level", choices=[level.value for level in Level], default="standard", help="default: standard")
         for name, text in (("suite", "suite"), ("op", "operator"), ("dtype", "dtype")):
-            many(f"--{name}", dest=f"{name}s", metavar="NAME", help=f"only this {text}; repeatable")
+            shown = argparse.SUPPRESS if kernel and name == "op" else f"only this {text}; repeatable"
+            many(f"--{name}", dest=f"{name}s", metavar="NAME", help=shown)
     many("--case", dest="cases", metavar="ID-OR-GLOB", help="only these ids; repeatable")
     text = f"only tests of these classes: {', '.join(Hardware)}{'' if own else '; default: ACCELERATOR'}"
     many(
@@ -99,7 +101,7 @@ def _selection(parser: argparse.ArgumentParser, *, own: bool = True) -> None:
         nargs="+",
         type=_hardware,
         metavar="CLASS",
-        help=text,
+        help=argparse.SUPPRESS if kernel else text,
     )
     add("--shard", type=_shard, metavar="I/N", help="only the I-th of N equal parts of the selection")
 
@@ -156,9 +158,11 @@ def _judging(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_running_commands(command: _Command) -> None:
-    of_run = (_backend, _selection, _execution, _recording, _judging)
-    command("run", "judge a backend", *of_run, _models)
-    command("check", "judge one kernel", add_kernel_arguments, *of_run)
+    of_run = (_execution, _recording, _judging)
+    command("run", "judge a backend", _backend, _selection, *of_run, _models)
+    command(
+        "check", "judge one kernel", add_kernel_arguments, _backend, partial(_selection, kernel=True), *of_run
+    )
     add = command("record", "note the ATen calls of a script, for `run --model`").add_argument
     add("--out", type=Path, required=True, metavar="FILE", help="the recording to write")
     add("script", type=Path, metavar="SCRIPT", help="the Python file to run")
