@@ -56,9 +56,13 @@ def test_a_run_that_ended_early_is_refused(torchstone):
 
 @pytest.mark.parametrize(("strict", "status"), [("true", 1), ("false", 0)])
 def test_a_profile_may_let_its_waived_subcases_pass(torchstone, strict, status):
-    waiver = "[[waivers]]\nids = ['ops/cosh/float32/typical:*']\nsymptoms = ['value']\nreason = 'x'"
-    line = "run --backend cpu -n 1 --case ops/cosh/float32/typical"
-    assert torchstone(line, profile=f"strict_waivers = {strict}\n{waiver}").status == status
+    ids = ["ops/cosh/float32/typical:*", "ops/sinh/float32/typical:*"]
+    waiver = f"[[waivers]]\nids = {ids}\nsymptoms = ['value']\nreason = 'x'"
+    line = "run --backend cpu -n 1 --case ops/{cosh,sinh}/float32/typical"
+    wrong = "kernel('sinh')(lambda x: x * 0 + 42)"
+    run = torchstone(line, backend=wrong, profile=f"strict_waivers = {strict}\n{waiver}")
+    assert run.status == status
+    assert ("sets strict_waivers = false" in run.stdout) == (strict == "false")
 
 
 def test_a_bound_run_is_resumed_only_on_the_same_device(torchstone):

@@ -167,7 +167,10 @@ def reach(declared: Limit) -> str:
 
 def lenience(results: Results) -> Iterator[str]:
     if any(x.kind == "waiver" for x in results.limits) and not results.contract.strict_waivers:
-        yield "The waivers were recorded in another environment, so here their subcases may also pass."
+        if results.contract.profile.get("strict_waivers", True):
+            yield "The waivers were recorded in another environment, so here their subcases may also pass."
+        else:
+            yield "The profile sets strict_waivers = false, so waived subcases may also pass."
 
 
 def known(causes: Sequence[Cause]) -> Iterator[str]:
