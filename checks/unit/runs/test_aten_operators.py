@@ -49,6 +49,23 @@ def test_the_script_of_a_wrong_out_overload_calls_it_by_its_own_keyword(torchsto
     assert torchstone.script(script) == 1
 
 
+@pytest.mark.parametrize(("emptied", "failures"), [("not training", set()), ("True", {("general", "shape")})])
+def test_saved_statistics_may_be_emptied_only_in_evaluation(torchstone, emptied, failures):
+    backend = f"""
+    @kernel("native_batch_norm.out")
+    def by_the_functional_form(*args, out, save_mean, save_invstd):
+        targets, training = (out, save_mean, save_invstd), args[5]
+        for target, result in zip(targets, torch.native_batch_norm(*args)):
+            target.resize_(0) if {emptied} and target is not out else target.copy_(result)
+        return targets
+    """
+    case = "ops/aten.native_batch_norm.out/float32/typical"
+    run = torchstone(
+        f"run --backend cpu -n 1 --no-shrink --case {case}:{{general,evaluation}}", backend=backend
+    )
+    assert (set(run.failures(case)), run.cases[case]["checks"] > 0) == (failures, True)
+
+
 @pytest.mark.parametrize(
     "name", ["gelu_backward", "aten::gelu_backward.grad_input", "aten.gelu_backward.default"]
 )

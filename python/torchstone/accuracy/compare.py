@@ -36,6 +36,8 @@ def compare(
     if got.dtype != expected.dtype:
         names = dtypes.name_of(got.dtype), dtypes.name_of(expected.dtype)
         return [Mismatch(Symptom.DTYPE, "got dtype {}, expected {}".format(*names))]
+    if expected.may_be_empty and not got.size:
+        return []
     if got.data.shape != expected.values.shape:
         return [Mismatch(Symptom.SHAPE, f"got shape {list(got.shape)}, expected {list(expected.shape)}")]
     if expected.unspecified is True:

@@ -57,6 +57,8 @@ class Expected:
     may_be_refused: bool = False
     #: The result has this shape, and repeats `values` along each dimension.
     whole: tuple[int, ...] | None = None
+    #: A tensor without elements agrees too.
+    may_be_empty: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -78,6 +80,9 @@ class Expected:
     def or_else(self, other: "Expected") -> "Expected":
         """Each element may agree with `other` instead."""
         return altered(self, alternatives=(*self.alternatives, other))
+
+    def or_empty(self) -> "Expected":
+        return altered(self, may_be_empty=True)
 
     def or_refused(self) -> "Expected":
         return altered(self, may_be_refused=True)

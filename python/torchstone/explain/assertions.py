@@ -130,6 +130,8 @@ class Assertions:
         if not isinstance(got, torch.Tensor):
             yield f"assert isinstance({name}, torch.Tensor), {name}"
             return
+        if want.may_be_empty and not got.numel() and got.dtype == want.dtype:
+            return
         repeats = self._run.call.repeats
         shape = (want.shape[0] * repeats, *want.shape[1:]) if repeats > 1 else want.whole or want.shape
         for attribute, wanted in (("dtype", want.dtype), ("shape", shape)):

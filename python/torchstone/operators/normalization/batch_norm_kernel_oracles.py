@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from torchstone.operators import Array, Data, Expected, Reference, anything, bounds, dtypes, gamma, oracle
+from torchstone.operators.given_outputs import written_to
 from torchstone.operators.normalization import batch_norm_kernel_calls as kernels
 from torchstone.operators.normalization.line_kernel_oracles import Backward, stored
 from torchstone.operators.normalization.normalization_oracles import (
@@ -35,10 +36,6 @@ def _saved(x: Array, *statistics: Statistic) -> tuple[Expected, ...]:
     return tuple(part.expected((part.values.size,), dtypes.compute_type(x.dtype)) for part in statistics)
 
 
-def _returned(target: Array) -> Expected:
-    return anything(target.shape, target.dtype).viewing(target)
-
-
 @oracle(kernels.NO_TRAINING.name)
 def no_training(x: Array, *arguments: Any) -> Reference:
     return native_batch_norm(x, *arguments[:4], False, *arguments[4:])
@@ -46,11 +43,13 @@ def no_training(x: Array, *arguments: Any) -> Reference:
 
 @oracle(kernels.NATIVE_OUT.name, kernels.LEGIT_OUT.name, kernels.NO_STATS_OUT.name)
 def native_out(x: Array, *arguments: Any, out: Array, save_mean: Array, save_invstd: Array) -> Reference:
-    """In evaluation CUDA writes the saved statistics, and the CPU does not."""
+    """In evaluation CUDA writes the saved statistics, the CPU does not, and the decomposition gives none."""
     answer, targets = native_batch_norm(x, *arguments), (out, save_mean, save_invstd)
-    updates: dict[Array, Any] = {target: anything(target.shape, target.dtype) for target in targets}
-    updates |= dict(zip(targets, answer.result, strict=False))
-    return Reference(tuple(map(_returned, targets)), updates=updates | answer.updates)
+    written = dict(zip(targets, answer.result, strict=False))
+    shaped = {target: anything(target.shape, target.dtype) for target in targets}
+    shaped |= {target: shaped[target].or_empty() for target in targets if target not in written}
+    returned = tuple(shaped[target].viewing(target) for target in targets)
+    return Reference(returned, updates={**shaped, **written, **answer.updates})
 
 
 @oracle(kernels.UPDATING_OUT.name)
@@ -89,7 +88,7 @@ def elemt(
     """Epsilon is already in the inverse deviation."""
     centre, factor = (Statistic(_by_channel(part)) for part in (mean, scale))
     result = normalized(x, _planes(x), centre, factor, *affine(weight, bias, (-1, 1)))
-    return Reference(result) if out is None else Reference(_returned(out), updates={out: result})
+    return Reference(result) if out is None else written_to(out, result)
 
 
 @oracle(kernels.GATHER.name, kernels.GATHER_COUNTS.name)
