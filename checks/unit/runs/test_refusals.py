@@ -43,3 +43,17 @@ def test_a_cpu_scalar_that_is_taken_is_judged(torchstone):
     line = f"run --backend cpu --no-shrink --case {case}:1=cpu-scalar"
     backend = CLAMP_MIN.format(action="return x + 1")
     assert torchstone(line, backend=backend).failures(case) == [("1=cpu-scalar", "value")]
+
+
+GROUP_NORM = """
+@kernel("native_group_norm")
+def refuse(*args):
+    raise RuntimeError("refused")
+"""
+
+
+def test_group_norm_may_refuse_only_a_spatial_size_of_zero(torchstone):
+    case = "ops/native_group_norm/float64/combinations"
+    run = torchstone(f"run --backend cpu --no-shrink --case {case}", backend=GROUP_NORM)
+    # Without spatial dimensions, `places` is the size of the batch.
+    assert {"plane=none" in name for name, _ in run.failures(case) if "places=0" in name} == {True}

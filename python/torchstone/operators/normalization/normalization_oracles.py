@@ -240,6 +240,8 @@ def native_group_norm(
     scale = inverse_deviation(variance, eps, x.dtype, lost=float(dtypes.ulp(eps, x.dtype)) / 2)
     mean, scale = mean.stored(x.dtype), scale.stored(x.dtype)
     result = normalized(x, data, mean, scale, *affine(weight, bias, (*data.shape[1:3], 1)))
+    if not places:  # as from torch 2.14
+        result = result.or_refused()
     saved = _saved(x, (batch, groups), mean, scale)
     return result, *(statistic.unspecified_where(not x.size) for statistic in saved)
 
