@@ -259,6 +259,17 @@ def test_a_weight_near_zero_has_its_coordinate_s_error_in_16_bits_too():
     assert_sharp(derived, 1.1)
 
 
+def test_a_triplet_within_a_rounding_of_its_hinge_may_have_either_gradient():
+    """The first row's loss is 2^-9, and 0 once its distances are rounded. The second's is 2."""
+    rows = [[0, 0], [0, 0]], [[3, 3], [3, 3]], [[3.5, 3.5 - 2**-9], [2.5, 2.5]]
+    triplet = [array(x, torch.float16) for x in rows]
+    loss = call("nn.functional.triplet_margin_loss", *triplet, p=1.0, eps=0.0, reduction="none")
+    expected = next(backward(loss)).expected.outputs[1]
+    assert expected.values.all()
+    assert passes(expected.values * [[0], [1]], expected)
+    assert not passes(expected.values * [[1], [0]], expected)
+
+
 def test_the_two_terms_of_a_triplet_s_gradient_are_rounded_before_they_cancel():
     op = catalogue()["nn.functional.triplet_margin_with_distance_loss"]
     derived = Combinations(op, torch.float16, True, []).named("shape=1x2x2xN+size=843+p=3.0+data=71-0")

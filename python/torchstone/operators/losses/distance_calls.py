@@ -158,8 +158,31 @@ def of_two_distances(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
     return errors
 
 
+def of_triplets(call: Call, incoming: Sequence[Data]) -> dict[Array, Data]:
+    """Either side of a jump that is within a rounding is right. Both distances have slopes of up to 1."""
+    from torchstone.operators.losses.distance_oracles import undecided_triplets
+
+    errors, triplet, given = of_two_distances(call, incoming), call.args[:3], call.kwargs
+    distance = given.get("distance_function")
+    if not (
+        all(x.ndim and x.size for x in triplet) and isinstance(distance, torch.nn.PairwiseDistance | None)
+    ):
+        return errors
+    p, eps = (distance.norm, distance.eps) if distance else (given.get("p", 2.0), given.get("eps", 1e-6))
+    anchor, positive, negative = triplet
+    rows = undecided_triplets(
+        anchor, positive, negative, given.get("margin", 1.0), p, eps, swap=given.get("swap", False)
+    )
+    share = np.abs(incoming[0]) / (rows.size if given.get("reduction", "mean") == "mean" else 1)
+    jumps = (2 * rows * share)[..., None]
+    for x in triplet:
+        shared = tuple(dim for dim in range(x.ndim) if x.shape[dim] == 1)
+        errors[x] = errors.get(x, 0) + jumps.sum(shared, keepdims=True)
+    return errors
+
+
 describe(
-    Traits(gradient_error=of_two_distances),
+    Traits(gradient_error=of_triplets),
     *full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"),
 )
 describe(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchstone.operators import Array, Expected, Step, dot_error, oracle
+from torchstone.operators import Array, Data, Expected, Step, dot_error, oracle
 from torchstone.operators.losses.loss_terms import SOURCE, combined, functional, margin_plus, reduced, steps
 
 #: With more rows than this, `cdist` is documented to use a matrix product by default.
@@ -102,6 +102,16 @@ def triplet_margin_loss(
     if swap:
         far = -(-far).at_least(-_pairwise(positive, negative, p, eps))
     return reduced(margin_plus(margin, _pairwise(anchor, positive, p, eps), far), reduction)
+
+
+def undecided_triplets(
+    anchor: Array, positive: Array, negative: Array, margin: float, p: float, eps: float, *, swap: bool
+) -> Data:
+    """The rows that rounding may carry across the hinge or the swap, where the gradient jumps."""
+    far = _pairwise(anchor, negative, p, eps)
+    other = _pairwise(positive, negative, p, eps) if swap else far
+    hinge = margin_plus(margin, _pairwise(anchor, positive, p, eps), -(-far).at_least(-other))
+    return np.asarray(hinge.may_be_zero | (swap & (hinge.value > 0) & (far - other).may_be_zero))
 
 
 @functional("triplet_margin_with_distance_loss")

@@ -67,7 +67,7 @@ def cosine_embedding_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Dr
 
 @space(*full_names("triplet_margin_loss", "triplet_margin_with_distance_loss"))
 def triplet_margin_loss(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
-    """In each row one pair is much the nearest, so no rounding can carry it across the hinge or the swap."""
+    """In each row one pair is much the nearest, which keeps most rows away from the hinge and the swap."""
     make = replace(pick_maker(dtype, pick, draw, work=30), whole=False)
     anchor, positive, negative = (make.scores() for _ in range(3))
     if dtypes.is_inexact(dtype):
