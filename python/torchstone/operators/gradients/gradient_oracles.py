@@ -207,11 +207,12 @@ def forward(call: Call, *, nested: bool = False, recurring: bool = False) -> Cal
 
 
 def _answer(derived: Call, judge: _Judge) -> Reference | None:
-    """None if PyTorch has no such derivative."""
+    """None if PyTorch has no such derivative, or this release refuses the call, as it may."""
     try:
         values = wide_values(derived)
     except Exception as error:
-        if lacks_formula(error):
+        results = reference(derived.origin).outputs
+        if lacks_formula(error) or any(isinstance(x, Expected) and x.may_be_refused for x in results):
             return None
         return Reference(Unverifiable(f"the reference gives {describe_exception(error)}"))
     return judge(derived, values)
