@@ -88,7 +88,9 @@ class Supervisor:
                 break
             self._dispatch()
             finished = self._poll()
-            self._dispatch()  # before the caller spends time on the results
+            # Before the caller spends time on the results, unless what follows from them should come first.
+            if self.queue and not self.queue[0].alone:
+                self._dispatch()
             yield from finished
         self.queue.clear()
 
