@@ -22,6 +22,7 @@ HALVES = (torch.float16, torch.bfloat16)
 FLOATS = (*HALVES, torch.float32, torch.float64)
 COMPLEX = (torch.complex32, torch.complex64, torch.complex128)
 FLOAT8 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2, torch.float8_e5m2fnuz)
+WITHOUT_INFINITY = (torch.float8_e4m3fn, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 INEXACT = (*FLOATS, *COMPLEX)
 ALL = (torch.bool, *INTEGERS, *FLOATS, *COMPLEX, *FLOAT8)
 #: The dtypes that take part in type promotion with every other.

@@ -10,7 +10,7 @@ from torchstone.operators import DEVICE, Call, Dim, Draw, Operator, Pick, array,
 @space("arange")
 def arange(op: Operator, dtype: torch.dtype, pick: Pick, draw: Draw) -> Call:
     """Narrow dtypes hold only so many steps."""
-    is_float = dtype.is_floating_point
+    is_float = dtypes.is_inexact(dtype)
     most = min(int(dtypes.format_of(dtype).max) if is_float else dtypes.range_of(dtype)[1], 2**62)
     steps: dict[str, list[float]] = {"one": [1], "whole": [2, 3], "fraction": [0.5, 0.1, 1 / 3] * is_float}
     step = pick.among("step", steps)

@@ -47,7 +47,7 @@ def limited_pads(mode: str, size: int, pads: tuple[int, int]) -> tuple[int, int]
 def _fill(pick: Pick, op: Operator, dtype: torch.dtype) -> list[Any]:
     values: list[Any] = [1, True] if dtype == torch.bool else [5, 127, True]
     if dtypes.is_inexact(dtype):
-        values += [-1.3, -0.0, -math.inf, math.nan, "lowest"]
+        values += [-1.3, -0.0, *[-math.inf] * (dtype not in dtypes.WITHOUT_INFINITY), math.nan, "lowest"]
     elif dtype.is_signed:
         values += [-1, -100]
     value = loosely(pick, "fill", {"default": ["default"], "given": values})
