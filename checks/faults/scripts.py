@@ -69,13 +69,18 @@ def _try(name):
     return result if _passes(found.script, f"-{name}") else result | {"problem": "it fails without the fault"}
 
 
+def chosen(patterns, one_in):
+    """The written faults of operators that a case looks for. A slice has none that need huge tensors."""
+    faults = [f for f in declared().values() if f.ops and not (f.legal or f.within or f.tolerated)]
+    if one_in > 1:
+        faults = [f for f in faults if f.level != "full" and ids.seed("slice", f.name) % one_in == 0]
+    return [f for f in faults if not patterns or any(fnmatchcase(f.name, glob) for glob in patterns)]
+
+
 def measure(directory, patterns, one_in, workers):
     """Whether enough of the scripts do their job."""
     prepare()
-    faults = [
-        f for f in declared().values() if f.ops and not f.legal and ids.seed("slice", f.name) % one_in == 0
-    ]
-    faults = [f for f in faults if not patterns or any(fnmatchcase(f.name, glob) for glob in patterns)]
+    faults = chosen(patterns, one_in)
     journal, results = Journal(directory / "scripts.jsonl"), {}
     _explaining("standard")
     for level, count in (("standard", workers), ("full", 1)):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from faults import table
+from faults import scripts, table
 from faults.campaign import Journal, conjunction_to_try, could_match
 from faults.conjunction import damage, facts
 from faults.conjunction.mechanism import description
@@ -225,3 +225,10 @@ def test_the_deviations_in_sorting_change_only_the_order_of_ties(name, overload,
     assert x.gather(0, indices).equal(values)
     assert indices.sort(0).values.diff(dim=0).all()
     assert not indices.equal(usual)
+
+
+def test_scripts_are_measured_on_written_faults_that_a_case_looks_for():
+    whole, some = scripts.chosen((), 1), scripts.chosen((), 2)
+    assert not [f.name for f in whole if f.name.startswith("compilers_") or f.tolerated or f.legal]
+    assert {f.level for f in whole} == {"standard", "full"}
+    assert {f.level for f in some} == {"standard"}
